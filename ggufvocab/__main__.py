@@ -1,0 +1,3 @@
+from ggufvocab.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Judging a vocabulary: `check`, `diff` and `verify`."""

@@ -1,0 +1,1 @@
+"""Making and changing vocabularies: `edit`, `fix`, `convert` and `train`."""

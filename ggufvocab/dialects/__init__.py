@@ -1,0 +1,1 @@
+"""Each dialect is one pure function from a `Vocab` to a `Recipe`."""

@@ -1,0 +1,35 @@
+"""The one way to show text that came from a file or a user."""
+
+_NAMED = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+
+
+def printable(text: str | bytes) -> str:
+    """`text` with control characters, invisible ones and invalid UTF-8 spelt out as backslash escapes."""
+    if isinstance(text, bytes):
+        text = text.decode("utf-8", "surrogateescape")
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else _spell(char) for char in text)
+
+
+def quoted(text: str | bytes, *, limit: int = 60) -> str:
+    """`text` for use inside a message: printable, in quotes, and cut to `limit` characters."""
+    if isinstance(text, bytes):
+        text = text.decode("utf-8", "surrogateescape")
+    return f'"{printable(text[:limit])}{"…" if len(text) > limit else ""}"'
+
+
+def json_text(text: str | bytes) -> str:
+    """`text` for JSON: unchanged where it is valid UTF-8, with `\\xNN` for each byte that is not."""
+    if isinstance(text, str):
+        return "".join(_spell(char) if "\ud800" <= char <= "\udfff" else char for char in text)
+    return text.decode("utf-8", "backslashreplace")
+
+
+def _spell(char: str) -> str:
+    code = ord(char)
+    if 0xDC80 <= code <= 0xDCFF:  # a stray byte, as surrogateescape carries it
+        return f"\\x{code - 0xDC00:02x}"
+    if code < 0x80:
+        return _NAMED.get(char, f"\\x{code:02x}")
+    return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"

@@ -1,0 +1,10 @@
+"""Bounds on what a file may ask for. Each is far above any real model; docs/limits.md lists them."""
+
+MAX_HEADER_BYTES = 1 << 30
+MAX_KEYS = 1 << 16
+MAX_KEY_BYTES = (1 << 16) - 1
+MAX_TENSORS = 1 << 18
+MAX_ARRAY_ITEMS = 1 << 24
+MAX_NESTING = 8
+MAX_NESTED_ARRAYS = 1 << 16
+MAX_TOKEN_BYTES = 1 << 14

@@ -1,0 +1,21 @@
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+
+from ggufvocab.native cimport Bytes
+
+cdef struct Slot:
+    uint32_t check
+    int32_t index
+
+
+@cython.final
+cdef class Lookup:
+    cdef object arrays
+    cdef Bytes data
+    cdef const int64_t* offsets
+    cdef Slot* slots
+    cdef uint64_t mask, seed
+    cdef readonly list duplicates
+
+    cdef Slot* slot_for(self, Bytes key, Py_ssize_t size, uint32_t* check) noexcept nogil
+    cdef int32_t index_of(self, Bytes key, Py_ssize_t size) noexcept nogil

@@ -1,0 +1,91 @@
+"""An immutable array of byte strings, packed so that a million tokens cost no million objects."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, SupportsIndex, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.lookup import Lookup
+
+
+def as_bytes(text: str | bytes) -> bytes:
+    return text.encode("utf-8", "surrogateescape") if isinstance(text, str) else bytes(text)
+
+
+def as_text(data: bytes) -> str:
+    """The inverse of `as_bytes`: invalid UTF-8 survives the round trip."""
+    return data.decode("utf-8", "surrogateescape")
+
+
+class Strings(Sequence[bytes]):
+    def __init__(self, data: bytes, offsets: NDArray[np.int64]) -> None:
+        offsets = np.ascontiguousarray(offsets, np.int64)
+        # Compiled loops index `data` by these without looking.
+        if not len(offsets) or offsets[0] != 0 or offsets[-1] != len(data) or (offsets[1:] < offsets[:-1]).any():
+            raise ValueError("offsets must rise from 0 to the length of the data")
+        offsets.flags.writeable = False
+        self.data = data
+        self.offsets = offsets
+
+    @classmethod
+    def of(cls, items: Iterable[str | bytes]) -> Strings:
+        if isinstance(items, Strings):
+            return items
+        encoded = [as_bytes(item) for item in items]
+        return cls(b"".join(encoded), np.cumsum([0, *map(len, encoded)], dtype=np.int64))
+
+    @cached_property
+    def lookup(self) -> Lookup:
+        return Lookup(self.data, self.offsets)
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return np.diff(self.offsets)
+
+    def find(self, item: str | bytes) -> int | None:
+        """The index of the first string equal to `item`."""
+        return self.lookup.find(as_bytes(item))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> bytes: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[bytes]: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> bytes | list[bytes]:
+        if isinstance(index, slice):
+            return [self[one] for one in range(len(self))[index]]
+        at = range(len(self.offsets) - 1)[operator.index(index)]
+        return self.data[self.offsets.item(at) : self.offsets.item(at + 1)]
+
+    def __iter__(self) -> Iterator[bytes]:
+        data = self.data
+        return (data[start:end] for start, end in pairwise(self.offsets.data))
+
+    def __contains__(self, item: object) -> bool:
+        return isinstance(item, str | bytes) and self.find(item) is not None
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Strings):
+            return self.data == other.data and np.array_equal(self.offsets, other.offsets)
+        return list(self) == list(other) if isinstance(other, list | tuple) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.data)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} strings>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_lengths, (self.data, self.lengths.astype(np.uint32))
+
+
+def _from_lengths(data: bytes, lengths: NDArray[np.uint32]) -> Strings:
+    return Strings(data, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))

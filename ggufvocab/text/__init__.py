@@ -1,0 +1,1 @@
+"""Stages around an algorithm: special tokens, normalizing, splitting, decoding, and their tables."""

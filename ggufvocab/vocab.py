@@ -1,0 +1,212 @@
+"""`Vocab`: exactly what a file says, whether or not it makes sense."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.errors import InputError
+from ggufvocab.escape import quoted
+from ggufvocab.fields import KEYS, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
+from ggufvocab.strings import Strings
+
+SPACE_MARK = "▁".encode()
+# The scores that llama.cpp's converter gives to tokens that the model's own file does not have.
+ADDED_SCORE = -1000.0
+PADDING_SCORE = -10000.0
+
+
+class TokenType(IntEnum):
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+class TokenOptions(NamedTuple):
+    """How Hugging Face matches an added token. GGUF has no key for these."""
+
+    lstrip: bool = False
+    rstrip: bool = False
+    single_word: bool = False
+    normalized: bool = False
+
+
+class Tensor(NamedTuple):
+    name: str
+    shape: tuple[int, ...]  # in GGUF's order: the fastest-changing dimension first
+    type: int
+    offset: int  # from the start of its shard's tensor data
+
+
+class Shard(NamedTuple):
+    """One GGUF file. A model that is not split has one."""
+
+    location: str
+    size: int
+    version: int
+    byte_order: Literal["<", ">"]
+    header_size: int
+    data_offset: int
+    tensors: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Vocab:
+    """A frozen vocabulary. A key that is absent, or whose value is of no usable type, reads as None."""
+
+    fields: Mapping[str, Field] = field(default_factory=dict)
+    source: str = "the vocabulary"  # what messages call it; already printable
+    shards: tuple[Shard, ...] = ()
+    # The last two hold what GGUF has no key for, so writing a GGUF loses them.
+    token_options: Mapping[int, TokenOptions] = field(default_factory=dict)
+    extras: Mapping[str, Any] = field(default_factory=dict)  # whitespace_as_suffix, unk_surface
+
+    def __post_init__(self) -> None:
+        for name in ("fields", "token_options", "extras"):
+            object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __repr__(self) -> str:
+        return f"<Vocab {self.source}: model {self.model!r}, {len(self):,} tokens>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Vocab, (dict(self.fields), self.source, self.shards, dict(self.token_options), dict(self.extras))
+
+    def get(self, name: str) -> Any:
+        """The value of a setting, by the name that `replace` takes: `vocab.get("add_bos")`."""
+        key = _key(name)
+        found = self.fields.get(key.name)
+        if found is None or found.type is not key.type:
+            return None
+        if key.item_type is None or found.item_type is key.item_type:
+            return found.value
+        if key.item_type is ValueType.STRING or not isinstance(found.value, np.ndarray):
+            return None
+        with np.errstate(all="ignore"):
+            converted = found.value.astype(key.item_type.dtype)
+        converted.flags.writeable = False
+        return converted
+
+    @cached_property
+    def metadata(self) -> Mapping[str, Any]:
+        return MappingProxyType({key: found.value for key, found in self.fields.items()})
+
+    @property
+    def model(self) -> str | None:
+        return cast("str | None", self.get("model"))
+
+    @property
+    def pre(self) -> str | None:
+        return cast("str | None", self.get("pre"))
+
+    @cached_property
+    def tokens(self) -> Strings:
+        return self.get("tokens") or Strings.of(())
+
+    @cached_property
+    def scores(self) -> NDArray[np.float32] | None:
+        return cast("NDArray[np.float32] | None", self.get("scores"))
+
+    @cached_property
+    def types(self) -> NDArray[np.int32] | None:
+        return cast("NDArray[np.int32] | None", self.get("types"))
+
+    @property
+    def merges(self) -> Strings | None:
+        return cast("Strings | None", self.get("merges"))
+
+    @cached_property
+    def charsmap(self) -> bytes | None:
+        found = self.get("charsmap")
+        return None if found is None else found.tobytes()
+
+    @cached_property
+    def special_ids(self) -> Mapping[str, int]:
+        """Ids by role (`bos`, `eos`, `unk`, `sep`, `pad`, `mask`, …), as stored."""
+        roles = ((role_of(key), found.value) for key, found in self.fields.items() if found.type.is_integer)
+        return MappingProxyType({role: value for role, value in roles if role})
+
+    @cached_property
+    def chat_templates(self) -> Mapping[str, str]:
+        """Templates by name. The unnamed one is `default`."""
+        return MappingProxyType(
+            {
+                key[len(TEMPLATE_PREFIX) :] or "default": found.value
+                for key, found in self.fields.items()
+                if (key + ".").startswith(TEMPLATE_PREFIX) and found.type is ValueType.STRING
+            }
+        )
+
+    @cached_property
+    def tensors(self) -> Mapping[str, Tensor]:
+        return MappingProxyType({tensor.name: tensor for shard in self.shards for tensor in shard.tensors})
+
+    @property
+    def embedding_rows(self) -> int | None:
+        embedding = self.tensors.get("token_embd.weight")
+        return embedding.shape[1] if embedding and len(embedding.shape) > 1 else None
+
+    def id_of(self, token: str | bytes) -> int | None:
+        return self.tokens.find(token)
+
+    def replace(self, **changes: Any) -> Vocab:
+        """A copy with settings changed. None removes one; `special_ids` changes only the roles that it names."""
+        unstored = changes.keys() & {"token_options", "extras"}
+        attributes: dict[str, Any] = {name: changes.pop(name) or {} for name in unstored}
+        values = {role_key(role): value for role, value in changes.pop("special_ids", {}).items()}
+        values |= {_key(name): value for name, value in changes.items()}
+        changed = self.replace_fields({key.name: _field(key, value) for key, value in values.items()})
+        return dataclasses.replace(changed, **attributes)
+
+    def replace_fields(self, changes: Mapping[str, Field | None]) -> Vocab:
+        """A copy with any keys changed. None removes one; the others keep their place."""
+        merged = {**self.fields, **changes}
+        return dataclasses.replace(self, fields={key: found for key, found in merged.items() if found is not None})
+
+    def add_tokens(
+        self,
+        texts: Iterable[str | bytes],
+        *,
+        special: bool = False,
+        fill_padding: bool = False,
+        lstrip: bool = False,
+        rstrip: bool = False,
+        single_word: bool = False,
+    ) -> Vocab:
+        """A copy in which each text is matched whole. New ones take the next ids, or padding slots on request."""
+        from ggufvocab.additions import add_tokens
+
+        options = TokenOptions(lstrip, rstrip, single_word, normalized=not special)
+        return add_tokens(self, texts, special=special, fill_padding=fill_padding, options=options)
+
+    def add_roles(self, roles: Mapping[str, str | bytes | int], *, fill_padding: bool = False) -> Vocab:
+        """A copy in which each role names a special token, given by id or by text. New texts are added."""
+        from ggufvocab.additions import add_roles
+
+        return add_roles(self, roles, fill_padding=fill_padding)
+
+
+def _key(name: str) -> Key:
+    if name not in KEYS:
+        raise InputError(f"{quoted(name)} is not a setting of a vocabulary.\nUse one of: {', '.join(KEYS)}.")
+    return KEYS[name]
+
+
+def _field(key: Key, value: Any) -> Field | None:
+    try:
+        return None if value is None else key.field(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{key.name} cannot hold {quoted(repr(value))}: {error}.\nGive another value.") from None

@@ -1,0 +1,73 @@
+"""Where tests find their data and the real tokenizers."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from ggufvocab.cli import main
+
+FIXTURES = Path(__file__).parent / "fixtures"
+HUB_NAMES = {
+    "t5-small": "google-t5/t5-small",
+    "flan-t5-small": "google/flan-t5-small",
+    "xlm-roberta-base": "FacebookAI/xlm-roberta-base",
+    "roberta-base": "FacebookAI/roberta-base",
+    "gpt2": "openai-community/gpt2",
+    "bert-base-uncased": "google-bert/bert-base-uncased",
+    "bert-base-cased": "google-bert/bert-base-cased",
+}
+
+
+def require(variable, what):
+    """An environment variable's value. Unset, it skips the test, or fails it where references are required."""
+    if not os.environ.get(variable):
+        stop = pytest.fail if os.environ.get("GGUFVOCAB_TEST_STRICT") else pytest.skip
+        stop(f"set {variable} to {what}")
+    return os.environ[variable]
+
+
+def shared_data():
+    return Path(require("GGUFVOCAB_TEST_DATA", "the folder of shared test data"))
+
+
+def llama_cpp_release():
+    """The install prefix of llama.cpp build 9222, with bin/llama-tokenize and lib/libllama.so."""
+    return Path(require("GGUFVOCAB_TEST_LLAMA_RELEASE", "the prefix where llama.cpp b9222 is installed"))
+
+
+def llama_cpp_pinned():
+    """The libllama of llama.cpp f5e6915, which the llama.cpp dialect follows."""
+    return Path(require("GGUFVOCAB_TEST_LLAMA_PINNED", "a libllama built from llama.cpp f5e6915"))
+
+
+def hub(name):
+    require("GGUFVOCAB_TEST_HUB", "1 to download tokenizers from the Hugging Face Hub")
+    return HUB_NAMES.get(name, name)
+
+
+def hf_source(model):
+    """What AutoTokenizer loads for one of the shared models."""
+    return str(shared_data() / "models" / model) if model.startswith("mistral") else hub(model)
+
+
+def sentencepiece_source(model):
+    from huggingface_hub import hf_hub_download
+
+    if model.startswith("mistral"):
+        return shared_data() / "models" / model / "tokenizer.model"
+    return Path(hf_hub_download(hub(model), "sentencepiece.bpe.model" if "xlm" in model else "spiece.model"))
+
+
+@cache
+def auto_tokenizer(source):
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(source)
+
+
+def run(*arguments, input=None):
+    """Runs the command in this process. An exception other than an exit fails the test."""
+    return CliRunner().invoke(main, [str(argument) for argument in arguments], input=input, catch_exceptions=False)
