@@ -1,0 +1,1 @@
+"""The real tokenizers, behind one interface."""

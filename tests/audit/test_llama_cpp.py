@@ -1,0 +1,51 @@
+import pytest
+from support import llama_cpp_pinned, llama_cpp_release
+
+from ggufvocab.audit.references.llama_cpp import LibLlama, LlamaTokenize
+from ggufvocab.errors import ReferenceFailedError
+
+
+@pytest.fixture(params=["release", "pinned"])
+def library(request):
+    return llama_cpp_release() / "lib/libllama.so" if request.param == "release" else llama_cpp_pinned()
+
+
+def test_encodes_and_decodes_with_each_flag(library, shared):
+    with LibLlama(library, shared / "models/t5-small.gguf") as llama:
+        assert llama.encode("a </s> b") == [3, 9, 1, 3, 115, 1]
+        assert llama.encode("a</s>b", False, False) == [3, 9, 2, 87, 7, 3155, 115]
+        assert llama.encode("", False) == []
+        assert llama.decode_bytes([8774, 296, 1]) == b"Hello world</s>"
+        assert llama.decode_bytes([8774, 296, 1], True) == b"Hello world"
+        assert llama.version != "unknown"
+
+
+def test_results_longer_than_the_first_buffer(library, shared):
+    with LibLlama(library, shared / "models/gpt2.gguf") as llama:
+        assert llama.decode_bytes([10097] * 50) == b"-" * 64 * 50
+    with LibLlama(library, shared / "models/t5-small.gguf") as llama:
+        assert len(llama.encode("\ufdfa" * 20)) > 68
+
+
+def test_an_abort_is_an_error_and_the_next_call_works(library, shared):
+    with LibLlama(library, shared / "models/options/bpe-no-bytes.gguf") as llama:
+        before = llama.encode("a")
+        with pytest.raises(ReferenceFailedError, match="stopped on an input"):
+            llama.encode("é")
+        assert llama.encode("a") == before
+
+
+def test_a_refused_file_gives_the_reason(library, faults):
+    with pytest.raises(ReferenceFailedError, match="unknown pre-tokenizer"):
+        LibLlama(library, faults / "pre-unknown.gguf")
+
+
+def test_a_file_that_is_no_library(tmp_path):
+    (tmp_path / "libllama.so").write_text("text")
+    with pytest.raises(ReferenceFailedError, match="could not load"):
+        LibLlama(tmp_path / "libllama.so", tmp_path / "model.gguf")
+
+
+def test_the_program_keeps_backslashes_and_the_last_newline(shared):
+    llama = LlamaTokenize(llama_cpp_release() / "bin/llama-tokenize", shared / "models/gpt2.gguf")
+    assert llama.encode("\\n\n") == [59, 77, 198]
