@@ -3,7 +3,7 @@
 | Table | llama.cpp | tokenizers |
 |---|---|---|
 | categories | 15.1 | 16.0 in patterns, 8.0 in BERT's normalizer and pre-tokenizer |
-| lowercase | 15.1 | 16.0 |
+| lowercase | 15.1 | 17.0 |
 | normalization | 15.1 for NFD, 16.0 for NFC | 9.0 |
 
 scripts/make_unicode.py writes the data. Results are cached and shared, so callers must not change them.

@@ -44,8 +44,8 @@ def test_bert_in_tokenizers_uses_8():
     assert isolated == {code for code in codes_in(unicode.in_categories("8.0", "P")) if code > 127}
 
 
-def test_lowercase_in_tokenizers_uses_16():
-    table = unicode.lowercase("16.0")
+def test_lowercase_in_tokenizers_uses_17():
+    table = unicode.lowercase("17.0")
     expected = {code: chr(table.get(code, code)) for code in CODES} | {0x130: "i\u0307"}
     assert each(normalizers.Lowercase()) == expected
 
@@ -84,3 +84,17 @@ def test_whitespace():
 def test_grapheme_classes():
     examples = "a\r\n\0\u200c\u0301\u094d\u200d\u0903\u0600\U0001f1e6\u1100\u1161\u11a8가각😀क"
     assert [unicode.grapheme_classes()[ord(char)] for char in examples] == list(Grapheme)
+
+
+def test_graphemes_in_tokenizers_use_17():
+    """A charsmap replaces a short cluster whole, so what joins "ª" disappears."""
+    from sentencepiece import SentencePieceNormalizer, sentencepiece_model_pb2
+
+    spec = sentencepiece_model_pb2.NormalizerSpec.FromString(
+        SentencePieceNormalizer(rule_name="nfkc").serialized_normalizer_spec()
+    )
+    normalize = normalizers.Precompiled(spec.precompiled_charsmap).normalize_str
+    joining = np.isin(unicode.grapheme_classes(), range(Grapheme.EXTEND, Grapheme.SPACING_MARK + 1))
+    codes = [code for code in CODES if code < 0x10000]
+    assert {code for code in codes if normalize("ª" + chr(code)) == "a"} == {code for code in codes if joining[code]}
+    assert joining[0x1ACF]  # new in 17.0
