@@ -59,6 +59,7 @@ class Shard(NamedTuple):
     header_size: int
     data_offset: int
     tensors: tuple[Tensor, ...]
+    stamp: str = ""  # changes whenever the file does: its modification time, or its ETag
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,29 +1,28 @@
 """GGUF bytes: where they are, how they are read, how they are written."""
 
-import mmap
 import os
-from pathlib import Path
 
-from ggufvocab.container.header import read_header
-from ggufvocab.escape import printable
+from ggufvocab.container.shards import read_model
+from ggufvocab.container.sniff import explain_no_tokenizer
+from ggufvocab.container.writer import write
+from ggufvocab.errors import VocabError
+from ggufvocab.fields import PREFIX
 from ggufvocab.vocab import Vocab
+
+__all__ = ["Source", "as_vocab", "read", "write"]
 
 Source = str | os.PathLike[str]
 
 
-class _LocalFile:
-    def __init__(self, path: Path) -> None:
-        self.location, self.size = str(path), path.stat().st_size
-
-    def prefix(self, size: int) -> mmap.mmap:
-        with Path(self.location).open("rb") as file:
-            return mmap.mmap(file.fileno(), min(self.size, max(2 * size, 1 << 26)), access=mmap.ACCESS_READ)
-
-
 def read(source: Source) -> Vocab:
-    """The vocabulary of a GGUF file."""
-    fields, shard = read_header(_LocalFile(Path(source)))
-    return Vocab(fields, printable(os.fspath(source)), (shard,))
+    """The vocabulary of a GGUF: a path, any shard of a split model, an http(s) URL, `hf://…` or `ollama:name`.
+
+    Only the header is read. A vocabulary that makes no sense still reads; a file that has none is an error.
+    """
+    name, fields, shards = read_model(os.fspath(source))
+    if not any(key.startswith(PREFIX) for key in fields):
+        raise VocabError(explain_no_tokenizer(name, fields))
+    return Vocab(fields, name, shards)
 
 
 def as_vocab(source: Vocab | Source) -> Vocab:

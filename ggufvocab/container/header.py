@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import mmap
 import struct
-from typing import Any, Literal, NoReturn, Protocol
+from collections.abc import Mapping
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
 from ggufvocab import limits
-from ggufvocab.container import scan
+from ggufvocab.container import scan, sniff
+from ggufvocab.container.source import ByteSource
 from ggufvocab.errors import DamagedFileError, LimitError, TruncatedFileError, WrongFormatError
 from ggufvocab.escape import printable
 from ggufvocab.fields import KEYS, Field, ValueType
@@ -17,16 +19,14 @@ from ggufvocab.strings import Strings, as_text
 from ggufvocab.vocab import Shard, Tensor
 
 MAGIC = b"GGUF"
-DEFAULT_ALIGNMENT = 32
+ALIGNMENT_KEY = "general.alignment"
 FETCH_AGAIN = "The download is probably incomplete; fetch the file again."
 
 
-class ByteSource(Protocol):
-    location: str
-    size: int
-
-    def prefix(self, size: int) -> bytes | bytearray | mmap.mmap:
-        """At least the first `size` bytes. It replaces whatever an earlier call returned."""
+def alignment_of(fields: Mapping[str, Field]) -> int | None:
+    """What tensor data is aligned to, or None if the stored value is no positive integer."""
+    found = fields.get(ALIGNMENT_KEY, Field(ValueType.UINT32, 32))
+    return int(found.value) if found.type.is_integer and found.value > 0 else None
 
 
 def read_header(source: ByteSource) -> tuple[dict[str, Field], Shard]:
@@ -36,7 +36,7 @@ def read_header(source: ByteSource) -> tuple[dict[str, Field], Shard]:
 class _Reader:
     def __init__(self, source: ByteSource) -> None:
         self.source = source
-        self.name = printable(source.location)
+        self.name = source.name
         self.buffer: bytes | bytearray | mmap.mmap = b""
         self.at = 0
         self.order: Literal["<", ">"] = "<"
@@ -44,8 +44,7 @@ class _Reader:
         self.nested_arrays = 0
 
     def header(self) -> tuple[dict[str, Field], Shard]:
-        if self.take(4) != MAGIC:
-            raise WrongFormatError(f"{self.name} is not a GGUF file.\nGive the path of a .gguf file.")
+        self.magic()
         version = self.version()
         tensor_count = self.count("tensors", limits.MAX_TENSORS)
         fields: dict[str, Field] = {}
@@ -60,8 +59,21 @@ class _Reader:
                 self.damaged("the key appears twice")
             fields[key] = self.field(self.value_type(), 1)
         tensors = tuple(self.tensor(index, tensor_count) for index in range(tensor_count))
-        data_offset = self.at + -self.at % self.alignment(fields)
-        return fields, Shard(self.source.location, self.source.size, version, self.order, self.at, data_offset, tensors)
+        alignment = alignment_of(fields)
+        if alignment is None:
+            self.place = ALIGNMENT_KEY
+            self.damaged("the value is not a positive integer")
+        source, data_offset = self.source, self.at + -self.at % alignment
+        shard = Shard(source.location, source.size, version, self.order, self.at, data_offset, tensors, source.stamp)
+        return fields, shard
+
+    def magic(self) -> None:
+        if not self.source.size:
+            raise TruncatedFileError(f"{self.name} is empty.\n{FETCH_AGAIN}")
+        start = self.take(min(self.source.size, sniff.BYTES_NEEDED))
+        if not MAGIC.startswith(start[: len(MAGIC)]):
+            raise WrongFormatError(sniff.explain(self.name, start))
+        self.at = len(MAGIC)
 
     def version(self) -> int:
         stored = self.take(4)
@@ -72,13 +84,6 @@ class _Reader:
             step = "Convert the model again" if version < 2 else "Update ggufvocab, or fetch the file again"
             raise WrongFormatError(f"{self.name} is GGUF version {version}; only 2 and 3 can be read.\n{step}.")
         return version
-
-    def alignment(self, fields: dict[str, Field]) -> int:
-        found = fields.get("general.alignment", Field(ValueType.UINT32, DEFAULT_ALIGNMENT))
-        if not found.type.is_integer or found.value <= 0:
-            self.place = "general.alignment"
-            self.damaged("the value is not a positive integer")
-        return int(found.value)
 
     def tensor(self, index: int, count: int) -> Tensor:
         self.place = f"the description of tensor {index + 1:,} of {count:,}"

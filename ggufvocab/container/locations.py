@@ -1,0 +1,25 @@
+"""From what a user typed to the bytes that it names."""
+
+import re
+
+from ggufvocab.container.source import ByteSource, LocalFile
+from ggufvocab.errors import SourceError
+from ggufvocab.escape import printable
+
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://|(ollama):", re.IGNORECASE)
+
+
+def scheme_of(location: str) -> str | None:
+    """`http`, `hf`, `ollama` and so on, or None for a path."""
+    found = _SCHEME.match(location)
+    return (found[1] or found[2]).lower() if found else None
+
+
+def open_location(location: str) -> ByteSource:
+    scheme = scheme_of(location)
+    if scheme is None:
+        return LocalFile(location)
+    raise SourceError(
+        f"{printable(scheme)}:// locations cannot be opened.\n"
+        "Give a path, an http(s) URL, hf://owner/repo/file.gguf or ollama:name."
+    )

@@ -1,0 +1,117 @@
+"""What the reader and the writer need of a file, and the local kind."""
+
+import mmap
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from ggufvocab.errors import SourceError, WrongFormatError
+from ggufvocab.escape import printable
+
+CHUNK_BYTES = 1 << 20
+
+
+class ByteSource(Protocol):
+    location: str  # opens the same file again, from any folder
+    name: str  # for messages: printable, and free of secrets
+    size: int
+    stamp: str
+
+    def prefix(self, size: int) -> bytes | bytearray | mmap.mmap:
+        """At least the first `size` bytes. It replaces whatever an earlier call returned."""
+
+    def chunks(self, start: int) -> Iterator[bytes]:
+        """Everything from `start` on. Raises SourceError if the file changes meanwhile."""
+
+    def close(self) -> None: ...
+
+
+def changed(name: str) -> SourceError:
+    return SourceError(f"{name} has changed since it was read.\nWait until nothing writes to it, then start again.")
+
+
+def unreadable(name: str, error: OSError | ValueError) -> SourceError:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return SourceError(f"{name} does not exist.\nCheck the path.")
+    if isinstance(error, PermissionError):
+        return SourceError(f"{name} cannot be read: permission denied.\nGet read access to it and to its folders.")
+    cause = printable(getattr(error, "strerror", None) or str(error))
+    return SourceError(f"{name} cannot be read: {cause}.\nCheck the path and the disk that it is on.")
+
+
+class LocalFile:
+    def __init__(self, path: str | Path, name: str | None = None) -> None:
+        self.name = name or printable(str(path))
+        path = Path(path)
+        try:
+            # Before opening, which would wait for ever on a pipe that has no writer.
+            self._require_regular(path, path.stat().st_mode)
+            self._file = path.open("rb", buffering=0)
+        except FileNotFoundError:
+            raise SourceError(f"{self.name} does not exist.\n{_step_for_missing(path)}") from None
+        except (OSError, ValueError) as error:
+            raise unreadable(self.name, error) from None
+        self.location = str(path.absolute())
+        self.size, self.stamp = self._state()
+
+    def prefix(self, size: int) -> bytes | mmap.mmap:
+        length = min(self.size, max(2 * size, 1 << 24))
+        try:
+            return mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ)
+        except (OSError, ValueError):  # some network and FUSE file systems cannot map
+            data = self._read(0, length)
+        if len(data) < size:
+            raise changed(self.name)
+        return data
+
+    def chunks(self, start: int) -> Iterator[bytes]:
+        while start < self.size and (chunk := self._read(start, min(CHUNK_BYTES, self.size - start))):
+            start += len(chunk)
+            yield chunk
+        if start < self.size or self._state() != (self.size, self.stamp):
+            raise changed(self.name)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _read(self, start: int, length: int) -> bytes:
+        try:
+            self._file.seek(start)
+            return self._file.read(length)
+        except OSError as error:
+            raise unreadable(self.name, error) from None
+
+    def _state(self) -> tuple[int, str]:
+        status = os.fstat(self._file.fileno())
+        return status.st_size, str(status.st_mtime_ns)
+
+    def _require_regular(self, path: Path, mode: int) -> None:
+        if stat.S_ISDIR(mode):
+            raise WrongFormatError(f"{self.name} is a folder, not a GGUF file.\n{_step_for_folder(path)}")
+        if not stat.S_ISREG(mode):
+            raise SourceError(f"{self.name} is a pipe or a device, not a file.\nSave the model, and give its path.")
+
+
+def _step_for_folder(folder: Path) -> str:
+    if model := min(folder.glob("*.gguf"), default=None):
+        return f"Give a file in it, such as {printable(str(model))}."
+    if any(folder.glob("tokenizer*")):
+        return "It holds a Hugging Face tokenizer; make a GGUF of that with `ggufvocab convert`."
+    return "Give the path of a .gguf file."
+
+
+def _step_for_missing(path: Path) -> str:
+    import difflib
+
+    if path.is_symlink():
+        return "It is a link whose target has gone; fetch the file again."
+    try:
+        models = sorted(entry.name for entry in path.parent.iterdir() if entry.suffix == ".gguf")
+    except OSError:
+        models = []
+    shards = [name for name in models if name.startswith(f"{path.stem}-00001-of-")]
+    if near := shards or difflib.get_close_matches(path.name, models, 1, 0.8):
+        return f"Did you mean {printable(str(path.parent / near[0]))}?"
+    return "Give a path, an http(s) URL, hf://owner/repo/file.gguf or ollama:name."

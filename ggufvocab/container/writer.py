@@ -1,0 +1,166 @@
+"""Writes a `Vocab` as a GGUF: a new header, then the tensor data of the files that it was read from."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+from ggufvocab import limits
+from ggufvocab.container.atomic import new_files
+from ggufvocab.container.header import ALIGNMENT_KEY, FETCH_AGAIN, alignment_of, read_header
+from ggufvocab.container.locations import open_location
+from ggufvocab.container.serialize import header_bytes
+from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, position, shard_suffix
+from ggufvocab.container.source import changed
+from ggufvocab.container.tensors import missing_bytes
+from ggufvocab.errors import GGUFVocabWarning, OutputError, SourceError, TruncatedFileError, VocabError
+from ggufvocab.escape import printable, quoted
+from ggufvocab.fields import KEYS
+from ggufvocab.vocab import Shard, Vocab
+
+# llama.cpp loads no file without an architecture that it knows, even for its vocabulary alone.
+_ARCHITECTURES = {"t5": "t5", "bert": "bert", "gpt2": "gpt2"}
+
+
+class _File(NamedTuple):
+    """An output: `head`, then `source` from byte `start` on."""
+
+    head: bytes
+    source: Shard | None = None
+    start: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.head) + (max(0, self.source.size - self.start) if self.source else 0)
+
+
+def write(
+    vocab: Vocab,
+    path: str | os.PathLike[str],
+    *,
+    force: bool = False,
+    progress: Callable[[int, int], object] | None = None,
+) -> tuple[Path, ...]:
+    """Writes `vocab`, with the tensors of the model that it was read from, if any. Returns the files written.
+
+    A split model is written as shards again: `out.gguf` becomes `out-00001-of-0000N.gguf` and so on. Nothing appears
+    until all is complete. An existing file needs `force`, and an input is never replaced. `progress` is called with
+    the bytes written and the bytes in all.
+    """
+    _require_readable_again(vocab)
+    files = _model_files(vocab) if _has_data(vocab) else [_vocab_only_file(vocab)]
+    paths = _paths(Path(path), len(files))
+    done, total = 0, sum(file.size for file in files)
+    with new_files(paths, force=force, inputs=[shard.location for shard in vocab.shards]) as outputs:
+        _warn_of_losses(vocab)
+        for file, output in zip(files, outputs, strict=True):
+            for chunk in _content(file):
+                done += output.write(chunk)
+                if progress:
+                    progress(done, total)
+    return paths
+
+
+def _has_data(vocab: Vocab) -> bool:
+    if any(shard.tensors or shard.size > shard.data_offset for shard in vocab.shards):
+        return True
+    return bool(vocab.shards) and position(vocab.fields)[1] > 1
+
+
+def _vocab_only_file(vocab: Vocab) -> _File:
+    fields = dict(vocab.fields)
+    if position(fields)[1] > 1:
+        fields = {key: found for key, found in fields.items() if key not in SPLIT_KEYS}
+    architecture = KEYS["architecture"]
+    if architecture.name not in fields:
+        fields = {architecture.name: architecture.field(_ARCHITECTURES.get(vocab.model or "", "llama")), **fields}
+    if not vocab.shards:
+        return _File(_padded(header_bytes(fields), vocab))
+    shard = vocab.shards[0]
+    head = header_bytes(fields, version=shard.version, order=shard.byte_order)
+    # With no tensors the padding is optional, so an unchanged file comes out identical either way.
+    return _File(_padded(head, vocab) if shard.size == shard.data_offset else head)
+
+
+def _model_files(vocab: Vocab) -> list[_File]:
+    first, *others = vocab.shards
+    with closing(open_location(first.location)) as source:
+        stored, now = read_header(source)
+    if now != first:
+        raise changed(vocab.source)
+    count = position(stored)[1]
+    if len(vocab.shards) < count:
+        raise SourceError(
+            f"{vocab.source} cannot be copied: shard {len(vocab.shards) + 1} of {count} could not be read.\n"
+            "Put all the shards in one folder, under the names that they came with."
+        )
+    if alignment_of(vocab.fields) != alignment_of(stored) or position(vocab.fields) != position(stored):
+        raise VocabError(
+            f"The layout of {vocab.source} cannot be changed, because its tensors are copied as they lie.\n"
+            f"Leave {ALIGNMENT_KEY} and the split keys as they were."
+        )
+    for index, shard in enumerate(vocab.shards):
+        if missing := missing_bytes(shard):
+            name = f"Shard {index + 1} of {vocab.source}" if others else vocab.source
+            raise TruncatedFileError(f"{name} lacks the last {missing:,} bytes of its tensor data.\n{FETCH_AGAIN}")
+    if vocab.embedding_rows not in (None, len(vocab)) and len(vocab) != len(Vocab(stored)):
+        _warn(f"The model has {len(vocab):,} tokens for {vocab.embedding_rows:,} embedding rows, so it will not load.")
+    head = header_bytes(vocab.fields, first.tensors, version=first.version, order=first.byte_order)
+    return [_File(_padded(head, vocab), first, first.data_offset), *(_File(b"", shard) for shard in others)]
+
+
+def _content(file: _File) -> Iterator[bytes]:
+    yield file.head
+    if file.source:
+        with closing(open_location(file.source.location)) as source:
+            if (source.size, source.stamp) != (file.source.size, file.source.stamp):
+                raise changed(source.name)
+            yield from source.chunks(file.start)
+
+
+def _padded(head: bytes, vocab: Vocab) -> bytes:
+    padding = -len(head) % (alignment_of(vocab.fields) or 1)
+    if len(head) + padding > limits.MAX_HEADER_BYTES:
+        raise VocabError(
+            f"{vocab.source} needs a header of over {limits.MAX_HEADER_BYTES:,} bytes.\n"
+            f"Remove its largest keys, or lower {ALIGNMENT_KEY}."
+        )
+    return head + bytes(padding)
+
+
+def _paths(path: Path, count: int) -> tuple[Path, ...]:
+    if count == 1 or path.is_dir():
+        return (path,)
+    stem = SHARD_SUFFIX.sub("", path.name).removesuffix(".gguf")
+    paths = tuple(path.with_name(stem + shard_suffix(index, count)) for index in range(count))
+    if SHARD_SUFFIX.search(path.name) and path not in paths:
+        raise OutputError(
+            f"{printable(str(path))} is named for another number of shards than {count}.\n"
+            f"Give {printable(stem)}.gguf, and each shard gets its number."
+        )
+    return paths
+
+
+def _require_readable_again(vocab: Vocab) -> None:
+    if alignment_of(vocab.fields) is None:
+        raise VocabError(f"{ALIGNMENT_KEY} of {vocab.source} is not a positive integer.\nRemove the key.")
+    if vocab.tokens.lengths.max(initial=0) > limits.MAX_TOKEN_BYTES:
+        token = int(vocab.tokens.lengths.argmax())
+        raise VocabError(f"Token {token} of {vocab.source} has over {limits.MAX_TOKEN_BYTES:,} bytes.\nShorten it.")
+
+
+def _warn_of_losses(vocab: Vocab) -> None:
+    for option in ("lstrip", "rstrip", "single_word"):
+        ids = sorted(token for token, options in vocab.token_options.items() if getattr(options, option))
+        if ids := [token for token in ids if token < len(vocab)]:
+            shown = ", ".join(quoted(vocab.tokens[token]) for token in ids[:3])
+            more = f" and {len(ids) - 3:,} more" if len(ids) > 3 else ""
+            _warn(f"GGUF has no key for {option}, so llama.cpp may match {shown}{more} differently.")
+    if vocab.extras:
+        _warn(f"GGUF has no key for {', '.join(map(printable, vocab.extras))}, so the file does not keep it.")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, GGUFVocabWarning, stacklevel=4)
