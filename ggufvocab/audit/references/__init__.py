@@ -1,1 +1,58 @@
 """The real tokenizers, behind one interface."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ggufvocab.audit.references.base import FunctionReference, Reference
+from ggufvocab.errors import ReferenceFailedError, SourceError, WrongFormatError
+from ggufvocab.escape import printable
+from ggufvocab.vocab import Vocab
+
+__all__ = ["Against", "Reference", "open_reference"]
+
+Against = str | os.PathLike[str] | Callable[[str], Iterable[int]]
+
+
+def open_reference(against: Against, vocab: Vocab) -> Reference:
+    """The real tokenizer that `against` names, ready to be compared with `vocab`. Use it as a context manager."""
+    if callable(against):
+        return FunctionReference(against, vocab)
+    name = os.fspath(against)
+    if program := _find_llama_cpp(name):
+        from ggufvocab.audit.references.installed import open_llama_cpp
+
+        return open_llama_cpp(program, vocab)
+
+    from ggufvocab.audit.references.libraries import AutoReference, JsonReference, SentencePieceReference
+    from ggufvocab.formats.files import read_bytes
+    from ggufvocab.formats.huggingface import is_hub_name
+
+    if os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+        start = read_bytes(Path(name), limit=64).removeprefix(b"\xef\xbb\xbf")
+        if start.startswith(b"GGUF"):
+            raise WrongFormatError(
+                f"{printable(name)} is a GGUF file, not the tokenizer that one was made from.\n"
+                "To compare two GGUF files, run `ggufvocab diff`."
+            )
+        # A model can start with a newline, a "{" that is a length, and another newline.
+        is_json = name.endswith(".json") or (start.lstrip().startswith(b"{") and not start.startswith(b"\n{\n"))
+        return JsonReference(Path(name)) if is_json else SentencePieceReference(Path(name), vocab)
+    if os.path.isdir(name) or is_hub_name(name):  # noqa: PTH112
+        return AutoReference(name)
+    raise SourceError(
+        f"{printable(name)} does not exist.\n"
+        "Give a SentencePiece model, a tokenizer.json, a tokenizer's folder, a Hub name, llama-tokenize or libllama."
+    )
+
+
+def _find_llama_cpp(name: str) -> Path | None:
+    path = Path(name)
+    if name in ("llama.cpp", "llama-tokenize") and not os.path.exists(name):  # noqa: PTH110
+        if found := shutil.which("llama-tokenize"):
+            return Path(found)
+        raise ReferenceFailedError("llama-tokenize is not on PATH.\nInstall llama.cpp, or give the path of libllama.")
+    # A folder is never searched for a library: it may be a download, and loading one runs its code.
+    is_llama = path.name.startswith(("libllama.", "llama.dll", "llama-tokenize"))
+    return path if is_llama and os.path.isfile(name) else None  # noqa: PTH113

@@ -1,0 +1,100 @@
+"""Two vocabularies' tokens, types, scores and merges, compared entry by entry."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.additions import padding_ids
+from ggufvocab.strings import Strings
+from ggufvocab.vocab import PADDING_SCORE, TokenType, Vocab
+
+
+class Table:
+    """A vocabulary's arrays at one length, with llama.cpp's defaults where an array is absent or short."""
+
+    def __init__(self, vocab: Vocab) -> None:
+        self.vocab = vocab
+        self.tokens = vocab.tokens
+        self.types = _filled(vocab.types, np.full(len(vocab), TokenType.NORMAL, np.int32))
+        self.scores = _filled(vocab.scores, np.zeros(len(vocab), np.float32))
+
+    @cached_property
+    def padding(self) -> frozenset[int]:
+        return frozenset(padding_ids(self.vocab))
+
+    def text(self, token: int) -> bytes | None:
+        """None for padding, and for an id past the end."""
+        return None if token >= len(self.tokens) or token in self.padding else self.tokens[token]
+
+
+class Alignment(NamedTuple):
+    """Ids, by how the first vocabulary's token there relates to the second's. Padding is in none."""
+
+    same: NDArray[np.intp]
+    only_first: list[int]
+    only_second: list[int]
+    moved: list[int]  # the second vocabulary has this text under another id
+    respelt: list[int]
+
+
+def align(first: Table, second: Table) -> Alignment:
+    same = np.ones(min(len(first.tokens), len(second.tokens)), bool)
+    found = Alignment(np.zeros(0, np.intp), [], [], [], [])
+    unequal = set(unequal_indexes(first.tokens, second.tokens)) | first.padding | second.padding
+    for token in sorted(unequal):
+        same[token : token + 1] = False
+        one, other = first.text(token), second.text(token)
+        if one is None:
+            if other is not None:
+                found.only_second.append(token)
+        elif other is None:
+            found.only_first.append(token)
+        else:
+            (found.moved if one in second.tokens else found.respelt).append(token)
+    return found._replace(same=np.flatnonzero(same))
+
+
+def unequal_indexes(first: Strings, second: Strings) -> Iterator[int]:
+    if first != second:
+        yield from (at for at, (one, other) in enumerate(zip_longest(first, second)) if one != other)
+
+
+def unequal_scores(first: Table, second: Table, ids: NDArray[np.intp]) -> NDArray[np.intp]:
+    one, other = first.scores[ids], second.scores[ids]
+    return ids[(one != other) & ~(np.isnan(one) & np.isnan(other))]
+
+
+def copy_tokens(vocab: Vocab, *, source: Table, ids: tuple[int, ...]) -> Vocab:
+    """`vocab` with the source's text, type and score at each id, or with padding where the source has none."""
+    table = Table(vocab)
+    tokens, types, scores = list(table.tokens), table.types.tolist(), table.scores.tolist()
+    for token in sorted({*ids, *range(len(tokens), max(ids) + 1)}):
+        text = source.text(token)
+        at = slice(token, token + 1)
+        if text is None:
+            tokens[at], types[at], scores[at] = [b"[PAD%d]" % token], [TokenType.UNUSED], [PADDING_SCORE]
+        else:
+            tokens[at], types[at], scores[at] = [text], [source.types[token]], [source.scores[token]]
+    return vocab.replace(tokens=tokens, types=types, scores=None if vocab.scores is None else scores)
+
+
+def copy_values(vocab: Vocab, *, source: Table, name: str, ids: tuple[int, ...]) -> Vocab:
+    """`vocab` with the source's `types` or `scores` at each id."""
+    values, chosen = getattr(Table(vocab), name), np.array(ids, np.intp)
+    values[chosen] = getattr(source, name)[chosen]
+    return vocab.replace(**{name: values})
+
+
+def type_name(kind: int) -> str:
+    known = {member.value: member.name.lower().replace("_", "-") for member in TokenType}
+    return known.get(int(kind), f"type {kind}")
+
+
+def _filled(values: NDArray[Any] | None, defaults: NDArray[Any]) -> NDArray[Any]:
+    if values is not None:
+        defaults[: len(values)] = values[: len(defaults)]
+    return defaults

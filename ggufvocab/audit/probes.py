@@ -1,0 +1,132 @@
+"""Texts on which tokenizers are apt to part: some fixed, some made from the vocabulary."""
+
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+
+from ggufvocab.audit.arrays import Table
+from ggufvocab.errors import GGUFVocabError
+from ggufvocab.vocab import TokenType, Vocab
+
+_PROSE = (
+    "Hello world",
+    "The quick brown fox jumps over the lazy dog.",
+    "I'm sure they'll say it isn't Bob's; WE'VE SEEN IT'S TRUE.",
+    "Well , is n't it ? It 's a ' b ' c ! We 're done .",
+    'def f(x):\n    if x != y:\n\t\treturn {"a": [1, 2]}  # done\n',
+    "https://example.com/a_b?c=1&d=%20#e user@example.com",
+    "camelCaseName snake_case_name HTTPServer x86_64 $HOME/.bashrc",
+    "“Quoted” — ‘text’… (see §3) ±5° €9.99 ©®™",
+)
+_SCRIPTS = (
+    "Größe, café, naïve, señor, Ångström, İstanbul ıI, ǅ, ẞ",
+    "Tiếng Việt rất đẹp",
+    "Привет, мир! Ёлка й",
+    "ΟΔΟΣ Καλημέρα κόσμε",
+    "שָׁלוֹם עולם",
+    "مَرْحَبًا بالعالم ١٢٣",
+    "नमस्ते दुनिया कि क़",
+    "বাংলা কো",
+    "தமிழ் கோ",
+    "สวัสดีครับ น้ำ",
+    "ភាសាខ្មែរ",
+    "ქართული Հայերեն አማርኛ",
+    "你好，世界。汉字123abc",
+    "こんにちは、カタカナ ｶﾞｷﾞ がぎ",
+    "안녕하세요 한국어",
+    "🙂 👩‍👩‍👧 👍🏽 🇯🇵 ❤️",
+)
+_CHARACTERS = (
+    *("cafe\u0301", "Vie\u0323\u0302t", "\u1112\u1161\u11ab", "か\u3099", "\u0301a", "a \u0301", "ﬁ\u0301"),
+    *("ﬁne ① Ａｂｃ ½ ㎏ x² ſ Ⅳ", "a \U00013000\U00013000 b", "\U0001fae8", "a\ue000b", "a\ufffdb", "\U0010ffff"),
+    *("\u1c89's", "a\u2e55b", "a\u08e2b", "\U00011f50\U0001e4f0", "a▁b", "a▁", "▁a", "▁ ▁", "aĠb", "##ing a##b"),
+    *("1234567", "1 22 333 4444 55555", "3.14159 1,000,000 2026-01-31", "a1b22c333", "1234567 I'M here.\n\n"),
+    *("", " ", "  ", "\n", " a", "a ", "  a  ", "a  b", "a   b", "a    b", "a\n\nb", "a \n b", "a\r\n\r\nb", ".\n\n"),
+    *("a" * 100, "a" * 101, "pneumono" * 40, " " * 70 + "a", "\n" * 20, "\t" * 9),
+)
+_SEPARATORS = "\x00\x01\t\n\x0b\x0c\r\x1c\x1f\x7f\x85\xa0\xad\u1680\u2003\u200b\u200d\u2028\u202f\u2060\u3000\ufeff"
+# A run of one character can be cut into the same pieces in several orders, whose scores tie.
+_REPEATED = "-=.*_#0wa!"
+_ORDINARY_SAMPLE = 1500
+_IDS_PER_DIFFERENCE = 40
+
+
+def probes(vocab: Vocab) -> list[str]:
+    """The same vocabulary always gives the same texts."""
+    texts = [*_PROSE, *_SCRIPTS, *_CHARACTERS, *(f"a{separator}b" for separator in _SEPARATORS)]
+    texts += [char * length for char in _REPEATED for length in (*range(2, 13), 17, 33)]
+    texts += [*_chat(vocab), *_added(vocab), *_ordinary(vocab)]
+    return list(dict.fromkeys(texts))
+
+
+def probes_for(vocab: Vocab, ids: Iterable[int]) -> Iterator[str]:
+    """Texts that are likely to produce the first few of these tokens."""
+    for token in list(ids)[:_IDS_PER_DIFFERENCE]:
+        if text := token_text(vocab, token):
+            yield from (text, text.lstrip(" "), f"a{text}b", f"a {text} b", f"({text})", text * 2, text * 3)
+
+
+def token_text(vocab: Vocab, token: int) -> str | None:
+    """The text that a token stands for, if that is whole characters."""
+    if not 0 <= token < len(vocab):
+        return None
+    with suppress(UnicodeDecodeError):
+        text = vocab.tokens[token].decode()
+        kind = vocab.types[token] if vocab.types is not None and token < len(vocab.types) else TokenType.NORMAL
+        if kind == TokenType.BYTE and len(text) == 6 and text.startswith("<0x"):
+            return chr(int(text[3:5], 16)) if set(text[3:5]) <= set("0123456789ABCDEF") else None
+        if kind != TokenType.NORMAL:
+            return text.removeprefix("▁") if vocab.model == "bert" else text
+        if vocab.model in ("gpt2", "hybriddna") and all(char in _byte_of() for char in text):
+            return bytes(_byte_of()[char] for char in text).decode()
+        return text.replace("▁", " ")
+    return None
+
+
+@cache
+def _byte_of() -> dict[str, int]:
+    """GPT-2's alphabet: a printable Latin-1 character stands for itself, and the rest follow U+00FF in order."""
+    plain = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    others = [byte for byte in range(256) if byte not in plain]
+    return {chr(byte): byte for byte in plain} | {chr(256 + at): byte for at, byte in enumerate(others)}
+
+
+def _added(vocab: Vocab) -> Iterator[str]:
+    table = Table(vocab)
+    added = np.flatnonzero(~np.isin(table.types, (TokenType.NORMAL, TokenType.BYTE))).tolist()
+    texts = [text for token in added if token not in table.padding and (text := token_text(vocab, token))]
+    for text in texts:
+        yield from (text, f"a{text}b", f"a {text} b")
+    # The rarer neighbours are tried on a few tokens from each end.
+    few = list(dict.fromkeys([*texts[:8], *texts[-8:]]))
+    for text, following in zip(few, [*few[1:], *few[:1]], strict=True):
+        wide = "".join(chr(ord(char) + 0xFEE0) if "!" <= char <= "~" else char for char in text)
+        yield from (f" {text}\n", f"{text}  a", text + following, f"{text} {following}", wide, text.swapcase())
+        yield from (text[:-1], f"{text[:2]}\u0301", f"{text}\u0301")
+    # llama.cpp makes control tokens of some ordinary ones, by their spelling.
+    normal = np.flatnonzero(table.types == TokenType.NORMAL)
+    normal = normal[(vocab.tokens.lengths[normal] > 3)]
+    first_bytes = np.frombuffer(vocab.tokens.data, np.uint8)[vocab.tokens.offsets[normal]]
+    for token in normal[np.isin(first_bytes, list(b"<["))].tolist():
+        if (text := token_text(vocab, token)) and text.endswith((">", "]")):
+            yield f"a {text} b"
+
+
+def _ordinary(vocab: Vocab) -> Iterator[str]:
+    normal = np.flatnonzero(Table(vocab).types == TokenType.NORMAL).tolist()
+    chosen = random.Random(0).sample(normal, min(len(normal), _ORDINARY_SAMPLE))
+    texts = [text for token in chosen if (text := token_text(vocab, token))]
+    yield from (text.lstrip(" ") or text for text in texts[::3])
+    yield from ("".join(texts[at : at + 5]).lstrip(" ") for at in range(0, len(texts), 5))
+
+
+def _chat(vocab: Vocab) -> Iterator[str]:
+    if vocab.chat_templates:
+        from ggufvocab.audit.chat import render_chat
+
+        for name in vocab.chat_templates:
+            with suppress(GGUFVocabError, UnicodeError):  # `check` reports a template that does not render
+                yield render_chat(vocab, template=name).encode().decode()

@@ -1,0 +1,78 @@
+"""What `verify` needs of a real tokenizer."""
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, Self
+
+from ggufvocab.escape import printable
+from ggufvocab.vocab import Vocab
+
+Ids = tuple[int, ...]
+Encode = Callable[[str], Ids | None]
+
+
+class Reference:
+    name: str  # the library and its version
+    source: str  # what it loaded; already printable
+    dialect: str  # the dialect that reproduces it
+    vocab: Vocab  # its data, in the file's ids. One that reads the GGUF itself has the file's.
+    add_special = True
+    parse_special = True
+    decodes = True
+    slow = False  # each text costs a process
+    # Recipe settings in which this way of running the library departs from the dialect.
+    overrides: Mapping[str, Any] = MappingProxyType({})
+    last_failure = ""
+
+    def encode(self, text: str) -> Ids | None:
+        """None where the reference fails on this text."""
+        try:
+            return tuple(self._encode(text))
+        except Exception as error:  # tokenizers raises the bare kind
+            self.last_failure = printable(f"{type(error).__name__}: {error}".split("\n")[0][:200])
+            return None
+
+    def encode_all(self, texts: Sequence[str]) -> list[Ids | None]:
+        return [self.encode(text) for text in texts]
+
+    def decode(self, ids: Ids) -> bytes | None:
+        """With special tokens shown, where the library can show them. None where it fails."""
+        try:
+            return self._decode(ids)
+        except Exception:
+            return None
+
+    def corrected(self) -> Mapping[str, Encode]:
+        """The same library with one of its own quirks put right, by a sentence that names the quirk."""
+        return {}
+
+    def close(self) -> None:
+        """Most references hold nothing that needs it."""
+
+    def _encode(self, text: str) -> Iterable[int]:
+        raise NotImplementedError
+
+    def _decode(self, ids: Ids) -> bytes:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class FunctionReference(Reference):
+    """Any function from text to ids."""
+
+    dialect = "llama.cpp"
+    decodes = False
+
+    def __init__(self, function: Callable[[str], Iterable[int]], vocab: Vocab) -> None:
+        self._function = function
+        self.name = printable(getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2])
+        self.source, self.vocab = self.name, vocab
+
+    def _encode(self, text: str) -> Iterable[int]:
+        return [operator.index(token) for token in self._function(text)]

@@ -1,0 +1,140 @@
+"""SentencePiece, AutoTokenizer and the tokenizers library as references."""
+
+import copy
+import json
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from types import MappingProxyType
+
+from ggufvocab import formats
+from ggufvocab.audit.arrays import Table
+from ggufvocab.audit.references.base import Encode, Ids, Reference
+from ggufvocab.errors import ReferenceFailedError
+from ggufvocab.escape import printable
+from ggufvocab.formats.files import read_bytes
+from ggufvocab.strings import as_bytes
+from ggufvocab.vocab import PADDING_SCORE, TokenType, Vocab
+
+# fairseq, and so XLM-R and its kin, puts these before the pieces of a model that starts with the second three.
+_FAIRSEQ_START = [b"<s>", b"<pad>", b"</s>", b"<unk>"]
+_MODEL_START = [b"<unk>", b"<s>", b"</s>"]
+
+
+class SentencePieceReference(Reference):
+    dialect = "sentencepiece"
+    add_special = parse_special = False
+
+    def __init__(self, path: Path, file: Vocab) -> None:
+        import sentencepiece
+
+        self.name, self.source = f"sentencepiece {sentencepiece.__version__}", printable(str(path))
+        model = formats.from_sentencepiece(path)
+        try:
+            self._processor = sentencepiece.SentencePieceProcessor(model_proto=read_bytes(path))
+        except (RuntimeError, OSError, ValueError) as error:
+            raise _refusal(self, error) from None
+        self._file_ids = list(range(len(model)))
+        if file.tokens[:4] == _FAIRSEQ_START and model.tokens[:3] == _MODEL_START and b"<pad>" not in model.tokens:
+            self._file_ids = [*map(_FAIRSEQ_START.index, _MODEL_START), *range(4, len(model) + 1)]
+        self._model_ids = {token: piece for piece, token in enumerate(self._file_ids)}
+        self.vocab = self._in_file_ids(Table(model), Table(file))
+
+    def _in_file_ids(self, model: Table, file: Table) -> Vocab:
+        """A model knows nothing of the control tokens added round it, nor what to add to a text: the file's stand."""
+        pieces = list(zip(model.tokens, model.types.tolist(), model.scores.tolist(), strict=True))
+        rows, added = [], set()
+        for token in range(max(len(file.tokens), self._file_ids[-1] + 1)):
+            if token in self._model_ids:
+                rows.append(pieces[self._model_ids[token]])
+            elif file.types[token] in (TokenType.CONTROL, TokenType.UNUSED) and file.tokens[token] not in model.tokens:
+                rows.append((file.tokens[token], file.types[token], file.scores[token]))
+                added.add(token)
+            else:
+                rows.append((b"[PAD%d]" % token, TokenType.UNUSED, PADDING_SCORE))
+        tokens, types, scores = zip(*rows, strict=True)
+        roles = {role: self._file_ids[piece] for role, piece in model.vocab.special_ids.items()}
+        # Chat models end on an added token, and padding is a choice made after training.
+        roles |= {role: token for role, token in file.vocab.special_ids.items() if token in added and role != "unk"}
+        return model.vocab.replace(
+            tokens=tokens, types=types, scores=scores, special_ids=roles, add_bos=None, add_eos=None
+        )
+
+    def _encode(self, text: str) -> Iterable[int]:
+        return [self._file_ids[piece] for piece in self._processor.encode(as_bytes(text))]
+
+    def _decode(self, ids: Ids) -> bytes:
+        return as_bytes(self._processor.decode([self._model_ids[token] for token in ids]))
+
+
+class AutoReference(Reference):
+    dialect = "hf"
+
+    def __init__(self, source: str) -> None:
+        self._tokenizer = formats.auto_tokenizer(source)
+        self.name, self.source = f"transformers {version('transformers')}", printable(source)
+        self.vocab = formats.from_auto_tokenizer(self._tokenizer)
+
+    def _encode(self, text: str) -> Iterable[int]:
+        ids: list[int] = self._tokenizer.encode(text, verbose=False)
+        return ids
+
+    def _decode(self, ids: Ids) -> bytes:
+        return as_bytes(self._tokenizer.decode(list(ids)))
+
+
+class JsonReference(Reference):
+    dialect = "hf"
+    overrides = MappingProxyType({"clean_spaces": False})  # that is the work of transformers
+
+    def __init__(self, path: Path) -> None:
+        self.source = printable(str(path))
+        try:
+            from tokenizers import Tokenizer
+        except ImportError:
+            raise ReferenceFailedError(
+                f"Running {self.source} needs the tokenizers library.\nInstall it with `pip install 'ggufvocab[hf]'`."
+            ) from None
+        self.name, self._path = f"tokenizers {version('tokenizers')}", path
+        vocab = formats.load(path)
+        if not (path.parent / "tokenizer_config.json").is_file() or path.name != "tokenizer.json":
+            # Roles were guessed from spelling, save those that the pipeline uses.
+            used = {"unk", *(role for role in ("bos", "eos") if vocab.get(f"add_{role}"))}
+            vocab = vocab.replace(special_ids=dict.fromkeys(vocab.special_ids.keys() - used))
+        self.vocab = vocab.replace(clean_spaces=None)
+        try:
+            self._tokenizer = Tokenizer.from_file(str(path))
+        except Exception as error:  # it raises the bare kind
+            raise _refusal(self, error) from None
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+
+    def corrected(self) -> Mapping[str, Encode]:
+        if self.vocab.model != "t5":
+            return {}
+        return {f"{self.name} reads some scores of a tokenizer.json one bit off, which breaks ties.": self._exact.encode}
+
+    @cached_property
+    def _exact(self) -> "JsonReference":
+        from tokenizers import Tokenizer
+        from tokenizers.models import Unigram
+
+        model = json.loads(read_bytes(self._path))["model"]
+        exact = copy.copy(self)
+        exact._tokenizer = Tokenizer.from_str(self._tokenizer.to_str())
+        pieces = [(text, float(score)) for text, score in model["vocab"]]
+        exact._tokenizer.model = Unigram(pieces, model.get("unk_id"), model.get("byte_fallback", False))
+        return exact
+
+    def _encode(self, text: str) -> Iterable[int]:
+        ids: list[int] = self._tokenizer.encode(text).ids
+        return ids
+
+    def _decode(self, ids: Ids) -> bytes:
+        return as_bytes(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+
+
+def _refusal(reference: Reference, error: Exception) -> ReferenceFailedError:
+    reason = printable(str(error).strip().split("\n")[0][:200].rstrip("."))
+    return ReferenceFailedError(f"{reference.name} cannot load {reference.source}: {reason}.\nFetch or save it again.")
