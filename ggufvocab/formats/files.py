@@ -1,0 +1,34 @@
+"""Reading a tokenizer's files, with this package's errors."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ggufvocab.errors import DamagedFileError, LimitError, SourceError
+from ggufvocab.escape import printable
+from ggufvocab.limits import MAX_HEADER_BYTES
+
+
+def read_bytes(path: Path, *, limit: int = -1) -> bytes:
+    name = printable(str(path))
+    try:
+        if limit < 0 and path.stat().st_size > MAX_HEADER_BYTES:
+            raise LimitError(f"{name} is too large to be a tokenizer.\nGive the tokenizer's file, not the weights.")
+        with path.open("rb") as file:
+            return file.read(limit)
+    except OSError as error:
+        raise SourceError(f"Cannot read {name}: {error.strerror}.\nCheck the path and its permissions.") from None
+
+
+def parse_object(text: str | bytes, name: str) -> dict[str, Any]:
+    try:
+        found = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise DamagedFileError(f"{name} is not valid JSON: {error}.\nFetch or save the file again.") from None
+    if not isinstance(found, dict):
+        raise DamagedFileError(f"{name} holds no JSON object.\nFetch or save the file again.")
+    return found
+
+
+def optional_object(path: Path) -> dict[str, Any]:
+    return parse_object(read_bytes(path), printable(str(path))) if path.is_file() else {}

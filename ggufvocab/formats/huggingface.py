@@ -1,0 +1,125 @@
+"""A Hugging Face tokenizer with the files around it. A repository's own code is never run."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ggufvocab.errors import GGUFVocabError, ReferenceFailedError, SourceError, VocabError
+from ggufvocab.escape import printable
+from ggufvocab.formats.files import optional_object, read_bytes
+from ggufvocab.formats.sentencepiece_model import from_sentencepiece
+from ggufvocab.formats.tokenizer_json import Config, from_tokenizer_json
+from ggufvocab.vocab import Vocab
+
+_FILE_SUFFIXES = (".model", ".json", ".gguf", ".txt", ".spm")
+
+
+def is_hub_name(name: str) -> bool:
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII)) and not name.endswith(_FILE_SUFFIXES)
+
+
+def auto_tokenizer(source: str | os.PathLike[str]) -> Any:
+    """What AutoTokenizer makes of a folder or a Hub name."""
+    name = os.fspath(source)
+    # Without this, transformers announces that PyTorch is absent, which a tokenizer does not need.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        from transformers import AutoTokenizer
+    except ImportError:
+        raise ReferenceFailedError(
+            f"Reading {printable(name)} needs transformers.\nInstall it with `pip install 'ggufvocab[hf]'`."
+        ) from None
+    try:
+        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:  # transformers and tokenizers raise every kind, the bare one included
+        cause = printable(str(error).strip().split("\n")[0][:200].rstrip(". ")) or type(error).__name__
+        if "trust_remote_code" in str(error):
+            cause, step = "it needs the repository's own code, which is never run", "Give its tokenizer.json or .model."
+        elif Path(name).is_dir():
+            step = "Check that the folder holds a tokenizer, or give its tokenizer.json or .model."
+        else:
+            step = "No such path exists. For a Hub name, check its spelling, the network and HF_TOKEN."
+        raise SourceError(f"AutoTokenizer cannot load {printable(name)}: {cause}.\n{step}") from None
+
+
+def from_auto_tokenizer(tokenizer: Any) -> Vocab:
+    """The vocabulary of a loaded tokenizer, whose pipeline may not be the one in its tokenizer.json."""
+    source = printable(str(tokenizer.name_or_path)) or "the tokenizer"
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise VocabError(
+            f"{source} loads as {type(tokenizer).__name__}, whose rules are Python code and not data.\n"
+            "Give its tokenizer.json or .model instead."
+        )
+    if set(tokenizer.get_vocab()) <= {*tokenizer.get_added_vocab(), "▁"}:
+        # Given a config.json alone, transformers builds an empty tokenizer of the right class.
+        raise SourceError(f"{source} holds no vocabulary.\nAdd its tokenizer.json, or its .model or vocab file.")
+    config = Config(
+        roles=_roles(tokenizer.special_tokens_map),
+        templates=_templates(tokenizer.chat_template),
+        clean_spaces=bool(tokenizer.clean_up_tokenization_spaces),
+        max_length=tokenizer.model_max_length,
+        model=_model_config(str(tokenizer.name_or_path)),
+        pieces=_pieces(tokenizer.init_kwargs.get("vocab_file")),
+    )
+    return from_tokenizer_json(tokenizer.backend_tokenizer.to_str(), source=source, config=config)
+
+
+def from_json_file(path: Path) -> Vocab:
+    """A tokenizer.json as it is written. The files beside it, if it has that very name, give roles and templates."""
+    config = Config()
+    if path.name == "tokenizer.json":
+        folder = path.parent
+        settings = optional_object(folder / "special_tokens_map.json") | optional_object(
+            folder / "tokenizer_config.json"
+        )
+        templates = _templates(settings.get("chat_template"))
+        files = {file.stem: file for file in sorted(folder.glob("additional_chat_templates/*.jinja"))}
+        for name, file in (files | {"default": folder / "chat_template.jinja"}).items():
+            if file.is_file():
+                templates[name] = read_bytes(file).decode(errors="surrogateescape")
+        config = Config(
+            roles=_roles(settings),
+            templates=templates,
+            clean_spaces=settings.get("clean_up_tokenization_spaces") is True,
+            max_length=settings.get("model_max_length"),
+            model=optional_object(folder / "config.json"),
+            pieces=_pieces(next(iter(sorted(folder.glob("*.model"))), None)),
+        )
+    return from_tokenizer_json(read_bytes(path), source=printable(str(path)), config=config)
+
+
+def _roles(settings: Mapping[str, Any]) -> dict[str, str]:
+    named = settings.get("extra_special_tokens")
+    roles = {}
+    for key, token in {**settings, **(named if isinstance(named, dict) else {})}.items():
+        text = token.get("content") if isinstance(token, dict) else token
+        if isinstance(text, str) and re.fullmatch(r"\w+_token", key, re.ASCII):
+            roles[key.removesuffix("_token")] = text
+    return roles
+
+
+def _templates(found: Any) -> dict[str, str]:
+    if isinstance(found, list):
+        found = {entry.get("name"): entry.get("template") for entry in found if isinstance(entry, dict)}
+    named = found if isinstance(found, dict) else {"default": found}
+    return {str(name): text for name, text in named.items() if isinstance(text, str)}
+
+
+def _model_config(name: str) -> dict[str, Any]:
+    if Path(name).is_dir():
+        return optional_object(Path(name) / "config.json") if name else {}
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = try_to_load_from_cache(name, "config.json") if is_hub_name(name) else None
+    return optional_object(Path(cached)) if isinstance(cached, str) else {}
+
+
+def _pieces(path: Any) -> Vocab | None:
+    """The SentencePiece model behind a tokenizer, which alone has the pieces' types and BPE's scores."""
+    if path is not None and str(path).endswith((".model", ".spm")):
+        with suppress(GGUFVocabError):  # tiktoken's files carry the same suffix
+            return from_sentencepiece(path)
+    return None

@@ -1,0 +1,119 @@
+"""SentencePiece's `.model`, a protocol buffer whose piece types are numbered as GGUF's."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ggufvocab.errors import VocabError, WrongFormatError
+from ggufvocab.escape import printable, quoted
+from ggufvocab.formats.files import read_bytes
+from ggufvocab.strings import as_bytes, as_text
+from ggufvocab.vocab import TokenType, Vocab
+
+_UNIGRAM, _BPE = 1, 2
+_MODELS = {_UNIGRAM: "t5", _BPE: "llama"}
+_ROLES = ("bos", "eos", "pad")
+
+
+def from_sentencepiece(path: str | os.PathLike[str]) -> Vocab:
+    return from_model_bytes(read_bytes(Path(path)), printable(os.fspath(path)))
+
+
+def from_model_bytes(data: bytes, source: str) -> Vocab:
+    proto = _parse(data, source)
+    trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
+    if trainer.model_type not in _MODELS:
+        raise VocabError(f"{source} is a word or character model, which GGUF has no name for.\nUse Unigram or BPE.")
+    model = _MODELS[trainer.model_type]
+    tokens = [as_bytes(piece.piece) for piece in proto.pieces]
+    types = [piece.type for piece in proto.pieces]
+    controls = {tokens[at]: at for at, kind in enumerate(types) if kind == TokenType.CONTROL}
+    roles = {role: controls.get(as_bytes(getattr(trainer, f"{role}_piece"))) for role in _ROLES}
+    roles["unk"] = types.index(TokenType.UNKNOWN) if TokenType.UNKNOWN in types else None
+    extras: dict[str, Any] = {}
+    if trainer.treat_whitespace_as_suffix:
+        extras["whitespace_as_suffix"] = True
+    if trainer.unk_surface != type(trainer)().unk_surface:
+        extras["unk_surface"] = as_bytes(trainer.unk_surface)
+    if not normalizer.escape_whitespaces:
+        extras["escape_whitespaces"] = False
+    if proto.denormalizer_spec.precompiled_charsmap:
+        extras["denormalizer"] = proto.denormalizer_spec.SerializeToString()
+    vocab = Vocab(source=source, extras=extras).replace(
+        architecture=model,
+        model=model,
+        pre="default",
+        tokens=tokens,
+        scores=[piece.score for piece in proto.pieces],
+        types=types,
+        charsmap=normalizer.precompiled_charsmap or None,
+        add_space_prefix=normalizer.add_dummy_prefix,
+        remove_extra_whitespaces=normalizer.remove_extra_whitespaces,
+        # A model does not say what to add, so these follow Llama and T5.
+        add_bos=model == "llama" and roles["bos"] is not None,
+        add_eos=model == "t5" and roles["eos"] is not None,
+    )
+    return vocab.replace(special_ids=roles)
+
+
+def _parse(data: bytes, source: str) -> Any:
+    from google.protobuf.message import DecodeError
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    proto = ModelProto()
+    try:
+        proto.ParseFromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        proto.Clear()
+    # The specs come last, so a file cut between two pieces parses, but lacks them.
+    if not proto.pieces or not (proto.HasField("trainer_spec") or proto.HasField("normalizer_spec")):
+        if data.startswith(b"version https://git-lfs"):
+            raise WrongFormatError(f"{source} is a Git LFS pointer.\nRun `git lfs pull` to fetch the file itself.")
+        raise WrongFormatError(
+            f"{source} is not a whole SentencePiece model.\n"
+            "If it was downloaded, fetch it again. For a Hugging Face tokenizer, give its folder or tokenizer.json."
+        )
+    return proto
+
+
+def to_sentencepiece(vocab: Vocab) -> bytes:
+    """A model with the same ids. `vocab` needs scores, types and both whitespace flags, and one unknown token."""
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    if vocab.model not in _MODELS.values() or vocab.scores is None or vocab.types is None:
+        raise VocabError(f"{vocab.source} is no Unigram or SPM vocabulary with scores and types.\nWrite a folder.")
+    proto = ModelProto()
+    for token, score, kind in zip(vocab.tokens, vocab.scores.tolist(), vocab.types.tolist(), strict=False):
+        proto.pieces.add(piece=_text(token, vocab), score=score, type=kind)
+    trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
+    trainer.model_type = _UNIGRAM if vocab.model == "t5" else _BPE
+    trainer.vocab_size = len(vocab)
+    trainer.byte_fallback = bool(np.any(vocab.types == TokenType.BYTE))
+    for role in (*_ROLES, "unk"):
+        at = vocab.special_ids.get(role, -1)
+        setattr(trainer, f"{role}_id", at)
+        if at >= 0:
+            setattr(trainer, f"{role}_piece", proto.pieces[at].piece)
+    trainer.treat_whitespace_as_suffix = vocab.extras.get("whitespace_as_suffix", False)
+    if "unk_surface" in vocab.extras:
+        trainer.unk_surface = as_text(vocab.extras["unk_surface"])
+    normalizer.name = "user_defined" if vocab.charsmap else "identity"
+    normalizer.precompiled_charsmap = vocab.charsmap or b""
+    normalizer.add_dummy_prefix = bool(vocab.get("add_space_prefix"))
+    normalizer.remove_extra_whitespaces = bool(vocab.get("remove_extra_whitespaces"))
+    normalizer.escape_whitespaces = vocab.extras.get("escape_whitespaces", True)
+    if "denormalizer" in vocab.extras:
+        proto.denormalizer_spec.ParseFromString(vocab.extras["denormalizer"])
+    return bytes(proto.SerializeToString())
+
+
+def _text(token: bytes, vocab: Vocab) -> str:
+    try:
+        return token.decode()
+    except UnicodeDecodeError:
+        raise VocabError(
+            f"Token {vocab.id_of(token)} of {vocab.source}, {quoted(token)}, is not UTF-8.\n"
+            "Give it another text with `ggufvocab edit`."
+        ) from None
