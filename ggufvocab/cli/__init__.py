@@ -1,19 +1,32 @@
 """The `ggufvocab` command. Exit 0 means clean, 1 findings, 2 could not run."""
 
 import importlib
-import pkgutil
+import io
+import os
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import click
 
 from ggufvocab import __version__
 from ggufvocab.cli import commands
 from ggufvocab.cli.output import print_error
-from ggufvocab.errors import GGUFVocabError
+from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning
+from ggufvocab.escape import printable, quoted
+
+# As a shell reports a process that SIGINT or SIGPIPE ended.
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+_SYNONYMS = {"tokenize": "encode", "detokenize": "decode", "info": "inspect", "show": "inspect", "lint": "check"}
 
 
 class _Commands(click.Group):
+    """Each module of `commands` is a command, and is imported only when it is wanted."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
+        import pkgutil
+
         return [module.name for module in pkgutil.iter_modules(commands.__path__)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
@@ -22,15 +35,92 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, known = args[0], self.list_commands(ctx)
+        if name not in known and not name.startswith("-") and not ctx.resilient_parsing:
+            raise click.UsageError(f"No such command {quoted(name)}. {_suggestion(name, known)}".strip(), ctx)
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
-        try:
-            return super().invoke(ctx)
-        except GGUFVocabError as error:
-            print_error(error)
-            sys.exit(2)
+        _escape_what_cannot_be_encoded()
+        with _clean_exits(), _plain_warnings():
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()  # here, so that a closed pipe or a full disk is met inside the handlers
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, prog_name="ggufvocab")
 def main() -> None:
-    """Run, verify and repair the tokenizer inside a GGUF file."""
+    """Run, verify and repair the tokenizer inside a GGUF file.
+
+    A MODEL is a path, an http(s) URL, hf://owner/repo[@revision]/file.gguf or ollama:name[:tag].
+
+    Exit 0 means clean, 1 findings, 2 could not run.
+    """
+
+
+def _suggestion(name: str, known: list[str]) -> str:
+    import difflib
+
+    if name.endswith(".gguf") or "/" in name or ":" in name:
+        return "Put a command before the model, as in `ggufvocab inspect MODEL`."
+    near = difflib.get_close_matches(name.lower(), [*known, *_SYNONYMS], 1)
+    return f"Did you mean {_SYNONYMS.get(near[0], near[0])}?" if near else ""
+
+
+def _escape_what_cannot_be_encoded() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    shown = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        line = " ".join(str(message).split("\n"))
+        if line not in shown:
+            shown.add(line)
+            print_error(line, "warning")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", GGUFVocabWarning)
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def _clean_exits() -> Iterator[None]:
+    try:
+        yield
+    except GGUFVocabError as error:
+        print_error(error)
+        sys.exit(2)
+    except click.ClickException as error:  # click quotes arguments as they came
+        error.message = "\n".join(map(printable, error.message.split("\n")))
+        raise
+    except KeyboardInterrupt:
+        click.echo("\ninterrupted", err=True)
+        sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        _discard_output()
+        sys.exit(_PIPE_CLOSED)
+    except MemoryError:
+        print_error("There is not enough memory.\nFree some, or give less at a time (`encode --lines` streams).")
+        sys.exit(2)
+    except OSError as error:
+        subject = printable(str(error.filename)) if error.filename else "Input or output"
+        print_error(f"{subject} failed: {error.strerror or error}.\nCheck the disk's free space and permissions.")
+        _discard_output()
+        sys.exit(2)
+
+
+def _discard_output() -> None:
+    """Python flushes standard output once more as it exits, and would report the same failure again."""
+    with suppress(OSError):
+        output = sys.stdout.fileno()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output)

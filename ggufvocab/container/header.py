@@ -154,12 +154,12 @@ class _Reader:
     def need(self, size: int) -> None:
         end = self.at + size
         self.bound(end, "bytes of header", limits.MAX_HEADER_BYTES)
-        if end > self.source.size:
+        if len(self.buffer) < end <= self.source.size:
+            self.buffer = self.source.prefix(end)
+        if end > len(self.buffer):
             raise TruncatedFileError(
                 f"{self.name} ends at byte {self.source.size:,}, inside {self.place}.\n{FETCH_AGAIN}"
             )
-        if end > len(self.buffer):
-            self.buffer = self.source.prefix(end)
 
     def bound(self, value: int, what: str, limit: int) -> None:
         if value > limit:

@@ -19,6 +19,15 @@ def open_location(location: str) -> ByteSource:
     scheme = scheme_of(location)
     if scheme is None:
         return LocalFile(location)
+    if scheme == "ollama":
+        from ggufvocab.container.ollama import open_ollama
+
+        return open_ollama(location)
+    if scheme in ("hf", "http", "https"):
+        from ggufvocab.container.hub import is_hub_url, open_hub
+        from ggufvocab.container.remote import RemoteFile
+
+        return open_hub(location) if scheme == "hf" or is_hub_url(location) else RemoteFile(location).open()
     raise SourceError(
         f"{printable(scheme)}:// locations cannot be opened.\n"
         "Give a path, an http(s) URL, hf://owner/repo/file.gguf or ollama:name."

@@ -11,6 +11,8 @@ from ggufvocab.errors import SourceError, WrongFormatError
 from ggufvocab.escape import printable
 
 CHUNK_BYTES = 1 << 20
+# The size of a file whose server does not give one, until its end has been seen.
+UNKNOWN_SIZE = 1 << 62
 
 
 class ByteSource(Protocol):
@@ -20,7 +22,9 @@ class ByteSource(Protocol):
     stamp: str
 
     def prefix(self, size: int) -> bytes | bytearray | mmap.mmap:
-        """At least the first `size` bytes. It replaces whatever an earlier call returned."""
+        """At least the first `size` bytes, unless the file turns out shorter.
+
+        It replaces whatever an earlier call returned."""
 
     def chunks(self, start: int) -> Iterator[bytes]:
         """Everything from `start` on. Raises SourceError if the file changes meanwhile."""

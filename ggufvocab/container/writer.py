@@ -13,7 +13,7 @@ from ggufvocab.container.header import ALIGNMENT_KEY, FETCH_AGAIN, alignment_of,
 from ggufvocab.container.locations import open_location
 from ggufvocab.container.serialize import header_bytes
 from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, position, shard_suffix
-from ggufvocab.container.source import changed
+from ggufvocab.container.source import UNKNOWN_SIZE, changed
 from ggufvocab.container.tensors import missing_bytes
 from ggufvocab.errors import GGUFVocabWarning, OutputError, SourceError, TruncatedFileError, VocabError
 from ggufvocab.escape import printable, quoted
@@ -86,6 +86,12 @@ def _vocab_only_file(vocab: Vocab) -> _File:
 
 def _model_files(vocab: Vocab) -> list[_File]:
     first, *others = vocab.shards
+    if any(shard.size == UNKNOWN_SIZE for shard in vocab.shards):
+        raise SourceError(
+            f"The server does not give the size of {vocab.source}, so a copy could be cut unnoticed.
+"
+            "Download the file first."
+        )
     with closing(open_location(first.location)) as source:
         stored, now = read_header(source)
     if now != first:
