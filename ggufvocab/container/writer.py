@@ -88,8 +88,7 @@ def _model_files(vocab: Vocab) -> list[_File]:
     first, *others = vocab.shards
     if any(shard.size == UNKNOWN_SIZE for shard in vocab.shards):
         raise SourceError(
-            f"The server does not give the size of {vocab.source}, so a copy could be cut unnoticed.
-"
+            f"The server does not give the size of {vocab.source}, so a copy could be cut unnoticed.\n"
             "Download the file first."
         )
     with closing(open_location(first.location)) as source:
