@@ -1,12 +1,14 @@
 """Adding tokens and named roles to a vocabulary."""
 
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from ggufvocab.errors import InputError, VocabError
+from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.escape import quoted
+from ggufvocab.fields import role_key, role_of
 from ggufvocab.limits import MAX_TOKEN_BYTES
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import ADDED_SCORE, SPACE_MARK, TokenOptions, TokenType, Vocab
@@ -35,7 +37,9 @@ def add_tokens(
     token_options = dict(vocab.token_options)
     for text in dict.fromkeys(map(_checked, [texts] if isinstance(texts, str | bytes) else texts)):
         token = _existing(vocab, text)
-        if token is None:
+        if token is not None:
+            _guard_bytes(vocab, token, text)
+        else:
             token = next(free, len(tokens))
             # In WordPiece a bare text that exists already is the continuation "##text".
             tokens[token : token + 1] = [SPACE_MARK + text if text in vocab.tokens else text]
@@ -55,15 +59,32 @@ def add_roles(vocab: Vocab, roles: Mapping[str, str | bytes | int], *, fill_padd
     for role, token in roles.items():
         if not re.fullmatch(r"\w+", role, re.ASCII):
             raise InputError(f"{quoted(role)} cannot name a role.\nUse ASCII letters, digits and underscores.")
+        if (usual := role_of(role_key(role).name)) != role:
+            raise InputError(f"{role} is how the file spells the role {usual}.\nCall it {usual}.")
         found = _existing(grown, as_bytes(token)) if isinstance(token, str | bytes) else token
-        if found is None or not 0 <= found < len(grown):
-            raise InputError(f"Role {role} cannot be id {found}.\nGive a text, or an id from 0 to {len(grown) - 1}.")
+        if not isinstance(found, int | np.integer) or not 0 <= found < len(grown):
+            raise InputError(
+                f"Role {role} cannot be {quoted(repr(found))}.\nGive a text, or an id from 0 to {len(grown) - 1}."
+            )
         ids[role] = found
     return grown.replace(special_ids=ids)
 
 
+def _guard_bytes(vocab: Vocab, token: int, text: bytes) -> None:
+    if vocab.types is not None and vocab.types[token] == TokenType.BYTE:
+        raise InputError(f"{quoted(text)} is byte token {token}, which byte fallback needs.\nChoose another text.")
+    # The byte alphabet spells bytes above 127 as Latin letters. Hugging Face reuses the id too.
+    is_normal = vocab.types is None or vocab.types[token] == TokenType.NORMAL
+    if vocab.model == "gpt2" and is_normal and not text.isascii():
+        message = f"{quoted(text)} is how token {token} spells other bytes, so decoding can confuse the two."
+        warnings.warn(message, GGUFVocabWarning, stacklevel=4)
+
+
 def _checked(text: str | bytes) -> bytes:
-    data = as_bytes(text)
+    try:
+        data = as_bytes(text if isinstance(text, str) else memoryview(text).tobytes())
+    except (TypeError, UnicodeEncodeError):
+        raise InputError(f"{quoted(repr(text))} cannot be a token.\nGive valid text, or bytes.") from None
     if not data or b"\0" in data or len(data) > MAX_TOKEN_BYTES:
         raise InputError(f"{quoted(data)} cannot be a token.\nGive 1 to {MAX_TOKEN_BYTES:,} bytes, with no NUL.")
     return data

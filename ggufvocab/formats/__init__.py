@@ -6,7 +6,8 @@ and in `Vocab.extras`:
 - `whitespace_as_suffix`, `unk_surface` (bytes), `escape_whitespaces`, `denormalizer`: SentencePiece's own settings,
   present only where they differ from its defaults;
 - `huggingface_json`: the tokenizer.json that was read, without its vocabulary and merges;
-- `unsupported`: a sentence for each part of the source that no GGUF key describes.
+- `unsupported`: a sentence for each part of the source that no GGUF key describes;
+- `overruled_pre`: the pre-tokenizer that the tokenizer.json has, where AutoTokenizer runs another.
 """
 
 import os

@@ -10,6 +10,7 @@ from typing import Any
 from ggufvocab.errors import GGUFVocabError, ReferenceFailedError, SourceError, VocabError
 from ggufvocab.escape import printable
 from ggufvocab.formats.files import optional_object, read_bytes
+from ggufvocab.formats.pipeline import MALFORMED, Pipeline
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
 from ggufvocab.formats.tokenizer_json import Config, from_tokenizer_json
 from ggufvocab.vocab import Vocab
@@ -61,10 +62,13 @@ def from_auto_tokenizer(tokenizer: Any) -> Vocab:
         templates=_templates(tokenizer.chat_template),
         clean_spaces=bool(tokenizer.clean_up_tokenization_spaces),
         max_length=tokenizer.model_max_length,
-        model=_model_config(str(tokenizer.name_or_path)),
+        model=_file_beside(tokenizer, "config.json"),
         pieces=_pieces(tokenizer.init_kwargs.get("vocab_file")),
     )
-    return from_tokenizer_json(tokenizer.backend_tokenizer.to_str(), source=source, config=config)
+    vocab = from_tokenizer_json(tokenizer.backend_tokenizer.to_str(), source=source, config=config)
+    if vocab.model == "gpt2" and (written := _written_pre(tokenizer)) not in (None, vocab.pre):
+        return vocab.replace(extras={**vocab.extras, "overruled_pre": written})
+    return vocab
 
 
 def from_json_file(path: Path) -> Vocab:
@@ -108,13 +112,22 @@ def _templates(found: Any) -> dict[str, str]:
     return {str(name): text for name, text in named.items() if isinstance(text, str)}
 
 
-def _model_config(name: str) -> dict[str, Any]:
-    if Path(name).is_dir():
-        return optional_object(Path(name) / "config.json") if name else {}
+def _file_beside(tokenizer: Any, file: str) -> dict[str, Any]:
+    name = str(tokenizer.name_or_path)
+    if name and Path(name).is_dir():
+        return optional_object(Path(name) / file)
     from huggingface_hub import try_to_load_from_cache
 
-    cached = try_to_load_from_cache(name, "config.json") if is_hub_name(name) else None
+    cached = try_to_load_from_cache(name, file) if is_hub_name(name) else None
     return optional_object(Path(cached)) if isinstance(cached, str) else {}
+
+
+def _written_pre(tokenizer: Any) -> str | None:
+    """GPT2Tokenizer and its like build their own pre-tokenizer, whatever the repository's tokenizer.json has."""
+    with suppress(GGUFVocabError, *MALFORMED):
+        pre: str | None = Pipeline(_file_beside(tokenizer, "tokenizer.json"), "").settings["pre"]
+        return pre
+    return None
 
 
 def _pieces(path: Any) -> Vocab | None:

@@ -12,12 +12,14 @@ from ggufvocab.formats.splitting import pattern_of, recognise
 
 Step = Mapping[str, Any]
 _WORD_LIMIT = 100
+# What reading a JSON document of the wrong shape raises.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 
 
 def steps_of(stage: Step | None) -> Iterator[Step]:
     """A stage's steps in order, with sequences flattened."""
     if stage and stage["type"] == "Sequence":
-        for inner in next(value for value in stage.values() if isinstance(value, list)):
+        for inner in (inner for value in stage.values() if isinstance(value, list) for inner in value):
             yield from steps_of(inner)
     elif stage:
         yield stage

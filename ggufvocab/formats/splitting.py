@@ -4,9 +4,13 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-BYTE_LEVEL_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
+
 # The tokenizers library counts all of ASCII's symbols as punctuation.
 _PUNCTUATION = r"[\p{P}\$\+<=>\^~\|`]"
+_ESCAPE = re.compile(r"\\(?:[rnt]|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5})")
+# Older builds of llama.cpp know these too, and none of them changes a token's options.
+_BEST_KNOWN = ("llama-bpe", "dbrx", "qwen2", "smollm", "gpt-4o", "deepseek-v3", "bloom", "tekken", "bailingmoe")
 
 
 class Match(NamedTuple):
@@ -18,7 +22,7 @@ def pattern_of(step: Mapping[str, Any]) -> list[str]:
     """The pattern whose matches a step sets apart, if it splits at all. Other steps get one that no name has."""
     kind, behavior = step["type"], step.get("behavior")
     if kind == "ByteLevel":
-        return [BYTE_LEVEL_PATTERN] if step.get("use_regex", True) else []
+        return list(PRETOKENIZERS["gpt-2"].published) if step.get("use_regex", True) else []
     if kind == "Digits":
         return [r"\p{N}" if step.get("individual_digits") else r"\p{N}+"]
     if kind == "Punctuation" and behavior in ("Isolated", "Contiguous"):
@@ -31,8 +35,6 @@ def pattern_of(step: Mapping[str, Any]) -> list[str]:
 
 def recognise(patterns: Sequence[str], *, ignore_merges: bool, nfc: bool, add_bos: bool, add_sep: bool) -> Match | None:
     """Of the names with these patterns, the first that agrees best in the rest."""
-    from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
-
     wanted = _comparable(patterns)
     names = [
         name
@@ -54,10 +56,6 @@ def recognise(patterns: Sequence[str], *, ignore_merges: bool, nfc: bool, add_bo
     return None if best is None else Match(best, PRETOKENIZERS[best].ignore_merges)
 
 
-# Older builds of llama.cpp know these too, and none of them changes a token's options.
-_BEST_KNOWN = ("llama-bpe", "dbrx", "qwen2", "smollm", "gpt-4o", "deepseek-v3", "bloom", "tekken", "bailingmoe")
-
-
 def _comparable(patterns: Sequence[str]) -> tuple[str, ...]:
-    """Line ends are written both literally and escaped."""
-    return tuple(pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in patterns)
+    """A character may be written as itself or escaped."""
+    return tuple(_ESCAPE.sub(lambda found: found[0].encode().decode("unicode_escape"), one) for one in patterns)

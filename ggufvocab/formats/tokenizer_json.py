@@ -11,7 +11,7 @@ from ggufvocab.escape import quoted
 from ggufvocab.fields import TEMPLATE_PREFIX, Key, ValueType
 from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.layout import Layout
-from ggufvocab.formats.pipeline import Pipeline
+from ggufvocab.formats.pipeline import MALFORMED, Pipeline
 from ggufvocab.vocab import TokenType, Vocab
 
 # A tokenizer.json names no roles. With no config beside it, its special tokens get those that their spelling has.
@@ -47,7 +47,7 @@ def from_tokenizer_json(text: str | bytes, *, source: str = "tokenizer.json", co
         return _read(document, source, config or Config())
     except GGUFVocabError:
         raise
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except MALFORMED as error:
         raise DamagedFileError(
             f"{source} is not laid out as a tokenizer.json ({type(error).__name__}: {quoted(str(error))}).\n"
             "Save it again with the tokenizers library."

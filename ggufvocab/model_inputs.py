@@ -1,0 +1,192 @@
+"""Batches for a model: pairs, truncation, padding and masks, as transformers makes them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.errors import GGUFVocabWarning, InputError
+from ggufvocab.escape import quoted
+
+if TYPE_CHECKING:
+    from ggufvocab.tokenizer import Tokenizer
+
+Texts = str | bytes | Iterable[str | bytes]
+Padding = bool | Literal["longest", "max_length", "do_not_pad"]
+Truncation = bool | Literal["longest_first", "only_first", "only_second", "do_not_truncate"]
+Side = Literal["right", "left"]
+Counts = NDArray[np.int64]
+
+
+class _Part(NamedTuple):
+    """A stretch of every row: `lengths[row]` of `ids`, from `starts[row]`."""
+
+    ids: NDArray[np.int32]
+    starts: Counts
+    lengths: Counts
+    special: bool
+    type_id: int = 0
+
+
+def model_inputs(
+    tokenizer: Tokenizer,
+    texts: Texts,
+    pairs: Texts | None = None,
+    *,
+    padding: Padding = False,
+    truncation: Truncation = False,
+    max_length: int | None = None,
+    add_special: bool | None = None,
+    parse_special: bool | None = None,
+    padding_side: Side = "right",
+    truncation_side: Side = "right",
+    pad_to_multiple_of: int | None = None,
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """`input_ids`, `attention_mask`, `special_tokens_mask` and `token_type_ids`, all int32.
+
+    Each is a flat array for one text, a matrix for a batch padded to one length, and else a list of arrays.
+    """
+    pad_to = _strategy("padding", padding, "longest", "max_length", off="do_not_pad")
+    cut = _strategy("truncation", truncation, "longest_first", "only_first", "only_second", off="do_not_truncate")
+    for name, side in (("padding_side", padding_side), ("truncation_side", truncation_side)):
+        if side not in ("right", "left"):
+            raise InputError(f'{name} cannot be {quoted(str(side))}.\nUse "right" or "left".')
+    for name, count in (("max_length", max_length), ("pad_to_multiple_of", pad_to_multiple_of)):
+        if count is not None and not (isinstance(count, int | np.integer) and 0 < count < 1 << 31):
+            raise InputError(f"{name} cannot be {quoted(str(count))}.\nGive a positive whole number.")
+    if max_length is None and (cut or pad_to == "max_length"):
+        max_length = _context_length(tokenizer)
+    if cut and pad_to and max_length and pad_to_multiple_of and max_length % pad_to_multiple_of:
+        raise InputError(
+            f"Padding to a multiple of {pad_to_multiple_of} would pass max_length, {max_length}.\n"
+            "Make max_length such a multiple."
+        )
+
+    single = isinstance(texts, str | bytes)
+    batches = [
+        tokenizer.encode_batch(rows, add_special=False, parse_special=parse_special, threads=threads)
+        for rows in _columns(texts, pairs)
+    ]
+    count = len(batches[0])
+    recipe = tokenizer.recipe
+    adding = recipe.add_special if add_special is None else add_special
+
+    def added(roles: Sequence[str], type_id: int) -> _Part:
+        ids = np.array([_id_of(tokenizer, role) for role in roles] if adding else [], np.int32)
+        return _Part(ids, np.zeros(count, np.int64), np.full(count, len(ids)), True, type_id)
+
+    parts = []
+    for batch, opening, type_id in zip(
+        batches, (recipe.prefix, recipe.between), (0, recipe.second_type_id), strict=False
+    ):
+        starts = np.asarray(batch.starts, np.int64)
+        text = _Part(batch.ids, starts[:-1], np.diff(starts), False, type_id)
+        parts += [added(opening, type_id), text, added(recipe.suffix, type_id)]
+    if cut and max_length:
+        parts = _truncated(parts, cut, max_length, truncation_side)
+
+    lengths = np.sum([part.lengths for part in parts], axis=0)
+    width = 0 if not pad_to else int(lengths.max(initial=0)) if pad_to == "longest" else max_length or 0
+    widths = np.maximum(lengths, width + -width % (pad_to_multiple_of or 1))
+    pad_id = _id_of(tokenizer, "pad") if pad_to else 0
+    columns = _joined(parts, widths, widths - lengths if padding_side == "left" else 0, pad_id)
+    if single:
+        return columns
+    if pad_to and count and (widths == widths[0]).all():
+        return {name: flat.reshape(count, widths[0]) for name, flat in columns.items()}
+    ends = np.cumsum(widths)
+    rows = list(map(slice, (ends - widths).tolist(), ends.tolist()))
+    return {name: [flat[row] for row in rows] for name, flat in columns.items()}
+
+
+def _strategy(name: str, value: object, *choices: str, off: str) -> str | None:
+    """True means the first choice."""
+    if value in (False, None, off):
+        return None
+    if value is not True and value not in choices:
+        raise InputError(f"{name} cannot be {quoted(str(value))}.\nUse True, False or one of: {', '.join(choices)}.")
+    return choices[0] if value is True else str(value)
+
+
+def _columns(texts: Texts, pairs: Texts | None) -> list[list[str | bytes]]:
+    if pairs is not None and isinstance(texts, str | bytes) != isinstance(pairs, str | bytes):
+        raise InputError("One of texts and pairs is a batch and the other is not.\nGive two texts, or two lists.")
+    if isinstance(texts, str | bytes):
+        # As in transformers, a lone text with an empty second text is no pair.
+        return [[texts], [pairs]] if pairs and isinstance(pairs, str | bytes) else [[texts]]
+    columns: list[list[Any]] = [list(column) for column in (texts, pairs) if column is not None]
+    if len(columns[0]) != len(columns[-1]):
+        raise InputError(f"There are {len(columns[0]):,} texts and {len(columns[1]):,} pairs.\nGive as many of each.")
+    return columns
+
+
+def _context_length(tokenizer: Tokenizer) -> int | None:
+    length = tokenizer.vocab.metadata.get(f"{tokenizer.vocab.get('architecture')}.context_length")
+    if isinstance(length, int) and length > 0:
+        return length
+    message = "The file names no context length, so rows keep their length. Give max_length."
+    warnings.warn(message, GGUFVocabWarning, stacklevel=4)
+    return None
+
+
+def _id_of(tokenizer: Tokenizer, role: str) -> int:
+    if role not in tokenizer.special_ids:
+        raise InputError(
+            f"The vocabulary has no {role} token.\n"
+            f'Name one, as in vocab.add_roles({{"{role}": "<{role}>"}}), or give the id of a token that it has.'
+        )
+    return tokenizer.special_ids[role]
+
+
+def _truncated(parts: list[_Part], strategy: str, max_length: int, side: Side) -> list[_Part]:
+    added = sum(len(part.ids) for part in parts if part.special)
+    if max_length < added:
+        raise InputError(f"max_length is {max_length}, but {added} special tokens are added.\nRaise max_length.")
+    lengths = [part.lengths for part in parts if not part.special]
+    kept = iter(_kept_lengths(lengths, strategy, max_length - added))
+    cut = []
+    for part in parts:
+        length = part.lengths if part.special else next(kept)
+        cut.append(part._replace(starts=part.starts + (part.lengths - length) * (side == "left"), lengths=length))
+    return cut
+
+
+def _kept_lengths(lengths: list[Counts], strategy: str, room: int) -> list[Counts]:
+    if room == 0 or (strategy == "longest_first" and len(lengths) == 1):
+        return [np.minimum(length, room) for length in lengths]
+    if strategy == "longest_first":
+        first, second = lengths
+        # The shorter text keeps up to half. An odd token goes to the longer, or on a tie to the second.
+        shorter = np.minimum(np.minimum(first, second), room // 2)
+        longer = np.minimum(np.maximum(first, second), room - shorter)
+        return [np.where(first > second, longer, shorter), np.where(first > second, shorter, longer)]
+    which = int(strategy == "only_second")
+    excess = np.maximum(np.sum(lengths, axis=0) - room, 0)
+    available = lengths[which] if which < len(lengths) else 0
+    if (stuck := np.flatnonzero((excess > 0) & (excess >= available))).size:
+        raise InputError(
+            f"Row {stuck[0]} is {excess[stuck[0]]:,} tokens too long, and {strategy} would leave none of that text.\n"
+            'Raise max_length, or use truncation="longest_first".'
+        )
+    return [length - excess * (at == which) for at, length in enumerate(lengths)]
+
+
+def _joined(parts: list[_Part], widths: Counts, indents: Counts | int, pad_id: int) -> dict[str, NDArray[np.int32]]:
+    """The rows end to end. Every place starts as padding."""
+    size = int(widths.sum())
+    ids, special = np.full(size, pad_id, np.int32), np.ones(size, np.int32)
+    attention, type_ids = np.zeros(size, np.int32), np.zeros(size, np.int32)
+    places = np.cumsum(widths) - widths + indents
+    for part in parts:
+        before = np.cumsum(part.lengths) - part.lengths
+        steps = np.arange(part.lengths.sum())
+        targets = np.repeat(places - before, part.lengths) + steps
+        ids[targets] = part.ids[np.repeat(part.starts - before, part.lengths) + steps]
+        attention[targets], special[targets], type_ids[targets] = 1, part.special, part.type_id
+        places = places + part.lengths
+    return {"input_ids": ids, "attention_mask": attention, "special_tokens_mask": special, "token_type_ids": type_ids}
