@@ -100,9 +100,9 @@ def _clean_exits() -> Iterator[None]:
     except GGUFVocabError as error:
         print_error(error)
         sys.exit(2)
-    except click.ClickException as error:  # click quotes arguments as they came
-        error.message = "\n".join(map(printable, error.message.split("\n")))
-        raise
+    except click.UsageError as error:  # click quotes some arguments as they came
+        lines = error.format_message().split("\n")
+        raise click.UsageError("\n".join(map(printable, lines)), error.ctx) from None
     except KeyboardInterrupt:
         click.echo("\ninterrupted", err=True)
         sys.exit(_INTERRUPTED)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -10,18 +12,43 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ggufvocab.escape import printable
+from ggufvocab.vocab import TokenType
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+dialect_option = click.option(
+    "--dialect", metavar="NAME", default="llama.cpp", show_default=True, help="llama.cpp, sentencepiece or hf."
+)
+
+_TYPE_NAMES = {int(kind): kind.name.lower().replace("_", "-") for kind in TokenType}
 
 
 def console(*, stderr: bool = False) -> Console:
     """A console on which text is only ever text: no markup, no emoji codes, no highlighting."""
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    class PipeConsole(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError  # rich would exit with 1, which here means findings
+
+    return PipeConsole(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def echo(text: str) -> None:
+    """Prints a line of results. Its colours are kept only on a terminal, or as NO_COLOR and FORCE_COLOR say."""
+    click.echo(text, color=False if os.environ.get("NO_COLOR") else bool(os.environ.get("FORCE_COLOR")) or None)
+
+
+def type_name(kind: int) -> str:
+    """A token's type. One that GGUF does not define is shown as its number."""
+    return _TYPE_NAMES.get(kind) or str(kind)
+
+
+def json_number(value: float | None) -> float | None:
+    """JSON has no NaN or infinity."""
+    return value if value is not None and math.isfinite(value) else None
 
 
 def print_json(value: Any) -> None:
@@ -40,6 +67,9 @@ def progress(description: str) -> Iterator[Callable[[int, int | None], None]]:
 
     errors = console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+    # rich would otherwise send results that are printed meanwhile to the bar's stream.
+    with Progress(
+        *columns, console=errors, transient=True, redirect_stdout=False, disable=not errors.is_terminal
+    ) as bar:
         task = bar.add_task(description, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)

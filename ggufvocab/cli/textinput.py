@@ -75,7 +75,7 @@ def _raw_chunks(path: str | os.PathLike[str], encoding: str | None, progress: Pr
 def _decoded(path: str | os.PathLike[str], encoding: str | None, progress: Progress | None) -> Iterator[str]:
     chunks = _chunks(path, progress)
     chunk = next(chunks, b"")
-    while chunk[:1] in (b"\xff", b"\xfe", b"\0") and len(chunk) < 4 and (more := next(chunks, b"")):
+    while len(chunk) < 4 and b"\n" not in chunk and (more := next(chunks, b"")):
         chunk += more  # a pipe can deliver half a BOM
     chosen = encoding or next((name for mark, name in _MARKS if chunk.startswith(mark)), "UTF-8")
     if not encoding and chosen == "UTF-8" and b"\0" in chunk[:2]:
@@ -88,6 +88,8 @@ def _decoded(path: str | os.PathLike[str], encoding: str | None, progress: Progr
     while True:
         try:
             text = decoder.decode(chunk, final=not chunk)
+            if encoding:
+                text.encode()  # a few codecs let half a surrogate pair through
         except UnicodeError as error:
             raise _undecodable(path, chosen, line, error) from None
         if at_start and text:

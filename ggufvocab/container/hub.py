@@ -6,8 +6,7 @@ from contextlib import AbstractContextManager
 from urllib.parse import urlsplit
 
 import httpx2
-from huggingface_hub import HfUri, constants, get_session, hf_hub_url, parse_hf_uri, try_to_load_from_cache
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+from huggingface_hub import HfUri, constants, get_session, get_token, hf_hub_url, parse_hf_uri, try_to_load_from_cache
 
 from ggufvocab.container.remote import RemoteFile, UnreachableError, without_secrets
 from ggufvocab.container.source import ByteSource, LocalFile
@@ -62,7 +61,8 @@ class _HubFile(RemoteFile):
         uri = self.uri
         url = hf_hub_url(uri.id, uri.path_in_repo, repo_type=uri.type, revision=self.commit or uri.revision)
         # httpx2 drops Authorization at a redirect to another origin, such as the Hub's CDN.
-        headers = build_hf_headers(library_name="ggufvocab", headers=headers)
+        if not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN and (token := get_token()):
+            headers = {**headers, "Authorization": f"Bearer {token}"}
         timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
         return get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=timeout)
 

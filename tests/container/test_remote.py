@@ -1,0 +1,277 @@
+"""URLs and the Hub, against servers on loopback that these tests start."""
+
+import logging
+import re
+import threading
+from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from gguf_samples import tensors_of, write_model, write_sparse_model
+from huggingface_hub import constants
+from support import FIXTURES
+
+from ggufvocab import read, write
+from ggufvocab.container import remote
+from ggufvocab.errors import GGUFVocabWarning, SourceError, TruncatedFileError, WrongFormatError
+
+TOKEN = "hf_onlyForTheseTests"
+COMMIT = "c" * 40
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server = self.server
+        server.requests.append((self.path, self.headers))
+        with suppress(ConnectionError):
+            (server.script.pop(0) if server.script else server.usual)(self)
+
+    def answer(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def reply(status, **headers):
+    return lambda handler: handler.answer(status, {name.replace("_", "-"): value for name, value in headers.items()})
+
+
+def file_reply(*, ranges=True, length=True, stop_after=None, etag="one"):
+    def send(handler):
+        path = handler.server.folder / handler.path.partition("?")[0].rpartition("/")[2]
+        if not path.exists():
+            return handler.answer(404, {})
+        size, headers = path.stat().st_size, {"ETag": etag}
+        start, last = map(int, re.findall(r"\d+", handler.headers["Range"])) if ranges else (0, size)
+        left = min(last + 1, size) - start
+        if ranges and left <= 0:
+            return handler.answer(416, {"Content-Range": f"bytes */{size}"})
+        headers |= {"Content-Range": f"bytes {start}-{start + left - 1}/{size}"} if ranges else {}
+        handler.answer(206 if ranges else 200, headers | ({"Content-Length": left} if length else {}))
+        left = stop_after or left
+        with path.open("rb") as file:
+            file.seek(start)
+            while chunk := file.read(min(left, 1 << 16)):
+                handler.server.sent += len(chunk)
+                handler.wfile.write(chunk)
+                left -= len(chunk)
+        return None
+
+    return send
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+
+    def start():
+        server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        server.folder, server.usual, server.script, server.requests, server.sent = tmp_path, file_reply(), [], [], 0
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        stack.callback(server.shutdown)
+        return server
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+@pytest.fixture
+def vocab(tmp_path):
+    """model.gguf, whose header of 1.5 MB takes several ranges."""
+    vocab = read(FIXTURES / "spm.gguf").replace(tokens=[f"{number:07}" for number in range(100_000)])
+    write(vocab, tmp_path / "model.gguf")
+    return vocab
+
+
+@pytest.fixture
+def hub(serve, tmp_path, monkeypatch):
+    """A Hub that redirects to a CDN on another origin, as the real one does."""
+    hub, cdn = serve(), serve()
+
+    def redirect(handler):
+        handler.answer(302, {"Location": cdn.url + handler.path, "X-Repo-Commit": COMMIT})
+
+    hub.usual, hub.cdn = redirect, cdn
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
+    return hub
+
+
+@pytest.mark.parametrize("way", [{}, {"ranges": False}, {"ranges": False, "length": False}])
+def test_same_vocabulary_as_from_the_disk(server, vocab, way):
+    server.usual = file_reply(**way)
+    assert read(f"{server.url}/model.gguf").fields == vocab.fields
+    assert len(server.requests) == (1 if way else 4)
+    assert not any(headers["Authorization"] for _, headers in server.requests)
+
+
+@pytest.mark.parametrize(("ranges", "most"), [(True, 1 << 20), (False, 32 << 20)])
+def test_a_40_gb_model_costs_its_header(server, tmp_path, ranges, most):
+    write_sparse_model(tmp_path / "large.gguf", 40 << 30)
+    server.usual = file_reply(ranges=ranges)
+    assert read(f"{server.url}/large.gguf").shards[0].size > 40 << 30
+    assert server.sent < most  # without ranges, what the sockets buffer before we hang up
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_failures_are_retried_from_where_they_struck(server, vocab, ranges):
+    server.usual = file_reply(ranges=ranges)
+    server.script = [reply(503), reply(429), file_reply(ranges=ranges, stop_after=100_000), lambda _: None]
+    assert read(f"{server.url}/model.gguf").fields == vocab.fields
+
+
+@pytest.mark.parametrize(
+    ("usual", "cause", "requests"),
+    [
+        (reply(404), "404 Not Found", 1),
+        (reply(403), "403 Forbidden", 1),
+        (reply(500), "500 Internal", 3),
+        (reply(302, Location="/again"), "redirects", 21),
+        (reply(206, Content_Range="bytes 5-9/100"), "other bytes", 1),
+        (reply(206, Content_Range="bytes 0-9/100"), "no data", 3),
+    ],
+)
+def test_a_server_that_keeps_failing(server, usual, cause, requests):
+    server.usual = usual
+    with pytest.raises(SourceError, match=cause):
+        read(f"{server.url}/model.gguf")
+    assert len(server.requests) == requests
+
+
+def test_a_silent_server_times_out(server, monkeypatch):
+    monkeypatch.setattr(remote, "TIMEOUT_SECONDS", 0.05)
+    server.usual = lambda handler: handler.rfile.read()
+    with pytest.raises(SourceError, match="timed out"):
+        read(f"{server.url}/model.gguf")
+
+
+def test_a_file_replaced_between_ranges(server, vocab):
+    server.script = [file_reply(etag="older")]
+    with pytest.raises(SourceError, match="has changed"):
+        read(f"{server.url}/model.gguf")
+
+
+@pytest.mark.parametrize("way", [{}, {"ranges": False, "length": False}])
+@pytest.mark.parametrize(("size", "cause"), [(0, "is empty"), (300, "ends at byte 300,"), (500_000, "byte 500,000")])
+def test_a_cut_file(server, vocab, tmp_path, way, size, cause):
+    server.usual = file_reply(**way)
+    (tmp_path / "cut.gguf").write_bytes((tmp_path / "model.gguf").read_bytes()[:size])
+    with pytest.raises(TruncatedFileError, match=cause):
+        read(f"{server.url}/cut.gguf")
+
+
+def test_secrets_in_a_url_stay_out_of_messages_and_other_hosts(serve, tmp_path):
+    first, second = serve(), serve()
+    first.usual = reply(307, Location=f"{second.url}/page")
+    (tmp_path / "page").write_text("<html>")
+    with pytest.raises(WrongFormatError, match=f"^{first.url}/model.gguf is a web page"):
+        read(first.url.replace("//", "//me:secret@") + "/model.gguf?signature=secret")
+    assert first.requests[0][1]["Authorization"] == "Basic bWU6c2VjcmV0"
+    assert second.requests[0][1]["Authorization"] is None
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_remote_split_model_is_copied(server, tmp_path, ranges):
+    server.usual = file_reply(ranges=ranges)
+    shards = write_model(tmp_path / "split.gguf", tensors_per_shard=1)
+    vocab = read(f"{server.url}/{shards[1].name}?download=true")
+    assert tensors_of(write(vocab.replace(name="edited"), tmp_path / "out.gguf")) == tensors_of(shards)
+
+
+def test_a_model_of_unknown_size_is_not_copied(server, tmp_path):
+    server.usual = file_reply(ranges=False, length=False)
+    write_sparse_model(tmp_path / "large.gguf", 1 << 24)
+    with pytest.raises(SourceError, match="does not give the size"):
+        write(read(f"{server.url}/large.gguf"), tmp_path / "out.gguf")
+
+
+def test_the_token_reaches_the_hub_alone_and_the_commit_is_pinned(hub, vocab, caplog):
+    with caplog.at_level(logging.DEBUG):
+        found = read("hf://owner/repo@refs/pr/1/folder/model.gguf")
+    assert (found.fields, found.source) == (vocab.fields, "hf://owner/repo@refs/pr/1/folder/model.gguf")
+    revisions = ["refs%2Fpr%2F1", COMMIT, COMMIT, COMMIT]
+    assert [path for path, _ in hub.requests] == [f"/owner/repo/resolve/{one}/folder/model.gguf" for one in revisions]
+    assert {headers["Authorization"] for _, headers in hub.requests} == {f"Bearer {TOKEN}"}
+    assert {headers["Authorization"] for _, headers in hub.cdn.requests} == {None}
+    assert caplog.text
+    assert TOKEN not in caplog.text
+
+
+def test_a_page_copied_from_the_browser(hub, vocab):
+    assert read(f"{hub.url}/owner/repo/blob/main/model.gguf").fields == vocab.fields
+    assert hub.requests[0][0] == "/owner/repo/resolve/main/model.gguf"
+
+
+def test_a_split_model_on_the_hub_is_copied_from_one_commit(hub, tmp_path):
+    shards = write_model(tmp_path / "split.gguf", tensors_per_shard=1)
+    assert tensors_of(write(read(f"hf://owner/repo/{shards[2].name}"), tmp_path / "out.gguf")) == tensors_of(shards)
+    assert all(COMMIT in path for path, _ in hub.requests[1:])
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "cause"),
+    [
+        (403, "GatedRepo", "gated"),
+        (401, "RepoNotFound", "private"),
+        (404, "RevisionNotFound", "no such revision"),
+        (404, "EntryNotFound", "no such file"),
+    ],
+)
+def test_the_hub_refuses(hub, status, code, cause):
+    hub.usual = reply(status, X_Error_Code=code)
+    with pytest.raises(SourceError, match=cause):
+        read("hf://owner/repo/model.gguf")
+
+
+@pytest.mark.parametrize("token", ["hf_sécret", "hf_secret\x0b\x0cx"])
+def test_a_malformed_token_is_not_shown(hub, monkeypatch, token):
+    monkeypatch.setenv("HF_TOKEN", token)
+    with pytest.raises(SourceError) as caught:
+        read("hf://owner/repo/model.gguf")
+    assert "cret" not in str(caught.value)
+
+
+@pytest.mark.parametrize("location", ["hf://", "hf://owner", "hf://owner/repo", "hf://o w/r/model.gguf"])
+def test_a_hub_location_needs_a_file(hub, location):
+    with pytest.raises(SourceError, match="names no file"):
+        read(location)
+
+
+def test_cache_and_offline_mode(hub, vocab, tmp_path, monkeypatch):
+    repository, location = tmp_path / "cache/models--owner--repo", "hf://owner/repo/model.gguf"
+
+    def cache(commit):
+        for folder in ("refs", f"snapshots/{commit}"):
+            (repository / folder).mkdir(parents=True, exist_ok=True)
+        (repository / "refs/main").write_text(commit)
+        (repository / f"snapshots/{commit}/model.gguf").symlink_to(FIXTURES / "bpe.gguf")
+
+    cache("0" * 40)
+    assert read(location).model == "llama"  # the cached commit is stale
+    cache(COMMIT)
+    assert read(location).model == "gpt2"
+    hub.usual = reply(503)
+    with pytest.warns(GGUFVocabWarning, match="cached copy"):
+        assert read(location).model == "gpt2"
+    hub.requests.clear()
+    assert read(f"hf://owner/repo@{COMMIT}/model.gguf").model == "gpt2"
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert read(location).model == "gpt2"
+    with pytest.raises(SourceError, match="offline mode"):
+        read("hf://owner/repo/other.gguf")
+    assert not hub.requests
