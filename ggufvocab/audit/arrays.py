@@ -1,6 +1,6 @@
 """Two vocabularies' tokens, types, scores and merges, compared entry by entry."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -65,7 +65,19 @@ def unequal_indexes(first: Strings, second: Strings) -> Iterator[int]:
 
 def unequal_scores(first: Table, second: Table, ids: NDArray[np.intp]) -> NDArray[np.intp]:
     one, other = first.scores[ids], second.scores[ids]
-    return ids[(one != other) & ~(np.isnan(one) & np.isnan(other))]
+    return np.compress((one != other) & ~(np.isnan(one) & np.isnan(other)), ids)
+
+
+def shared_start(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many items the two have in common before they part."""
+    unequal = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(unequal, min(len(first), len(second)))
+
+
+def merged_ids(vocab: Vocab, ranks: list[int], *lists: Strings) -> tuple[int, ...]:
+    """The tokens that the merges of these ranks make."""
+    made = (merges[rank].replace(b" ", b"", 1) for rank in ranks for merges in lists if rank < len(merges))
+    return tuple(dict.fromkeys(token for token in map(vocab.id_of, made) if token is not None))
 
 
 def copy_tokens(vocab: Vocab, *, source: Table, ids: tuple[int, ...]) -> Vocab:

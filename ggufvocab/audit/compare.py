@@ -3,7 +3,16 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ggufvocab.audit.arrays import Table, align, copy_tokens, copy_values, type_name, unequal_indexes, unequal_scores
+from ggufvocab.audit.arrays import (
+    Table,
+    align,
+    copy_tokens,
+    copy_values,
+    merged_ids,
+    type_name,
+    unequal_indexes,
+    unequal_scores,
+)
 from ggufvocab.audit.compare_keys import compare_keys
 from ggufvocab.audit.difference import DataDifference, counted
 from ggufvocab.escape import quoted
@@ -118,8 +127,7 @@ def _merges(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         ranks = list(unequal_indexes(ours, theirs))
         here, there = (quoted(merges[ranks[0]]) if ranks[0] < len(merges) else "absent" for merges in (ours, theirs))
         cause = f"The merges differ at {counted(len(ranks), 'rank')}: merge {ranks[0]} is {here}, not {there}."
-        made = (merges[rank].replace(b" ", b"", 1) for rank in ranks for merges in (theirs, ours) if rank < len(merges))
-        ids = tuple(dict.fromkeys(token for token in map(reference.id_of, made) if token is not None))
+        ids = merged_ids(reference, ranks, theirs, ours)
     yield DataDifference("merges", cause, lambda vocab: vocab.replace(merges=theirs), ids)
 
 

@@ -1,9 +1,9 @@
 """A file's single-valued keys against its reference's. An absent key differs only where its default does."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 
+from ggufvocab.audit.arrays import shared_start
 from ggufvocab.audit.difference import DataDifference
 from ggufvocab.audit.settings import unequal_settings
 from ggufvocab.dialects import recipe_for
@@ -14,7 +14,7 @@ from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, role_key, rol
 from ggufvocab.vocab import Vocab
 
 # A reference that lacks one of these has no opinion; one that lacks a normalizer's flag has that flag off.
-_POLICIES = ("add_bos", "add_eos")
+_POLICIES = ("add_bos", "add_eos", "add_sep")
 _NORMALIZER = ("add_space_prefix", "remove_extra_whitespaces", "nfc", "lowercase", "strip_accents", "prepend_scheme")
 
 
@@ -90,13 +90,15 @@ def _charsmap(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
     elif theirs is None:
         cause = "The file has a charsmap, and the reference has none."
     else:
-        at = len(os.path.commonprefix([ours, theirs]))
-        cause = f"The file's charsmap ({len(ours):,} bytes) departs from the reference's ({len(theirs):,}) at byte {at:,}."
+        at = shared_start(ours, theirs)
+        cause = (
+            f"The file's charsmap ({len(ours):,} bytes) departs from the reference's ({len(theirs):,}) at byte {at:,}."
+        )
     yield DataDifference("charsmap", cause, partial(Vocab.replace, charsmap=theirs))
 
 
 def _flags(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
-    dialects = "llama.cpp", "hf" if "huggingface_json" in reference.extras else "sentencepiece"
+    own = "hf" if "huggingface_json" in reference.extras else "sentencepiece"
     for name in (*_POLICIES, *_NORMALIZER):
         ours, theirs = vocab.get(name), reference.get(name)
         if ours == theirs or (theirs is None and name in _POLICIES):
@@ -104,6 +106,8 @@ def _flags(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         difference = _setting(name, vocab, reference)
         repaired = difference.apply(vocab)
         stated = ours is not None and theirs is not None
+        # The converter writes these two only for the models in which llama.cpp reads them.
+        dialects = ("llama.cpp",) if ours is None and name in ("nfc", "prepend_scheme") else ("llama.cpp", own)
         if stated or any(unequal_settings(recipe_for(vocab, one), recipe_for(repaired, one)) for one in dialects):
             yield difference
 
@@ -122,17 +126,20 @@ def _roles(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         stored, used = vocab.special_ids.get(role), recipe.special_ids.get(role)
         if stored == theirs or (stored is None and (used == theirs or (used is None and role not in needed))):
             continue
+        right = token_label(reference, theirs)
         if stored is not None:
-            cause = f"The file's {role} id is {_token(vocab, stored)}, not {_token(reference, theirs)}."
+            cause = f"The file's {role} id is {token_label(vocab, stored)}, not {right}."
         elif used is not None:
-            cause = f"The file names no {role} id, so llama.cpp takes {_token(vocab, used)}, not {_token(vocab, theirs)}."
+            cause = f"The file names no {role} id, so llama.cpp takes {token_label(vocab, used)}, not {right}."
         else:
-            cause = f"The file names no {role} id; the reference's is {_token(reference, theirs)}."
+            cause = f"The file names no {role} id; the reference's is {right}."
         apply = partial(Vocab.replace, special_ids={role: theirs})
         yield DataDifference("special-id", cause, apply, (theirs,), conventional=stored is None and role not in needed)
 
 
-def _token(vocab: Vocab, token: int) -> str:
+def token_label(vocab: Vocab, token: int | None) -> str:
+    if token is None:
+        return "absent"
     return f"{token} ({quoted(vocab.tokens[token]) if 0 <= token < len(vocab) else 'out of range'})"
 
 
@@ -164,7 +171,7 @@ def _templates(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         if ours is None:
             cause = f"The file lacks the reference's {what}."
         else:
-            at = len(os.path.commonprefix([ours, theirs]))
+            at = shared_start(ours, theirs)
             here, there = (quoted(text[at:], limit=24) for text in (ours, theirs))
             cause = f"The file's {what} has {here} at character {at:,}, not {there}."
         key = KEYS["chat_template"].name if name == "default" else TEMPLATE_PREFIX + name

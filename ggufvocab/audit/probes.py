@@ -1,9 +1,11 @@
 """Texts on which tokenizers are apt to part: some fixed, some made from the vocabulary."""
 
 import random
+import string
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 
 import numpy as np
 
@@ -52,6 +54,7 @@ _SEPARATORS = "\x00\x01\t\n\x0b\x0c\r\x1c\x1f\x7f\x85\xa0\xad\u1680\u2003\u200b\
 _REPEATED = "-=.*_#0wa!"
 _ORDINARY_SAMPLE = 1500
 _IDS_PER_DIFFERENCE = 40
+_RIVALS = 200
 
 
 def probes(vocab: Vocab) -> list[str]:
@@ -67,6 +70,17 @@ def probes_for(vocab: Vocab, ids: Iterable[int]) -> Iterator[str]:
     for token in list(ids)[:_IDS_PER_DIFFERENCE]:
         if text := token_text(vocab, token):
             yield from (text, text.lstrip(" "), f"a{text}b", f"a {text} b", f"({text})", text * 2, text * 3)
+
+
+def overlapping_probes(vocab: Vocab, ids: Iterable[int]) -> Iterator[str]:
+    """Texts in which each of these tokens lies inside another token, or shares an end with one."""
+    for token in ids:
+        middle = vocab.tokens[token]
+        rivals = (other for other, text in enumerate(vocab.tokens) if middle in text)
+        yield from filter(None, (token_text(vocab, other) for other in islice(rivals, _RIVALS)))
+        if text := token_text(vocab, token):
+            for letter in string.ascii_lowercase:
+                yield from (text + letter, letter + text, f"{text.lstrip(' ')}{letter}e", f"{letter}e{text}")
 
 
 def token_text(vocab: Vocab, token: int) -> str | None:

@@ -7,7 +7,16 @@ import numpy as np
 
 from ggufvocab.dialects.recipe import Recipe
 
-_DESCRIPTIVE = {"dialect", "stop_ids", "origins", "refusals", "warnings", "add_special", "parse_special", "skip_special"}
+_DESCRIPTIVE = {
+    "dialect",
+    "stop_ids",
+    "origins",
+    "refusals",
+    "warnings",
+    "add_special",
+    "parse_special",
+    "skip_special",
+}
 # Fields that have no topic of their own go with the setting that gives them meaning.
 _COMPANIONS = {
     "merges": "merge_by_list",

@@ -1,7 +1,7 @@
 """What `verify` needs of a real tokenizer."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -20,6 +20,8 @@ class Reference:
     add_special = True
     parse_special = True
     decodes = True
+    current = False  # known to be the release that the dialect follows
+    restarts = False  # each failure costs a process
     slow = False  # each text costs a process
     # Recipe settings in which this way of running the library departs from the dialect.
     overrides: Mapping[str, Any] = MappingProxyType({})
@@ -32,9 +34,6 @@ class Reference:
         except Exception as error:  # tokenizers raises the bare kind
             self.last_failure = printable(f"{type(error).__name__}: {error}".split("\n")[0][:200])
             return None
-
-    def encode_all(self, texts: Sequence[str]) -> list[Ids | None]:
-        return [self.encode(text) for text in texts]
 
     def decode(self, ids: Ids) -> bytes | None:
         """With special tokens shown, where the library can show them. None where it fails."""

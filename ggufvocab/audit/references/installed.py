@@ -49,10 +49,12 @@ def _local_file(vocab: Vocab, stack: ExitStack) -> Path:
 
 class _Installed(Reference):
     dialect = "llama.cpp"
+    restarts = True
 
     def __init__(self, runner: LibLlama | LlamaTokenize, path: Path, vocab: Vocab, stack: ExitStack) -> None:
         self._runner, self._stack = runner, stack
         self.name, self.source, self.vocab = f"llama.cpp {printable(runner.version)}", printable(str(path)), vocab
+        self.current = "f5e6915" in runner.version
         if isinstance(runner, LibLlama):
             stack.enter_context(runner)
         else:

@@ -30,6 +30,7 @@ class SentencePieceReference(Reference):
         import sentencepiece
 
         self.name, self.source = f"sentencepiece {sentencepiece.__version__}", printable(str(path))
+        self.current = sentencepiece.__version__ not in ("0.2.0", "0.2.1")
         model = formats.from_sentencepiece(path)
         try:
             self._processor = sentencepiece.SentencePieceProcessor(model_proto=read_bytes(path))
@@ -113,7 +114,9 @@ class JsonReference(Reference):
     def corrected(self) -> Mapping[str, Encode]:
         if self.vocab.model != "t5":
             return {}
-        return {f"{self.name} reads some scores of a tokenizer.json one bit off, which breaks ties.": self._exact.encode}
+        return {
+            f"{self.name} reads some scores of a tokenizer.json one bit off, which breaks ties.": self._exact.encode
+        }
 
     @cached_property
     def _exact(self) -> "JsonReference":

@@ -1,0 +1,124 @@
+"""Turns a survey's findings into differences that a person can read."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import get_args
+
+from ggufvocab.audit.difference import DataDifference
+from ggufvocab.audit.experiments import NOTHING, Answer, Blame, Change, Changes, Experiments, ask, runnable
+from ggufvocab.audit.references.base import Reference
+from ggufvocab.audit.settings import TOPICS, unequal_settings, with_settings
+from ggufvocab.audit.survey import Example, Survey, Tally
+from ggufvocab.audit.verification import Difference, Output
+from ggufvocab.dialects import recipe_for
+from ggufvocab.escape import json_text
+from ggufvocab.vocab import Vocab
+
+LIBRARY_NAMES = {"llama.cpp": "llama.cpp", "sentencepiece": "SentencePiece", "hf": "Hugging Face"}
+
+
+class Causes:
+    def __init__(
+        self,
+        file: Vocab,
+        data: Sequence[DataDifference],
+        reference: Reference,
+        experiments: Experiments,
+        survey: Survey,
+    ) -> None:
+        self._file, self._data, self._reference = file, data, reference
+        self._experiments, self._survey = experiments, survey
+
+    def differences(self, probes: Tally, corpus: Tally) -> list[Difference]:
+        """The gravest first, and among equals the one that touches most text."""
+        found = [
+            Difference(blame="file", cause=difference.cause, kind=difference.kind, ids=difference.ids)
+            for at, difference in enumerate(self._data)
+            if difference.storable and not difference.conventional
+            if Change("file", data=at) not in self._survey.examples
+        ]
+        for changes, example in self._groups():
+            in_corpus = corpus.count(changes)
+            shown = self._with_example(self._described(changes, example), example)
+            found.append(replace(shown, count=probes.count(changes) + in_corpus, corpus_count=in_corpus))
+        blames = get_args(Blame)
+        return sorted(
+            found, key=lambda one: (blames.index(one.blame), one.stage != "encode", -one.corpus_count, -one.count)
+        )
+
+    def _groups(self) -> Iterator[tuple[Changes, Example]]:
+        """Settings whose least examples need the very same changes are one cause."""
+        groups: dict[object, list[tuple[Change, Example]]] = defaultdict(list)
+        for change in sorted(self._survey.examples):
+            example = self._survey.shrunk(change)
+            groups[change if change.blame == "file" else (change.blame, example.changes)].append((change, example))
+        for members in groups.values():
+            changes, examples = zip(*members, strict=True)
+            yield frozenset(changes), min(examples, key=lambda example: example.rank)
+
+    def _described(self, changes: Changes, example: Example) -> Difference:
+        first = min(changes)
+        if first.blame == "file":
+            data = self._data[first.data]
+            return Difference(blame="file", cause=data.cause, kind=data.kind, ids=data.ids)
+        if first.blame == "unexplained":
+            return Difference(blame="unexplained", cause=self._unexplained(example), kind=first.setting)
+        if first.setting == "quirk":
+            return Difference(blame="reference", cause=first.release, kind="quirk")
+        settings = [setting for setting in TOPICS if any(change.setting == setting for change in changes)]
+        topics, kind = ", and in ".join(TOPICS[setting] for setting in settings), "+".join(settings).replace("_", "-")
+        library = LIBRARY_NAMES[self._reference.dialect]
+        if first.blame == "runtime":
+            cause = f"llama.cpp and {library} differ in {topics}."
+        elif first.blame == "reference":
+            cause = f"This reference acts as {first.release}, which differs from later releases in {topics}."
+        else:
+            options = next((data for data in self._data if data.kind == "token-options" and data.ids), None)
+            if options and settings == ["specials"]:
+                return Difference(blame="format", cause=options.cause, kind=options.kind, ids=options.ids)
+            cause = f"GGUF cannot store the reference's choice in {topics}."
+        return Difference(blame=first.blame, cause=cause, kind=kind)
+
+    def _unexplained(self, example: Example) -> str:
+        expected, _ = self._survey.observe(example)
+        if expected is None:
+            return f"The reference fails on this text ({self._reference.last_failure.rstrip('.')})."
+        cause = "No change of data or setting gives the reference's answer."
+        if example.stage == "decode":
+            return cause
+        # A lead for whoever looks into it: one setting borrowed from elsewhere that happens to fit this text.
+        recipe = self._experiments.recipe(self._reference.dialect, self._experiments.complete)
+        lenders = {"as if it added no special token": replace(recipe, prefix=(), suffix=())}
+        lenders |= {f"as {name} does": recipe_for(self._reference.vocab, one) for one, name in LIBRARY_NAMES.items()}
+        for manner, lender in lenders.items():
+            for setting in () if lender.refusals else unequal_settings(recipe, lender):
+                if ask(runnable(with_settings(recipe, lender, [setting])), example.text, self._reference) == expected:
+                    topic = (
+                        "" if setting == "prefix" and not lender.prefix + lender.suffix else f" in {TOPICS[setting]}"
+                    )
+                    return f"The reference departs from the {self._reference.dialect} dialect, acting {manner}{topic}."
+        return cause
+
+    def _with_example(self, difference: Difference, example: Example) -> Difference:
+        expected, actual = self._survey.observe(example, NOTHING)
+        return replace(
+            difference,
+            stage=example.stage,
+            dialect=example.dialect,
+            text=example.text,
+            expected=_output(expected),
+            actual=_output(actual),
+            expected_pieces=pieces(self._reference.vocab, expected),
+            actual_pieces=pieces(self._file, actual),
+        )
+
+
+def pieces(vocab: Vocab, ids: Answer) -> tuple[str, ...]:
+    if not isinstance(ids, tuple):
+        return ()
+    return tuple(json_text(vocab.tokens[token]) if 0 <= token < len(vocab) else "(no such id)" for token in ids)
+
+
+def _output(answer: Answer) -> Output:
+    return json_text(answer) if isinstance(answer, bytes) else answer

@@ -1,0 +1,125 @@
+"""Web pages that stand alone: no script, and nothing fetched. Every value is escaped by the template engine."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+from ggufvocab import __version__
+from ggufvocab.audit.alignment import Cell, Column, columns, short, shown_text
+from ggufvocab.audit.arrays import Table, type_name
+from ggufvocab.audit.experiments import runnable
+from ggufvocab.audit.fingerprint import fingerprint
+from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
+from ggufvocab.audit.probes import token_text
+from ggufvocab.audit.verification import reach
+from ggufvocab.dialects import recipe_for
+from ggufvocab.errors import InputError
+from ggufvocab.escape import printable
+from ggufvocab.strings import as_text
+from ggufvocab.vocab import TokenType, Vocab
+
+if TYPE_CHECKING:
+    from ggufvocab.audit.verification import Difference, Verification
+
+_MOST_TOKENS = 40
+_SAMPLES = (
+    "The quick brown fox isn't lazy: it ran 12,345 metres.",
+    "def área(r):\n    return 3.14 * r**2",
+    "Привет, мир! 你好，世界。 नमस्ते 안녕 🙂",
+)
+_BLAMES = {
+    "file": "The file's data or settings are not the reference's.",
+    "unexplained": "No experiment found a cause.",
+    "format": "GGUF cannot store the setting.",
+    "runtime": "llama.cpp treats the same data differently.",
+    "reference": "That library or release is the odd one out.",
+}
+
+
+def verify_page(report: Verification) -> str:
+    differences = [(one, _columns(one), reach(one)) for one in report.differences]
+    return _render(
+        "verify.html",
+        name=_public_name(report.file),
+        against=_public_name(report.against),
+        report=report,
+        good=report.ok and not report.summary.startswith("Not"),
+        differences=differences,
+        blames=_BLAMES,
+    )
+
+
+def inspect_page(vocab: Vocab) -> str:
+    table, recipe = Table(vocab), recipe_for(vocab)
+    ordinary = [token for token, kind in enumerate(table.types.tolist()) if kind == TokenType.NORMAL]
+    texts = [token_text(vocab, token) for token in ordinary]
+    types = Counter(table.types.tolist())
+    added = [role.upper() for role in (*recipe.prefix, *recipe.suffix)]
+    facts = {
+        "Model": printable(vocab.model or "absent"),
+        "Pre-tokenizer": printable(vocab.pre or "absent"),
+        "Tokens": f"{len(vocab):,}: " + ", ".join(f"{n:,} {type_name(kind)}" for kind, n in types.most_common()),
+        "Merges": vocab.merges and f"{len(vocab.merges):,}",
+        "Charsmap": vocab.charsmap and f"{len(vocab.charsmap):,} bytes",
+        "Added to a text": " and ".join(added) or "nothing",
+        "Chat templates": printable(", ".join(vocab.chat_templates)),
+        "Embedding rows": vocab.embedding_rows and f"{vocab.embedding_rows:,}",
+        "Fingerprint": fingerprint(vocab),
+    }
+    return _render(
+        "inspect.html",
+        name=_public_name(vocab.source),
+        facts={label: value for label, value in facts.items() if value},
+        refusals=[printable(refusal.cause) for refusal in recipe.refusals],
+        roles=[
+            (printable(role), _cell(vocab, at), recipe.origins.get(role)) for role, at in recipe.special_ids.items()
+        ],
+        stops=[_cell(vocab, token) for token in recipe.stop_ids],
+        samples=_samples(vocab),
+        lengths=length_bars(texts),
+        scores=score_plot(table, ordinary),
+        scripts=script_bars(texts),
+    )
+
+
+def _samples(vocab: Vocab) -> list[tuple[str, list[Cell]]]:
+    tokenizer = runnable(recipe_for(vocab))
+    samples = []
+    for text in _SAMPLES:
+        try:
+            ids = tokenizer.encode(text).tolist() if tokenizer else []
+        except InputError:
+            ids = []
+        samples.append((text, [_cell(vocab, token) for token in ids]))
+    return samples if tokenizer else []
+
+
+def _cell(vocab: Vocab, token: int) -> Cell:
+    return Cell(short(as_text(vocab.tokens[token]), 48), token)
+
+
+def _columns(difference: Difference) -> list[Column]:
+    expected, actual = (ids if isinstance(ids, tuple) else () for ids in (difference.expected, difference.actual))
+    return columns(expected, difference.expected_pieces, actual, difference.actual_pieces, most=_MOST_TOKENS)
+
+
+def _public_name(location: str) -> str:
+    """A page is made to be shared, so it names a local file without the folders above it."""
+    path = PurePath(location)
+    return path.name or location if path.is_absolute() or location.startswith(".") else location
+
+
+def _render(template: str, **values: Any) -> str:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__name__, ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"shown": shown_text, "number": "{:,}".format}
+    return environment.get_template(template).render(version=__version__, **values)

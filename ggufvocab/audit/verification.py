@@ -1,0 +1,76 @@
+"""The report that `verify` returns. Its attributes are the fields of `verify --json`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ggufvocab.audit.difference import counted
+from ggufvocab.audit.experiments import Blame
+
+Output = tuple[int, ...] | str | None  # ids, or decoded text; None where there is no example, or the tokenizer aborts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    blame: Blame
+    cause: str
+    kind: str  # the piece of data or the setting
+    ids: tuple[int, ...] = ()  # the tokens whose data differs
+    count: int = 0  # cases affected; data can differ where no case shows it
+    corpus_count: int = 0  # how many of those are corpus lines
+    stage: Literal["data", "encode", "decode"] = "data"
+    dialect: str | None = None  # whose answer `actual` is
+    text: str | None = None
+    expected: Output = None
+    actual: Output = None
+    expected_pieces: tuple[str, ...] = ()
+    actual_pieces: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """How many cases one dialect, run on the file as it is, answers unlike the reference."""
+
+    dialect: str
+    probes: int
+    corpus: int
+    decoding: int | None  # None if the reference cannot decode
+    aborts: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    ok: bool
+    summary: str
+    file: str
+    against: str
+    reference: str  # the library and its version
+    tokens: int
+    data_differences: int | None  # None if the reference has no data of its own
+    cases: int
+    corpus_cases: int
+    results: tuple[Result, ...]
+    differences: tuple[Difference, ...]
+
+    def overview(self) -> list[tuple[str, str]]:
+        """A label and a finding for the data, and for each dialect."""
+        rows = []
+        if self.data_differences is not None:
+            found = counted(self.data_differences, "difference") if self.data_differences else "equal"
+            rows.append(("data", f"{found} ({counted(self.tokens, 'token')} and all settings compared)"))
+        for result in self.results:
+            totals = [(result.probes, self.cases - self.corpus_cases, "probe")]
+            totals += [(result.corpus, self.corpus_cases, "corpus line")] if self.corpus_cases else []
+            if result.probes or result.corpus:
+                parts = (f"{wrong:,} of {counted(total, noun)}" for wrong, total, noun in totals)
+                ids = f"ids differ on {' and '.join(parts)}"
+            else:
+                ids = f"ids equal on {' and '.join(counted(total, noun) for _, total, noun in totals)}"
+            decoding = f"; decoding differs on {result.decoding:,}" if result.decoding else "; decoding equal"
+            rows.append((f"as {result.dialect}", ids + ("" if result.decoding is None else decoding)))
+        return rows
+
+
+def reach(difference: Difference) -> str:
+    """How many cases a difference touches, in words."""
+    counts = (difference.count - difference.corpus_count, "probe"), (difference.corpus_count, "corpus line")
+    return ", ".join(counted(number, noun) for number, noun in counts if number)

@@ -1,0 +1,56 @@
+from __future__ import annotations
+
+import dataclasses
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from ggufvocab.cli.output import console, json_option, print_json
+
+if TYPE_CHECKING:
+    from ggufvocab.audit.diff import Diff
+
+
+@click.command("diff")
+@click.argument("a")
+@click.argument("b")
+@json_option
+def command(a: str, b: str, as_json: bool) -> None:
+    """Show how two GGUF files' tokenizers differ.
+
+    Lists what changed from A to B, and gives a short text on which they part. Exits 1 unless llama.cpp turns every
+    text into the same ids for both.
+    """
+    from ggufvocab.audit.diff import diff
+
+    report = diff(a, b)
+    if as_json:
+        print_json(dataclasses.asdict(report))
+    else:
+        _print(report)
+    sys.exit(0 if report.same_tokenization else 1)
+
+
+def _print(report: Diff) -> None:
+    from rich.text import Text
+
+    from ggufvocab.audit.alignment import shown_text
+    from ggufvocab.cli.sidebyside import Side, print_paragraph, print_sides
+
+    out = console()
+    for label, fingerprint, file in zip("AB", report.fingerprints, report.files, strict=True):
+        out.print(Text.assemble((label, "bold"), (f"  {fingerprint}  ", "dim"), file), soft_wrap=True)
+    if report.changes:
+        out.print()
+    indent = max((len(change.kind) for change in report.changes), default=0) + 2
+    for change in report.changes:
+        print_paragraph(out, Text(change.kind, "bold yellow"), Text(change.message), indent=indent)
+    out.print()
+    out.print(Text(report.summary, "bold green" if report.same_tokenization else "bold red"), soft_wrap=True)
+    if example := report.example:
+        text = Text.assemble(
+            shown_text(example.text), ("" if example.parse_special else "  (--no-parse-special)", "dim")
+        )
+        sides = Side("A", example.a, example.a_pieces), Side("B", example.b, example.b_pieces)
+        print_sides(out, text, *sides, indent=2, failure="llama.cpp refuses the file or aborts")

@@ -1,0 +1,119 @@
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ggufvocab.cli.output import console, json_option, print_json, progress
+from ggufvocab.cli.textinput import encoding_option, read_lines
+from ggufvocab.container import read
+from ggufvocab.container.atomic import new_files, require_writable
+
+if TYPE_CHECKING:
+    from ggufvocab.audit.verification import Verification
+
+_STYLES = {"file": "bold red", "unexplained": "bold magenta"}
+
+
+@click.command("verify")
+@click.argument("model")
+@click.option("--against", required=True, metavar="REF", help="The tokenizer to compare with.")
+@click.option(
+    "--corpus",
+    "corpora",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+    help="Also compare on each line of this text file. May be repeated.",
+)
+@encoding_option
+@click.option("--strict", is_flag=True, help="Exit 1 on any difference, whoever is to blame.")
+@click.option("--html", type=click.Path(path_type=Path), metavar="FILE", help="Also write the report as a web page.")
+@click.option("--force", is_flag=True, help="Replace the page if it exists.")
+@json_option
+def command(
+    model: str,
+    against: str,
+    corpora: tuple[str, ...],
+    encoding: str | None,
+    strict: bool,
+    html: Path | None,
+    force: bool,
+    as_json: bool,
+) -> None:
+    """Compare a GGUF with the real tokenizer, and say why they differ.
+
+    REF is a SentencePiece .model, a Hugging Face folder or Hub name, a tokenizer.json, or the path of llama-tokenize
+    or libllama. Each difference is blamed on one of:
+
+    \b
+      file         its data or settings are not the reference's (exit 1)
+      format       GGUF cannot store the setting
+      runtime      llama.cpp treats the same data differently
+      reference    that library or release is the odd one out
+      unexplained  no experiment found a cause (exit 1)
+    """
+    from ggufvocab.audit.verify import verify
+
+    inputs = (model, against, *corpora)
+    if html:
+        require_writable(html, force=force, inputs=inputs)
+    lines = _lines(corpora, encoding)
+    try:
+        report = verify(read(model), against=against, corpus=lines, strict=strict)
+    finally:
+        lines.close()  # takes the progress bar down before an error is shown
+    if html:
+        from ggufvocab.audit.pages import verify_page
+
+        with new_files([html], force=force, inputs=inputs) as (file,):
+            file.write(verify_page(report).encode())
+    if as_json:
+        print_json(dataclasses.asdict(report))
+    else:
+        _print(report, strict=strict)
+    sys.exit(0 if report.ok else 1)
+
+
+def _lines(corpora: tuple[str, ...], encoding: str | None) -> Generator[bytes]:
+    for path in corpora:
+        with progress("Comparing") as advance:
+            yield from read_lines(path, encoding=encoding, progress=advance)
+
+
+def _print(report: Verification, *, strict: bool) -> None:
+    from rich.text import Text
+
+    from ggufvocab.audit.alignment import shown_text
+    from ggufvocab.audit.verification import reach
+    from ggufvocab.cli.sidebyside import Side, print_paragraph, print_sides
+
+    out = console()
+    out.print(Text.assemble((report.file, "bold"), f" against {report.against} ({report.reference})"), soft_wrap=True)
+    overview = report.overview()
+    for label, finding in overview:
+        print_paragraph(out, Text(f"  {label}", "dim"), Text(finding), indent=max(len(row[0]) for row in overview) + 4)
+
+    indent = max((len(difference.blame) for difference in report.differences), default=0) + 2
+    for one in report.differences:
+        out.print()
+        print_paragraph(out, Text(one.blame, _STYLES.get(one.blame, "bold yellow")), Text(one.cause), indent=indent)
+        if one.text is not None:
+            note = f"{'encoded, then decoded; ' if one.stage == 'decode' else ''}{reach(one)}"
+            expected = Side("reference", one.expected, one.expected_pieces)
+            actual = Side(one.dialect or "", one.actual, one.actual_pieces)
+            text = Text.assemble(shown_text(one.text), (f"  ({note})", "dim"))
+            print_sides(out, text, expected, actual, indent=indent, failure="refuses the file or aborts")
+
+    verdict, _, rest = report.summary.partition(": ")
+    style = "bold green" if report.ok and not verdict.startswith("Not") else "bold red"
+    summary = Text.assemble((verdict, style), f": {rest}") if rest else Text(verdict)
+    out.print()
+    print_paragraph(out, Text(), summary, indent=0)
+    if any(one.blame == "file" for one in report.differences):
+        out.print("To copy the reference's values, run `ggufvocab fix MODEL --from REF -o OUT`.", soft_wrap=True)
+    elif strict and not report.ok:
+        out.print("With --strict, any difference fails.")
