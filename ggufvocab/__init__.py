@@ -1,6 +1,8 @@
 """Read the tokenizer out of a GGUF file and run it as llama.cpp, SentencePiece or Hugging Face would."""
 
+import importlib
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ggufvocab.stamp import require_fresh_build
 
@@ -8,8 +10,52 @@ __version__ = "0.1.0"
 
 require_fresh_build(Path(__file__).parent)
 
-from ggufvocab.container import read, write  # noqa: E402
-from ggufvocab.errors import GGUFVocabError  # noqa: E402
-from ggufvocab.vocab import Vocab  # noqa: E402
+if TYPE_CHECKING:
+    from ggufvocab.audit.check import check
+    from ggufvocab.audit.diff import diff
+    from ggufvocab.audit.verify import verify
+    from ggufvocab.batch import Batch
+    from ggufvocab.container import read, write
+    from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning
+    from ggufvocab.tokenizer import Tokenizer
+    from ggufvocab.vocab import TokenOptions, TokenType, Vocab
 
-__all__ = ["GGUFVocabError", "Vocab", "read", "write"]
+__all__ = [
+    "Batch",
+    "GGUFVocabError",
+    "GGUFVocabWarning",
+    "TokenOptions",
+    "TokenType",
+    "Tokenizer",
+    "Vocab",
+    "check",
+    "diff",
+    "read",
+    "verify",
+    "write",
+]
+
+# Each name is imported when it is first used, so that a command pays only for what it needs.
+_MODULES = {
+    "audit.check": ("check",),
+    "audit.diff": ("diff",),
+    "audit.verify": ("verify",),
+    "batch": ("Batch",),
+    "container": ("read", "write"),
+    "errors": ("GGUFVocabError", "GGUFVocabWarning"),
+    "tokenizer": ("Tokenizer",),
+    "vocab": ("TokenOptions", "TokenType", "Vocab"),
+}
+
+if not TYPE_CHECKING:  # to a type checker, a module's __getattr__ would make every misspelling valid
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -21,10 +21,22 @@ cdef extern from *:
     #else
     #define little_endian(x) (x)
     #endif
+    #if defined(__linux__)
+    #include <sys/mman.h>
+    #endif
+    /* Page faults are a large share of the time that a big text takes. */
+    static CYTHON_INLINE void prefer_huge_pages(void* start, size_t size) {
+    #if defined(MADV_HUGEPAGE)
+        size_t skew = (size_t)start & 4095;
+        if (size >= (1 << 21)) madvise((char*)start - skew, size + skew, MADV_HUGEPAGE);
+    #endif
+    }
     """
+    void prefer_huge_pages(void* start, size_t size) nogil
     int lowest_bit(uint64_t x) nogil
     void prefetch(const void* address) nogil
     uint64_t little_endian(uint64_t x) nogil
+    bint is_ascii_str "PyUnicode_IS_ASCII"(object text)
 
 
 # Where a contiguous array's items start. The caller keeps the array alive.
@@ -40,6 +52,25 @@ cdef inline uint64_t load8(Bytes at) noexcept nogil:
     cdef uint64_t word
     memcpy(&word, at, 8)
     return little_endian(word)
+
+
+# How many of the eight bytes in `word` come before the first one whose top bit is set in it.
+cdef inline int bytes_before_flag(uint64_t word) noexcept nogil:
+    word &= 0x8080808080808080ULL
+    return lowest_bit(word) >> 3 if word else 8
+
+
+# How many of the eight bytes at `at` come before the first one equal to `byte`.
+cdef inline int bytes_before(Bytes at, unsigned char byte) noexcept nogil:
+    cdef uint64_t word = load8(at) ^ 0x0101010101010101ULL * byte
+    return bytes_before_flag((word - 0x0101010101010101ULL) & ~word)
+
+
+# How many ASCII letters start the eight bytes at `at`.
+cdef inline int leading_letters(Bytes at) noexcept nogil:
+    cdef uint64_t word = load8(at)
+    cdef uint64_t lower = (word | 0x2020202020202020ULL) & 0x7F7F7F7F7F7F7F7FULL
+    return bytes_before_flag(word | ~(lower + 0x1F1F1F1F1F1F1F1FULL) | lower + 0x0505050505050505ULL)
 
 
 # The length that a lead byte claims. A stray continuation byte counts as one character.

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.strings import Strings
-from ggufvocab.vocab import TokenOptions
+from ggufvocab.text.specials import Special as Special
 
 Algorithm = Literal["ugm", "spm", "bpe", "wpm", "rwkv", "plamo2", "plamo3", "hybriddna", "test", "none"]
 # "pre" is a default of the pre-tokenizer, "type" a token's type, "spelling" its text, "name" the model's name.
@@ -43,15 +43,6 @@ class Refusal(NamedTuple):
     step: str  # a sentence
     ids: tuple[int, ...] = ()
     key: str | None = None
-
-
-class Special(NamedTuple):
-    """A token that is cut out of the text before the algorithm runs."""
-
-    id: int
-    text: bytes
-    control: bool  # matched only when special tokens are parsed
-    options: TokenOptions = TokenOptions()
 
 
 def _setting(default: Any, topic: str) -> Any:
@@ -109,6 +100,8 @@ class Recipe:
     unicode: str = _setting("15.1", "the version of their Unicode tables")
     patterns: tuple[str, ...] = _setting((), "the pattern that splits text into words")
     byte_level: bool = False
+    byte_level_prefix: bool = _setting(False, "whether a space is put before byte-level text")
+    spaced_words: bool = False  # whitespace is dropped, and ends a word
     dna_auto_tags: bool = False
 
     # Model

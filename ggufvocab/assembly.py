@@ -1,0 +1,273 @@
+"""Builds the chain of stages that a recipe describes."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ggufvocab.bpe import Bpe
+from ggufvocab.dialects.recipe import Recipe
+from ggufvocab.dna import DnaSplitter
+from ggufvocab.engine import Engine
+from ggufvocab.errors import InputError
+from ggufvocab.escape import quoted
+from ggufvocab.plamo import Plamo
+from ggufvocab.rwkv import Rwkv
+from ggufvocab.spm import Spm
+from ggufvocab.strings import Strings
+from ggufvocab.text import rewrites
+from ggufvocab.text.bert import BertNormalizer, BertWords, KeptWords
+from ggufvocab.text.bert_rules import BertRules
+from ggufvocab.text.charsmap import ByGrapheme, ByPrefix
+from ggufvocab.text.never_split import KeptGroup, NeverSplit, sort_words
+from ggufvocab.text.repair import Repair
+from ggufvocab.text.spaces import Spaces
+from ggufvocab.text.specials import LeftmostFirst, LongestFirst, Special
+from ggufvocab.text.stage import Scripted, Stage, link
+from ggufvocab.text.words import compiled_splitter
+from ggufvocab.ugm import Unigram
+from ggufvocab.vocab import SPACE_MARK, TokenType
+from ggufvocab.wpm import WordPiece
+
+# Starts a word where a literal U+2581 must not. Valid UTF-8 never holds it.
+_PRIVATE_MARK = b"\xff"
+
+
+class Front(NamedTuple):
+    """The stages before the model, under the names that a trace shows."""
+
+    special_tokens: list[Stage]
+    normalize: list[Stage]
+    pre_tokenize: list[Stage]
+
+
+def chain(recipe: Recipe, never_split: Sequence[str]) -> Stage:
+    kept = _kept_words(recipe, never_split)
+    return link([*(stage for stages in _front(recipe, kept) for stage in stages), _model(recipe, kept)])
+
+
+def front(recipe: Recipe, never_split: Sequence[str]) -> Front:
+    return _front(recipe, _kept_words(recipe, never_split))
+
+
+def observer(stages: Sequence[Stage]) -> Callable[[str | bytes, bool], list[int | bytes]]:
+    """A function from a text, and whether to parse special tokens, to the ids and parts that `stages` give.
+
+    It is for one thread at a time.
+    """
+    parts: list[bytes] = []
+
+    def keep(part: bytes) -> list[int]:
+        parts.append(part)
+        return [-1]
+
+    engine = Engine(link([*stages, Scripted(keep)]), prefix=(), suffix=(), fused_id=None)
+
+    def observe(text: str | bytes, parse_special: bool) -> list[int | bytes]:
+        parts.clear()
+        ids = engine.encode(text, False, parse_special).tolist()
+        kept = iter(parts)
+        return [next(kept) if token < 0 else token for token in ids]
+
+    return observe
+
+
+def _front(recipe: Recipe, kept: NeverSplit) -> Front:
+    raw = [one for one in recipe.specials if not one.options.normalized]
+    late = [one for one in recipe.specials if one.options.normalized]
+    if late and (normalizers := _normalizers(recipe, trusting=True)):
+        normalize = observer(normalizers)
+        late = [
+            one._replace(text=b"".join(part for part in normalize(one.text, False) if isinstance(part, bytes)))
+            for one in late
+        ]
+    return Front(
+        _cutter(recipe, raw),
+        [*_keeper(recipe, kept.before_normalizing), *_normalizers(recipe), *_cutter(recipe, late), *_spacers(recipe)],
+        [*_keeper(recipe, kept.before_splitting), *_splitters(recipe)],
+    )
+
+
+def _cutter(recipe: Recipe, specials: Sequence[Special]) -> list[Stage]:
+    return [(LongestFirst if recipe.longest_special_first else LeftmostFirst)(specials)] if specials else []
+
+
+def _keeper(recipe: Recipe, group: KeptGroup) -> list[Stage]:
+    return [KeptWords(recipe.unicode, group.ids, group.telltales)] if group.ids else []
+
+
+def _normalizers(recipe: Recipe, *, trusting: bool = False) -> list[Stage]:
+    """What runs before normalized added tokens are matched. With `trusting`, nothing that only repairs UTF-8."""
+    stages: list[Stage] = []
+    allow_surrogates = recipe.invalid_utf8 == "allow-surrogates"
+    by_grapheme = recipe.charsmap is not None and recipe.charsmap_by_grapheme
+    by_prefix = recipe.algorithm in ("ugm", "spm") and not recipe.charsmap_by_grapheme
+    by_prefix = by_prefix and bool(recipe.charsmap or recipe.shielded or recipe.collapse_by_piece)
+    early = tuple(name for name in recipe.rewrites if name not in rewrites.AFTER_SPACES)
+    if early:
+        stages.append(Scripted(partial(rewrites.rewrite, early)))
+    if recipe.algorithm == "wpm":
+        stages.append(BertNormalizer(_bert_rules(recipe)))
+    if by_grapheme and recipe.charsmap:
+        stages.append(ByGrapheme(recipe.charsmap))
+    # The charsmap by prefix repairs as it goes, and does not normalize the U+FFFD that it writes.
+    if stages or not (by_prefix or trusting or recipe.invalid_utf8 == "keep"):
+        stages.insert(0, Repair(allow_surrogates=allow_surrogates))
+    if by_prefix:
+        stages.append(
+            ByPrefix(
+                recipe.charsmap,
+                shielded=Strings.of(recipe.tokens[token] for token in recipe.shielded),
+                shield_prefixes=recipe.shield_prefixes,
+                squeeze=recipe.collapse_spaces and recipe.collapse_by_piece,
+                allow_surrogates=allow_surrogates,
+            )
+        )
+    return stages
+
+
+def _spacers(recipe: Recipe) -> list[Stage]:
+    stages: list[Stage] = []
+    if recipe.escape_spaces or recipe.space_prefix:
+        stages.append(
+            Spaces(
+                escape=recipe.escape_spaces,
+                collapse=recipe.collapse_spaces,
+                by_piece=recipe.collapse_by_piece,
+                any_whitespace=recipe.any_whitespace,
+                prefix=recipe.space_prefix,
+                suffix=recipe.space_as_suffix,
+                after_special=recipe.prefix_after_special,
+                before_space=recipe.prefix_before_space,
+                on_blank=recipe.prefix_blank,
+            )
+        )
+    if recipe.byte_level_prefix:
+        stages.append(Scripted(lambda text: [text if text.startswith(b" ") else b" " + text]))
+    if late := tuple(name for name in recipe.rewrites if name in rewrites.AFTER_SPACES):
+        stages += [Repair(allow_surrogates=True), Scripted(partial(rewrites.rewrite, late))]
+    return stages
+
+
+def _splitters(recipe: Recipe) -> list[Stage]:
+    stages: list[Stage] = []
+    if recipe.algorithm == "wpm":
+        return [BertWords(recipe.unicode)]
+    if recipe.algorithm == "hybriddna":
+        stages.append(Scripted(DnaSplitter(recipe.tokens, auto_tags=recipe.dna_auto_tags)))
+    if recipe.spaced_words:
+        stages.append(Scripted(rewrites.spaced_words))
+    if recipe.merge_by_list and recipe.frozen:
+        stages.append(LeftmostFirst([Special(token, recipe.tokens[token], False) for token in recipe.frozen]))
+    if recipe.patterns and (compiled := compiled_splitter(recipe.patterns, recipe.unicode)):
+        stages.append(compiled)
+    elif recipe.patterns:
+        from ggufvocab.text.regex_words import RegexWords
+
+        stages += [Repair(allow_surrogates=True), Scripted(RegexWords(recipe.patterns, recipe.unicode))]
+    return stages
+
+
+def _model(recipe: Recipe, kept: NeverSplit) -> Stage:
+    tokens, unknown_id = recipe.tokens, recipe.unknown_id
+    on_unknown = "fail" if unknown_id is None and recipe.on_unknown != "drop" else recipe.on_unknown
+    if recipe.algorithm == "ugm":
+        return Unigram(
+            tokens,
+            recipe.scores,
+            pieces=recipe.pieces,
+            sums=recipe.sums,
+            unknown_id=unknown_id,
+            unknown_score=recipe.unknown_score,
+            byte_ids=recipe.byte_ids,
+        )
+    if recipe.algorithm == "spm" and not recipe.merge_by_list:
+        unused = (recipe.types == TokenType.UNUSED) & recipe.split_unused
+        return Spm(
+            tokens,
+            recipe.scores,
+            pieces=recipe.pieces,
+            frozen=recipe.frozen,
+            unused=unused,
+            byte_ids=recipe.byte_ids,
+            on_unknown=on_unknown,
+            unknown_id=unknown_id,
+        )
+    if recipe.algorithm in ("spm", "bpe", "hybriddna"):
+        return Bpe(
+            tokens,
+            _merges_by_score(recipe) if recipe.merges is None else recipe.merges,
+            byte_level=recipe.byte_level,
+            whole_words=recipe.whole_words,
+            last_merge_wins=recipe.last_merge_wins,
+            unknown_merges=recipe.unknown_merges,
+            byte_ids=recipe.byte_ids,
+            on_unknown=on_unknown,
+            unknown_id=unknown_id,
+        )
+    if recipe.algorithm == "wpm":
+        return WordPiece(
+            tokens if recipe.mark_starts_word else Strings.of(_privately_marked(recipe)),
+            pieces=recipe.pieces,
+            mark=SPACE_MARK if recipe.mark_starts_word else _PRIVATE_MARK,
+            unknown_id=unknown_id,
+            max_chars=recipe.max_word_chars,
+            kept=kept.in_model,
+        )
+    if recipe.algorithm == "rwkv":
+        return Scripted(Rwkv(tokens, unknown_id))
+    if recipe.algorithm == "test":
+        return Scripted(partial(_hashed_chunks, len(tokens)))
+    segment = recipe.algorithm == "plamo3"
+    return Scripted(Plamo(tokens, recipe.scores, pieces=recipe.pieces, byte_ids=recipe.byte_ids or (), segment=segment))
+
+
+def _merges_by_score(recipe: Recipe) -> Strings:
+    """Every way to cut a piece in two pieces: by score, then by id, then the shorter left part first."""
+    ids = np.flatnonzero(recipe.pieces)
+    texts = list(recipe.tokens)
+    ranked = [texts[token] for token in ids[np.argsort(-recipe.scores[ids], kind="stable")].tolist()]
+    known = set(ranked)
+    cuts = (
+        (text[:cut], text[cut:])
+        for text in ranked
+        if b" " not in text
+        for cut in range(1, len(text))
+        if text[:cut] in known
+    )
+    return Strings.of([left + b" " + right for left, right in cuts if right in known])
+
+
+def _privately_marked(recipe: Recipe) -> Iterable[bytes]:
+    for text, kind in zip(recipe.tokens, recipe.types.tolist(), strict=True):
+        starts_word = kind != TokenType.NORMAL or text[:-1].startswith(SPACE_MARK)
+        yield _PRIVATE_MARK + text.removeprefix(SPACE_MARK) if starts_word else text
+
+
+def _hashed_chunks(size: int, text: bytes) -> Iterator[int]:
+    """The stand-in tokenizer of llama.cpp's own test models."""
+    for start in range(0, len(text), 5):
+        yield sum(byte * 31**power for power, byte in enumerate(reversed(text[start : start + 5]))) % size
+
+
+def _bert_rules(recipe: Recipe) -> BertRules:
+    return BertRules(recipe.unicode, recipe.lowercase, recipe.decompose, recipe.drop_marks, recipe.drop_control_spaces)
+
+
+def _kept_words(recipe: Recipe, words: Sequence[str]) -> NeverSplit:
+    def id_of(word: bytes) -> int:
+        token = recipe.tokens.find(word[2:] if word.startswith(b"##") else SPACE_MARK + word)
+        if token is None and (bare := recipe.tokens.find(word)) is not None and recipe.types[bare] != TokenType.NORMAL:
+            return bare
+        if (token := recipe.unknown_id if token is None else token) is None:
+            raise InputError(f"{quoted(word)} is not a token, and there is no unknown token.\nAdd it with add_tokens.")
+        return token
+
+    if not words:
+        return NeverSplit(KeptGroup({}, set()), KeptGroup({}, set()), {})
+    if recipe.algorithm != "wpm":
+        raise InputError(
+            "never_split works with WordPiece only.\nFor this model, use add_tokens(words, single_word=True)."
+        )
+    return sort_words(words, _bert_rules(recipe), id_of)

@@ -1,0 +1,196 @@
+"""BPE: two neighbours merge if a list names the pair, and the earliest in the list goes first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cython
+import numpy as np
+from cython.cimports.ggufvocab.lookup import Lookup
+from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, put_char, valid_size
+from cython.cimports.ggufvocab.text.merging import NO_MERGE, Merger, Symbol
+from cython.cimports.ggufvocab.text.stage import Work, emit, scratch
+from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
+from cython.cimports.libc.string import memchr, memcpy, memset
+
+from ggufvocab.strings import Strings
+from ggufvocab.text.byte_alphabet import LETTERS
+
+Pair = cython.struct(left=int32_t, right=int32_t, rank=int32_t, merged=int32_t)
+
+
+@cython.final
+@cython.cclass
+class Bpe(Merger):
+    """A symbol's name is its token's id, a higher number for text that only the merges know, or -1.
+
+    With `byte_level`, tokens and merges are spelt in the byte alphabet, while words stay as they are.
+    """
+
+    tokens: Lookup
+    token_count: int32_t
+    longest_token: cython.Py_ssize_t
+    tables: object
+    phantoms: dict[bytes, int] | None
+    pairs: cython.pointer[Pair]
+    pair_mask: uint64_t
+    seed: uint64_t
+    char_names: cython.pointer[int32_t]  # by code point, plus one
+    letters: cython.uint[256]
+    byte_of_letter: cython.uchar[512]
+    byte_level: cython.bint
+    skip_unknown: cython.bint
+    whole_words: cython.bint
+    whole_newlines: cython.bint
+
+    def __init__(
+        self,
+        tokens: Strings,
+        merges: Strings,
+        *,
+        byte_level: bool,
+        whole_words: str,
+        last_merge_wins: bool,
+        unknown_merges: bool,
+        byte_ids: Sequence[int] | None,
+        on_unknown: str,
+        unknown_id: int | None,
+    ) -> None:
+        super().__init__(byte_ids=byte_ids, on_unknown=on_unknown, unknown_id=unknown_id)
+        self.tokens, self.token_count, self.longest_token = tokens.lookup, len(tokens), tokens.lengths.max(initial=0)
+        self.byte_level, self.whole_words, self.whole_newlines = (
+            byte_level,
+            whole_words == "all",
+            whole_words == "newlines",
+        )
+        self.skip_unknown = on_unknown == "drop" and byte_ids is None and not unknown_merges
+        self.phantoms = {} if unknown_merges else None
+        pairs = np.full((1 << (2 * len(merges)).bit_length(), 4), -1, np.int32)
+        char_names = np.zeros(0x110000, np.int32)
+        self.tables = pairs, char_names
+        self.pairs, self.pair_mask = cython.cast(cython.pointer[Pair], items_of(pairs)), len(pairs) - 1
+        self.seed = self.tokens.seed | 1
+        self.char_names = cython.cast(cython.pointer[int32_t], items_of(char_names))
+        for byte, letter in enumerate(LETTERS):
+            self.letters[byte], self.byte_of_letter[ord(letter)] = ord(letter), byte
+        for token in range(self.token_count):
+            start = self.tokens.offsets[token]
+            self.note_character(self.tokens.data + start, self.tokens.offsets[token + 1] - start, token)
+        self.add_merges(merges, last_merge_wins)
+        self.close_seams()
+
+    @cython.cfunc
+    def add_merges(self, merges: Strings, last_wins: cython.bint) -> cython.int:
+        data = cython.cast(Bytes, items_of(merges.data))
+        offsets = cython.cast(cython.pointer[int64_t], items_of(merges.offsets))
+        room = bytearray(merges.lengths.max(initial=1))
+        both = cython.cast(cython.p_uchar, items_of(room))
+        rank: int32_t
+        for rank in range(len(merges)):
+            text, size = data + offsets[rank], offsets[rank + 1] - offsets[rank]
+            space = cython.cast(Bytes, memchr(text + 1, 0x20, size - 2) if size > 2 else cython.NULL)
+            if not space:
+                continue
+            left_size: cython.Py_ssize_t = space - text
+            memcpy(both, text, left_size)
+            memcpy(both + left_size, space + 1, size - 1 - left_size)
+            left, right = self.name_of(text, left_size), self.name_of(space + 1, size - 1 - left_size)
+            merged = self.name_of(both, size - 1)
+            if min(left, right, merged) < 0:
+                continue
+            pair = self.find_pair(left, right)
+            if pair.left < 0 or last_wins:
+                pair[0] = Pair(left, right, rank, merged)
+            before, after = space[-1], space[1]
+            if self.byte_level and before >= 0x80 and left_size > 1:
+                before = self.byte_of_letter[code_point(space - 2, 2) & 511]
+            if self.byte_level and after >= 0x80 and size - left_size > 2:
+                after = self.byte_of_letter[code_point(space + 1, 2) & 511]
+            self.joined[before][after] = True
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(-2, check=False)
+    def name_of(self, text: Bytes, size: cython.Py_ssize_t) -> int32_t:
+        name = self.tokens.index_of(text, size)
+        if name < 0 and self.phantoms is not None:
+            name = self.phantoms.setdefault(text[:size], self.token_count + len(self.phantoms))
+            self.note_character(text, size, name)
+        return name
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def note_character(self, text: Bytes, size: cython.Py_ssize_t, name: int32_t) -> cython.void:
+        if size and valid_size(text, size, True) == size:
+            self.char_names[code_point(text, size)] = name + 1
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def close_seams(self) -> cython.void:
+        """No seam lies inside a character, nor beside one whose loss brings its neighbours together."""
+        byte: cython.int
+        for byte in range(256):
+            if not self.byte_level:
+                memset(self.joined[byte] + 0x80, True, 0x40)
+            if self.skip_unknown and not (self.byte_level and self.char_names[self.letters[byte]]):
+                for other in range(256):
+                    self.joined[byte][other] = self.joined[other][byte] = True
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def find_pair(self, left: int32_t, right: int32_t) -> cython.pointer[Pair]:
+        """The slot that holds the pair, or the empty one where it belongs."""
+        slot: uint64_t = (cython.cast(uint64_t, left) << 27 ^ right) * self.seed
+        slot = (slot ^ slot >> 32) * cython.cast(uint64_t, 0x9E3779B97F4A7C15) >> 32
+        while True:
+            pair = self.pairs + (slot & self.pair_mask)
+            if pair.left < 0 or (pair.left == left and pair.right == right):
+                return pair
+            slot += 1
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-2, check=False)
+    def whole_word(self, work: Work, word: Bytes, size: cython.Py_ssize_t) -> int32_t:
+        if size > self.longest_token or not (self.whole_words or (self.whole_newlines and word[0] == 0x0A)):
+            return -1
+        if not self.byte_level:
+            return self.tokens.index_of(word, size)
+        spelt = scratch(work, self, 2, 2 * size)
+        length: cython.Py_ssize_t = 0
+        for at in range(size):
+            length += put_char(spelt + length, self.letters[word[at]])
+        return self.tokens.index_of(spelt, length)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def first_symbols(self, word: Bytes, size: int32_t, symbols: cython.pointer[Symbol]) -> int32_t:
+        count: int32_t = 0
+        at: int32_t = 0
+        while at < size:
+            length: cython.int = 1 if self.byte_level else min(char_size(word[at]), size - at)
+            name = self.char_names[self.letters[word[at]] if self.byte_level else code_point(word + at, length)] - 1
+            symbols[count].start, symbols[count].name = at, name
+            count += name >= 0 or not self.skip_unknown
+            at += length
+        return count
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def rank(self, word: Bytes, symbols: cython.pointer[Symbol], left: cython.pointer[Symbol]) -> int32_t:
+        pair = self.find_pair(left.name, symbols[left.next].name)
+        left.merged = pair.merged
+        return pair.rank & NO_MERGE  # an empty slot holds -1
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def emit_symbol(self, work: Work, word: Bytes, symbols: cython.pointer[Symbol], index: int32_t) -> cython.int:
+        symbol = symbols + index
+        if 0 <= symbol.name < self.token_count:
+            return emit(work, symbol.name)
+        return self.emit_unknown(work, word + symbol.start, symbols[symbol.next].start - symbol.start)

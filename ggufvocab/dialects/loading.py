@@ -1,0 +1,166 @@
+"""What every dialect needs from a `Vocab`: arrays of one length, settings with their origins, and refusals."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.dialects.models import MODELS
+from ggufvocab.dialects.pretokenizers import PRETOKENIZERS, Pretokenizer
+from ggufvocab.dialects.recipe import Origin, Recipe, Refusal, RefusalKind
+from ggufvocab.escape import quoted
+from ggufvocab.fields import KEYS
+from ggufvocab.strings import Strings
+from ggufvocab.text.charsmap_format import parse_charsmap
+from ggufvocab.vocab import TokenType, Vocab
+
+T = TypeVar("T")
+CONVERT_AGAIN = "Convert the model again, or restore it with `ggufvocab fix --from`."
+UNKNOWN_PENALTY = 10.0
+
+
+class Loader:
+    def __init__(self, vocab: Vocab, dialect: str, tokens: Strings | None = None) -> None:
+        self.vocab, self.dialect = vocab, dialect
+        self.tokens = vocab.tokens if tokens is None else tokens
+        self.refusals: list[Refusal] = []
+        self.warnings: list[str] = []
+        self.origins: dict[str, Origin] = {}
+        self.special_ids: dict[str, int] = {}
+        self.model = MODELS.get(vocab.model or "", MODELS["none"])
+        self._check_model()
+        self.types: NDArray[np.int32] = self._per_token("types", np.int32(TokenType.NORMAL))
+        self.scores: NDArray[np.float32] = self._per_token("scores", np.float32(0))
+        if duplicates := self.tokens.lookup.duplicates:
+            first, second = duplicates[0]
+            cause = f"tokens {first} and {second} are both {quoted(self.tokens[first])}"
+            more = f", and {len(duplicates) - 1:,} more repeat" if len(duplicates) > 1 else ""
+            ids = sorted({token for pair in duplicates for token in pair})
+            self.refuse("duplicate-token", cause + more, "Rename one with `ggufvocab edit`.", ids=ids)
+
+    def recipe(self, **settings: Any) -> Recipe:
+        loaded = {
+            "dialect": self.dialect,
+            "algorithm": self.model.algorithm,
+            "tokens": self.tokens,
+            "types": self.types,
+        }
+        found = {"special_ids": self.special_ids, "origins": self.origins, "scores": self.scores}
+        return Recipe(**loaded | found | settings, refusals=tuple(self.refusals), warnings=tuple(self.warnings))
+
+    def refuse(
+        self, kind: RefusalKind, cause: str, step: str, *, ids: Iterable[int] = (), key: str | None = None
+    ) -> None:
+        self.refusals.append(Refusal(kind, cause, step, tuple(ids), key))
+
+    def setting(self, name: str, default: T, origin: Origin = "default") -> T:
+        value: T | None = self.vocab.get(name)
+        self.origins[name] = origin if value is None else "file"
+        return default if value is None else value
+
+    def set_role(self, role: str, token: int | None, origin: Origin) -> None:
+        """An id outside the vocabulary changes nothing."""
+        if token is not None and 0 <= token < len(self.tokens):
+            self.special_ids[role], self.origins[role] = token, origin
+
+    def ids_of_type(self, *types: TokenType) -> list[int]:
+        return [int(token) for token in np.flatnonzero(np.isin(self.types, types))]
+
+    def byte_ids(self) -> tuple[int, ...]:
+        """The id of `<0xNN>` for each byte, or -1."""
+        found = (self.tokens.find(b"<0x%02X>" % byte) for byte in range(256))
+        return tuple(-1 if token is None else token for token in found)
+
+    def charsmap(self) -> bytes | None:
+        if self.vocab.charsmap is None:
+            return None
+        try:
+            parse_charsmap(self.vocab.charsmap)
+        except ValueError as error:
+            self.refuse("bad-charsmap", f"its charsmap {error}", CONVERT_AGAIN, key=KEYS["charsmap"].name)
+            return None
+        return self.vocab.charsmap
+
+    def merges(self, *, required: bool = True) -> Strings:
+        if self.vocab.merges is None and required:
+            key = KEYS["merges"].name
+            self.refuse(
+                "missing-merges",
+                f"it has {len(self.tokens):,} tokens but 0 merges: {key} is missing",
+                CONVERT_AGAIN,
+                key=key,
+            )
+        return self.vocab.merges or Strings.of(())
+
+    def pretokenizer(self, *, warn: bool = True) -> Pretokenizer:
+        name = "gemma4" if self.vocab.model == "gemma4" else self.vocab.pre
+        self.origins["pre"] = "file" if name and name == self.vocab.pre else "default"
+        if not name and warn:
+            self.warnings.append(
+                f'{self.vocab.source} names no pre-tokenizer, so "default" is used, as in llama.cpp. The ids may be wrong.\n'
+                "`ggufvocab check` names the likely one."
+            )
+        if name and name not in PRETOKENIZERS and warn:
+            cause = f"its pre-tokenizer {quoted(name)} is unknown"
+            self.refuse("unknown-pre", cause, _suggestion("pre", name, PRETOKENIZERS), key=KEYS["pre"].name)
+        return PRETOKENIZERS.get(name or "default", PRETOKENIZERS["default"])
+
+    def require_ordered_scores(self, pieces: NDArray[np.bool_]) -> None:
+        """NaN has no rank, and an infinite score spoils a sum."""
+        unusable = ~np.isfinite(self.scores) if self.model.algorithm == "ugm" else np.isnan(self.scores)
+        if ids := np.flatnonzero(unusable & pieces).tolist():
+            cause = f"token {ids[0]} has the score {self.scores[ids[0]]} ({len(ids):,} such in all)"
+            self.refuse("bad-scores", cause, CONVERT_AGAIN, ids=ids, key=KEYS["scores"].name)
+
+    def unknown_score(self) -> float:
+        """SentencePiece's, which llama.cpp shares: single precision, from the lowest normal score."""
+        lowest = self.scores[self.types == TokenType.NORMAL].min(initial=np.finfo(np.float32).max)
+        return float(lowest - np.float32(UNKNOWN_PENALTY))
+
+    def _check_model(self) -> None:
+        name, key = self.vocab.model, KEYS["model"].name
+        if name is not None and name not in MODELS:
+            self.refuse(
+                "unknown-model", f"its model {quoted(name)} is unknown", _suggestion("model", name, MODELS), key=key
+            )
+        elif name is None:
+            self.refuse("no-tokenizer", f"{key} is missing", "Set it with `ggufvocab edit --set model=NAME`.", key=key)
+        elif self.model.algorithm == "none":
+            self.refuse(
+                "no-tokenizer",
+                f"its model is {quoted(name)}: it has no tokenizer",
+                "Give a file that has one.",
+                key=key,
+            )
+        elif not self.tokens:
+            self.refuse("no-tokenizer", "it has no tokens", CONVERT_AGAIN, key=KEYS["tokens"].name)
+
+    def _per_token(self, name: str, default: np.generic) -> NDArray[Any]:
+        values = np.full(len(self.tokens), default)
+        if (stored := getattr(self.vocab, name)) is not None:
+            values[: len(stored)] = stored[: len(values)]
+            if len(stored) < len(values):
+                key = KEYS[name].name
+                self.refuse(
+                    "short-array", f"{key} has {len(stored):,} items for {len(values):,} tokens", CONVERT_AGAIN, key=key
+                )
+        return values
+
+
+def pair_settings(vocab: Vocab, prefix: tuple[str, ...], suffix: tuple[str, ...]) -> dict[str, Any]:
+    """How each family joins two texts. `add_sep` marks RoBERTa's doubled separator."""
+    doubled = vocab.model != "bert" and bool(vocab.get("add_sep"))
+    between = suffix if doubled else () if vocab.model == "bert" else prefix
+    second_type_id = 0 if doubled or vocab.model == "t5" else 1
+    return {"prefix": prefix, "suffix": suffix, "between": between, "second_type_id": second_type_id}
+
+
+def flag_settings(vocab: Vocab, add_bos: bool, add_eos: bool) -> dict[str, Any]:
+    return {"add_bos": add_bos, "add_eos": add_eos, **pair_settings(vocab, ("bos",) * add_bos, ("eos",) * add_eos)}
+
+
+def _suggestion(setting: str, name: str, known: Iterable[str]) -> str:
+    nearest = get_close_matches(name[:100].lower(), list(known), 1, 0)[0]
+    return f'The nearest known name is "{nearest}"; if that is meant, use `ggufvocab edit --set {setting}={nearest}`.'

@@ -1,0 +1,45 @@
+"""What the `sentencepiece` and `hf` dialects share: they undo the conversion rather than load as llama.cpp does."""
+
+import numpy as np
+
+from ggufvocab.additions import padding_ids
+from ggufvocab.dialects.loading import Loader
+from ggufvocab.dialects.recipe import Algorithm
+from ggufvocab.escape import quoted
+from ggufvocab.vocab import TokenType, Vocab
+
+# In `Recipe.types`, a slot that the source does not have.
+ABSENT = 0
+
+
+class SourceLoader(Loader):
+    def __init__(self, vocab: Vocab, dialect: str, algorithms: tuple[Algorithm, ...]) -> None:
+        super().__init__(vocab, dialect)
+        if self.model.algorithm not in (*algorithms, "none"):
+            cause = f"the {dialect} dialect has no algorithm for its model {quoted(vocab.model or '')}"
+            self.refuse("unknown-model", cause, "Use the llama.cpp dialect.")
+        self.types[~np.isin(self.types, list(TokenType))] = TokenType.NORMAL
+        self.types[[token for token in padding_ids(vocab) if token not in vocab.token_options]] = ABSENT
+        if not self.model.has_merges:
+            for role, token in self.model.default_ids.items():
+                if role != "unk" and token < len(self.types) and self.types[token] == TokenType.CONTROL:
+                    self.set_role(role, token, "default")
+        for role, token in vocab.special_ids.items():
+            self.set_role(role, token, "file")
+        if typed := self.ids_of_type(TokenType.UNKNOWN):
+            self.set_role("unk", typed[0], "type")
+        self.find_role("unk", "[UNK]", "<unk>")
+
+    def find_role(self, role: str, *spellings: str) -> None:
+        for spelling in spellings:
+            if role not in self.special_ids:
+                self.set_role(role, self.tokens.find(spelling), "spelling")
+
+    def byte_fallback(self) -> tuple[int, ...] | None:
+        return self.byte_ids() if (self.types == TokenType.BYTE).any() else None
+
+    def space_flags(self) -> tuple[bool, bool]:
+        """Whether a space is added, and whether runs collapse. The defaults are each family's."""
+        return self.setting("add_space_prefix", True), self.setting(
+            "remove_extra_whitespaces", self.model.algorithm == "ugm"
+        )

@@ -1,0 +1,191 @@
+"""`Tokenizer`: a vocabulary, checked once and run in one dialect."""
+
+from __future__ import annotations
+
+import pickle
+import warnings
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any, NoReturn, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab import assembly
+from ggufvocab.batch import Batch, encode_on_threads
+from ggufvocab.container import Source, as_vocab
+from ggufvocab.dialects import recipe_for
+from ggufvocab.dialects.recipe import Recipe
+from ggufvocab.dialects.rendering import decode_rules
+from ggufvocab.engine import Engine
+from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
+from ggufvocab.fields import KEYS
+from ggufvocab.text.decoding import Decoder
+from ggufvocab.text.streaming import Stream, checked_id
+from ggufvocab.vocab import Vocab
+
+Text = str | bytes
+Ids = Iterable[SupportsIndex]
+
+
+class Tokenizer:
+    """Safe to share between threads, and pickles without its file. For every option, None is the dialect's default."""
+
+    def __init__(self, source: Vocab | Source, *, dialect: str = "llama.cpp", never_split: Iterable[str] = ()) -> None:
+        vocab = as_vocab(source)
+        self._build(vocab, dialect, recipe_for(vocab, dialect), _checked_words(never_split))
+        for warning in self.recipe.warnings:
+            warnings.warn(warning, GGUFVocabWarning, stacklevel=2)
+
+    @classmethod
+    def from_recipe(cls, recipe: Recipe) -> Tokenizer:
+        """For this package's own experiments: `Recipe` is not part of the stable interface."""
+        tokenizer = cls.__new__(cls)
+        tokenizer._build(Vocab(), recipe.dialect, recipe, ())
+        return tokenizer
+
+    def _build(self, vocab: Vocab, dialect: str, recipe: Recipe, never_split: tuple[str, ...]) -> None:
+        for refusal in recipe.refusals:
+            raise VocabError(f"{vocab.source} cannot be run: {refusal.cause}.\n{refusal.step}")
+        self.vocab, self.dialect, self.recipe, self._never_split = vocab, dialect, recipe, never_split
+        ids = recipe.special_ids
+        self._missing_role = next((role for role in (*recipe.prefix, *recipe.suffix) if role not in ids), None)
+        may_fuse = recipe.algorithm == "ugm" or (recipe.on_unknown == "fuse" and min(recipe.byte_ids or [-1]) < 0)
+        self._engine = Engine(
+            assembly.chain(recipe, never_split),
+            prefix=[ids[role] for role in recipe.prefix if role in ids],
+            suffix=[ids[role] for role in recipe.suffix if role in ids],
+            fused_id=recipe.unknown_id if may_fuse and recipe.algorithm in ("ugm", "spm", "bpe") else None,
+        )
+        self._decoders: dict[tuple[bool | None, bool | None], Decoder] = {}
+
+    def __len__(self) -> int:
+        return len(self.recipe.tokens)
+
+    def __repr__(self) -> str:
+        return f"<Tokenizer {self.vocab.source}: dialect {self.dialect!r}, {len(self):,} tokens>"
+
+    @cached_property
+    def special_ids(self) -> Mapping[str, int]:
+        """Ids by role as this dialect sees them, defaults included, with any further roles that the file names."""
+        ids = {role: token for role, token in self.vocab.special_ids.items() if 0 <= token < len(self)}
+        ids |= self.recipe.special_ids
+        if self.recipe.algorithm == "wpm" and "bos" in ids:
+            ids.setdefault("cls", ids["bos"])
+        return MappingProxyType(ids)
+
+    def encode(
+        self, text: Text, *, add_special: bool | None = None, parse_special: bool | None = None
+    ) -> NDArray[np.int32]:
+        add_special = self.recipe.add_special if add_special is None else add_special
+        if add_special and self._missing_role:
+            self._refuse_missing_role()
+        return self._engine.encode(
+            text, add_special, self.recipe.parse_special if parse_special is None else parse_special
+        )
+
+    def encode_batch(
+        self,
+        texts: Iterable[Text],
+        *,
+        add_special: bool | None = None,
+        parse_special: bool | None = None,
+        threads: int | None = None,
+    ) -> Batch:
+        """`threads=None` uses all cores, where there is enough text to gain from them."""
+        if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
+            raise InputError(
+                f"encode_batch takes many texts, not one {type(texts).__name__}.\nPut it in a list, or use encode."
+            )
+        add = self.recipe.add_special if add_special is None else add_special
+        parse = self.recipe.parse_special if parse_special is None else parse_special
+        if add and self._missing_role:
+            self._refuse_missing_role()
+        return encode_on_threads(lambda some: self._engine.encode_rows(some, add, parse), tuple(texts), threads)
+
+    def __call__(
+        self, texts: Text | Sequence[Text], pairs: Text | Sequence[Text] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """`input_ids` and their masks, padded and truncated as AutoTokenizer does. See docs/pipelines.md."""
+        from ggufvocab.model_inputs import model_inputs
+
+        return model_inputs(self, texts, pairs, **options)
+
+    def decode(self, ids: Ids, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> str:
+        """`clean_spaces=False` keeps the spaces that some references drop before punctuation."""
+        return (self._decoders.get((skip_special, clean_spaces)) or self._decoder(skip_special, clean_spaces)).to_text(
+            ids
+        )
+
+    def decode_bytes(self, ids: Ids, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> bytes:
+        """As `decode`, but broken UTF-8 is left as it is."""
+        return self._decoder(skip_special, clean_spaces).to_bytes(ids)
+
+    def stream(self, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> Stream:
+        """A decoder for generation: `push` each id, then `finish`."""
+        return self._decoder(skip_special, clean_spaces).stream()
+
+    def pieces(self, ids: Ids) -> list[bytes]:
+        """Each id's token, as the vocabulary spells it."""
+        return [self.recipe.tokens[checked_id(token, len(self))] for token in ids]
+
+    def normalize(self, text: Text) -> str:
+        """The text as the algorithm gets it, with no special token parsed."""
+        stages = assembly.front(self.recipe, self._never_split)
+        return b"".join(self._spelt(assembly.observer(stages.normalize)(text, False))).decode(errors="replace")
+
+    def trace(
+        self, text: Text, *, add_special: bool | None = None, parse_special: bool | None = None
+    ) -> list[tuple[str, list[bytes]]]:
+        """Each stage's name and output, for people to read."""
+        parse = self.recipe.parse_special if parse_special is None else parse_special
+        stages = assembly.front(self.recipe, self._never_split)
+        steps = []
+        for count, name in enumerate(("special tokens", "normalize", "pre-tokenize"), 1):
+            observe = assembly.observer([stage for group in stages[:count] for stage in group])
+            steps.append((name, self._spelt(observe(text, parse))))
+        steps.append(("model", self.pieces(self.encode(text, add_special=False, parse_special=parse))))
+        return [*steps, ("post-process", self.pieces(self.encode(text, add_special=add_special, parse_special=parse)))]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        names = (KEYS["name"].name, KEYS["architecture"].name)
+        fields = {
+            key: found for key, found in self.vocab.fields.items() if key.startswith("tokenizer.") or key in names
+        }
+        vocab = Vocab(fields, token_options=self.vocab.token_options, extras=self.vocab.extras)
+        return _unpickle, (zlib.compress(pickle.dumps((vocab, self.dialect, self._never_split)), 1),)
+
+    def _spelt(self, parts: list[int | bytes]) -> list[bytes]:
+        return [part if isinstance(part, bytes) else self.recipe.tokens[part] for part in parts]
+
+    def _decoder(self, skip_special: bool | None, clean_spaces: bool | None) -> Decoder:
+        if (skip_special, clean_spaces) not in self._decoders:
+            skip = self.recipe.skip_special if skip_special is None else skip_special
+            clean = self.recipe.clean_spaces if clean_spaces is None else clean_spaces
+            self._decoders[skip_special, clean_spaces] = Decoder(
+                decode_rules(self.recipe, skip_special=skip, clean_spaces=clean)
+            )
+        return self._decoders[skip_special, clean_spaces]
+
+    def _refuse_missing_role(self) -> NoReturn:
+        role = self._missing_role
+        raise VocabError(
+            f"{self.vocab.source} adds a {role} token to each text, but names none.\n"
+            f"Name one with `ggufvocab edit --set {role}=ID`, or encode without special tokens."
+        )
+
+
+def _unpickle(packed: bytes) -> Tokenizer:
+    """Pickles that users have stored name this function, so it keeps its name and its argument."""
+    vocab, dialect, never_split = pickle.loads(zlib.decompress(packed))
+    return Tokenizer(vocab, dialect=dialect, never_split=never_split)
+
+
+def _checked_words(words: Iterable[str]) -> tuple[str, ...]:
+    listed = () if isinstance(words, str | bytes) else tuple(words)
+    if isinstance(words, str | bytes) or not all(isinstance(word, str) for word in listed):
+        raise InputError("never_split takes many words, each a str.\nGive a list of them.")
+    # Sorted, so that equal tokenizers pickle alike. A word with a lone surrogate can match no text.
+    return tuple(sorted({word for word in listed if word and word.encode(errors="ignore").decode() == word}))

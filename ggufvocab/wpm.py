@@ -1,0 +1,92 @@
+"""WordPiece: the longest piece that fits, again and again. A word with any miss is one unknown token."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import cython
+import numpy as np
+from cython.cimports.ggufvocab.lookup import Lookup
+from cython.cimports.ggufvocab.native import Bytes, items_of
+from cython.cimports.ggufvocab.text.cache import WordModel
+from cython.cimports.ggufvocab.text.stage import Work, emit, refuse_text, scratch, spend
+from cython.cimports.ggufvocab.text.trie import Trie, longest_key
+from cython.cimports.libc.stdint import int32_t
+from cython.cimports.libc.string import memcpy
+from numpy.typing import NDArray
+
+from ggufvocab.strings import Strings
+
+
+@cython.final
+@cython.cclass
+class WordPiece(WordModel):
+    """Pieces that start a word begin with `mark`. A word in `kept` is the one token given there."""
+
+    trie: Trie
+    mark: cython.uchar[4]
+    mark_size: cython.Py_ssize_t
+    unknown_id: int32_t
+    max_chars: cython.Py_ssize_t
+    kept: Lookup
+    tables: object
+    kept_ids: cython.pointer[int32_t]
+
+    def __init__(
+        self,
+        tokens: Strings,
+        *,
+        pieces: NDArray[np.bool_],
+        mark: bytes,
+        unknown_id: int | None,
+        max_chars: int | None,
+        kept: Mapping[bytes, int],
+    ) -> None:
+        self.trie = Trie(tokens, pieces)
+        self.mark_size = min(len(mark), 4)
+        memcpy(self.mark, cython.cast(Bytes, mark), self.mark_size)
+        self.unknown_id = -1 if unknown_id is None else unknown_id
+        self.max_chars = 1 << 62 if max_chars is None else max_chars
+        self.kept, self.tables = Strings.of(kept).lookup, np.array(list(kept.values()), np.int32)
+        self.kept_ids = cython.cast(cython.pointer[int32_t], items_of(self.tables))
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def encode_word(self, work: Work, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint) -> cython.int:
+        token: int32_t = self.kept.index_of(word, size)
+        if token >= 0:
+            return emit(work, self.kept_ids[token])
+
+        first = work.count
+        end = self.mark_size + size
+        marked = scratch(work, self, 0, end)
+        memcpy(marked, self.mark, 4)
+        memcpy(marked + self.mark_size, word, size)
+        at: cython.Py_ssize_t = 0
+        fits: cython.bint = size <= self.max_chars or count_chars(word, size) <= self.max_chars
+        while fits and at < end:
+            length = longest_key(self.trie.nodes, marked + at, end - at, cython.address(token))
+            emit(work, token)
+            spend(work, 16)
+            fits, at = length > 0, at + length
+        if fits:
+            return 0
+        if self.unknown_id < 0:
+            refuse_text(
+                b"The vocabulary cannot spell {}, and has no unknown token.\nRun `ggufvocab check` on the file.",
+                word,
+                size,
+            )
+        work.count = first
+        return emit(work, self.unknown_id)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def count_chars(text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    count: cython.Py_ssize_t = 0
+    for at in range(size):
+        count += text[at] & 0xC0 != 0x80
+    return count
