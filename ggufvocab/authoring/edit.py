@@ -1,0 +1,141 @@
+"""`edit`: changes by hand, given as the text that a command line has, and refused where they add an error."""
+
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+from ggufvocab.audit.check import Finding, report_on
+from ggufvocab.audit.rules import RULES, Rule, Subject
+from ggufvocab.audit.rules.repairs import respelling, retyping, with_declared_size
+from ggufvocab.errors import InputError, VocabError
+from ggufvocab.escape import printable, quoted
+from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
+from ggufvocab.limits import MAX_TOKEN_BYTES
+from ggufvocab.strings import as_bytes
+from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
+
+ROLES = (
+    *("bos", "eos", "eot", "eom", "unk", "sep", "pad", "mask", "cls"),
+    *("fim_pre", "fim_suf", "fim_mid", "fim_pad", "fim_rep", "fim_sep"),
+)
+# The architecture says how to read the tensors, so it is no setting of the tokenizer.
+SETTINGS = {name: key for name, key in KEYS.items() if key.type is not ValueType.ARRAY and name != "architecture"}
+TYPES = {kind.name.lower().replace("_", "-"): kind for kind in TokenType}
+_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_NUMBER = re.compile("-?[0-9]{1,20}")
+_TEMPLATE_NAMES = Key("tokenizer.chat_templates", ValueType.ARRAY, ValueType.STRING)
+
+
+def set_value(vocab: Vocab, name: str, value: str) -> Vocab:
+    key = _key(vocab, name)
+    parsed: str | int = value
+    if role_of(key.name):
+        parsed = find_token(vocab, value)
+    elif key.type is ValueType.BOOL:
+        if value.lower() not in _FLAGS:
+            raise InputError(f"{printable(name)} cannot be {quoted(value)}.\nGive true or false.")
+        parsed = _FLAGS[value.lower()]
+    elif key.type.is_integer:
+        if not _NUMBER.fullmatch(value) or not 0 <= int(value) < 1 << 32:
+            raise InputError(f"{printable(name)} cannot be {quoted(value)}.\nGive a whole number, 0 or more.")
+        parsed = int(value)
+    return _store(vocab, key.name, key.field(parsed))
+
+
+def unset(vocab: Vocab, name: str) -> Vocab:
+    key = KEYS["charsmap"] if name == "charsmap" else _key(vocab, name)
+    return _store(vocab, key.name, None)
+
+
+def set_text(vocab: Vocab, token: str, text: str) -> Vocab:
+    data = as_bytes(text)
+    if not 0 < len(data) <= MAX_TOKEN_BYTES:
+        raise InputError(f"{quoted(text)} cannot be a token.\nGive 1 to {MAX_TOKEN_BYTES:,} bytes.")
+    return respelling({find_token(vocab, token): data})(vocab)
+
+
+def set_type(vocab: Vocab, token: str, name: str) -> Vocab:
+    kind, found = TYPES.get(name.lower().replace("_", "-")), find_token(vocab, token)
+    if kind is None:
+        raise InputError(f"{quoted(name)} is not a token type.\nUse one of: {', '.join(TYPES)}.")
+    if vocab.types is not None and found >= len(vocab.types):
+        raise VocabError(f"{vocab.source} has fewer types than tokens.\nRun `ggufvocab fix --unsafe` on it first.")
+    return retyping([found], kind)(vocab)
+
+
+def add_tokens(vocab: Vocab, texts: Sequence[str], *, special: bool, fill_padding: bool, outgrow: bool) -> Vocab:
+    grown, rows = vocab.add_tokens(texts, special=special, fill_padding=fill_padding), vocab.embedding_rows
+    if rows is not None and len(grown) > max(rows, len(vocab)) and not outgrow:
+        advice = "There is too little padding to fill" if fill_padding else "Use padding slots with --fill-padding"
+        raise VocabError(
+            f"That makes {len(grown):,} tokens for {rows:,} embedding rows, so llama.cpp could not load the model.\n"
+            f"{advice}; add --force only if you will resize the embedding yourself."
+        )
+    return with_declared_size(grown, len(vocab))
+
+
+def find_token(vocab: Vocab, value: str) -> int:
+    """A number is an id, and anything else a token's text."""
+    if _NUMBER.fullmatch(value):
+        if not 0 <= int(value) < len(vocab):
+            raise InputError(f"{vocab.source} has no token {value}.\nGive an id from 0 to {len(vocab) - 1}.")
+        return int(value)
+    token = vocab.id_of(value)
+    if token is None and vocab.model == "bert":
+        token = vocab.id_of(SPACE_MARK + as_bytes(value))
+    if token is None:
+        raise InputError(
+            f"{vocab.source} has no token {quoted(value)}.\n"
+            "Look for it with `ggufvocab tokens --search`, or add it with --add-token."
+        )
+    return token
+
+
+def new_warnings(before: Vocab, after: Vocab, *, allowed: Iterable[Rule] = ()) -> list[Finding]:
+    """The warnings that an edit adds. Raises if it adds an error that is not allowed."""
+    old, new = Subject(before), Subject(after)
+    # What a wrong label hid is not the doing of the edit that corrects the label.
+    rules = [rule for rule in RULES if rule.applies(old)]
+    findings = [finding for finding in report_on(new, rules).findings if finding.severity != "info"]
+    known = report_on(old, [rule for rule in rules if any(rule.code == one.code for one in findings)]).findings
+    added = [finding for finding in findings if not any(_covers(earlier, finding, before, after) for earlier in known)]
+    codes = {rule.code for rule in allowed}
+    for finding in added:
+        if finding.severity == "error" and finding.code not in codes:
+            raise VocabError(
+                f"The edit adds an error, {finding.code} {finding.name}: {finding.message.splitlines()[0]}\n"
+                f"Nothing was written. Change the edit, or accept the error with --allow {finding.code}."
+            )
+    return added
+
+
+def _covers(earlier: Finding, later: Finding, before: Vocab, after: Vocab) -> bool:
+    """Whether a fault was there already. One wrong value in place of another is a new fault."""
+    same = (earlier.code, earlier.key, earlier.severity) == (later.code, later.key, later.severity)
+    stored = after.fields.get(later.key or "")
+    rewritten = stored and stored.type is not ValueType.ARRAY and stored != before.fields.get(later.key or "")
+    return same and not rewritten and set(later.ids) <= set(earlier.ids)
+
+
+def _key(vocab: Vocab, name: str) -> Key:
+    keys = SETTINGS | {role: role_key(role) for role in (*ROLES, *vocab.special_ids)}
+    for spelling in (name, name.replace("-", "_")):
+        # A key's own name serves too, with or without its prefix, and so any role can be named.
+        for key in (keys.get(spelling), *(one for one in keys.values() if one.name in (spelling, PREFIX + spelling))):
+            if key:
+                return key
+    if re.fullmatch(r"\w+_token_id", bare := name.removeprefix(PREFIX), re.ASCII):
+        return role_key(role_of(PREFIX + bare) or bare.removesuffix("_token_id"))
+    if found := re.fullmatch(r"(?:tokenizer\.)?chat_template\.(\w+)", name, re.ASCII):
+        return KEYS["chat_template"] if found[1] == "default" else Key(TEMPLATE_PREFIX + found[1], ValueType.STRING)
+    near = get_close_matches(name.lower()[:100], keys, n=1)
+    hint = f"Did you mean {printable(near[0])}? " if near else ""
+    raise InputError(f"{quoted(name)} is not a setting or a role.\n{hint}`ggufvocab edit --help` lists them.")
+
+
+def _store(vocab: Vocab, key: str, field: Field | None) -> Vocab:
+    vocab = vocab.replace_fields({key: field})
+    if not key.startswith(TEMPLATE_PREFIX):
+        return vocab
+    names = [name for name in vocab.chat_templates if name != "default"]
+    return vocab.replace_fields({_TEMPLATE_NAMES.name: _TEMPLATE_NAMES.field(names) if names else None})

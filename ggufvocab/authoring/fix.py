@@ -1,0 +1,88 @@
+"""`fix`: applies the rules' repairs, and restores from the model's source what a conversion lost."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ggufvocab.audit.check import Finding, report_on
+from ggufvocab.audit.compare import DataDifference, compare
+from ggufvocab.audit.rules import RULES, Problem, Rule, Subject
+from ggufvocab.audit.rules.repairs import with_declared_size
+from ggufvocab.authoring.changes import Change, changes_between
+from ggufvocab.errors import VocabError
+from ggufvocab.vocab import Vocab
+
+# One repair can uncover the next, as a marker's type does a turn that never stops. No real chain is this long.
+_MAX_PASSES = 8
+
+
+@dataclass(frozen=True)
+class Fixed:
+    vocab: Vocab
+    changes: tuple[Change, ...]
+    remaining: tuple[Finding, ...]  # errors and warnings
+
+
+def fix(vocab: Vocab, *, reference: Vocab | None = None, unsafe: bool = False, rules: Sequence[Rule] = RULES) -> Fixed:
+    """`reference` is the source's data in the file's id order. No repair may contradict it."""
+    changes: list[Change] = []
+    if reference is not None:
+        vocab = _restore(vocab, reference, changes, unsafe=unsafe)
+
+    def agrees(repaired: Vocab) -> bool:
+        return reference is None or len(_restorable(repaired, reference)) <= len(_restorable(subject.vocab, reference))
+
+    subject, seen = Subject(vocab), set[tuple[str, str]]()
+    for _ in range(_MAX_PASSES):
+        count = len(changes)
+        for rule in rules:
+            # Each repair is worked out on the result of the one before.
+            while repaired := _next_repair(rule, subject, seen, agrees, unsafe=unsafe):
+                changes += changes_between(subject.vocab, repaired.vocab, rule.code)
+                subject = repaired
+        if len(changes) == count:
+            break
+    remaining = (finding for finding in report_on(subject, rules).findings if finding.severity != "info")
+    return Fixed(subject.vocab, tuple(changes), tuple(remaining))
+
+
+def _next_repair(
+    rule: Rule, subject: Subject, seen: set[tuple[str, str]], agrees: Callable[[Vocab], bool], *, unsafe: bool
+) -> Subject | None:
+    def is_due(problem: Problem) -> bool:
+        return (unsafe or problem.safe) and (problem.cause, problem.step) not in seen
+
+    for problem in filter(is_due, rule.problems(subject)):
+        seen.add((problem.cause, problem.step))
+        if problem.repair and agrees(repaired := problem.repair(subject.vocab)):
+            return Subject(repaired)
+    return None
+
+
+def _restorable(vocab: Vocab, reference: Vocab) -> list[DataDifference]:
+    return [difference for difference in compare(vocab, reference) if difference.storable]
+
+
+def _restore(vocab: Vocab, reference: Vocab, changes: list[Change], *, unsafe: bool) -> Vocab:
+    restored = vocab
+    for difference in _restorable(vocab, reference):
+        if (
+            difference.kind in ("changed-tokens", "moved-tokens")
+            and 2 * len(difference.ids) > len(vocab)
+            and not unsafe
+        ):
+            raise VocabError(
+                f"{reference.source} does not look like the source of {vocab.source}: {len(difference.ids):,} of "
+                f"{len(vocab):,} tokens differ.\nGive the model's own tokenizer, or add --unsafe to replace them all."
+            )
+        # A SentencePiece model never has the tokens that were added beside it, and the weights may use them.
+        if difference.kind != "extra-tokens" or unsafe:
+            restored = difference.apply(restored)
+    rows = vocab.embedding_rows
+    if rows is not None and len(restored) > max(rows, len(vocab)):
+        raise VocabError(
+            f"{reference.source} has {len(restored):,} tokens, and {vocab.source} only {rows:,} embedding rows.\n"
+            "Give the tokenizer that the model was trained with, or resize its embedding and convert it again."
+        )
+    restored = with_declared_size(restored, len(vocab))
+    changes += changes_between(vocab, restored, "reference")
+    return restored
