@@ -235,15 +235,16 @@ def test_past_a_limit(tmp_path, limit):
 
 
 CAPPED = """
-import resource, sys, ggufvocab
+import resource, sys
+from ggufvocab import read
 from ggufvocab.errors import LimitError
 in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (in_use + (100 << 20),) * 2)
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
-print(len(ggufvocab.read(sys.argv[1])))
+print(len(read(sys.argv[1])))
 for path in sys.argv[2:]:
     try:
-        ggufvocab.read(path)
+        read(path)
     except LimitError:
         print("refused")
 """

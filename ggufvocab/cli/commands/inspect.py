@@ -1,0 +1,189 @@
+"""`ggufvocab inspect`. It builds no Tokenizer and loads no rich, so that it answers at once."""
+
+import shutil
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from ggufvocab.audit.fingerprint import fingerprint
+from ggufvocab.cli.output import echo, json_number, json_option, print_json, type_name
+from ggufvocab.container import read
+from ggufvocab.container.atomic import new_files
+from ggufvocab.dialects import recipe_for
+from ggufvocab.dialects.recipe import Recipe
+from ggufvocab.escape import json_text, printable, quoted
+from ggufvocab.fields import Field, ValueType
+from ggufvocab.vocab import Vocab
+
+_ALGORITHMS = {"ugm": "Unigram", "spm": "SentencePiece BPE", "bpe": "BPE", "wpm": "WordPiece"}
+_ORIGINS = {
+    "file": "from the file",
+    "default": "llama.cpp's default",
+    "pre": "the pre-tokenizer's default",
+    "type": "found by its type",
+    "spelling": "found by its spelling",
+    "name": "because of the model's name",
+}
+_LABEL_WIDTH = 16
+_ITEMS_IN_JSON, _ITEMS_ON_SCREEN = 32, 5
+
+
+@click.command()
+@click.argument("model")
+@click.option("--keys", is_flag=True, help="Also list every key of the file.")
+@click.option("--html", metavar="FILE", type=click.Path(path_type=Path), help="Also write a self-contained page.")
+@click.option("--force", is_flag=True, help="Replace the page if it exists.")
+@json_option
+def command(model: str, keys: bool, html: Path | None, force: bool, as_json: bool) -> None:
+    """Say what a file's tokenizer is, as llama.cpp will load it."""
+    vocab = read(model)
+    recipe = recipe_for(vocab)
+    summary = _summary(vocab, recipe)
+    if html:
+        from ggufvocab.audit.pages import inspect_page
+
+        with new_files([html], force=force, inputs=[shard.location for shard in vocab.shards]) as (page,):
+            page.write(inspect_page(vocab).encode())
+    if as_json:
+        described = {json_text(key): _described(found) for key, found in vocab.fields.items()} if keys else {}
+        print_json(summary | ({"keys": described} if keys else {}))
+        return
+    width = max(shutil.get_terminal_size().columns - _LABEL_WIDTH, 40)
+    for label, text in _rows(vocab, recipe, summary):
+        for index, line in enumerate(textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)):
+            echo(click.style(("" if index else label).ljust(_LABEL_WIDTH), bold=True) + line)
+    if keys:
+        _print_keys(vocab)
+
+
+def _summary(vocab: Vocab, recipe: Recipe) -> dict[str, Any]:
+    stored_types = recipe.types if vocab.types is None else vocab.types[: len(vocab)]
+    kinds, counts = np.unique(stored_types, return_counts=True)
+    texts = {name: vocab.get(name) for name in ("name", "architecture", "model", "pre")}
+    return {
+        "file": vocab.source,
+        **{name: None if text is None else json_text(text) for name, text in texts.items()},
+        "algorithm": recipe.algorithm,
+        "size": len(vocab),
+        "types": dict(zip(map(type_name, kinds.tolist()), counts.tolist(), strict=True)),
+        "merges": None if vocab.merges is None else len(vocab.merges),
+        "special": {
+            json_text(role): {"id": token, "text": json_text(recipe.tokens[token]), "origin": _origin(recipe, role)}
+            for role, token in recipe.special_ids.items()
+        },
+        "add_bos": recipe.add_bos,
+        "add_eos": recipe.add_eos,
+        "stop_ids": sorted(recipe.stop_ids),
+        "charsmap_bytes": None if vocab.charsmap is None else len(vocab.charsmap),
+        "chat_templates": list(map(json_text, vocab.chat_templates)),
+        "embedding_rows": vocab.embedding_rows,
+        "fingerprint": fingerprint(vocab),
+        "refusals": [json_text(refusal.cause) for refusal in recipe.refusals],
+        "warnings": list(map(json_text, recipe.warnings)),
+    }
+
+
+def _origin(recipe: Recipe, setting: str) -> str:
+    return recipe.origins.get(setting, "default")
+
+
+def _rows(vocab: Vocab, recipe: Recipe, summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "File", vocab.source + _container(vocab)
+    if summary["name"] or summary["architecture"]:
+        name = f"{quoted(summary['name'])}, " if summary["name"] else ""
+        yield "Model", f"{name}architecture {_word(summary['architecture'])}"
+    algorithm = ("byte-level " if recipe.byte_level else "") + _ALGORITHMS.get(recipe.algorithm, recipe.algorithm)
+    yield "Tokenizer", f"{algorithm} (model {_word(vocab.model)}, pre {_word(vocab.pre)})"
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in list(summary["types"].items())[:8])
+    yield "Tokens", f"{len(vocab):,}: {counts}" if counts else f"{len(vocab):,}"
+    if vocab.merges is not None:
+        yield "Merges", f"{len(vocab.merges):,}"
+    for index, text in enumerate(list(_special_lines(recipe)) or ["none"]):
+        yield "" if index else "Special", text
+    for label, setting, value in (
+        ("Adds BOS", "add_bos", recipe.add_bos),
+        ("Adds EOS", "add_eos", recipe.add_eos),
+        ("Space prefix", "add_space_prefix", recipe.space_prefix),
+        ("Lower-cases", "lowercase", recipe.lowercase),
+        ("Cleans spaces", "clean_spaces", recipe.clean_spaces),
+    ):
+        if value or setting in ("add_bos", "add_eos"):
+            yield label, f"{'yes' if value else 'no'} ({_ORIGINS[_origin(recipe, setting)]})"
+    stops = (f"{token} {quoted(recipe.tokens[token])}" for token in summary["stop_ids"])
+    yield "Stops at", ", ".join(stops) or "no token"
+    ignored = "" if recipe.charsmap else ", which llama.cpp does not apply"
+    yield "Charsmap", f"{len(vocab.charsmap):,} bytes{ignored}" if vocab.charsmap else "none"
+    templates = (f"{_word(name)} ({len(text):,} characters)" for name, text in vocab.chat_templates.items())
+    yield "Templates", ", ".join(templates) or "none"
+    yield "Embedding", _embedding(vocab)
+    yield "Fingerprint", summary["fingerprint"]
+    for warning in recipe.warnings:
+        yield "Warning", printable(warning)
+    for refusal in recipe.refusals:
+        yield "Will not load", printable(f"{refusal.cause}. {refusal.step}")
+
+
+def _word(text: str | None) -> str:
+    return "absent" if text is None else quoted(text)
+
+
+def _container(vocab: Vocab) -> str:
+    first = vocab.shards[0]
+    order = ", big-endian" if first.byte_order == ">" else ""
+    shards = f", {len(vocab.shards):,} shards" if len(vocab.shards) > 1 else ""
+    return f" (GGUF v{first.version}{order}{shards}, {len(vocab.tensors):,} tensors)"
+
+
+def _special_lines(recipe: Recipe) -> Iterator[str]:
+    rows = [
+        (printable(role), str(token), quoted(recipe.tokens[token], limit=30), _ORIGINS[_origin(recipe, role)])
+        for role, token in recipe.special_ids.items()
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for role, token, text, origin in rows:
+        yield f"{role:<{widths[0]}}  {token:>{widths[1]}}  {text:<{widths[2]}}  {origin}"
+
+
+def _embedding(vocab: Vocab) -> str:
+    rows = vocab.embedding_rows
+    if rows is None:
+        return "none" if vocab.tensors else "none (a vocab-only file)"
+    return f"{rows:,} rows" + ("" if rows == len(vocab) else f", for {len(vocab):,} tokens")
+
+
+def _print_keys(vocab: Vocab) -> None:
+    width = min(max(map(len, vocab.fields)), 48)
+    echo("")
+    for key, found in vocab.fields.items():
+        echo(f"{printable(key):<{width}}  {found.type_name:<9}  {_short(found)}")
+
+
+def _items(found: Field, limit: int) -> list[Field]:
+    items = found.value[:limit]
+    if found.item_type in (None, ValueType.ARRAY):
+        return list(items)
+    return [Field(found.item_type, item) for item in (items.tolist() if isinstance(items, np.ndarray) else items)]
+
+
+def _short(found: Field) -> str:
+    if found.type is ValueType.STRING:
+        return quoted(found.value)
+    if found.type is not ValueType.ARRAY:
+        return format(found.value, ".7g") if isinstance(found.value, float) else str(found.value).lower()
+    more = f", … {len(found.value):,} in all" if len(found.value) > _ITEMS_ON_SCREEN else ""
+    return f"[{', '.join(map(_short, _items(found, _ITEMS_ON_SCREEN)))}{more}]"
+
+
+def _described(found: Field) -> dict[str, Any]:
+    length = {"length": len(found.value)} if found.type is ValueType.ARRAY else {}
+    return {"type": found.type_name, "value": _json_value(found), **length}
+
+
+def _json_value(found: Field) -> Any:
+    if found.type is ValueType.ARRAY:
+        return list(map(_json_value, _items(found, _ITEMS_IN_JSON)))
+    return json_text(found.value) if found.type is ValueType.STRING else json_number(found.value)

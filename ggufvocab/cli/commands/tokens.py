@@ -1,0 +1,85 @@
+"""`ggufvocab tokens`."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.cli.output import echo, json_number, json_option, type_name
+from ggufvocab.container import read
+from ggufvocab.dialects import recipe_for
+from ggufvocab.errors import InputError, VocabError
+from ggufvocab.escape import json_text, printable, quoted
+from ggufvocab.text.byte_alphabet import LETTERS
+from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
+
+_TYPES = {type_name(kind): kind for kind in TokenType}
+_ROWS_PER_WRITE = 4096
+
+
+@click.command(context_settings={"token_normalize_func": lambda word: word.lower().replace("_", "-")})
+@click.argument("model")
+@click.option("--id", "ids", metavar="IDS", multiple=True, help="Only these ids, as in 5 or 0-9,100.")
+@click.option("--search", metavar="TEXT", help="Only tokens that contain TEXT, as stored or as it would be encoded.")
+@click.option("--type", "types", type=click.Choice(list(_TYPES)), multiple=True, help="Only tokens of this type.")
+@json_option
+def command(model: str, ids: tuple[str, ...], search: str | None, types: tuple[str, ...], as_json: bool) -> None:
+    """List, search and filter tokens as they are stored.
+
+    A token is listed if it passes every filter. --id and --type may be repeated.
+    """
+    vocab = read(model)
+    if not len(vocab):
+        raise VocabError(f"{vocab.source} has no tokens.\nRun `ggufvocab check` on it.")
+    chosen = _with_ids(vocab, ids) if ids else np.ones(len(vocab), bool)
+    kinds = np.full(len(vocab), TokenType.NORMAL) if vocab.types is None else vocab.types[: len(vocab)]
+    if types:
+        chosen[: len(kinds)] &= np.isin(kinds, [_TYPES[name] for name in types])
+        chosen[len(kinds) :] = False
+    if search is not None:
+        pattern = re.compile(b"|".join(map(re.escape, _spellings(vocab, os.fsencode(search)))))
+        chosen &= np.fromiter((bool(pattern.search(token)) for token in vocab.tokens), bool, len(vocab))
+    found = np.flatnonzero(chosen)
+    if not len(found):
+        click.echo("No token matches.", err=True)
+    elif not as_json:
+        echo(click.style(f"{'id':>7}  {'type':<12}  {'score':>10}  text", bold=True))
+    for start in range(0, len(found), _ROWS_PER_WRITE):
+        echo("\n".join(_lines(vocab, kinds, found[start : start + _ROWS_PER_WRITE].tolist(), as_json)))
+
+
+def _lines(vocab: Vocab, kinds: NDArray[np.int32], ids: Sequence[int], as_json: bool) -> Iterator[str]:
+    scores = np.zeros(0) if vocab.scores is None else vocab.scores
+    for token in ids:
+        text = vocab.tokens[token]
+        kind = type_name(kinds.item(token)) if token < len(kinds) else None
+        score = scores.item(token) if token < len(scores) else None
+        if as_json:
+            yield json.dumps({"id": token, "text": json_text(text), "type": kind, "score": json_number(score)})
+        else:
+            shown = f'"{printable(text)}"' if not text or b" " in text else printable(text)
+            yield f"{token:>7}  {kind or '-':<12}  {'-' if score is None else format(score, '.6g'):>10}  {shown}"
+
+
+def _with_ids(vocab: Vocab, specifications: Sequence[str]) -> NDArray[np.bool_]:
+    chosen = np.zeros(len(vocab), bool)
+    for word in re.findall(r"[^\s,[\]]+", ",".join(specifications)):
+        span = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", word)
+        first, last = (int(span[1]), int(span[2] or span[1])) if span else (0, -1)
+        if not first <= last < len(vocab):
+            raise InputError(
+                f"{quoted(word)} is not an id or a range of ids in {vocab.source}.\n"
+                f"Give ids from 0 to {len(vocab) - 1}, as in 5 or 0-9,100."
+            )
+        chosen[first : last + 1] = True
+    return chosen
+
+
+def _spellings(vocab: Vocab, text: bytes) -> set[bytes]:
+    if recipe_for(vocab).byte_level:
+        return {text, "".join(LETTERS[byte] for byte in text).encode()}
+    return {text, text.replace(b" ", SPACE_MARK)}

@@ -1,0 +1,48 @@
+"""Pieces side by side in colour, each above its id. Drawn without rich, which would slow `encode`'s start by half."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import cycle
+
+import click
+
+from ggufvocab.escape import printable
+
+# Pale backgrounds from the 256-colour palette, under black text, read on dark and light terminals alike.
+_BACKGROUNDS = (153, 223, 157, 218, 189)
+_BLACK = 16
+
+
+def piece_rows(pieces: Iterable[bytes], ids: Iterable[int], width: int) -> Iterator[str]:
+    """Pairs of lines that fit `width`: pieces, then their ids."""
+    above: list[str] = []
+    below: list[str] = []
+    used = 0
+    for piece, token, background in zip(pieces, ids, cycle(_BACKGROUNDS)):
+        text, text_width = _shown(piece)
+        cell = max(text_width, len(str(token))) + 1
+        if above and used + cell > width:
+            yield _pair(above, below)
+            above, below, used = [], [], 0
+        above.append(click.style(text, fg=_BLACK, bg=background) + " " * (cell - text_width))
+        below.append(f"{token:<{cell}}")
+        used += cell
+    if above:
+        yield _pair(above, below)
+
+
+def _pair(above: list[str], below: list[str]) -> str:
+    return "".join(above).rstrip() + "\n" + click.style("".join(below).rstrip(), dim=True)
+
+
+@lru_cache(maxsize=1 << 16)
+def _shown(piece: bytes) -> tuple[str, int]:
+    text = printable(piece).replace(" ", "␣")  # or a space would look like the gap between two pieces
+    return text, sum(map(_cells, text))
+
+
+def _cells(char: str) -> int:
+    if unicodedata.category(char) in ("Mn", "Me"):
+        return 0
+    return 2 if unicodedata.east_asian_width(char) in "WF" else 1

@@ -1,0 +1,282 @@
+"""A seeded mutation fuzzer for the header reader, the charsmap and each algorithm. It mutates tests/fixtures.
+
+A case passes if it runs or raises GGUFVocabError. To catch reads outside a table, run it on a sanitizer build, as
+docs/limits.md shows. A case depends on its number alone, so `--start N --cases 1` repeats one.
+"""
+
+import argparse
+import dataclasses
+import faulthandler
+import itertools
+import random
+import struct
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import ggufvocab
+from ggufvocab import GGUFVocabError, Tokenizer, Vocab
+from ggufvocab.container.header import read_header
+from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
+from ggufvocab.vocab import TokenOptions
+
+FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
+NAMES = ("unigram", "spm", "bpe", "wordpiece")
+DIALECTS = ("llama.cpp", "sentencepiece", "hf")
+MODELS = (
+    "t5",
+    "llama",
+    "gpt2",
+    "bert",
+    "gemma4",
+    "whitespace",
+    "hybriddna",
+    "rwkv",
+    "plamo2",
+    "plamo3",
+    "test",
+    "none",
+)
+FLAGS = (
+    "add_bos add_eos add_space_prefix remove_extra_whitespaces clean_spaces nfc lowercase strip_accents dna_auto_tags"
+)
+ROLES = ("bos", "eos", "unk", "sep", "pad", "mask", "eot")
+NUMBERS = (0, 1, 2, 7, 8, 255, 256, 599, 600, 601, 1024, 2**14, 2**24, 2**31 - 1, 2**31, 2**32 - 1)
+SCORES = (0.0, -0.0, 1.0, -1000.0, -10000.0, 3e38, -3e38, 1e-45, float("inf"), float("-inf"), float("nan"))
+SPACING = (" ", "  ", "\n", "\r\n", "\t", "\0", "▁", "Ġ", "##", "'s", "'LL", " .", "123456")
+UNICODE = (
+    "ﬁ",
+    "①",
+    "Ａ",
+    "é",
+    "e\u0301",
+    "İ",
+    "ß",
+    "한",
+    "日本",
+    "😀",
+    "\u200d",
+    "\ufffd",
+    "\U0010ffff",
+    "\u0301\u0316",
+)
+SYNTAX = ("<0x0A>", "<0xZZ>", "\\x", "\\", "<dna>", "ACGTAC", "</dna>")
+BROKEN = (b"\x80", b"\xc3", b"\xe2\x96", b"\xf0\x9f\x98", b"\xed\xa0\x80", b"\xf4\x90\x80\x80", b"\xc0\x80", b"\xff")
+FRAGMENTS = (*map(str.encode, SPACING + UNICODE + SYNTAX), *BROKEN)
+HANG_SECONDS = 60
+
+
+@cache
+def fixture(name: str) -> Vocab:
+    return ggufvocab.read(FIXTURES / f"{name}.gguf")
+
+
+def mutated(data: bytes, rng: random.Random, *, resize: bool = True) -> bytes:
+    out = bytearray(data)
+    for _ in range(rng.choice((1, 1, 2, 8))):
+        # Lengths and counts crowd at the start.
+        at, move = rng.randrange(min(len(out), rng.choice((256, len(out)))) + 1), rng.randrange(6 if resize else 3)
+        if move == 0 and at < len(out):
+            out[at] ^= 1 << rng.randrange(8)
+        elif move in (1, 2):
+            word = struct.pack("<I", rng.choice(NUMBERS)) if move == 1 else rng.randbytes(rng.choice((1, 4, 8)))
+            out[at : at + len(word)] = word
+        elif move == 3:
+            del out[at : at + rng.choice((1, 4, len(out)))]
+        elif move > 3:
+            out[at:at] = rng.choice(FRAGMENTS)
+    return bytes(out)
+
+
+def some_text(vocab: Vocab, rng: random.Random) -> bytes:
+    def part() -> bytes:
+        token = rng.choice(vocab.tokens)[:200] if len(vocab) else b""
+        spelt = token.replace("▁".encode(), b" ").replace("Ġ".encode(), b" ")
+        chosen = rng.choice((token, spelt, spelt, rng.choice(FRAGMENTS), rng.choice(FRAGMENTS), rng.randbytes(2)))
+        return chosen * (rng.choice((2, 17, 300)) if rng.random() < 0.05 else 1)
+
+    return b"".join(part() for _ in range(rng.choice((0, 1, 2, 5, 20, 100))))
+
+
+def change_tokens(vocab: Vocab, rng: random.Random) -> Vocab:
+    tokens = list(vocab.tokens)
+    for at in rng.sample(range(len(tokens)), min(len(tokens), rng.choice((1, 3, 30)))):
+        grown = tokens[at] + rng.choice(FRAGMENTS)
+        tokens[at] = rng.choice((b"", mutated(tokens[at], rng), rng.choice(FRAGMENTS), grown, grown * 200))[:4096]
+    return vocab.replace(tokens=tokens)
+
+
+def change_array(vocab: Vocab, rng: random.Random) -> Vocab:
+    name, choices = rng.choice((("scores", SCORES), ("types", (1, 2, 3, 4, 4, 4, 5, 5, 6, 0, -1, 2**31 - 1))))
+    values = [1] * len(vocab) if vocab.get(name) is None else vocab.get(name).tolist()
+    for at in rng.sample(range(len(values)), min(len(values), rng.choice((1, 10, 200, 600)))):
+        values[at] = rng.choice(choices[: rng.randrange(len(choices)) + 1])
+    return vocab.replace(**{name: values})
+
+
+def change_size(vocab: Vocab, rng: random.Random) -> Vocab:
+    name, size = rng.choice(("tokens", "tokens", "scores", "types", "merges")), rng.choice((0, 1, 3, 259, 400, 599))
+    return vocab.replace(**{name: None if vocab.get(name) is None or rng.random() < 0.2 else vocab.get(name)[:size]})
+
+
+def change_merges(vocab: Vocab, rng: random.Random) -> Vocab:
+    merges = list(vocab.merges or ())
+    for _ in range(rng.choice((1, 20))):
+        pair = b" ".join(rng.choices([*FRAGMENTS, *vocab.tokens[:300]], k=2))
+        merges.insert(rng.randrange(len(merges) + 1), rng.choice((pair, mutated(rng.choice(merges or [pair]), rng))))
+    return vocab.replace(merges=merges)
+
+
+def change_settings(vocab: Vocab, rng: random.Random) -> Vocab:
+    return vocab.replace(
+        **{flag: rng.choice((True, False, None)) for flag in rng.sample(FLAGS.split(), 3)},
+        special_ids={rng.choice(ROLES): rng.choice((None, *NUMBERS))},
+        pre=rng.choice((vocab.pre, rng.choice(sorted(PRETOKENIZERS)))),
+        prepend_scheme=rng.choice((None, None, "never", "first", "always")),
+        extras=rng.choice(({}, {}, {"whitespace_as_suffix": True})),
+    )
+
+
+def change_model(vocab: Vocab, rng: random.Random) -> Vocab:
+    return vocab.replace(model=rng.choice(MODELS))
+
+
+def add_tokens(vocab: Vocab, rng: random.Random) -> Vocab:
+    lstrip, rstrip, single_word, normalized, special = (rng.random() < 0.4 for _ in range(5))
+    texts = [b"".join(rng.choices(FRAGMENTS, k=rng.choice((1, 2, 3)))).replace(b"\0", b"0") for _ in range(4)]
+    grown = vocab.add_tokens(texts, special=special)
+    options = TokenOptions(lstrip, rstrip, single_word, normalized)
+    return grown.replace(token_options=dict.fromkeys(grown.token_options, options))
+
+
+CHANGES = (change_tokens, change_array, change_array, change_size, change_merges, change_settings, change_settings)
+
+
+@dataclasses.dataclass
+class Buffer:
+    """A file in a heap block of its exact size: a sanitizer sees no overrun inside a mapped page."""
+
+    data: bytes
+    size: int
+    location: str = "case"
+    name: str = "case"
+    stamp: str = ""
+
+    def prefix(self, size: int) -> bytes:
+        return self.data[: max(size, 600)]
+
+    def chunks(self, start: int) -> Iterator[bytes]:
+        yield self.data[start:]
+
+    def close(self) -> None:
+        pass
+
+
+def header_case(rng: random.Random) -> Vocab:
+    data = mutated((FIXTURES / f"{rng.choice(NAMES)}.gguf").read_bytes(), rng, resize=rng.random() < 0.3)
+    return Vocab(read_header(Buffer(data, len(data)))[0])
+
+
+def charsmap_case(rng: random.Random) -> Vocab:
+    charsmap = fixture("unigram").charsmap or b""
+    vocab = fixture(rng.choice(("unigram", "unigram", "spm")))
+    return change_settings(vocab, rng).replace(charsmap=mutated(charsmap, rng, resize=rng.random() < 0.3))
+
+
+def algorithm_case(name: str) -> Callable[[random.Random], Vocab]:
+    def case(rng: random.Random) -> Vocab:
+        vocab = fixture(name)
+        for change in rng.choices((*CHANGES, change_model, add_tokens), k=rng.choice((0, 1, 2, 4))):
+            vocab = change(vocab, rng)
+        return vocab
+
+    return case
+
+
+TARGETS = {"header": header_case, "charsmap": charsmap_case, **{name: algorithm_case(name) for name in NAMES}}
+
+
+@contextmanager
+def counted(counts: Counter[str], what: str) -> Iterator[None]:
+    try:
+        yield
+        counts[what] += 1
+    except GGUFVocabError:
+        counts[f"{what} refused"] += 1
+
+
+def exercise(tokenizer: Tokenizer, rng: random.Random, counts: Counter[str]) -> None:
+    size = len(tokenizer.vocab)
+    texts = [some_text(tokenizer.vocab, rng) for _ in range(12)]
+    for text in texts:
+        add, parse, skip = rng.choices((None, True, False), k=3)
+        with counted(counts, "texts"):
+            ids = tokenizer.encode(text, add_special=add, parse_special=parse)
+            if not np.all((ids >= 0) & (ids < size)):
+                raise AssertionError(f"{text!r} gives an id outside the vocabulary: {ids.tolist()}")
+            tokenizer.decode(ids, skip_special=skip)
+            tokenizer.normalize(text)
+        ids_given = [rng.randrange(max(size, 1)) for _ in range(rng.choice((0, 1, 2, 30)))]
+        with counted(counts, "id lists"):
+            tokenizer.decode_bytes(ids_given + rng.choice(([], [], [], [], [-1], [size], [2**40])), skip_special=skip)
+            tokenizer.pieces(ids_given)
+    with counted(counts, "batches"):
+        tokenizer.trace(texts[0])
+        rows = [row.tolist() for row in tokenizer.encode_batch(texts, threads=rng.choice((1, 2)))]
+        if rows != [tokenizer.encode(text).tolist() for text in texts]:
+            raise AssertionError(f"a batch differs from its texts encoded alone: {texts!r}")
+
+
+def run_case(number: int, counts: Counter[str]) -> None:
+    rng = random.Random(number)
+    target = list(TARGETS)[number % len(TARGETS)]
+    with counted(counts, f"{target} cases"):
+        vocab = TARGETS[target](rng)
+        for dialect in DIALECTS:
+            words = rng.choices(("The", "a.b", "é", "[MASK]", "日本"), k=2) if vocab.model == "bert" else []
+            with counted(counts, "tokenizers"):
+                exercise(Tokenizer(vocab, dialect=dialect, never_split=words[: rng.randrange(3)]), rng, counts)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--start", type=int, default=0, help="the number of the first case")
+    parser.add_argument("--cases", type=int, help="stop after this many cases")
+    parser.add_argument("--seconds", type=float, default=60, help="stop after this long (default: 60)")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    faulthandler.enable()
+    counts: Counter[str] = Counter()
+    deadline, places = time.monotonic() + options.seconds, set()
+    with tempfile.NamedTemporaryFile("w", prefix="fuzz-", suffix=".txt", buffering=1) as current:
+        print(f"If the process dies, {current.name} holds the case's number.", file=sys.stderr)
+        for number in itertools.islice(itertools.count(options.start), options.cases):
+            current.seek(0)
+            current.write(f"{number}\n")
+            faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+            try:
+                run_case(number, counts)
+            except Exception as error:
+                counts["failures"] += 1
+                frame = traceback.extract_tb(error.__traceback__)[-1]
+                if (frame.filename, frame.lineno) not in places:
+                    places.add((frame.filename, frame.lineno))
+                    print(f"Case {number} fails:\n{traceback.format_exc()}", flush=True)
+            if time.monotonic() > deadline:
+                break
+    faulthandler.cancel_dump_traceback_later()
+    print("\n".join(f"{count:>10,} {what}" for what, count in sorted({"failures": 0, **counts}.items())))
+    return 1 if counts["failures"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

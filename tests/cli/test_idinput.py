@@ -1,0 +1,58 @@
+import pytest
+
+from ggufvocab.cli.idinput import parse_ids
+from ggufvocab.errors import InputError
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 20 300",
+        "1,20,300,",
+        "1;\t20\r\n300\r\n",
+        "[1, 20, 300]",
+        "(1, 20, 300)",
+        '["1", "20", "300"]',
+        "[  1  20\n 300]",
+        "array([  1,  20, 300], dtype=int32)",
+        "tensor([[  1,  20, 300]], device='cuda:0', dtype=torch.int32)",
+        "[np.int32(1), np.int32(20), np.int32(300)]",
+        '{"ids": [1, 20, 300], "pieces": ["7", "[8]", "9"]}',
+        '{\n "input_ids": [1, 20, 300],\n "attention_mask": [1, 1, 1]\n}\n',
+        "{'input_ids': tensor([[1, 20, 300]]), 'attention_mask': tensor([[1, 1, 1]])}",
+        '{"tokens": [1, 20, 300]}',
+    ],
+)
+def test_one_row(text):
+    assert parse_ids(text) == [[1, 20, 300]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[[1, 2], [], [3]]",
+        "[1, 2]\n[]\n[3]",
+        '{"ids": [1, 2]}\n{"ids": []}\n{"ids": [3]}',
+        '{"ids": [[1, 2], [], [3]]}',
+    ],
+)
+def test_several_rows(text):
+    assert parse_ids(text) == [[1, 2], [], [3]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("1 two", '"two" is not a token id'),
+        ("1.5", '"1.5" is not'),
+        ("1-3", '"1-3" is not'),
+        ("9" * 5000, "is not a token id"),
+        ("[1, 2, ..., 9]", "shortened"),
+        ('{"ids": [1, 2', "not valid JSON"),
+        ('{"ids": [true]}', '"true" is not'),
+        ('{"text": "1"}', "no list named"),
+    ],
+)
+def test_nothing_is_guessed(text, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_ids(text)
