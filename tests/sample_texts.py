@@ -2,10 +2,8 @@
 
 import random
 
-_PARTS = [
-    *"the quick Hello world rethinking Unbelievable don't I'M 1234567 4.6 café e\u0301 ﬁ Ａ 你好 Привет 🙂 a_b/c".split(),
-    *[" ", " ", " ", " ", "  ", "    ", "\n", "\n\n", "\t", ",", ".", "!?", "(", "--"],
-]
+_WORDS = "the quick Hello world rethinking Unbelievable don't I'M 1234567 4.6 café e\u0301 ﬁ Ａ 你好 Привет 🙂 a_b/c"
+_PARTS = [*_WORDS.split(), " ", " ", " ", " ", "  ", "    ", "\n", "\n\n", "\t", ",", ".", "!?", "(", "--"]
 # Single spaces between words, on which every runtime agrees.
 PLAIN = [
     "Hello world",

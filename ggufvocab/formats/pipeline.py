@@ -2,27 +2,18 @@
 
 import base64
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+from ggufvocab.dialects.embedded import Step, pattern_of, steps
 from ggufvocab.errors import VocabError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.layout import MARK
-from ggufvocab.formats.splitting import pattern_of, recognise
+from ggufvocab.formats.splitting import recognise
 
-Step = Mapping[str, Any]
 _WORD_LIMIT = 100
 # What reading a JSON document of the wrong shape raises.
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
-
-
-def steps_of(stage: Step | None) -> Iterator[Step]:
-    """A stage's steps in order, with sequences flattened."""
-    if stage and stage["type"] == "Sequence":
-        for inner in (inner for value in stage.values() if isinstance(value, list) for inner in value):
-            yield from steps_of(inner)
-    elif stage:
-        yield stage
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError)
 
 
 class Pipeline:
@@ -35,19 +26,19 @@ class Pipeline:
         self.suffix: list[int] = []
         self.separator: list[int] = []
         self._model = model = document["model"]
-        self._normalizers = list(steps_of(document.get("normalizer")))
-        self._splitters = list(steps_of(document.get("pre_tokenizer")))
-        for step in steps_of(document.get("post_processor")):
+        self._normalizers = list(steps(document.get("normalizer")))
+        self._splitters = list(steps(document.get("pre_tokenizer")))
+        for step in steps(document.get("post_processor")):
             self._post_process(step)
         self._added_tokens()
-        steps = self._normalizers + self._splitters
+        parts = self._normalizers + self._splitters
         if model["type"] == "WordPiece":
             self.model = "bert"
             self._word_piece()
-        elif model["type"] == "BPE" and any(step["type"] == "ByteLevel" for step in steps):
+        elif model["type"] == "BPE" and any(step["type"] == "ByteLevel" for step in parts):
             self.model = "gpt2"
             self._byte_level()
-        elif model["type"] == "Unigram" or any(MARK in step.values() for step in steps):
+        elif model["type"] == "Unigram" or any(MARK in step.values() for step in parts):
             self.model = "t5" if model["type"] == "Unigram" else "llama"
             self._sentencepiece()
         else:
@@ -126,12 +117,17 @@ class Pipeline:
             self.settings["add_space_prefix"] = True
             self.unsupported.append("The space put before a text: llama.cpp adds none in byte-level BPE.")
         whole_words = bool(self._model.get("ignore_merges"))
-        match = recognise(
-            [pattern for step in self._splitters for pattern in pattern_of(step)],
-            ignore_merges=whole_words,
-            nfc=nfc,
-            add_bos=self.settings["add_bos"],
-            add_sep=self.settings["add_sep"],
+        passes = [pattern_of(step) for step in self._splitters]
+        match = (
+            None
+            if None in passes
+            else recognise(
+                [pattern for patterns in passes for pattern in patterns or ()],
+                ignore_merges=whole_words,
+                nfc=nfc,
+                add_bos=self.settings["add_bos"],
+                add_sep=self.settings["add_sep"],
+            )
         )
         self.settings["pre"] = match and match.name
         if match is None:

@@ -12,7 +12,10 @@ from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
 from ggufvocab.errors import DamagedFileError, LimitError, SourceError, VocabError, WrongFormatError
 from ggufvocab.vocab import ADDED_SCORE, TokenType
 
-LLAMA_3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA_3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 def backend(name):

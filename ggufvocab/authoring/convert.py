@@ -1,0 +1,218 @@
+"""Between GGUF, SentencePiece's `.model` and Hugging Face's files. The output's name picks its format."""
+
+import dataclasses
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from ggufvocab import formats
+from ggufvocab.authoring import losses
+from ggufvocab.authoring.export import Export, runnable
+from ggufvocab.container import Source, read, write
+from ggufvocab.container.atomic import new_files, require_writable
+from ggufvocab.container.locations import scheme_of
+from ggufvocab.dialects import recipe_for
+from ggufvocab.dialects.recipe import Recipe
+from ggufvocab.errors import InputError, OutputError, VocabError
+from ggufvocab.escape import printable, quoted
+from ggufvocab.formats.files import read_bytes
+from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
+
+Format = Literal["gguf", "sentencepiece", "json", "folder"]
+_FORMATS: dict[str, Format] = {".gguf": "gguf", ".model": "sentencepiece", ".json": "json"}
+_FOLDER_FILES = ("tokenizer.json", "tokenizer_config.json")
+# AutoTokenizer lets each of these overrule the two files above.
+_OVERRULING = ("added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "additional_chat_templates")
+
+
+@dataclass(frozen=True)
+class Conversion:
+    output: str
+    format: Format
+    size: int
+    lost: tuple[str, ...]  # a sentence for each thing that the target's own runtime will not do
+    embedded_json: bool = False  # whether the GGUF carries the tokenizer.json, for the `hf` dialect
+
+
+def convert(
+    source: Vocab | Source, output: Source, *, pre: str | None = None, embed_json: bool = True, force: bool = False
+) -> Conversion:
+    path = Path(output)
+    inputs = [shard.location for shard in source.shards] if isinstance(source, Vocab) else _files_of(source)
+    require_free(path, force=force, inputs=inputs)
+    vocab = source if isinstance(source, Vocab) else read(source) if _is_gguf(source) else formats.load(source)
+    inputs += [shard.location for shard in vocab.shards]
+    if pre is not None:
+        if vocab.model != "gpt2":
+            raise InputError(f"{vocab.source} is no byte-level BPE, so it has no pre-tokenizer to name.\nDrop --pre.")
+        vocab = vocab.replace(pre=pre)
+    target = format_of(path)
+    if target == "gguf":
+        require_writable(path, force=force, inputs=inputs)
+        return _to_gguf(vocab, path, embed_json=embed_json, force=force)
+    if target == "sentencepiece":
+        write_files({path: _model_bytes(vocab)}, force=force, inputs=inputs)
+        return Conversion(str(path), target, len(vocab), tuple(losses.in_sentencepiece(vocab)))
+    export = Export(vocab)
+    lost = list(losses.in_huggingface(vocab, len(export.texts)))
+    document = json_bytes(export.tokenizer_json())
+    if target == "json":
+        write_files({path: document}, force=force, inputs=inputs)
+        lost += losses.in_lone_json(vocab)
+    else:
+        _write_folder(path, (document, json_bytes(export.tokenizer_config(), indent=2)), force=force, inputs=inputs)
+    return Conversion(str(path), target, len(export.texts), tuple(dict.fromkeys(lost)))
+
+
+def format_of(path: Path) -> Format:
+    return _FORMATS.get(path.suffix.lower(), "folder")
+
+
+def require_free(path: Path, *, force: bool, inputs: Sequence[str] = ()) -> None:
+    """Refuses an output that would replace something, before any long work."""
+    if format_of(path) != "folder":
+        require_writable(path, force=force, inputs=inputs)
+    elif not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        if os.path.lexists(path):
+            raise OutputError(
+                f"{printable(str(path))} is a file, and its name asks for a folder.\n"
+                "End the name in .gguf, .model or .json, or give a folder."
+            )
+        require_writable(path, force=force)
+    else:
+        for name in _FOLDER_FILES:
+            require_writable(path / name, force=force, inputs=inputs)
+        if found := [name for name in _OVERRULING if (path / name).exists()]:
+            raise OutputError(
+                f"{printable(str(path))} holds {found[0]}, which would overrule the new tokenizer.\n"
+                "Move it away, or give another folder."
+            )
+
+
+def write_files(contents: Mapping[Path, bytes], *, force: bool, inputs: Sequence[str] = ()) -> None:
+    with new_files(list(contents), force=force, inputs=inputs) as files:
+        for file, content in zip(files, contents.values(), strict=True):
+            file.write(content)
+
+
+def json_bytes(document: object, *, indent: int | None = None) -> bytes:
+    try:
+        return json.dumps(document, ensure_ascii=False, allow_nan=False, indent=indent).encode() + b"\n"
+    except ValueError as error:
+        raise VocabError(f"JSON cannot hold this vocabulary: {error}.\nRun `ggufvocab check` on it.") from None
+
+
+def _is_gguf(source: Source) -> bool:
+    name = os.fspath(source)
+    if name.lower().endswith(".gguf"):
+        return True
+    if os.path.isfile(name):  # noqa: PTH113
+        return read_bytes(Path(name), limit=4) == b"GGUF"
+    return scheme_of(name) is not None
+
+
+def _files_of(source: Source) -> list[str]:
+    return [os.fspath(source), *(str(Path(source, name)) for name in _FOLDER_FILES)]
+
+
+def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conversion:
+    if vocab.model == "gpt2" and vocab.pre is None and not vocab.shards:
+        raise VocabError(
+            f"llama.cpp has no name for the pre-tokenizer of {vocab.source}, so a GGUF would split text wrongly.\n"
+            "Name the nearest with --pre, then see what differs with `ggufvocab verify`."
+        )
+    fields = {key: found for key, found in vocab.fields.items() if not key.startswith("split.")}
+    stored = Vocab(fields, vocab.source)
+    runnable(stored, "llama.cpp")
+    if vocab.shards and not vocab.token_options:  # a GGUF loses nothing by becoming one
+        write(stored, path, force=force)
+        return Conversion(str(path), "gguf", len(stored), ())
+    lost = list(losses.in_gguf(vocab))
+    embedded = False
+    if "huggingface_json" in vocab.extras:
+        slim = recipe_for(stored.replace(huggingface_json=vocab.extras["huggingface_json"]), "hf")
+        differing = _differing(recipe_for(stored, "hf"), slim)
+        if differing & {"between", "second_type_id"}:
+            lost.append("The template for a pair of texts.")
+        # The key is meant to hold a whole tokenizer.json, and other programs read it so.
+        if embedded := embed_json and bool(differing or vocab.extras.get("unsupported")):
+            stored = stored.replace(huggingface_json=json_bytes(Export(vocab).tokenizer_json()))
+    write(stored, path, force=force)
+    return Conversion(str(path), "gguf", len(stored), tuple(lost), embedded)
+
+
+def _differing(first: Recipe, second: Recipe) -> set[str]:
+    def same(name: str) -> bool:
+        one, other = getattr(first, name), getattr(second, name)
+        if name == "between":  # two roles can name one token
+            return list(map(first.special_ids.get, one)) == list(map(second.special_ids.get, other))
+        return np.array_equal(one, other) if isinstance(one, np.ndarray) else bool(one == other)
+
+    return {field.name for field in dataclasses.fields(Recipe) if field.name != "origins" and not same(field.name)}
+
+
+def _model_bytes(vocab: Vocab) -> bytes:
+    from sentencepiece import SentencePieceProcessor
+
+    if vocab.model not in ("t5", "llama"):
+        raise VocabError(
+            f"{vocab.source} is a {quoted(vocab.model or '')} tokenizer, and SentencePiece runs only Unigram and SPM.\n"
+            "Give a folder as the output."
+        )
+    recipe = runnable(vocab, "sentencepiece")
+    if recipe.unknown_id is None:
+        raise VocabError(f"{vocab.source} has no unknown token.\nName one with `ggufvocab edit --set unk=ID`.")
+    types = np.where(np.isin(recipe.types, list(TokenType)), recipe.types, TokenType.UNUSED)
+    types[types == TokenType.UNKNOWN] = TokenType.CONTROL  # a model has exactly one
+    types[recipe.unknown_id] = TokenType.UNKNOWN
+    tokens = list(vocab.tokens)
+    for token in np.flatnonzero(types == TokenType.USER_DEFINED).tolist():
+        # SentencePiece looks for a user-defined piece after it has marked the spaces.
+        if (marked := tokens[token].replace(b" ", SPACE_MARK)) not in vocab.tokens:
+            tokens[token] = marked
+    roles = dict.fromkeys(vocab.special_ids) | dict(recipe.special_ids) | {"unk": recipe.unknown_id}
+    data = formats.to_sentencepiece(
+        vocab.replace(
+            tokens=tokens,
+            types=types,
+            scores=np.zeros(len(vocab)) if vocab.scores is None else vocab.scores[: len(vocab)],
+            add_space_prefix=recipe.space_prefix,
+            remove_extra_whitespaces=recipe.collapse_spaces,
+            special_ids=roles,
+        )
+    )
+    try:
+        SentencePieceProcessor(model_proto=data)
+    except (RuntimeError, ValueError, OSError) as error:
+        raise VocabError(
+            f"SentencePiece refuses {vocab.source}: {quoted(str(error), limit=160)}.\nRun `ggufvocab check` on it."
+        ) from None
+    return data
+
+
+def _write_folder(path: Path, contents: Sequence[bytes], *, force: bool, inputs: Sequence[str]) -> None:
+    def fill(folder: Path) -> None:
+        write_files(
+            dict(zip((folder / name for name in _FOLDER_FILES), contents, strict=True)), force=force, inputs=inputs
+        )
+
+    if path.is_dir():
+        fill(path)
+        return
+    draft = path.with_name(f".ggufvocab-{os.urandom(6).hex()}.part")
+    try:
+        draft.mkdir()
+        fill(draft)
+        draft.rename(path)
+    except OSError as error:
+        raise OutputError(
+            f"{printable(str(path))} cannot be written: {error.strerror}.\nWrite to another place."
+        ) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

@@ -1,0 +1,160 @@
+"""Trains a tokenizer, and writes it as a GGUF, a tokenizer.json, a folder or a SentencePiece model."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from ggufvocab import formats
+from ggufvocab.authoring.convert import Conversion, convert, format_of, json_bytes, require_free, write_files
+from ggufvocab.authoring.export import Export
+from ggufvocab.authoring.export_stages import Document, Template, post_processor
+from ggufvocab.authoring.trainers import Lines, Plan, too_small, train_sentencepiece, train_tokenizers
+from ggufvocab.errors import GGUFVocabWarning, InputError
+from ggufvocab.escape import printable, quoted
+from ggufvocab.formats.sentencepiece_model import from_model_bytes
+from ggufvocab.formats.tokenizer_json import Config
+from ggufvocab.limits import MAX_ARRAY_ITEMS, MAX_TOKEN_BYTES
+from ggufvocab.vocab import TokenOptions, Vocab
+
+# Each kind's own special tokens, in the order of their ids, and its template.
+KINDS = {
+    "unigram": (("<pad>", "</s>", "<unk>"), "$A </s>"),
+    "spm": (("<unk>", "<s>", "</s>"), "<s> $A"),
+    "bpe": (("<|endoftext|>",), "$A"),
+    "wordpiece": (("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"), "[CLS] $A [SEP]"),
+}
+_ON_SENTENCEPIECE = ("unigram", "spm")
+_TEXTS = ("$A", "$B")
+
+
+def train(
+    lines: Lines,
+    output: Path,
+    *,
+    kind: str,
+    vocab_size: int,
+    special_tokens: Sequence[str] = (),
+    lowercase: bool = False,
+    never_split: Sequence[str] = (),
+    template: str | None = None,
+    pair_template: str | None = None,
+    split_chars: str = "",
+    end_of_word_suffix: str = "",
+    reference: Path | None = None,
+    force: bool = False,
+    inputs: Sequence[str] = (),
+) -> Conversion:
+    """`reference` also gets the trainer's own file, for `verify`. No file of `inputs` is ever replaced."""
+    own, usual = KINDS[kind]
+    single = _parse(usual if template is None else template, "$A")
+    pair = _usual_pair(single, kind) if pair_template is None else _parse(pair_template, "$A", "$B")
+    named = [text for text, _ in (*single, *pair) if text not in _TEXTS]
+    specials = list(dict.fromkeys([*own, *named, *special_tokens]))
+    words = [word for word in dict.fromkeys(never_split) if word not in specials]
+    plan = Plan(kind, vocab_size, specials, words, lowercase, list(dict.fromkeys(split_chars)), end_of_word_suffix)
+    _require_trainable(plan)
+    _require_format(plan, single, output, reference)
+    for path in filter(None, (output, reference)):
+        require_free(path, force=force, inputs=inputs)
+    if not any(line.strip() for line in lines()):
+        raise InputError("The corpus holds no text.\nGive files of plain text.")
+
+    target = format_of(output)
+    model = train_sentencepiece(lines, plan) if kind in _ON_SENTENCEPIECE else None
+    pieces = None if model is None else from_model_bytes(model, "the trained tokenizer")
+    document = (
+        _as_document(pieces, words) if pieces else train_tokenizers(lines, plan, whole_words_only=target != "gguf")
+    )
+    ids = {entry["content"]: entry["id"] for entry in document["added_tokens"]}
+    document["post_processor"] = post_processor(single, pair, ids)
+    text = json_bytes(document)
+    vocab = formats.from_tokenizer_json(text, source="the trained tokenizer", config=Config(pieces=pieces))
+    if len(vocab) < vocab_size:
+        warnings.warn(f"The corpus is too small for more than {len(vocab):,} tokens.", GGUFVocabWarning, stacklevel=2)
+    if target == "json":
+        write_files({output: text}, force=force, inputs=inputs)
+        result = Conversion(str(output), target, len(vocab), ())
+    else:
+        result = convert(vocab, output, force=force)
+    if reference:
+        write_files({reference: model or text}, force=force, inputs=inputs)
+    return result
+
+
+def _parse(template: str, *texts: str) -> Template:
+    """The tokenizers library's notation: words between spaces, each with an optional type id, as in `$B:1`."""
+    items = []
+    for word in template.split():
+        typed = re.fullmatch(r"(.+):([0-9]{1,4})", word)
+        items.append((typed[1], int(typed[2])) if typed else (word, 0))
+    if [text for text, _ in items if text.startswith("$")] != list(texts):
+        example = "<s> $A </s>" if len(texts) == 1 else "<s> $A </s> $B:1 </s>:1"
+        raise InputError(
+            f"The template {quoted(template)} must hold {' and then '.join(texts)}, once.\n"
+            f"Put it in single quotes, or the shell takes the $: '{example}'."
+        )
+    return items
+
+
+def _sides(single: Template) -> tuple[list[str], list[str]]:
+    texts = [text for text, _ in single]
+    return texts[: texts.index("$A")], texts[texts.index("$A") + 1 :]
+
+
+def _usual_pair(single: Template, kind: str) -> Template:
+    """As in BERT, RoBERTa, T5, or Llama and GPT-2, whichever the single template is like."""
+    before, after = _sides(single)
+    if kind == "wordpiece":
+        return [*single, *((text, 1) for text in ("$B", *after))]
+    if after:
+        return [*single, *((text, 0) for text in (*(after if before else ()), "$B", *after))]
+    return [*single, *((text, 1) for text in (*before, "$B"))]
+
+
+def _require_trainable(plan: Plan) -> None:
+    for text in (*plan.specials, *plan.whole_words, *plan.split_chars, *filter(None, [plan.suffix])):
+        if not text or re.search(r"[\s\0▁\ud800-\udfff]", text) or len(text.encode()) > MAX_TOKEN_BYTES:
+            raise InputError(f"{quoted(text)} cannot be a token.\nGive UTF-8 text with no space, U+2581 or NUL in it.")
+    if plan.size > MAX_ARRAY_ITEMS:
+        raise InputError(f"{plan.size:,} tokens are too many.\nGive at most {MAX_ARRAY_ITEMS:,}.")
+    if plan.size <= (reserved := len(plan.specials) + len(plan.whole_words) + 256 * (plan.kind == "spm")):
+        raise too_small(plan.size, reserved + 100)
+    if plan.suffix and plan.kind != "bpe":
+        raise InputError(f"{plan.kind} marks the start of a word, so it takes no end-of-word suffix.\nUse --kind bpe.")
+
+
+def _require_format(plan: Plan, single: Template, output: Path, reference: Path | None) -> None:
+    target, native = format_of(output), "sentencepiece" if plan.kind in _ON_SENTENCEPIECE else "json"
+    if target == "folder" and output.suffix and not output.is_dir():
+        raise InputError(
+            f"{printable(output.name)} names no format.\nEnd it in .gguf, .json or .model, or give a folder."
+        )
+    if target == "sentencepiece" != native:
+        raise InputError(f"SentencePiece cannot run {plan.kind}.\nWrite a .gguf or a tokenizer.json.")
+    if reference and (format_of(reference) != native or reference.resolve() == output.resolve()):
+        ending = ".json" if native == "json" else ".model"
+        raise InputError(f"The {plan.kind} trainer's own file is a {ending}.\nGive it a name of its own that ends so.")
+    if target != "gguf":
+        return
+    sides = [len(side) for side in _sides(single)]
+    obstacles = {
+        "extra split characters: it names a pre-tokenizer from llama.cpp's fixed list": plan.split_chars,
+        "an end-of-word suffix: it has no key for one, and llama.cpp adds none": plan.suffix,
+        f"lower-casing in {plan.kind}: llama.cpp does that only in WordPiece and Unigram": (
+            plan.lowercase and plan.kind in ("bpe", "spm")
+        ),
+        "this template: llama.cpp adds at most one token before a text and one after": max(sides) > 1,
+        "this template: llama.cpp adds a token both before and after every WordPiece text": (
+            plan.kind == "wordpiece" and sides != [1, 1]
+        ),
+    }
+    for reason, applies in obstacles.items():
+        if applies:
+            raise InputError(f"A GGUF cannot hold {reason}.\nDrop the option, or write a tokenizer.json instead.")
+
+
+def _as_document(pieces: Vocab, words: Sequence[str]) -> Document:
+    # As added tokens the words are matched before the charsmap, which is how SentencePiece shields them from it.
+    ids = [token for token in map(pieces.id_of, words) if token is not None]
+    return Export(pieces.replace(token_options=dict.fromkeys(ids, TokenOptions()))).tokenizer_json()

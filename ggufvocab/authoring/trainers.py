@@ -1,0 +1,184 @@
+"""Runs the trainers of the sentencepiece and tokenizers libraries."""
+
+import io
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ggufvocab.authoring.export_stages import Document
+from ggufvocab.errors import InputError, ReferenceFailedError
+from ggufvocab.escape import quoted
+
+# Gives the corpus afresh on each call, a line at a time.
+Lines = Callable[[], Iterable[str]]
+
+# SentencePiece skips, without a word, any line above its limit of 4,192 bytes. A character is at most four.
+_SHORT_ENOUGH = re.compile(r".{1,1000}(?: |\Z)|.{1000}", re.DOTALL)
+
+
+class Plan(NamedTuple):
+    kind: str
+    size: int
+    specials: Sequence[str]
+    whole_words: Sequence[str]
+    lowercase: bool
+    split_chars: Sequence[str]
+    suffix: str
+
+
+def train_sentencepiece(lines: Lines, plan: Plan) -> bytes:
+    import sentencepiece
+
+    named = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "pad": "<pad>"}
+    ids = {f"{role}_id": plan.specials.index(text) if text in plan.specials else -1 for role, text in named.items()}
+    # The trainer holds the corpus in memory anyway, and would swallow an error raised while it reads.
+    sentences = [part.removesuffix(" ") for line in lines() for part in _SHORT_ENOUGH.findall(line)]
+    options: dict[str, Any] = {"normalization_rule_name": "nmt_nfkc_cf" if plan.lowercase else "nmt_nfkc"}
+    if plan.kind == "spm":
+        # llama.cpp's SPM has no charsmap, keeps every space, and aborts without byte tokens.
+        options = {
+            "model_type": "bpe",
+            "byte_fallback": True,
+            "normalization_rule_name": "identity",
+            "remove_extra_whitespaces": False,
+        } | (options if plan.lowercase else {})
+    options.update(ids)
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(sentences),
+            model_writer=model,
+            vocab_size=plan.size,
+            hard_vocab_limit=False,
+            control_symbols=[text for text in plan.specials if text not in named.values()],
+            user_defined_symbols=list(dict.fromkeys([*plan.whole_words, *plan.split_chars])),
+            # By default rare characters are left out, and in Unigram they would become unknown.
+            character_coverage=_coverage(sentences, plan),
+            num_threads=min(os.cpu_count() or 1, 16),
+            minloglevel=3,
+            **options,
+        )
+    except (RuntimeError, ValueError, OSError) as error:
+        if needed := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error)):
+            raise too_small(plan.size, int(needed[1])) from None
+        cause = str(error).rpartition("] ")[2] or str(error)
+        raise InputError(f"SentencePiece could not train: {quoted(cause, limit=200)}.\nCheck the corpus.") from None
+    return model.getvalue()
+
+
+def train_tokenizers(lines: Lines, plan: Plan, *, whole_words_only: bool) -> Document:
+    """`whole_words_only` keeps a never-split word from matching inside a longer one, which GGUF cannot store."""
+    try:
+        import tokenizers
+    except ImportError:
+        raise ReferenceFailedError(
+            f"Training {plan.kind} needs the tokenizers library.\nInstall it with `pip install 'ggufvocab[hf]'`."
+        ) from None
+
+    tokenizer, trainer, alphabet = (_byte_level if plan.kind == "bpe" else _word_piece)(lines, plan)
+    if plan.split_chars:
+        splitters = tokenizers.pre_tokenizers
+        pattern = tokenizers.Regex("|".join(map(re.escape, plan.split_chars)))
+        tokenizer.pre_tokenizer = splitters.Sequence([splitters.Split(pattern, "isolated"), tokenizer.pre_tokenizer])
+    words = plan.whole_words
+    if (needed := len({*plan.specials, *alphabet, *words})) > plan.size:
+        raise too_small(plan.size, needed)
+    tokenizer.train_from_iterator((line + "\n" for line in lines()), trainer)
+
+    document: Document = json.loads(tokenizer.to_str())
+    document["added_tokens"] = []
+    # WordPiece takes the longest piece, so a word that BERT's rules leave alone need only be one.
+    plain = [word for word in words if plan.kind == "wordpiece" and _pieces(tokenizer, word) == [word]]
+    _make_room(document["model"], plan, plain)
+    words = sorted(set(words).difference(plain))
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(document))
+    tokenizer.add_special_tokens(list(plan.specials))
+    tokenizer.add_tokens(
+        [tokenizers.AddedToken(word, normalized=False, single_word=whole_words_only) for word in words]
+    )
+    return dict(json.loads(tokenizer.to_str()))
+
+
+def too_small(size: int, needed: int) -> InputError:
+    return InputError(
+        f"{size:,} tokens are too few: the alphabet and the reserved tokens alone take {needed:,}.\n"
+        f"Give --vocab-size {needed} or more."
+    )
+
+
+def _coverage(sentences: Sequence[str], plan: Plan) -> float:
+    """Every character, if they take at most half of the vocabulary."""
+    alphabet: set[str] = set()
+    for sentence in sentences:
+        alphabet.update(sentence)
+    return 1.0 if 2 * len(alphabet) <= plan.size else 0.9995
+
+
+def _byte_level(lines: Lines, plan: Plan) -> tuple[Any, Any, list[str]]:
+    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+
+    suffix: dict[str, Any] = {"end_of_word_suffix": plan.suffix} if plan.suffix else {}
+    tokenizer = Tokenizer(models.BPE(**suffix))
+    if plan.lowercase:
+        tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    # Spaces are bytes like any other here, so the suffix stands for nothing.
+    steps: list[Any] = [decoders.Replace(plan.suffix, ""), decoders.ByteLevel()] if plan.suffix else []
+    tokenizer.decoder = decoders.Sequence(steps) if steps else decoders.ByteLevel()
+    bytes_ = sorted(pre_tokenizers.ByteLevel.alphabet())
+    # The trainer makes only the word endings that it sees, and a byte with none would vanish from the end of a word.
+    alphabet = bytes_ + [byte + plan.suffix for byte in bytes_ if plan.suffix]
+    return tokenizer, trainers.BpeTrainer(**_settings(plan, bytes_, alphabet), **suffix), alphabet
+
+
+def _word_piece(lines: Lines, plan: Plan) -> tuple[Any, Any, list[str]]:
+    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+
+    tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=plan.lowercase)
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    seen: Counter[str] = Counter()
+    for line in lines():
+        seen.update(line)
+    counts: Counter[str] = Counter()
+    for char, count in seen.items():
+        for normalized in "".join(_pieces(tokenizer, char)):
+            counts[normalized] += count
+    del counts["▁"]  # GGUF's mark for the start of a word
+    # Most characters take two tokens, and a third of the vocabulary is left for merges.
+    room = max(plan.size - len(plan.specials) - len(plan.whole_words), 3) // 3
+    chars = sorted(sorted(counts, key=lambda char: (-counts[char], char))[:room])
+    alphabet = chars + [f"##{char}" for char in chars if len(_pieces(tokenizer, "a" + char)) == 1]
+    return tokenizer, trainers.WordPieceTrainer(**_settings(plan, chars, alphabet)), alphabet
+
+
+def _settings(plan: Plan, chars: list[str], alphabet: list[str]) -> dict[str, Any]:
+    return {
+        "vocab_size": plan.size,
+        # The trainer numbers the rest of the alphabet in an order that changes from run to run, and breaks ties by it.
+        "special_tokens": list(dict.fromkeys([*plan.specials, *alphabet])),
+        "initial_alphabet": chars,
+        "limit_alphabet": len(chars),
+        "show_progress": False,
+    }
+
+
+def _pieces(tokenizer: Any, text: str) -> list[str]:
+    return [word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(tokenizer.normalizer.normalize_str(text))]
+
+
+def _make_room(model: Document, plan: Plan, plain: Sequence[str]) -> None:
+    """Drops the last pieces learnt until the never-split words fit, and makes pieces of the `plain` ones."""
+    pieces = sorted(model["vocab"], key=model["vocab"].get)
+    words = set(plan.whole_words)
+    missing = len(words.difference(pieces))
+    while len(pieces) + missing > plan.size:
+        missing += pieces.pop() in words
+    pieces = list(dict.fromkeys([*pieces, *plain]))
+    model["vocab"] = ids = {piece: token for token, piece in enumerate(pieces)}
+    if "merges" in model:
+        model["merges"] = [pair for pair in model["merges"] if {*pair, "".join(pair)} <= ids.keys()]

@@ -1,0 +1,125 @@
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ggufvocab.cli.commands.convert import report
+from ggufvocab.cli.output import console, json_option
+from ggufvocab.cli.textinput import encoding_option, read_lines
+
+
+@click.command()
+@click.argument("corpus", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="OUT", required=True, help="A .gguf, a tokenizer.json, a .model or a folder.")
+@click.option("--kind", required=True, type=click.Choice(["unigram", "spm", "bpe", "wordpiece"]), help="The algorithm.")
+@click.option("--vocab-size", metavar="N", required=True, type=int, help="The number of tokens, special ones included.")
+@click.option(
+    "--special", "special_tokens", metavar="TOKEN", multiple=True, help="A further special token. Repeatable."
+)
+@click.option("--lowercase/--cased", default=False, help="Fold case, or keep it.  [default: cased]")
+@click.option("--never-split", metavar="FILE", help="Words to keep whole, one a line.")
+@click.option("--template", metavar="TEXT", help="The tokens around a text, as in '<s> $A </s>'.")
+@click.option("--pair-template", metavar="TEXT", help="The same for a pair, as in '<s> $A </s> $B:1 </s>:1'.")
+@click.option(
+    "--split-chars", metavar="CHARS", default="", help="Characters that stand alone, as in '_/'. Not for GGUF."
+)
+@click.option("--end-of-word-suffix", metavar="TEXT", default="", help="For bpe, as in '</w>'. Not for GGUF.")
+@click.option("--save-reference", metavar="FILE", help="Also write the trainer's own .model or .json, for verify.")
+@encoding_option
+@click.option("--force", is_flag=True, help="Replace OUT if it exists.")
+@json_option
+def command(
+    corpus: tuple[str, ...],
+    output: str,
+    never_split: str | None,
+    save_reference: str | None,
+    encoding: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Train a tokenizer on plain text.
+
+    Each CORPUS is a file, several with commas between, or - for standard input. unigram and spm are trained by
+    SentencePiece; bpe, which is byte-level, and wordpiece by Hugging Face's tokenizers.
+
+    \b
+      ggufvocab train books.txt,news.txt -o vocab.gguf --kind bpe --vocab-size 32000
+    """
+    from ggufvocab.authoring.train import train
+
+    paths = [path for name in corpus for path in ([name] if os.path.lexists(name) else name.split(",")) if path]
+    words = [line.decode().strip() for line in read_lines(never_split, encoding=encoding)] if never_split else []
+    with _progress() as show, _interruptible():
+        result = train(
+            _Corpus(paths, encoding, show),
+            Path(output),
+            never_split=list(filter(None, words)),
+            reference=Path(save_reference) if save_reference else None,
+            inputs=[*paths, *filter(None, [never_split])],
+            **options,
+        )
+    report(result, as_json=as_json)
+
+
+Show = Callable[[str, int, int | None], None]
+
+
+class _Corpus:
+    """Can be read many times. A pipe cannot, so its lines are kept."""
+
+    def __init__(self, paths: Sequence[str], encoding: str | None, show: Show) -> None:
+        self._paths, self._encoding, self._show = paths, encoding, show
+        self._piped: dict[str, list[str]] = {}
+
+    def __call__(self) -> Iterator[str]:
+        for path in self._paths:
+            # This also finds a file that is missing before the others are read.
+            if (path == "-" or not os.path.isfile(path)) and path not in self._piped:  # noqa: PTH113
+                self._piped[path] = list(self._read(path))
+        for path in self._paths:
+            yield from self._piped[path] if path in self._piped else self._read(path)
+        self._show("Training", 0, None)
+
+    def _read(self, path: str) -> Iterator[str]:
+        stage = f"Reading corpus {self._paths.index(path) + 1} of {len(self._paths)}"
+        lines = read_lines(path, encoding=self._encoding, progress=lambda done, total: self._show(stage, done, total))
+        return (line.decode() for line in lines)
+
+
+@contextmanager
+def _progress() -> Iterator[Show]:
+    """A bar while the corpus is read, which pulses while the trainer works: neither library reports how far it is."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    errors = console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        errors.show_cursor()  # Ctrl-C leaves no chance to bring it back
+        task = bar.add_task("Starting", total=None)
+
+        def show(stage: str, done: int, total: int | None) -> None:
+            nonlocal task
+            if stage != bar.tasks[0].description:
+                bar.remove_task(task)
+                task = bar.add_task(stage, total=total)
+            bar.update(task, completed=min(done, total - 1) if total else done)
+
+        yield show
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Python would hold Ctrl-C back until the trainer returns."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
