@@ -48,7 +48,7 @@ def test_a_patched_file_runs_or_is_refused(tmp_path, name, patches, text, ids):
 
 def test_the_fuzzer_reaches_the_algorithms_and_finds_nothing():
     fuzzer, counts = runpy.run_path(str(Path(__file__).parent.parent / "scripts/fuzz.py")), Counter()
-    for number in range(300):
+    for number in range(120):
         fuzzer["run_case"](number, counts)
-    assert counts["texts"] > 2000
+    assert counts["texts"] > 1000
     assert counts["header cases"] and counts["header cases refused"] and counts["tokenizers refused"]

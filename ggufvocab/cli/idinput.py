@@ -13,11 +13,13 @@ _WRAPPING = re.compile(r"\b(?:array|tensor|np\.u?int\d+)(?=\()|\b(?:dtype|device
 _PRINTED_DICT = re.compile(r"\s*\{'input_ids':(.*?)(?:, '\w+':|\})", re.DOTALL)
 _INNERMOST_LIST = re.compile(r"\[([^][]*)\]")
 _WORD = re.compile(r"""[^\s,;()[\]"']+""")
-_ID = re.compile(r"-?[0-9]{1,18}")
+_ID = re.compile(r"-?[0-9]{1,18}(\.0?)?")  # a spreadsheet or pandas turns 5 into 5.0
+_CODE_FENCE = re.compile(r"^```\w*\s*$", re.MULTILINE)
 
 
 def parse_ids(text: str) -> list[list[int]]:
     """The rows of ids in `text`: one, unless it holds several JSON objects or several lists."""
+    text = _CODE_FENCE.sub("", text)
     if printed := _PRINTED_DICT.match(text):
         text = printed[1]
     elif text.lstrip().startswith("{"):
@@ -36,7 +38,7 @@ def _row(text: str) -> list[int]:
             raise InputError("The list of ids has been shortened with dots.\nPrint it whole, as with .tolist().")
         if not _ID.fullmatch(word):
             raise InputError(f"{quoted(word)} is not a token id.\nGive whole numbers, as in 1 2 3 or [1, 2, 3].")
-    return [int(word) for word in words]
+    return [int(word.partition(".")[0]) for word in words]
 
 
 def _json_values(text: str) -> Iterator[object]:

@@ -12,6 +12,8 @@ from ggufvocab.errors import InputError
         "1;\t20\r\n300\r\n",
         "[1, 20, 300]",
         "(1, 20, 300)",
+        "[1., 20.0, 300]",
+        '```json\r\n{"ids": [1, 20, 300]}\r\n```',
         '["1", "20", "300"]',
         "[  1  20\n 300]",
         "array([  1,  20, 300], dtype=int32)",
@@ -45,6 +47,7 @@ def test_several_rows(text):
     [
         ("1 two", '"two" is not a token id'),
         ("1.5", '"1.5" is not'),
+        ("1.000", '"1.000" is not'),
         ("1-3", '"1-3" is not'),
         ("9" * 5000, "is not a token id"),
         ("[1, 2, ..., 9]", "shortened"),
