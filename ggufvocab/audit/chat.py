@@ -93,7 +93,7 @@ def render_all(recipe: Recipe, jobs: Sequence[Job]) -> tuple[Rendering, ...]:
     return _run(json.dumps({"jobs": work, **limits}), len(jobs)) if jobs else ()
 
 
-@lru_cache(maxsize=4)  # `fix` and `edit` check the same templates several times
+@lru_cache(maxsize=16)  # `fix` and `edit` check the same templates several times
 def _run(request: str, count: int) -> tuple[Rendering, ...]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("sandbox.py"))]
     try:

@@ -65,7 +65,7 @@ def _render(source: str, variables: dict[str, Any], max_characters: int) -> tupl
         return "limit", "it needs too much memory"
     except jinja2.TemplateSyntaxError as error:
         return "syntax", f"line {error.lineno}: {error.message}"[:300]
-    except jinja2.sandbox.SecurityError as error:
+    except jinja2.exceptions.SecurityError as error:
         return "unsafe", str(error)[:300]
     except _DeclinedError as error:
         return "declined", str(error)[:300]

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ggufvocab.additions import padding_ids
 from ggufvocab.audit.check import Finding, report_on
 from ggufvocab.audit.compare import DataDifference, compare
 from ggufvocab.audit.rules import RULES, Problem, Rule, Subject
 from ggufvocab.audit.rules.repairs import with_declared_size
 from ggufvocab.authoring.changes import Change, changes_between
 from ggufvocab.errors import VocabError
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import PADDING_SCORE, Vocab
 
 # One repair can uncover the next, as a marker's type does a turn that never stops. No real chain is this long.
 _MAX_PASSES = 8
@@ -83,6 +84,15 @@ def _restore(vocab: Vocab, reference: Vocab, changes: list[Change], *, unsafe: b
             f"{reference.source} has {len(restored):,} tokens, and {vocab.source} only {rows:,} embedding rows.\n"
             "Give the tokenizer that the model was trained with, or resize its embedding and convert it again."
         )
-    restored = with_declared_size(restored, len(vocab))
+    restored = with_declared_size(_with_padding_scored(restored, vocab), len(vocab))
     changes += changes_between(vocab, restored, "reference")
     return restored
+
+
+def _with_padding_scored(restored: Vocab, original: Vocab) -> Vocab:
+    """No reference has scores for padding. Left at 0, it would beat every real token in Unigram."""
+    if restored.scores is None or len(restored.scores) < len(restored):
+        return restored
+    scores, had = restored.scores.copy(), 0 if original.scores is None else len(original.scores)
+    scores[[token for token in padding_ids(restored) if token >= had]] = PADDING_SCORE
+    return restored.replace(scores=scores)

@@ -1,6 +1,7 @@
 """What `check`, `fix` and `edit` share: their options, and how they show findings and save a model."""
 
 import shutil
+import sys
 import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -70,7 +71,7 @@ def print_finding(finding: Finding, *, err: bool = False) -> None:
     label = click.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
     click.echo(f"  {label} {finding.code} {finding.name}{_FIXES[finding.fix]}", err=err)
     # A pipe gets whole lines, which grep can search.
-    width = shutil.get_terminal_size().columns if click.get_text_stream("stdout").isatty() else None
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     for line in map(printable, finding.message.split("\n")):
         for part in textwrap.wrap(line, max(min(width, 120) - 4, 20), break_on_hyphens=False) if width else [line]:
             click.echo(f"    {part}", err=err)

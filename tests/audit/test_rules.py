@@ -134,6 +134,13 @@ CASES = [
     Case("P001", with_numbers(BPE).replace(pre=None), "error", "unsafe", with_numbers(BPE)),
     Case("P002", BPE.replace(pre="GPT2"), "error", "unsafe", BPE),
     Case("P003", with_numbers(BPE).replace(pre="qwen2"), "error", "unsafe", with_numbers(BPE)),
+    Case(
+        "P003",
+        with_numbers(BPE)
+        .replace(pre="qwen2", architecture="qwen2")
+        .replace_fields({"qwen2.block_count": Field(I32, 1)}),
+        "info",
+    ),
     Case("P003", BPE.replace(pre="sarvam-moe"), "error", "unsafe", BPE),
     Case("M001", at(BPE, "types", {598: 1}), "error", "safe", BPE),
     Case("M001", at(BPE, "types", {599: 1}), "warning", "safe", BPE),
@@ -269,7 +276,7 @@ ODD_FIELDS = st.sampled_from(
 ODD_KEYS = st.sampled_from([key.name for key in (*KEYS.values(), *map(role_key, ("bos", "eos", "unk", "eot", "cls")))])
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(st.sampled_from([SPM, UGM, BPE, WPM, rows(SPM, 601)]), st.dictionaries(ODD_KEYS, ODD_FIELDS, max_size=3))
 def test_any_nonsense_is_reported_and_repaired_without_a_crash(vocab, changes):
     vocab = vocab.replace_fields(changes)

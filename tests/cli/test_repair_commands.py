@@ -132,7 +132,7 @@ def test_edit_keeps_the_list_of_named_templates(out):
         (["--set", "model=llama"], "K004"),
         (["--set", "add_bos=maybe"], "true or false"),
         (["--set", "token_type_count=-1"], "whole number"),
-        (["--set", "eso=2"], "Did you mean eos"),
+        (["--set", "addbos=1"], "Did you mean add_bos"),
         (["--set", "eos"], "NAME=VALUE"),
         (["--set", "chat_template={% if"], "C001"),
         (["--set-text", "598", "a"], "T002"),

@@ -120,7 +120,7 @@ def _rebuild_merges(vocab: Vocab) -> Vocab:
             if rank == token:
                 break
             parts[at : at + 2] = [parts[at] + parts[at + 1]]
-        if len(parts) == 2 and all(part in vocab.tokens for part in parts):
+        if len(parts) == 2 and all(as_bytes(part) in vocab.tokens for part in parts):
             merges.append(as_bytes(" ".join(parts)))
             ranks[text] = token
     return vocab.replace(merges=merges)

@@ -44,8 +44,10 @@ class Rule:
         # Under the wrong algorithm most rules would report mere consequences, and their repairs would do harm.
         return self.always or subject.is_labelled_right
 
-    def problems(self, subject: Subject) -> Iterable[Problem]:
-        return self.find(subject) if self.applies(subject) else ()
+    def problems(self, subject: Subject) -> tuple[Problem, ...]:
+        if self.code not in subject.problems:
+            subject.problems[self.code] = tuple(self.find(subject)) if self.applies(subject) else ()
+        return subject.problems[self.code]
 
 
 def rule(code: str, severity: Severity, *, always: bool = False) -> Callable[[Finder], Rule]:

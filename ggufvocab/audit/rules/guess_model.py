@@ -52,9 +52,9 @@ def guess_model(vocab: Vocab, types: NDArray[np.int32]) -> Guess | None:
 
 def _has_bert_tokens(vocab: Vocab) -> bool:
     # ALBERT has these too, but every SentencePiece vocabulary has the bare mark.
-    return all(token in vocab.tokens for token in ("[CLS]", "[SEP]", "[UNK]")) and SPACE_MARK not in vocab.tokens
+    return all(token in vocab.tokens for token in (b"[CLS]", b"[SEP]", b"[UNK]")) and SPACE_MARK not in vocab.tokens
 
 
 def ordinary_scores(vocab: Vocab, types: NDArray[np.int32]) -> NDArray[np.float32]:
     scores = np.zeros(0, np.float32) if vocab.scores is None else vocab.scores[: len(types)]
-    return scores[types[: len(scores)] == TokenType.NORMAL]
+    return scores.compress(types[: len(scores)] == TokenType.NORMAL)

@@ -8,7 +8,8 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 from ggufvocab.audit.rules.subject import Subject
 from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
@@ -36,6 +37,10 @@ _BY_ARCHITECTURE = {
 }
 # The usual patterns, finest first, under names that add no token.
 _USUAL = ("smollm", "gpt-2", "qwen2", "dbrx", "gpt-4o", "deepseek-v3", "bloom")
+# Tokens with a combining mark are no evidence: Qwen2 has over a thousand that its own pattern cuts. Nor are those with
+# a character too new for Python to classify.
+_MARK = "\u0300"
+_PLAIN_WORD = re.compile("(?:Ġ)?[A-Za-z][a-z]*".encode())  # which no pattern cuts
 _LETTER_RUN = re.compile(r"([^\W\d_])\1+")
 
 
@@ -65,6 +70,11 @@ class Evidence:
         """The name that the special tokens or the architecture suggest, if it fits."""
         return self._best(list(self._hints()))
 
+    def looks_extended(self, name: str) -> bool:
+        """Whether this is the family's own name, and cuts so few tokens that they may have been added later."""
+        few = len(self.cut_by(name)) < len(self._subject.vocab) / 30
+        return few and name in self._hints() and self.family() is None
+
     def likely(self) -> str | None:
         return self.family() or self._best([*_USUAL, *(name for name in PRETOKENIZERS if name != "default")])
 
@@ -76,7 +86,7 @@ class Evidence:
 
     def _hints(self) -> Iterator[str]:
         for token, names in _BY_TOKEN.items():
-            yield from names if token in self._subject.vocab.tokens else ()
+            yield from names if token.encode() in self._subject.vocab.tokens else ()
         if self._subject.describes_model:
             architecture = self._subject.architecture
             yield architecture
@@ -90,20 +100,23 @@ class Evidence:
         examples = {}
         for token in subject.normal_ids:
             stored = subject.tokens[token]
-            if stored not in subject.merged:
+            if _PLAIN_WORD.fullmatch(stored) or stored not in subject.merged:
                 continue
             try:
                 text = (from_letters(stored) or b"").decode()
             except UnicodeError:  # part of a character
                 continue
-            shape = text if "'" in text else _LETTER_RUN.sub(r"\1", text.translate(shapes))
+            shape = text.translate(shapes)
+            if _MARK in shape:
+                continue
+            shape = text if "'" in text else _LETTER_RUN.sub(r"\1", shape)
             groups[shape].append(token)
             examples[shape] = text
         return {shape: (examples[shape], ids) for shape, ids in groups.items()}
 
 
 class _Shapes(dict[int, int]):
-    """Maps each letter, mark and digit to the first one seen of the same category and block."""
+    """Maps each letter and digit to the first one seen of the same category and block."""
 
     def __init__(self) -> None:
         self._first: dict[tuple[str, int], int] = {}
@@ -111,16 +124,22 @@ class _Shapes(dict[int, int]):
     def __missing__(self, code: int) -> int:
         category = unicodedata.category(chr(code))
         block = 0x4E00 if 0x4E00 <= code <= 0x9FA5 else 0xAC00 if 0xAC00 <= code <= 0xD7A3 else code >> 7
-        self[code] = self._first.setdefault((category, block), code) if category[0] in "LMN" else code
+        alike = self._first.setdefault((category, block), code) if category[0] in "LN" else code
+        self[code] = ord(_MARK) if category[0] == "M" or category == "Cn" else alike
         return self[code]
 
 
-def cuts(patterns: tuple[str, ...], text: str) -> bool:
+@cache
+def _compiled(pattern: str) -> Any:
     import regex
 
+    return regex.compile(pattern)
+
+
+def cuts(patterns: tuple[str, ...], text: str) -> bool:
     # Each pass keeps the gaps between its matches as pieces, so any match inside the text draws a border.
     inside = range(1, len(text))
     for pattern in patterns:
-        if any(found.start() in inside or found.end() in inside for found in regex.finditer(pattern, text)):
+        if any(found.start() in inside or found.end() in inside for found in _compiled(pattern).finditer(text)):
             return True
     return False

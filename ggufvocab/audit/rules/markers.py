@@ -111,7 +111,7 @@ def written_as_padding(subject: Subject) -> Iterator[Problem]:
     if subject.recipe.algorithm != "ugm" or not (padding := padding_ids(vocab)):
         return
     first, tail = padding[0], padding == list(range(padding[0], len(vocab)))
-    if not tail or any(text in vocab.tokens for text in ("<extra_id_0>", "▁<extra_id_0>", "<mask>")):
+    if not tail or any(text.encode() in vocab.tokens for text in ("<extra_id_0>", "▁<extra_id_0>", "<mask>")):
         return
     if subject.architecture.startswith("t5") and len(padding) >= _SENTINELS:
         texts = {first + at: b"<extra_id_%d>" % (_SENTINELS - 1 - at) for at in range(_SENTINELS)}

@@ -78,7 +78,8 @@ def pre_wrong(subject: Subject) -> Iterator[Problem]:
 
     llama.cpp silently gives wrong ids. The evidence is learnt tokens that its patterns cut, such as three-digit numbers
     under `qwen2`. It is a warning if the patterns keep numbers whole, no token is one, and the family's own patterns
-    differ in that. It is info if no known name fits better. The repair is a guess, made as for P001.
+    differ in that. It is info if no known name fits, or if the family's own name cuts only a few tokens. The repair
+    is a guess, made as for P001.
     """
     pre = subject.vocab.pre
     if subject.vocab.model != "gpt2" or pre not in PRETOKENIZERS or not pre or not subject.vocab.merges:
@@ -91,12 +92,12 @@ def pre_wrong(subject: Subject) -> Iterator[Problem]:
     elif not row.byte_level:
         return
     elif not evidence.fits(pre):
-        ids, likely = evidence.cut_by(pre), evidence.likely()
+        ids, likely = evidence.cut_by(pre), None if evidence.looks_extended(pre) else evidence.likely()
         cause = f"{start}, whose patterns make {_unreachable(subject, ids)}"
         if likely:
             yield _proposing(likely, f"{cause}, so llama.cpp silently gives wrong ids.", ids=ids)
         else:
-            step = "No known name fits better; the tokens may have been added after training."
+            step = "The tokens may have been added after training."
             yield Problem(f"{cause}.", step, ids=ids, key=_KEY, severity="info")
     elif len(subject.vocab) > _LARGE and not evidence.has_numbers and not cuts(tuple(row.published), "10"):
         family = evidence.family()

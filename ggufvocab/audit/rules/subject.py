@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from ggufvocab.dialects.recipe import Refusal, RefusalKind
 from ggufvocab.escape import quoted
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
+
+if TYPE_CHECKING:
+    from ggufvocab.audit.rules.base import Problem
 
 # Spelt as special tokens are: <s>, <|im_start|>, [INST], [gMASK].
 MARKER = re.compile(rb"<[^<>\s]*[A-Za-z][^<>\s]*>|\[/?[a-z]?[A-Z][A-Z_0-9]{2,}\]")
@@ -33,6 +36,7 @@ class Subject:
     def __init__(self, vocab: Vocab) -> None:
         self.vocab = vocab
         self.recipe = recipe_for(vocab)
+        self.problems: dict[str, tuple[Problem, ...]] = {}  # by rule, since `fix` asks again
 
     def refusals(self, kind: RefusalKind) -> Iterator[Refusal]:
         return (refusal for refusal in self.recipe.refusals if refusal.kind == kind)

@@ -119,7 +119,7 @@ def bytes_missing(subject: Subject) -> Iterator[Problem]:
         # A space is looked up as U+2581.
         rare, effect = _UNUSED_BYTES | {0x20}, "aborts on text that needs one"
     elif recipe.algorithm == "bpe" and recipe.byte_level:
-        missing = [byte for byte in range(256) if LETTERS[byte] not in tokens]
+        missing = [byte for byte in range(256) if LETTERS[byte].encode() not in tokens]
         rare, effect = _UNUSED_BYTES | _CONTROL_BYTES, "silently drops them from text"
     else:
         return

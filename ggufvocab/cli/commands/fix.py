@@ -18,7 +18,7 @@ from ggufvocab.escape import json_text, printable
 from ggufvocab.vocab import Vocab
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.verify import VerifyReport
+    from ggufvocab.audit.verification import Verification
 
 
 @click.command()
@@ -86,13 +86,14 @@ def _data_of(source: str, vocab: Vocab) -> Vocab:
         return reference.vocab
 
 
-def _print_outcome(fixed: Fixed, verified: "VerifyReport | None") -> None:
+def _print_outcome(fixed: Fixed, verified: "Verification | None") -> None:
     if fixed.remaining:
         click.echo("Still wrong:")
     for finding in fixed.remaining:
         print_finding(finding)
     if verified is not None:
         verdict = "Verified" if verified.ok else "Does not verify"
-        click.echo(f"{verdict} against {printable(verified.reference)} on {verified.cases:,} cases.")
+        click.echo(f"{verdict} against {verified.reference} on {verified.cases:,} cases.")
         for difference in verified.differences:
             click.echo(f"  {difference.blame}: {printable(difference.cause)}")
+        click.echo(verified.summary)
