@@ -3,6 +3,7 @@
 Each pattern subdivides the pieces of the one before, and text that a pattern does not match is a piece too.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -20,6 +21,8 @@ from ggufvocab.text.patterns import (
     SPACES,
     SYMBOLS,
 )
+
+_ESCAPE = re.compile(r"\\u[0-9a-f]{4}|\\U[0-9a-f]{8}")
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,11 @@ class Pretokenizer:
 
 
 def _split(*patterns: str, published: tuple[str, ...] | None = None) -> Pretokenizer:
-    return Pretokenizer(patterns, published or tuple(one.replace(CONTRACTION, FOLDED_CONTRACTION) for one in patterns))
+    published = published or tuple(one.replace(CONTRACTION, FOLDED_CONTRACTION) for one in patterns)
+    # Escapes keep this file safe from editors that normalize Unicode. The published patterns have the characters.
+    return Pretokenizer(
+        patterns, tuple(_ESCAPE.sub(lambda match: chr(int(match[0][2:], 16)), one) for one in published)
+    )
 
 
 def _cased(upper: str, lower: str, ending: str) -> str:
@@ -65,6 +72,8 @@ _ENDING = CONTRACTION + "?"
 _THREE_DIGITS = r"\p{N}{1,3}"
 # Groups of three counted from the right. Looking behind keeps the time linear in a long number.
 _THOUSANDS = r"(?<=\p{N})\p{N}{3}|\p{N}{1,3}(?=(?:\p{N}{3})*+(?!\p{N}))"
+# llama.cpp's own splitter for them leaves the text before a number joined to its first group.
+_JOINED_THOUSANDS = rf"\P{{N}}*+(?:{_THOUSANDS}|\Z)"
 _PUBLISHED_THOUSANDS = r"\d{1,3}(?=(?:\d{3})*\b)"
 _SLASH_TAIL = rf" ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}"
 _WORD = rf"{LEAD}\p{{L}}+"
@@ -184,7 +193,7 @@ _ROWS = {
     ),
     "tiny_aya cohere2moe": _exact(
         _by_case(
-            _THOUSANDS,
+            _JOINED_THOUSANDS,
             ending=_ENDING,
             tail=f"{_THREE_DIGITS}|{_SLASH_TAIL}",
             published=(_PUBLISHED_THOUSANDS,),
@@ -247,7 +256,9 @@ _ROWS = {
         )
     ),
     "ufakzeka": _exact(_split(rf"{_WORD}|\p{{N}}|{SYMBOLS}|{SPACES}")),
-    "afmoe": _exact(_split(_THOUSANDS, _ASIAN_SCRIPTS, _DEEPSEEK3)),
+    "afmoe": _exact(
+        _split(_JOINED_THOUSANDS, _ASIAN_SCRIPTS, _DEEPSEEK3, published=(_THOUSANDS, _ASIAN_SCRIPTS, _DEEPSEEK3))
+    ),
     "laguna": _exact(_split(LINES, QWEN2)),
     "k2-horizon": _exact(
         _split(rf"{FOLDED_CONTRACTION}|{LEAD}(?:\p{{L}}|\p{{M}}|\u200C|\u200D)+|{_THREE_DIGITS}|{SYMBOLS}|{SPACES}")

@@ -125,7 +125,7 @@ class Decoder:
         if piece.state == LONG:
             return self.long_pieces[token]
         text: bytes = self.rules.piece(token)
-        if len(text) > cython.sizeof(piece.text):
+        if len(text) > 15:
             self.long_pieces[token], piece.state = text, LONG
         else:
             memcpy(piece.text, cython.cast(cython.p_char, text), len(text))

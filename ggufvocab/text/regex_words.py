@@ -36,16 +36,24 @@ _STAND_INS = dict(
             "Sm",
             "So",
         ),
-        "\uffff\u200e\u0250\u02b0\u01bb\u01c5\u0181\u0903\u20dd\u0300\u0660\u2160\u00bc\u2010\u00bf\u00a2\u00a8\u00ac\u00a6",
+        "\uffff\u200e\u0250\u02b0\u01bb\u01c5\u0181\u0903\u20dd\u0300\u0660\u2160\u2153\u2010\u00bf\u00a2\u00a8\u00ac\u00a6",
         strict=True,
     )
 ) | {"Ps": "\u2045", "Pe": "\u2046"}
 _UNASSIGNED_HAN = "\ufaff"
+_WORD = r"[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\xb2\xb3\xb9\xbc-\xbe]"
+_WORD_BOUNDARY = f"(?:(?<={_WORD})(?!{_WORD})|(?<!{_WORD})(?={_WORD}))"
+
+
+def _compiled(pattern: str) -> regex.Pattern[str]:
+    """As Oniguruma reads it, which is the engine that tokenizer.json's patterns are written for."""
+    pattern = regex.sub(r"\\.", lambda escape: _WORD_BOUNDARY if escape[0] == r"\b" else escape[0], pattern)
+    return regex.compile(pattern, regex.MULTILINE)
 
 
 def pattern_problem(pattern: str) -> str | None:
     try:
-        regex.compile(pattern)
+        _compiled(pattern)
     except (regex.error, RecursionError, OverflowError) as error:
         return str(error)
     return None
@@ -54,7 +62,7 @@ def pattern_problem(pattern: str) -> str | None:
 class RegexWords:
     def __init__(self, patterns: tuple[str, ...], version: str) -> None:
         # A pattern with no Unicode class sees the text as it is, so that its literal ranges hold.
-        self.passes = [(regex.compile(one), bool(regex.search(r"\\[pPdwb]", one))) for one in patterns]
+        self.passes = [(_compiled(one), bool(regex.search(r"\\[pPdwb]", one))) for one in patterns]
         self.version = version
 
     def __call__(self, data: bytes) -> Iterator[bytes]:

@@ -161,12 +161,13 @@ class LongestFirst(Cutter):
     @cython.exceptval(-1, check=False)
     def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         rank: int32_t = 0
-        at = self.find(work, text, 0, size, cython.address(rank))
+        at: cython.Py_ssize_t = self.find(work, text, 0, size, cython.address(rank))
         if at == size:
             return self.hand_on(work, text, 0, size)
         if size >> POSITION_BITS:
             refuse_text(b"The text {} is too long.\nEncode it in parts.", text, size)
 
+        heap: cython.pointer[uint64_t] = cython.NULL
         waiting: cython.Py_ssize_t = 0
         while at < size:
             heap = cython.cast(cython.pointer[uint64_t], scratch(work, self, 0, 8 * waiting + 8))
