@@ -252,7 +252,10 @@ def _hashed_chunks(size: int, text: bytes) -> Iterator[int]:
 
 
 def _bert_rules(recipe: Recipe) -> BertRules:
-    return BertRules(recipe.unicode, recipe.lowercase, recipe.decompose, recipe.drop_marks, recipe.drop_control_spaces)
+    pad = any(special.options.normalized for special in recipe.specials)
+    return BertRules(
+        recipe.unicode, recipe.lowercase, recipe.decompose, recipe.drop_marks, recipe.drop_control_spaces, pad
+    )
 
 
 def _kept_words(recipe: Recipe, words: Sequence[str]) -> NeverSplit:

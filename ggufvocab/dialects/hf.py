@@ -34,10 +34,12 @@ def recipe(vocab: Vocab) -> Recipe:
     }
     if algorithm == "wpm":
         settings |= _wordpiece(loader)
+        # A bare added token would otherwise pass for a continuation.
+        settings["pieces"][[one.id for one in settings["specials"] if one.text == loader.tokens[one.id]]] = False
     elif algorithm == "ugm":
-        settings |= _unigram(loader)
+        settings |= _unigram(loader, options)
     elif algorithm == "spm":
-        settings |= _spm(loader, frozen)
+        settings |= _spm(loader, frozen, options)
     elif algorithm == "bpe":
         settings |= _bpe(loader, has_patterns="patterns" in pipeline.settings)
     loader.special_ids |= pipeline.special_ids
@@ -78,14 +80,15 @@ def _metaspace(loader: SourceLoader, default_scheme: str) -> dict[str, Any]:
     }
 
 
-def _unigram(loader: SourceLoader) -> dict[str, Any]:
+def _unigram(loader: SourceLoader, options: dict[int, TokenOptions]) -> dict[str, Any]:
     pieces = loader.types != ABSENT
     # The converter's placeholder score marks a token that the .model lacks. T5's sentinels and XLM-R's mask are
     # in Hugging Face's model all the same, with the score 0.
     for token in loader.ids_of_type(TokenType.CONTROL, TokenType.USER_DEFINED):
         if loader.scores[token] in (ADDED_SCORE, PADDING_SCORE):
             loader.scores[token] = 0
-            pieces[token] = loader.types[token] == TokenType.CONTROL or bool(_SENTINEL.fullmatch(loader.tokens[token]))
+            assumed = loader.types[token] == TokenType.CONTROL and token not in options
+            pieces[token] = assumed or bool(_SENTINEL.fullmatch(loader.tokens[token]))
     loader.require_ordered_scores(pieces)
     settings = _metaspace(loader, "always")
     return settings | {
@@ -96,8 +99,11 @@ def _unigram(loader: SourceLoader) -> dict[str, Any]:
     }
 
 
-def _spm(loader: SourceLoader, frozen: set[int]) -> dict[str, Any]:
+def _spm(loader: SourceLoader, frozen: set[int], options: dict[int, TokenOptions]) -> dict[str, Any]:
     pieces = loader.types == TokenType.NORMAL
+    # A piece that became a whole-word token still forms by merging inside other words.
+    for token in (token for token, chosen in options.items() if chosen.single_word and 0 <= token < len(pieces)):
+        pieces[token] = loader.scores[token] != ADDED_SCORE
     loader.require_ordered_scores(pieces)
     return _metaspace(loader, "first") | {
         "pieces": pieces,

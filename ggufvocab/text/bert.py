@@ -17,6 +17,7 @@ from ggufvocab.text import bert_rules
 
 KEEP = cython.declare(cython.int, bert_rules.KEEP)
 ASK_RULES = cython.declare(cython.int, bert_rules.ASK_RULES)
+PAD = cython.declare(cython.int, bert_rules.PAD)
 IN_WORD = cython.declare(cython.int, bert_rules.IN_WORD)
 SPACE = cython.declare(cython.int, bert_rules.SPACE)
 IDEOGRAPH = cython.declare(cython.int, bert_rules.IDEOGRAPH)
@@ -61,6 +62,11 @@ class BertNormalizer(Stage):
                 memcpy(out + written, text + at - length, 4)
             elif action == ASK_RULES:
                 return self.ask_rules(work, text, size)
+            elif action == PAD:
+                out = scratch(work, self, 0, written + 6 + size - at)
+                memcpy(out + written + 1, text + at - length, 4)
+                out[written] = out[written + 1 + length] = 0x20
+                length += 2
             else:
                 length = self.offsets[action + 1] - self.offsets[action]
                 out = scratch(work, self, 0, written + length + size - at)

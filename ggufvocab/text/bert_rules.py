@@ -11,7 +11,7 @@ from ggufvocab.text import unicode
 from ggufvocab.text.rewrites import SYLLABLES, decompose, nfd
 
 # In the table of actions; higher values index the replacements too.
-KEEP, ASK_RULES, DROP, TO_SPACE = range(4)
+KEEP, ASK_RULES, PAD, DROP, TO_SPACE = range(5)
 # In the table of kinds.
 IN_WORD, SPACE, PUNCTUATION, IDEOGRAPH = range(4)
 
@@ -32,13 +32,14 @@ _DECOMPOSITION_AND_CASE = {"8.0": ("9.0", "17.0"), "15.1": ("15.1", "15.1")}
 
 @dataclass(frozen=True)
 class BertRules:
-    """The fields are those of `Recipe`."""
+    """All but the last field are those of `Recipe`."""
 
     unicode: str
     lowercase: bool
     decompose: str
     drop_marks: str
     drop_control_spaces: bool
+    pad_ideographs: bool  # with spaces, which only a token matched after normalizing can notice
 
     def apply(self, data: bytes) -> bytes:
         """Normalizes text the slow way, which alone can put combining marks in order."""
@@ -51,7 +52,8 @@ class BertRules:
         if self.decompose != "no":
             codes = nfd(codes, version) if self.decompose == "full" else [decompose(code, version)[0] for code in codes]
         marks = _dropped_marks(self)
-        text = "".join(chr(code) for code in codes if not marks[code])
+        cleaning = _cleaning(self)
+        text = "".join(f" {chr(code)} " if cleaning[code] == PAD else chr(code) for code in codes if not marks[code])
         if self.lowercase:
             text = text.replace("\u0130", "i\u0307") if self.unicode == "8.0" else text
             text = text.translate(unicode.lowercase(case_version))
@@ -66,13 +68,13 @@ def actions(rules: BertRules) -> tuple[NDArray[np.uint16], Strings]:
     changed = set(unicode.lowercase(case_version) if rules.lowercase else ())
     if rules.decompose != "no":
         changed |= {*unicode.decompositions(version), *SYLLABLES}
-    codes = [code for code in changed if cleaning[code] == KEEP]
+    codes = [code for code in changed if cleaning[code] in (KEEP, PAD)]
     table[codes] = np.arange(len(codes)) + TO_SPACE + 1
     if rules.decompose == "full":
         surviving = {code for code in unicode.combining_classes(version) if not _dropped_marks(rules)[code]}
         holders = [code for code, parts in unicode.decompositions(version).items() if not surviving.isdisjoint(parts)]
         table[[*surviving, *holders]] = ASK_RULES
-    return table, Strings.of([b"", b"", b"", b" ", *(rules.fold([code]) for code in codes)])
+    return table, Strings.of([b"", b"", b"", b"", b" ", *(rules.fold([code]) for code in codes)])
 
 
 @cache
@@ -89,6 +91,8 @@ def kinds(version: str) -> NDArray[np.uint8]:
 def _cleaning(rules: BertRules) -> NDArray[np.uint16]:
     table = unicode.in_categories(rules.unicode, "Cc", "Cf", "Co", "Cs") * np.uint16(DROP)
     table[list(unicode.WHITESPACE)] = TO_SPACE
+    if rules.pad_ideographs:
+        table[kinds(rules.unicode) == IDEOGRAPH] = PAD
     table[[0xFFFD, *((0x0B, 0x0C, 0x85) if rules.drop_control_spaces else ())]] = DROP
     return table
 

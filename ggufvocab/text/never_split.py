@@ -25,7 +25,7 @@ def sort_words(words: Iterable[str], rules: bert_rules.BertRules, id_of: Callabl
         token = id_of(word.encode())
         # BertTokenizerLegacy composes the text before it looks, so the decomposed spelling counts too.
         for spelling in {word} if word.isascii() else {word, "".join(map(chr, nfd(map(ord, word), "16.0")))}:
-            changed = [char for char in spelling if actions[ord(char)] != bert_rules.KEEP]
+            changed = [char for char in spelling if actions[ord(char)] not in (bert_rules.KEEP, bert_rules.PAD)]
             breaking = changed or [char for char in spelling if kinds[ord(char)] == bert_rules.PUNCTUATION]
             if not changed:
                 groups.in_model[spelling.encode()] = token

@@ -40,6 +40,7 @@ _STAND_INS = dict(
         strict=True,
     )
 ) | {"Ps": "\u2045", "Pe": "\u2046"}
+SECONDS_ALLOWED = 10.0  # for one pattern on a short text, and as much again for each 500,000 characters
 _UNASSIGNED_HAN = "\ufaff"
 _WORD = r"[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\xb2\xb3\xb9\xbc-\xbe]"
 _WORD_BOUNDARY = f"(?:(?<={_WORD})(?!{_WORD})|(?<!{_WORD})(?={_WORD}))"
@@ -79,7 +80,7 @@ def _subdivide(pattern: regex.Pattern[str], text: str, bounds: list[int]) -> lis
     for start, end in pairwise(bounds):
         try:
             # A file can bring a pattern of its own, and a bad one would never finish.
-            spans = [match.span() for match in pattern.finditer(text[start:end], timeout=10 + (end - start) * 2e-5)]
+            spans = [match.span() for match in pattern.finditer(text[start:end], timeout=SECONDS_ALLOWED * (1 + (end - start) / 500_000))]
         except TimeoutError:
             raise InputError(
                 f"The split pattern {quoted(pattern.pattern)} takes too long on {quoted(text[start:end])}.\n"

@@ -1,0 +1,102 @@
+"""Each algorithm on an example worked by hand, then against a plain oracle on random vocabularies."""
+
+import random
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ggufvocab
+
+WORDS = st.text("ab▁é", min_size=1, max_size=4)
+# Few values, so that ties are common.
+SCORES = st.dictionaries(WORDS, st.sampled_from([-1.0, -2.0, -3.0, -0.5]), min_size=1, max_size=25)
+TEXTS = st.lists(st.text("ab é", max_size=60), max_size=6)
+
+
+def spell(tokens, text, **settings):
+    types = [2] + [1] * len(tokens)
+    vocab = ggufvocab.Vocab().replace(tokens=["<unk>", *tokens], types=types, special_ids={"unk": 0})
+    if isinstance(tokens, dict):
+        vocab = vocab.replace(scores=[0, *tokens.values()])
+    tok = ggufvocab.Tokenizer(vocab.replace(**settings))
+    # Twice over, so that the second answer comes from the cache.
+    first, again = tok.encode_batch([text, text], add_special=False).tolist()
+    assert first == again
+    return [piece.decode() for piece in tok.pieces(first)]
+
+
+def test_unigram_takes_the_best_sum_not_the_longest_piece():
+    # abc + d sums to -6, ab + cd to -4.
+    assert spell({"abc": -1, "d": -5, "ab": -2, "cd": -2}, "abcdxyab", model="t5") == ["ab", "cd", "<unk>", "ab"]
+
+
+def test_spm_merges_the_best_score_first():
+    # bc beats ab, after which only bc + d can merge.
+    scores = {"▁": -9, "a": -9, "b": -9, "c": -9, "d": -9, "ab": -2, "bc": -1, "bcd": -3}
+    assert spell(scores, "abcd", model="llama") == ["▁", "a", "bcd"]
+
+
+def test_bpe_merges_the_earliest_pair_first_and_the_leftmost_on_a_tie():
+    tokens, merges = ["a", "b", "Ġ", "aa", "ab", "Ġaa"], ["a a", "a b", "Ġ aa"]
+    assert spell(tokens, "aaab aab", model="gpt2", pre="gpt-2", merges=merges) == ["aa", "ab", "Ġaa", "b"]
+
+
+def test_wordpiece_takes_the_longest_piece_or_gives_up_the_word():
+    tokens = ["▁un", "▁una", "ff", "able", "▁!"]
+    assert spell(tokens, "Unáffable! unx", model="bert") == ["▁una", "ff", "able", "▁!", "<unk>"]
+
+
+def plain_viterbi(scores, text):
+    best = [(0.0, [])] + [None] * len(text)
+    for start in range(len(text)):
+        total, path = best[start]
+        options = [(piece, piece, score) for piece, score in scores.items() if text.startswith(piece, start)]
+        if text[start] not in scores:
+            options.append((text[start], "<unk>", min(scores.values()) - 10))
+        for piece, name, score in options:
+            end = start + len(piece)
+            if best[end] is None or total + score > best[end][0]:
+                best[end] = total + score, path if path[-1:] == [name] == ["<unk>"] else [*path, name]
+    return best[-1][1]
+
+
+def plain_merges(rank, symbols):
+    while candidates := [(rank(*pair), at) for at, pair in enumerate(pairwise(symbols)) if rank(*pair) is not None]:
+        at = min(candidates)[1]
+        symbols[at : at + 2] = ["".join(symbols[at : at + 2])]
+    return symbols
+
+
+@given(SCORES, TEXTS)
+def test_unigram_equals_plain_viterbi(scores, texts):
+    for text in texts:
+        assert spell(scores, text, model="t5") == plain_viterbi(scores, text.replace(" ", "▁"))
+
+
+@given(SCORES, TEXTS)
+def test_spm_equals_plain_merging(scores, texts):
+    scores = dict.fromkeys("ab▁é", -9.0) | scores
+    for text in texts:
+        expected = plain_merges(
+            lambda left, right: -scores[left + right] if left + right in scores else None, list(text.replace(" ", "▁"))
+        )
+        assert spell(scores, text, model="llama", add_space_prefix=False) == expected
+
+
+@given(st.lists(st.tuples(WORDS, WORDS), unique=True, max_size=40), TEXTS)
+def test_bpe_equals_plain_merging(pairs, texts):
+    tokens = list(dict.fromkeys([*"ab▁é", *map("".join, pairs)]))
+    ranks = {pair: rank for rank, pair in enumerate(pairs)}
+    for text in texts:
+        expected = plain_merges(lambda *pair: ranks.get(pair), list(text.replace(" ", "▁")))
+        assert spell(tokens, text, model="gemma4", merges=map(" ".join, pairs)) == expected
+
+
+@pytest.mark.parametrize("model", ["t5", "llama"])
+def test_more_words_than_the_cache_holds(model):
+    words = [f"{number:o}" for number in random.Random(0).sample(range(1 << 24), 400_000)]
+    scores = dict.fromkeys("▁01234567", -1.0) | {f"{left}{right}x": -9.0 for left in "01234567" for right in "01234567"}
+    text = " ".join(words)
+    assert "".join(spell(scores, text, model=model, add_space_prefix=False)) == text.replace(" ", "▁")

@@ -1,0 +1,73 @@
+"""The package's imports flow one way, and a stale build cannot hide."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import ggufvocab
+from ggufvocab import stamp
+
+PACKAGE = Path(ggufvocab.__file__).parent
+# A module imports only from its own row and those above it.
+ROWS = (
+    ("errors", "escape", "limits", "stamp", "native", "lookup", "strings", "fields", "vocab", "additions"),
+    ("container",),
+    ("text",),
+    ("ugm", "spm", "wpm", "bpe", "rwkv", "plamo", "dna", "engine", "batch"),
+    ("dialects",),
+    ("formats",),
+    ("assembly", "tokenizer", "model_inputs"),
+    ("audit", "testing"),
+    ("authoring",),
+    ("cli",),
+    ("__init__", "__main__"),
+)
+ROW_OF = {name: row for row, names in enumerate(ROWS) for name in names}
+MODULES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
+
+
+def imports(module):
+    for node in ast.walk(ast.parse((PACKAGE / module).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.removeprefix("cython.cimports.").split("."), alias.name] for alias in node.names)
+
+
+def test_imports_flow_one_way():
+    upward = [
+        (str(module), ".".join(name))
+        for module in MODULES
+        for name in imports(module)
+        if name[0] == "ggufvocab"
+        and name[1] != "__version__"
+        and ROW_OF[name[1]] > ROW_OF[module.parts[0].removesuffix(".py")]
+    ]
+    assert upward == []
+
+
+def test_only_the_command_line_knows_the_terminal():
+    users = {module.parts[0] for module in MODULES for name in imports(module) if name[0] in ("rich", "click")}
+    assert users == {"cli"}
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(ggufvocab, name).__name__ == name for name in ggufvocab.__all__)
+
+
+def test_a_stale_or_missing_build_is_noticed(tmp_path):
+    source = tmp_path / "ugm.py"
+    source.write_text("one")
+    with pytest.raises(ImportError, match="has not been compiled"):
+        stamp.require_fresh_build(tmp_path)
+    (tmp_path / stamp.NAME).write_text(stamp.checksums(tmp_path, [source]))
+    stamp.require_fresh_build(tmp_path)
+    source.write_text("two")
+    with pytest.raises(ImportError, match=r"ugm\.py has changed"):
+        stamp.require_fresh_build(tmp_path)
+
+
+def test_the_stamp_covers_every_compiled_source():
+    stamped = {line.split()[1] for line in (PACKAGE / stamp.NAME).read_text().splitlines()}
+    assert {"ugm.py", "spm.py", "wpm.py", "bpe.py", "native.pxd", "text/stage.pxd"} <= stamped

@@ -1,0 +1,53 @@
+import itertools
+
+import pytest
+from hypothesis import given
+from parity import assert_same, random_texts, scalar_values, texts
+
+from ggufvocab.assembly import observer
+from ggufvocab.errors import InputError
+from ggufvocab.text import patterns, regex_words
+from ggufvocab.text.regex_words import RegexWords
+from ggufvocab.text.words import compiled_splitter
+
+COMPILED = {
+    "gpt2": (patterns.GPT2,),
+    "starcoder": (patterns.DIGIT, patterns.GPT2),
+    "lines": (patterns.LINES,),
+    **{name.lower(): (getattr(patterns, name),) for name in ("LLAMA3", "QWEN2", "QWEN35")},
+    "folded": (patterns.LLAMA3.replace(patterns.CONTRACTION, patterns.FOLDED_CONTRACTION),),
+}
+
+
+def assert_equal_to_pattern(name, inputs, version="15.1"):
+    compiled, by_pattern = observer([compiled_splitter(COMPILED[name], version)]), RegexWords(COMPILED[name], version)
+    assert_same(
+        inputs, [compiled(text, False) for text in inputs], [list(by_pattern(text.encode())) for text in inputs]
+    )
+
+
+def test_worked_example():
+    split = observer([compiled_splitter(COMPILED["llama3"], "15.1")])
+    assert split("I'M 12345  ok!\n\n", False) == [b"I", b"'M", b" ", b"123", b"45", b" ", b" ok", b"!\n\n"]
+
+
+@pytest.mark.parametrize("name", COMPILED)
+class TestCompiledEqualsItsPattern:
+    @given(text=texts())
+    def test_any_text(self, name, text):
+        assert_equal_to_pattern(name, [text])
+
+    def test_every_short_sequence_of_classes(self, name):
+        short = ["".join(chars) for size in range(5) for chars in itertools.product(" \n\xa0'sL1!\u0301", repeat=size)]
+        assert_equal_to_pattern(name, [*short, "".join(random_texts(2000))])
+
+
+@pytest.mark.parametrize("version", ["15.1", "16.0"])
+def test_the_regex_engine_is_held_to_the_pinned_tables(version):
+    assert_equal_to_pattern("qwen35", ["a" + "a".join(scalar_values()[:0x34000])], version)
+
+
+def test_a_pattern_that_never_ends_is_stopped(monkeypatch):
+    monkeypatch.setattr(regex_words, "SECONDS_ALLOWED", 0.05)
+    with pytest.raises(InputError, match="takes too long"):
+        RegexWords((r"(a|aa)+\1b(?=c)",), "16.0")(b"a" * 200 + b"b")
