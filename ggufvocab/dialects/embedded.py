@@ -26,7 +26,7 @@ class Pipeline(NamedTuple):
 
 def read(loader: Loader) -> Pipeline:
     pipeline = Pipeline({}, {}, {})
-    if (text := loader.vocab.get("huggingface_json")) is None:
+    if (text := loader.vocab.extras.get("huggingface_json", loader.vocab.get("huggingface_json"))) is None:
         return pipeline
     try:
         config = json.loads(text)

@@ -21,5 +21,7 @@ def older_references(recipe: Recipe) -> dict[str, Recipe]:
             older = replace(older, lowercase=True, decompose="first", drop_marks="none", clean_spaces=True)
         elif recipe.algorithm in ("ugm", "spm"):
             older = replace(older, clean_spaces=False)
+        elif recipe.origins.get("clean_spaces") == "file":  # it ignores the key, so the default may be the other value
+            older = replace(older, clean_spaces=not recipe.clean_spaces)
         return {"llama.cpp b9222": older}
     return {}
