@@ -1,7 +1,6 @@
 """Two tokenizations side by side, for the terminal, a page or a test's failure."""
 
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 from typing import NamedTuple
 from unicodedata import category, normalize
 
@@ -9,7 +8,8 @@ from ggufvocab.audit.arrays import shared_start
 from ggufvocab.escape import printable
 
 _PIECE_CHARACTERS = 24
-_COMPARED_TOKENS = 400  # matching is quadratic at worst
+_TEXT_CHARACTERS = 60
+_CONTEXT_TOKENS = 3
 
 
 class Cell(NamedTuple):
@@ -26,39 +26,45 @@ class Column(NamedTuple):
 def columns(
     upper: Sequence[int], upper_pieces: Sequence[str], lower: Sequence[int], lower_pieces: Sequence[str], *, most: int
 ) -> list[Column]:
-    """Runs that agree and runs that do not, in turn. No run shows more than `most` tokens, nor a row many more."""
-    rows = list(zip(upper, upper_pieces, strict=True)), list(zip(lower, lower_pieces, strict=True))
+    """The start that they share, at `most` so many of the tokens in which they differ, and the end that they share."""
     start = shared_start(upper, lower)
-    window = slice(start, start + _COMPARED_TOKENS)
-    runs = [("equal", -start, 0, -start, 0)] if start else []
-    found: list[Column] = []
-    for tag, *edges in (*runs, *SequenceMatcher(None, upper[window], lower[window], autojunk=False).get_opcodes()):
-        if sum(max(len(column.upper), len(column.lower)) for column in found) > most:
-            return [*found, Column(True, [Cell("…", None)], [Cell("…", None)])]
-        spans = rows[0][start + edges[0] : start + edges[1]], rows[1][start + edges[2] : start + edges[3]]
-        found.append(Column(tag == "equal", *(_cells(span, 3 if tag == "equal" else most) for span in spans)))
-    return found
+    end = shared_start(upper[start:][::-1], lower[start:][::-1])
+    rows = []
+    for ids, pieces in (upper, upper_pieces), (lower, lower_pieces):
+        tokens, stop = list(zip(ids, pieces, strict=True)), len(ids) - end
+        before, after = _cells(tokens[:start], _CONTEXT_TOKENS), _cells(tokens[stop:], _CONTEXT_TOKENS)
+        rows.append((before, _cells(tokens[start:stop], most), after))
+    return [Column(*column) for column in zip((True, False, True), *rows, strict=True) if any(column[1:])]
 
 
-def short(text: str, limit: int = _PIECE_CHARACTERS) -> str:
-    """`text` made printable, with its middle left out if it is long."""
-    half = limit // 2
-    return printable(text) if len(text) <= limit else f"{printable(text[:half])}…{printable(text[1 - half :])}"
+def shown_piece(piece: str, limit: int = _PIECE_CHARACTERS) -> str:
+    """A token made printable, with its middle left out if it is long."""
+    return _spelt(_cut(piece, limit))
 
 
 def shown_text(text: str) -> str:
-    """A case's text in quotes. Combining marks are spelt out, since they look like the composed letter."""
-    cut = text if len(text) <= 60 else f"{text[:28]}…{text[-20:]}"
-    lone = normalize("NFC", cut) != cut
-    spelt = "".join(
-        ascii(char)[1:-1] if category(char)[0] == "M" and (lone or not cut[at - 1 : at].isalpha()) else printable(char)
-        for at, char in enumerate(cut)
-    )
-    return f'"{spelt}"' + (f" ({len(text):,} characters)" if cut != text else "")
+    """The same for a case's text, in quotes."""
+    length = f" ({len(text):,} characters)" if len(text) > _TEXT_CHARACTERS else ""
+    return f'"{_spelt(_cut(text, _TEXT_CHARACTERS))}"{length}'
 
 
-def _cells(span: list[tuple[int, str]], most: int) -> list[Cell]:
-    cells = [Cell(short(piece), token) for token, piece in span]
-    if len(cells) <= most:
-        return cells
-    return [*cells[: most - 2], Cell(f"… {len(cells) - most + 1:,} more", None), cells[-1]]
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-limit // 4 :]}"
+
+
+def _spelt(text: str) -> str:
+    """A combining mark is spelt out where it has no letter to sit on, or would pass for the composed letter."""
+    composes = normalize("NFKC", text) != text
+    chars, on_letter = [], False
+    for char in text:
+        is_mark = category(char)[0] == "M"
+        chars.append(ascii(char)[1:-1] if is_mark and (composes or not on_letter) else printable(char))
+        on_letter = on_letter if is_mark else char.isalpha()
+    return "".join(chars)
+
+
+def _cells(tokens: list[tuple[int, str]], most: int) -> list[Cell]:
+    if len(tokens) <= most:
+        return [Cell(shown_piece(piece), token) for token, piece in tokens]
+    note = Cell(f"… {len(tokens) - most + 1:,} more", None)
+    return [*_cells(tokens[: most - 2], most), note, *_cells(tokens[-1:], most)]

@@ -82,15 +82,20 @@ def merged_ids(vocab: Vocab, ranks: list[int], *lists: Strings) -> tuple[int, ..
 
 def copy_tokens(vocab: Vocab, *, source: Table, ids: tuple[int, ...]) -> Vocab:
     """`vocab` with the source's text, type and score at each id, or with padding where the source has none."""
-    table = Table(vocab)
-    tokens, types, scores = list(table.tokens), table.types.tolist(), table.scores.tolist()
-    for token in sorted({*ids, *range(len(tokens), max(ids) + 1)}):
-        text = source.text(token)
-        at = slice(token, token + 1)
-        if text is None:
-            tokens[at], types[at], scores[at] = [b"[PAD%d]" % token], [TokenType.UNUSED], [PADDING_SCORE]
+    table, size = Table(vocab), max(len(vocab), max(ids) + 1)
+    types, scores, lengths = (
+        np.pad(values, (0, size - len(vocab))) for values in (table.types, table.scores, table.tokens.lengths)
+    )
+    # The bytes between two changed tokens are copied in one piece: experiments repeat this on large vocabularies.
+    data, offsets, parts, copied = table.tokens.data, table.tokens.offsets, [], 0
+    for token in sorted({*ids, *range(len(vocab), size)}):
+        if (text := source.text(token)) is None:
+            text, types[token], scores[token] = b"[PAD%d]" % token, TokenType.UNUSED, PADDING_SCORE
         else:
-            tokens[at], types[at], scores[at] = [text], [source.types[token]], [source.scores[token]]
+            types[token], scores[token] = source.types[token], source.scores[token]
+        parts += [data[offsets[copied] : offsets[min(token, len(vocab))]], text]
+        lengths[token], copied = len(text), min(token + 1, len(vocab))
+    tokens = Strings(b"".join([*parts, data[offsets[copied] :]]), np.concatenate([[0], np.cumsum(lengths)]))
     return vocab.replace(tokens=tokens, types=types, scores=None if vocab.scores is None else scores)
 
 

@@ -29,6 +29,7 @@ class Causes:
     ) -> None:
         self._file, self._data, self._reference = file, data, reference
         self._experiments, self._survey = experiments, survey
+        self._faults = {change for change in experiments.repairs if data[change.data].kind != "added-scores"}
 
     def differences(self, probes: Tally, corpus: Tally) -> list[Difference]:
         """The gravest first, and among equals the one that touches most text."""
@@ -61,11 +62,13 @@ class Causes:
         first = min(changes)
         if first.blame == "file":
             data = self._data[first.data]
-            return Difference(blame="file", cause=data.cause, kind=data.kind, ids=data.ids)
+            blame: Blame = "file" if first in self._faults else "format"
+            return Difference(blame=blame, cause=data.cause, kind=data.kind, ids=data.ids)
         if first.blame == "unexplained":
             return Difference(blame="unexplained", cause=self._unexplained(example), kind=first.setting)
-        if first.setting == "quirk":
-            return Difference(blame="reference", cause=first.release, kind="quirk")
+        if first.alteration >= 0:
+            alteration = self._reference.alterations()[first.alteration]
+            return Difference(blame=alteration.blame, cause=alteration.cause, kind=alteration.kind)
         settings = [setting for setting in TOPICS if any(change.setting == setting for change in changes)]
         topics, kind = ", and in ".join(TOPICS[setting] for setting in settings), "+".join(settings).replace("_", "-")
         library = LIBRARY_NAMES[self._reference.dialect]
@@ -77,7 +80,9 @@ class Causes:
             options = next((data for data in self._data if data.kind == "token-options" and data.ids), None)
             if options and settings == ["specials"]:
                 return Difference(blame="format", cause=options.cause, kind=options.kind, ids=options.ids)
-            cause = f"GGUF cannot store the reference's choice in {topics}."
+            # The space before the text goes only because one is put after it.
+            named = [TOPICS[one] for one in settings if one != "space_prefix" or "space_as_suffix" not in settings]
+            cause = f"GGUF cannot store {', nor '.join(named)}."
         return Difference(blame=first.blame, cause=cause, kind=kind)
 
     def _unexplained(self, example: Example) -> str:
@@ -102,6 +107,10 @@ class Causes:
 
     def _with_example(self, difference: Difference, example: Example) -> Difference:
         expected, actual = self._survey.observe(example, NOTHING)
+        if difference.blame != "file" and (repairs := example.changes & self._faults):
+            fixed = self._survey.observe(example, repairs)[1]
+            spelt = pieces(self._reference.vocab, fixed)
+            difference = replace(difference, needs_fix=True, once_fixed=_output(fixed), once_fixed_pieces=spelt)
         return replace(
             difference,
             stage=example.stage,

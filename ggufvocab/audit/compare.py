@@ -1,7 +1,11 @@
 """Everything in which a file's data departs from its reference's."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ggufvocab.audit.arrays import (
     Table,
@@ -56,7 +60,10 @@ def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
             yield DataDifference(kind, cause, apply, tuple(ids), conventional=conventional)
 
     yield from tokens("lost-tokens", aligned.only_second, "The file lacks {}")
-    yield from tokens("extra-tokens", aligned.only_first, "The file has {} that the reference lacks")
+    for extra in tokens("extra-tokens", aligned.only_first, "The file has {} that the reference lacks"):
+        if file.types[extra.ids[0]] == TokenType.USER_DEFINED and "huggingface_json" not in reference.vocab.extras:
+            extra = replace(extra, cause=f"{extra.cause} A .model lists no added token; its folder may.")
+        yield extra
     if wrong and set(wrong) <= set(aligned.moved):
         yield from tokens("moved-tokens", wrong, "The file has {} under the wrong id")
     else:
@@ -72,11 +79,17 @@ def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
         rescored = unequal_scores(file, reference, aligned.same)
         # A list of merges gives an order, to which any scale of scores can be fitted.
         from_merges = reference.vocab.model == "llama" and "huggingface_json" in reference.vocab.extras
-        rescaled = from_merges and file.vocab.scores is not None and 2 * len(rescored) > len(aligned.same)
+        rescaled = from_merges and 2 * len(rescored) > len(aligned.same) and _ordered_alike(file, reference, rescored)
         made_up = (file.scores[rescored] == ADDED_SCORE) | (reference.scores[rescored] == ADDED_SCORE)
-        is_usual = rescaled | (made_up & (reference.types[rescored] != TokenType.NORMAL))
-        yield from _values("scores", file, reference, rescored[~is_usual].tolist())
-        yield from _values("scores", file, reference, rescored[is_usual].tolist(), conventional=True)
+        made_up &= reference.types[rescored] != TokenType.NORMAL
+        yield from _values("scores", file, reference, rescored[~made_up].tolist(), conventional=rescaled)
+        if added := tuple(rescored[made_up].tolist()):
+            cause = (
+                f"GGUF cannot store whether a token such as {quoted(file.tokens[added[0]])} was added to the model or "
+                "is its own piece; only its score hints at that."
+            )
+            apply = partial(copy_values, source=reference, name="scores", ids=added)
+            yield DataDifference("added-scores", cause, apply, added, conventional=True)
 
 
 def _values(
@@ -98,6 +111,13 @@ def _values(
         )
     apply = partial(copy_values, source=reference, name=name, ids=tuple(ids))
     yield DataDifference(name, cause, apply, tuple(ids), conventional=conventional)
+
+
+def _ordered_alike(file: Table, reference: Table, ids: NDArray[np.intp]) -> bool:
+    """Whether the file's scores mostly fall where the reference's do. Runs of spaces are the usual exception."""
+    ids = ids[reference.types[ids] == TokenType.NORMAL]
+    scores = file.scores[ids[np.argsort(reference.scores[ids])]]
+    return bool(np.count_nonzero(scores[1:] > scores[:-1]) > 0.8 * len(ids))
 
 
 def _converter_respells(file: Table, reference: Table, token: int) -> bool:

@@ -35,6 +35,7 @@ class Change(NamedTuple):
     setting: str = ""
     data: int = -1  # an index into the differences
     release: str = ""
+    alteration: int = -1  # an index into the reference's own experiments
 
 
 Changes = frozenset[Change]

@@ -13,9 +13,9 @@ from ggufvocab.audit.arrays import Table
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.vocab import TokenType, Vocab
 
+PLAIN = ("Hello world", "The quick brown fox jumps over the lazy dog.")
 _PROSE = (
-    "Hello world",
-    "The quick brown fox jumps over the lazy dog.",
+    *PLAIN,
     "I'm sure they'll say it isn't Bob's; WE'VE SEEN IT'S TRUE.",
     "Well , is n't it ? It 's a ' b ' c ! We 're done .",
     'def f(x):\n    if x != y:\n\t\treturn {"a": [1, 2]}  # done\n',
@@ -42,7 +42,7 @@ _SCRIPTS = (
     "🙂 👩‍👩‍👧 👍🏽 🇯🇵 ❤️",
 )
 _CHARACTERS = (
-    *("cafe\u0301", "Vie\u0323\u0302t", "\u1112\u1161\u11ab", "か\u3099", "\u0301a", "a \u0301", "ﬁ\u0301"),
+    *("a", "cafe\u0301", "Vie\u0323\u0302t", "\u1112\u1161\u11ab", "か\u3099", "\u0301a", "a \u0301", "ﬁ\u0301"),
     *("ﬁne ① Ａｂｃ ½ ㎏ x² ſ Ⅳ", "a \U00013000\U00013000 b", "\U0001fae8", "a\ue000b", "a\ufffdb", "\U0010ffff"),
     *("\u1c89's", "a\u2e55b", "a\u08e2b", "\U00011f50\U0001e4f0", "a▁b", "a▁", "▁a", "▁ ▁", "aĠb", "##ing a##b"),
     *("1234567", "1 22 333 4444 55555", "3.14159 1,000,000 2026-01-31", "a1b22c333", "1234567 I'M here.\n\n"),

@@ -24,8 +24,8 @@ class Example(NamedTuple):
 
     @property
     def rank(self) -> tuple[bool, bool, int, int]:
-        """Lower is better: ids before text, llama.cpp before another dialect, one cause before many, short first."""
-        return self.stage == "decode", self.dialect != "llama.cpp", len(self.changes), len(self.text)
+        """Lower is better: ids before text, llama.cpp before another dialect, one cause before many, plain first."""
+        return self.stage == "decode", self.dialect != "llama.cpp", len(self.changes), _awkwardness(self.text)
 
 
 class Tally:
@@ -72,7 +72,7 @@ class Survey:
         """The change's example, cut down while it still needs that change."""
         example = self.examples[change]
         experiments = self._experiments
-        about_reference = change.blame in ("reference", "unexplained")
+        about_reference = change.blame in ("reference", "unexplained") or change.alteration >= 0
         base = experiments.complete if about_reference else NOTHING
 
         def holds(text: str) -> bool:
@@ -83,7 +83,7 @@ class Survey:
 
             if agrees(NOTHING):
                 return False
-            if change.setting in ("encode", "decode", "quirk"):
+            if change.blame == "unexplained" or change.alteration >= 0:
                 return change in self._causes(example._replace(text=text), question, expected)
             return agrees(example.changes) and not agrees(example.changes - {change})
 
@@ -110,7 +110,9 @@ class Survey:
     ) -> None:
         def record(dialect: str, groups: Iterator[tuple[Changes, list[Trial]]]) -> None:
             for changes, group in groups:
-                example = Example(min((texts[trial.case] for trial in group), key=len), stage, dialect, changes)
+                example = Example(
+                    min((texts[trial.case] for trial in group), key=_awkwardness), stage, dialect, changes
+                )
                 for change in changes:
                     self.examples[change] = min(self.examples.get(change, example), example, key=lambda one: one.rank)
                 for trial in group:
@@ -136,11 +138,12 @@ class Survey:
             yield changes or frozenset({Change("unexplained", stage)}), group
 
     def _blame_reference(self, stage: Stage, trials: list[Trial]) -> Iterator[tuple[Changes, list[Trial]]]:
-        for quirk, encode in self._reference.corrected().items() if stage == "encode" else ():
+        for at, alteration in enumerate(self._reference.alterations() if stage == "encode" else ()):
             texts = [str(trial.question) for trial in trials]
-            agree = [encode(text) == truth for text, truth in zip(texts, self._experiments.truths(texts), strict=True)]
+            truths = self._experiments.truths(texts)
+            agree = [alteration.encode(text) == truth for text, truth in zip(texts, truths, strict=True)]
             if cured := [trial for trial, agrees in zip(trials, agree, strict=True) if agrees]:
-                yield frozenset({Change("reference", "quirk", release=quirk)}), cured
+                yield frozenset({Change(alteration.blame, alteration=at)}), cured
             trials = [trial for trial, agrees in zip(trials, agree, strict=True) if not agrees]
         for changes, group in self._experiments.explain_reference(trials):
             yield changes or frozenset({Change("unexplained", stage)}), group
@@ -155,6 +158,11 @@ class Survey:
         ids = self._reference.encode(text)
         self._aborts += ids is None and truth is None
         return ids
+
+
+def _awkwardness(text: str) -> int:
+    """Length, in which a character outside ASCII counts several times."""
+    return len(ascii(text))
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:

@@ -1,7 +1,7 @@
 """The report that `verify` returns. Its attributes are the fields of `verify --json`."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ggufvocab.audit.difference import counted
 from ggufvocab.audit.experiments import Blame
@@ -24,6 +24,10 @@ class Difference:
     actual: Output = None
     expected_pieces: tuple[str, ...] = ()
     actual_pieces: tuple[str, ...] = ()
+    # Where the example also trips over a fault of the file: the dialect's answer with that fault repaired.
+    needs_fix: bool = False
+    once_fixed: Output = None
+    once_fixed_pieces: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +44,7 @@ class Result:
 @dataclass(frozen=True, kw_only=True)
 class Verification:
     ok: bool
+    safe: bool | None  # to ship; None if the reference has no data of its own
     summary: str
     file: str
     against: str
@@ -70,7 +75,28 @@ class Verification:
         return rows
 
 
+class Side(NamedTuple):
+    """One row of an example."""
+
+    label: str
+    output: Output
+    pieces: tuple[str, ...]
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return self.output if isinstance(self.output, tuple) else ()
+
+
+def sides(difference: Difference) -> tuple[Side, Side]:
+    """The two answers that show a difference's own effect."""
+    expected = Side("reference", difference.expected, difference.expected_pieces)
+    if difference.needs_fix:
+        return expected, Side(f"{difference.dialect}, file fixed", difference.once_fixed, difference.once_fixed_pieces)
+    return expected, Side(difference.dialect or "", difference.actual, difference.actual_pieces)
+
+
 def reach(difference: Difference) -> str:
     """How many cases a difference touches, in words."""
     counts = (difference.count - difference.corpus_count, "probe"), (difference.corpus_count, "corpus line")
-    return ", ".join(counted(number, noun) for number, noun in counts if number)
+    cases = ", ".join(counted(number, noun) for number, noun in counts if number)
+    return f"encoded, then decoded; {cases}" if difference.stage == "decode" else cases

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from ggufvocab.audit.causes import LIBRARY_NAMES, Causes
 from ggufvocab.audit.compare import compare
-from ggufvocab.audit.difference import DataDifference, counted
-from ggufvocab.audit.experiments import Experiments, ask, runnable
-from ggufvocab.audit.probes import probes, probes_for
+from ggufvocab.audit.difference import DataDifference
+from ggufvocab.audit.experiments import NOTHING, Experiments, ask, runnable
+from ggufvocab.audit.probes import PLAIN, probes, probes_for
 from ggufvocab.audit.references import Against, Reference, open_reference
 from ggufvocab.audit.survey import Survey, Tally
+from ggufvocab.audit.verdict import agreement, shipping_verdict
 from ggufvocab.audit.verification import Difference, Result, Verification
 from ggufvocab.container import Source, as_vocab
 from ggufvocab.container.source import unreadable
@@ -70,12 +71,18 @@ def verify(
             for one in refusals
         ]
         differences += Causes(file, data, reference, experiments, survey).differences(on_probes, on_corpus)
+        plain = experiments.answers("llama.cpp", NOTHING, PLAIN) == [*map(reference.encode, PLAIN)]
 
     results = [_result(one, on_probes, on_corpus, reference) for one in survey.dialects if on_probes.cases]
     blames = [difference.blame for difference in differences]
+    if own_data:
+        safe, summary = shipping_verdict(differences, results, lines=on_corpus.cases, plain_text_agrees=plain)
+    else:
+        safe, summary = None, agreement(differences, results, reference)
     return Verification(
         ok=not blames if strict else not {"file", "unexplained"} & set(blames),
-        summary=_summary(differences, results, on_corpus.cases, reference, own_data=own_data),
+        safe=safe,
+        summary=summary,
         file=file.source,
         against=reference.source,
         reference=reference.name,
@@ -144,37 +151,3 @@ def _result(dialect: str, on_probes: Tally, on_corpus: Tally, reference: Referen
         decoding=decoding if reference.decodes else None,
         aborts=on_probes.aborts[dialect] + on_corpus.aborts[dialect],
     )
-
-
-def _summary(
-    differences: list[Difference], results: list[Result], lines: int, reference: Reference, *, own_data: bool
-) -> str:
-    blames = [difference.blame for difference in differences]
-    llama = results[-1] if results else None
-    aborts = f"llama.cpp aborts on {counted(llama.aborts, 'case')}" if llama and llama.aborts else ""
-    if not own_data:
-        verdict = "departs from" if "unexplained" in blames else "agrees with"
-        save = ", save where its release is known to differ" if set(blames) == {"reference"} else ""
-        sentences = [f"{reference.name} {verdict} the {reference.dialect} dialect on this file{save}."]
-        sentences += [f"{aborts}."] if aborts else []
-        sentences.append("To learn whether the file is safe to ship, verify it against its source.")
-    elif "file" in blames:
-        sentences = [f"Not safe to ship: the file has {counted(blames.count('file'), 'fault')}."]
-    elif "unexplained" in blames:
-        sentences = ["Not known to be safe to ship: a difference has no explanation."]
-    elif aborts:
-        sentences = [f"Not safe to ship: the file holds the reference's data, but {aborts}."]
-    else:
-        sentences = ["Safe to ship: the file holds the reference's data."]
-        if len(blames) > 1:
-            sentences.append(f"The {len(blames)} differences above are not its fault.")
-        elif blames:
-            sentences.append("The difference above is not its fault.")
-    if llama and lines and own_data:
-        share = f"{llama.corpus / lines:.2%}" if llama.corpus * 10_000 >= lines else "under 0.01%"
-        sentences.append(
-            f"llama.cpp gives other ids on {share} of the corpus ({llama.corpus:,} of {counted(lines, 'line')})."
-            if llama.corpus
-            else "llama.cpp gives the reference's ids on all of the corpus."
-        )
-    return " ".join(sentences)

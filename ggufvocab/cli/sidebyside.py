@@ -1,21 +1,12 @@
 """What `verify` and `diff` both draw: labelled paragraphs, and one tokenization above another."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from rich.console import Console
 from rich.text import Text
 
 from ggufvocab.audit.alignment import Cell, columns, shown_text
-from ggufvocab.audit.verification import Output
+from ggufvocab.audit.verification import Side
 
 _MOST_TOKENS = 9
-
-
-class Side(NamedTuple):
-    label: str
-    output: Output
-    pieces: Sequence[str]
 
 
 def print_paragraph(out: Console, label: Text, text: Text, *, indent: int) -> None:
@@ -50,9 +41,8 @@ def _rows(upper: Side, lower: Side, room: int | None, failure: str) -> list[Text
 
 
 def _aligned(upper: Side, lower: Side, most: int) -> list[Text]:
-    ids = [side.output if isinstance(side.output, tuple) else () for side in (upper, lower)]
     rows = [Text(), Text()]
-    for column in columns(ids[0], upper.pieces, ids[1], lower.pieces, most=most):
+    for column in columns(upper.ids, upper.pieces, lower.ids, lower.pieces, most=most):
         for row, cells, colour in zip(rows, (column.upper, column.lower), ("green", "red"), strict=True):
             for cell in cells:
                 row.append_text(_cell(cell, "" if column.equal else f"bold {colour}"))

@@ -7,13 +7,13 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from ggufvocab import __version__
-from ggufvocab.audit.alignment import Cell, Column, columns, short, shown_text
+from ggufvocab.audit.alignment import Cell, Column, columns, shown_piece, shown_text
 from ggufvocab.audit.arrays import Table, type_name
 from ggufvocab.audit.experiments import runnable
 from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
 from ggufvocab.audit.probes import token_text
-from ggufvocab.audit.verification import reach
+from ggufvocab.audit.verification import reach, sides
 from ggufvocab.dialects import recipe_for
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable
@@ -39,13 +39,13 @@ _BLAMES = {
 
 
 def verify_page(report: Verification) -> str:
-    differences = [(one, _columns(one), reach(one)) for one in report.differences]
+    differences = [(one, sides(one), _columns(one), reach(one)) for one in report.differences]
     return _render(
         "verify.html",
         name=_public_name(report.file),
         against=_public_name(report.against),
         report=report,
-        good=report.ok and not report.summary.startswith("Not"),
+        good=report.ok and report.safe is not False,
         differences=differences,
         blames=_BLAMES,
     )
@@ -97,12 +97,12 @@ def _samples(vocab: Vocab) -> list[tuple[str, list[Cell]]]:
 
 
 def _cell(vocab: Vocab, token: int) -> Cell:
-    return Cell(short(as_text(vocab.tokens[token]), 48), token)
+    return Cell(shown_piece(as_text(vocab.tokens[token]), 48), token)
 
 
 def _columns(difference: Difference) -> list[Column]:
-    expected, actual = (ids if isinstance(ids, tuple) else () for ids in (difference.expected, difference.actual))
-    return columns(expected, difference.expected_pieces, actual, difference.actual_pieces, most=_MOST_TOKENS)
+    upper, lower = sides(difference)
+    return columns(upper.ids, upper.pieces, lower.ids, lower.pieces, most=_MOST_TOKENS)
 
 
 def _public_name(location: str) -> str:

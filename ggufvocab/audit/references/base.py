@@ -1,15 +1,23 @@
 """What `verify` needs of a real tokenizer."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from ggufvocab.escape import printable
 from ggufvocab.vocab import Vocab
 
 Ids = tuple[int, ...]
-Encode = Callable[[str], Ids | None]
+
+
+class Alteration(NamedTuple):
+    """The reference with one thing taken out or put right. If it then agrees with its dialect, that is the cause."""
+
+    blame: Literal["format", "reference"]
+    kind: str
+    cause: str
+    encode: Callable[[str], Ids | None]
 
 
 class Reference:
@@ -42,9 +50,9 @@ class Reference:
         except Exception:
             return None
 
-    def corrected(self) -> Mapping[str, Encode]:
-        """The same library with one of its own quirks put right, by a sentence that names the quirk."""
-        return {}
+    def alterations(self) -> Sequence[Alteration]:
+        """Experiments on the real library, for what no dialect reproduces."""
+        return ()
 
     def close(self) -> None:
         """Most references hold nothing that needs it."""

@@ -1,16 +1,14 @@
 """SentencePiece, AutoTokenizer and the tokenizers library as references."""
 
-import copy
-import json
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from types import MappingProxyType
 
 from ggufvocab import formats
 from ggufvocab.audit.arrays import Table
-from ggufvocab.audit.references.base import Encode, Ids, Reference
+from ggufvocab.audit.references.alterations import with_exact_scores, without_lost_steps
+from ggufvocab.audit.references.base import Alteration, Ids, Reference
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
 from ggufvocab.formats.files import read_bytes
@@ -76,6 +74,10 @@ class AutoReference(Reference):
         self._tokenizer = formats.auto_tokenizer(source)
         self.name, self.source = f"transformers {version('transformers')}", printable(source)
         self.vocab = formats.from_auto_tokenizer(self._tokenizer)
+        self._alterations = [*without_lost_steps(self._tokenizer.backend_tokenizer, self.vocab)]
+
+    def alterations(self) -> Sequence[Alteration]:
+        return self._alterations
 
     def _encode(self, text: str) -> Iterable[int]:
         ids: list[int] = self._tokenizer.encode(text, verbose=False)
@@ -97,7 +99,7 @@ class JsonReference(Reference):
             raise ReferenceFailedError(
                 f"Running {self.source} needs the tokenizers library.\nInstall it with `pip install 'ggufvocab[hf]'`."
             ) from None
-        self.name, self._path = f"tokenizers {version('tokenizers')}", path
+        self.name = f"tokenizers {version('tokenizers')}"
         vocab = formats.load(path)
         if not (path.parent / "tokenizer_config.json").is_file() or path.name != "tokenizer.json":
             # Roles were guessed from spelling, save those that the pipeline uses.
@@ -110,25 +112,12 @@ class JsonReference(Reference):
             raise _refusal(self, error) from None
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
+        self._alterations = [*without_lost_steps(self._tokenizer, self.vocab)]
+        if vocab.model == "t5":
+            self._alterations.append(with_exact_scores(self._tokenizer, path))
 
-    def corrected(self) -> Mapping[str, Encode]:
-        if self.vocab.model != "t5":
-            return {}
-        return {
-            f"{self.name} reads some scores of a tokenizer.json one bit off, which breaks ties.": self._exact.encode
-        }
-
-    @cached_property
-    def _exact(self) -> "JsonReference":
-        from tokenizers import Tokenizer
-        from tokenizers.models import Unigram
-
-        model = json.loads(read_bytes(self._path))["model"]
-        exact = copy.copy(self)
-        exact._tokenizer = Tokenizer.from_str(self._tokenizer.to_str())
-        pieces = [(text, float(score)) for text, score in model["vocab"]]
-        exact._tokenizer.model = Unigram(pieces, model.get("unk_id"), model.get("byte_fallback", False))
-        return exact
+    def alterations(self) -> Sequence[Alteration]:
+        return self._alterations
 
     def _encode(self, text: str) -> Iterable[int]:
         ids: list[int] = self._tokenizer.encode(text).ids

@@ -36,7 +36,8 @@ def _print(report: Diff) -> None:
     from rich.text import Text
 
     from ggufvocab.audit.alignment import shown_text
-    from ggufvocab.cli.sidebyside import Side, print_paragraph, print_sides
+    from ggufvocab.audit.verification import Side
+    from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 
     out = console()
     for label, fingerprint, file in zip("AB", report.fingerprints, report.files, strict=True):

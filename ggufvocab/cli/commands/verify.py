@@ -88,8 +88,8 @@ def _print(report: Verification, *, strict: bool) -> None:
     from rich.text import Text
 
     from ggufvocab.audit.alignment import shown_text
-    from ggufvocab.audit.verification import reach
-    from ggufvocab.cli.sidebyside import Side, print_paragraph, print_sides
+    from ggufvocab.audit.verification import reach, sides
+    from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 
     out = console()
     out.print(Text.assemble((report.file, "bold"), f" against {report.against} ({report.reference})"), soft_wrap=True)
@@ -102,15 +102,11 @@ def _print(report: Verification, *, strict: bool) -> None:
         out.print()
         print_paragraph(out, Text(one.blame, _STYLES.get(one.blame, "bold yellow")), Text(one.cause), indent=indent)
         if one.text is not None:
-            note = f"{'encoded, then decoded; ' if one.stage == 'decode' else ''}{reach(one)}"
-            expected = Side("reference", one.expected, one.expected_pieces)
-            actual = Side(one.dialect or "", one.actual, one.actual_pieces)
-            text = Text.assemble(shown_text(one.text), (f"  ({note})", "dim"))
-            print_sides(out, text, expected, actual, indent=indent, failure="refuses the file or aborts")
+            text = Text.assemble(shown_text(one.text), (f"  ({reach(one)})", "dim"))
+            print_sides(out, text, *sides(one), indent=indent, failure="refuses the file or aborts")
 
-    verdict, _, rest = report.summary.partition(": ")
-    style = "bold green" if report.ok and not verdict.startswith("Not") else "bold red"
-    summary = Text.assemble((verdict, style), f": {rest}") if rest else Text(verdict)
+    summary = Text(report.summary)
+    summary.highlight_regex(r"^(Not )?[Ss]afe to ship|^Not known[^:]*", "bold green" if report.safe else "bold red")
     out.print()
     print_paragraph(out, Text(), summary, indent=0)
     if any(one.blame == "file" for one in report.differences):

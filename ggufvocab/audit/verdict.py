@@ -1,0 +1,45 @@
+"""The last words of `verify`."""
+
+from ggufvocab.audit.difference import counted
+from ggufvocab.audit.references.base import Reference
+from ggufvocab.audit.verification import Difference, Result
+
+
+def shipping_verdict(
+    differences: list[Difference], results: list[Result], *, lines: int, plain_text_agrees: bool
+) -> tuple[bool, str]:
+    """Whether the file is safe to ship, and why. llama.cpp's is the last of the results."""
+    blames = [difference.blame for difference in differences]
+    faithful = "Not safe to ship: the file holds the reference's data, but llama.cpp"
+    safe = False
+    if "file" in blames:
+        verdict = f"Not safe to ship: the file has {counted(blames.count('file'), 'fault')}."
+    elif "unexplained" in blames:
+        verdict = "Not known to be safe to ship: a difference has no explanation."
+    elif results[-1].aborts:
+        verdict = f"{faithful} aborts on {counted(results[-1].aborts, 'case')}."
+    elif not plain_text_agrees:
+        verdict = f"{faithful} gives other ids even for plain English."
+    else:
+        safe, verdict = True, "Safe to ship: the file holds the reference's data"
+        verdict += f", and is not to blame for the {counted(len(blames), 'difference')}." if blames else "."
+    return safe, f"{verdict} {_share(results[-1].corpus, lines)}" if lines else verdict
+
+
+def agreement(differences: list[Difference], results: list[Result], reference: Reference) -> str:
+    """For a reference that reads the file itself, and so cannot tell whether the file is right."""
+    blames = {difference.blame for difference in differences}
+    verb = "departs from" if "unexplained" in blames else "agrees with"
+    save = ", save where its release is known to differ" if blames == {"reference"} else ""
+    aborts = f" llama.cpp aborts on {counted(results[-1].aborts, 'case')}." if results[-1].aborts else ""
+    return (
+        f"{reference.name} {verb} the {reference.dialect} dialect on this file{save}.{aborts} "
+        "To learn whether the file is safe to ship, verify it against its source."
+    )
+
+
+def _share(wrong: int, lines: int) -> str:
+    if not wrong:
+        return "llama.cpp gives the reference's ids on all of the corpus."
+    share = f"{wrong / lines:.2%}" if wrong * 10_000 >= lines else "under 0.01%"
+    return f"llama.cpp gives other ids on {share} of the corpus ({wrong:,} of {counted(lines, 'line')})."

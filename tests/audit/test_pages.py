@@ -1,0 +1,97 @@
+"""The pages, as a browser builds them."""
+
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+from support import FIXTURES
+
+import ggufvocab
+from ggufvocab.audit.arrays import Table
+from ggufvocab.audit.pages import inspect_page, verify_page
+from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
+from ggufvocab.audit.verify import verify
+
+MARKUP = "<img src=x>&lt;"
+
+
+class Document(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.texts = [], set(), []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attrs}
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+@pytest.fixture
+def browse(tmp_path):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        (pytest.fail if os.environ.get("GGUFVOCAB_TEST_STRICT") else pytest.skip)("put chromium on PATH")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+
+    def load(html):
+        page = tmp_path / "page.html"
+        page.write_text(html, encoding="utf-8")
+        done = subprocess.run([chromium, *flags, "--dump-dom", page.as_uri()], capture_output=True, timeout=120)
+        document = Document(done.stdout.decode())
+        assert not {"img", "script", "link", "iframe"} & set(document.tags)
+        assert not {"src", "href"} & document.attributes
+        return document
+
+    return load
+
+
+def test_the_verify_page_shows_markup_as_text(browse):
+    vocab = ggufvocab.read(FIXTURES / "spm.gguf").add_tokens([MARKUP])
+    report = verify(vocab, against=FIXTURES / "spm.model")
+    page = verify_page(report)
+    document = browse(page)
+    assert {MARKUP, "600", report.summary, "spm.gguf"} <= set(document.texts)
+    assert document.tags.count("section") == len(report.differences)
+    assert str(FIXTURES) not in page
+
+
+def test_the_inspect_page_shows_markup_as_text_and_has_its_plots(browse):
+    vocab = ggufvocab.read(FIXTURES / "unigram.gguf").add_roles({"mask": MARKUP}).replace(pre=MARKUP)
+    document = browse(inspect_page(vocab))
+    assert document.texts.count(MARKUP) == 2
+    assert document.tags.count("svg") == 2 and document.tags.count("rect") > 100
+    assert {"Latin", "▁quick"} <= set(document.texts)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "words"),
+    [
+        ("bpe", {"pre": "nonsense"}, "llama.cpp refuses the file"),
+        ("wordpiece", {}, "no scores"),
+        ("spm", {"scores": [float("nan")] * 600}, "no scores"),
+        ("spm", {"tokens": [b"\xff", b"", b"\0"], "types": None, "scores": [0.0]}, "Part of a character"),
+        ("spm", {"tokens": None}, "Tokens"),
+    ],
+)
+def test_any_vocabulary_gets_a_page(name, changes, words):
+    assert words in inspect_page(ggufvocab.read(FIXTURES / f"{name}.gguf").replace(**changes)).encode().decode()
+
+
+def test_the_figures_of_the_plots():
+    texts = [" the", "ab", "b", "мир", "1a", "42", None]
+    assert [(bar.label, bar.tokens) for bar in length_bars(texts)] == [("1", 1), ("2", 3), ("3", 2)]
+    scripts = {bar.label: (bar.tokens, bar.characters) for bar in script_bars(texts)}
+    assert scripts == {"Latin": (4, 5), "Cyrillic": (1, 3), "No letters": (1, 0), "Part of a character": (1, 0)}
+
+
+def test_an_outlying_score_does_not_flatten_the_plot():
+    vocab = ggufvocab.Vocab().replace(tokens=map(str, range(100)), scores=[*range(0, -99, -1), -1e9])
+    plot = score_plot(Table(vocab), list(range(100)))
+    assert (plot.highest, plot.lowest, plot.clipped) == (0, -98, 1)
