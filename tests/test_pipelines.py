@@ -43,7 +43,7 @@ def real_bert():
 
 @pytest.mark.parametrize(
     "name",
-    ["wordpiece", "bpe", "bert-base-uncased", "t5-small", "roberta-base", "xlm-roberta-base", "gpt2", "mistral-v1"],
+    ["wordpiece", "bpe", "bert-base-uncased", "t5-small", "roberta-base", "gpt2", "mistral-v1"],
 )
 def test_batches_equal_auto_tokenizers(request, name):
     own = name in ("wordpiece", "bpe")

@@ -84,6 +84,11 @@ def require_free(path: Path, *, force: bool, inputs: Sequence[str] = ()) -> None
                 f"{printable(str(path))} is a file, and its name asks for a folder.\n"
                 "End the name in .gguf, .model or .json, or give a folder."
             )
+        if path.suffix[1:].isalpha():  # a slip such as .guff, where a folder such as llama-3.1 is fine
+            raise OutputError(
+                f"{printable(str(path))} names no format.\n"
+                "End it in .gguf, .model or .json. For a folder of this name, create it first."
+            )
         require_writable(path, force=force)
     else:
         for name in _FOLDER_FILES:
@@ -118,7 +123,10 @@ def _is_gguf(source: Source) -> bool:
 
 
 def _files_of(source: Source) -> list[str]:
-    return [os.fspath(source), *(str(Path(source, name)) for name in _FOLDER_FILES)]
+    """A folder's weights are no part of its tokenizer, but its SentencePiece model is."""
+    name = os.fspath(source)
+    found = [*Path(name).glob("*.json"), *Path(name).glob("*.model")] if os.path.isdir(name) else []  # noqa: PTH112
+    return [name, *map(str, found)]
 
 
 def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conversion:
@@ -152,6 +160,8 @@ def _differing(first: Recipe, second: Recipe) -> set[str]:
         one, other = getattr(first, name), getattr(second, name)
         if name == "between":  # two roles can name one token
             return list(map(first.special_ids.get, one)) == list(map(second.special_ids.get, other))
+        if name == "specials" and first.byte_level and not first.rewrites:  # with no normalizer, `normalized` is moot
+            one, other = ([(*special[:3], *special.options[:3]) for special in side] for side in (one, other))
         return np.array_equal(one, other) if isinstance(one, np.ndarray) else bool(one == other)
 
     return {field.name for field in dataclasses.fields(Recipe) if field.name != "origins" and not same(field.name)}

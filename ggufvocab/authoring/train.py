@@ -11,7 +11,7 @@ from ggufvocab.authoring.export import Export
 from ggufvocab.authoring.export_stages import Document, Template, post_processor
 from ggufvocab.authoring.trainers import Lines, Plan, too_small, train_sentencepiece, train_tokenizers
 from ggufvocab.errors import GGUFVocabWarning, InputError
-from ggufvocab.escape import printable, quoted
+from ggufvocab.escape import quoted
 from ggufvocab.formats.sentencepiece_model import from_model_bytes
 from ggufvocab.formats.tokenizer_json import Config
 from ggufvocab.limits import MAX_ARRAY_ITEMS, MAX_TOKEN_BYTES
@@ -126,10 +126,6 @@ def _require_trainable(plan: Plan) -> None:
 
 def _require_format(plan: Plan, single: Template, output: Path, reference: Path | None) -> None:
     target, native = format_of(output), "sentencepiece" if plan.kind in _ON_SENTENCEPIECE else "json"
-    if target == "folder" and output.suffix and not output.is_dir():
-        raise InputError(
-            f"{printable(output.name)} names no format.\nEnd it in .gguf, .json or .model, or give a folder."
-        )
     if target == "sentencepiece" != native:
         raise InputError(f"SentencePiece cannot run {plan.kind}.\nWrite a .gguf or a tokenizer.json.")
     if reference and (format_of(reference) != native or reference.resolve() == output.resolve()):

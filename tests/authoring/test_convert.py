@@ -192,6 +192,12 @@ def test_the_source_is_never_replaced(tmp_path, name):
     assert "is the input" in refusal(tmp_path / name, "-o", tmp_path / name, "--force")
 
 
+def test_the_model_inside_a_source_folder_is_never_replaced(tmp_path):
+    convert(FIXTURES / "spm.gguf", tmp_path)
+    model = shutil.copy(FIXTURES / "spm.model", tmp_path / "tokenizer.model")
+    assert "is the input" in refusal(tmp_path, "-o", model, "--force")
+
+
 def test_a_folders_other_files_stay_unless_they_would_overrule(tmp_path):
     (tmp_path / "weights.bin").write_text("kept")
     convert(FIXTURES / "bpe.gguf", tmp_path)
@@ -202,6 +208,7 @@ def test_a_folders_other_files_stay_unless_they_would_overrule(tmp_path):
 
 def test_a_refusal_writes_nothing(tmp_path):
     assert "only Unigram and SPM" in refusal(FIXTURES / "bpe.gguf", "-o", tmp_path / "out.model")
+    assert "names no format" in refusal(FIXTURES / "bpe.gguf", "-o", tmp_path / "out.guff")
     vocab = ggufvocab.read(FIXTURES / "spm.gguf")
     ggufvocab.write(vocab.replace(tokens=[*vocab.tokens[:-1], b"\xff"]), tmp_path / "bad.gguf")
     for output in ("out", "out.model"):

@@ -49,4 +49,4 @@ def report(result: "Conversion", *, as_json: bool) -> None:
     for sentence in result.lost:
         click.echo(f"  {printable(sentence)}")
     if result.embedded_json:
-        click.echo("The file carries the tokenizer.json, which the hf dialect reads and llama.cpp does not.")
+        click.echo("The tokenizer.json is embedded, for the hf dialect. llama.cpp does not read it.")
