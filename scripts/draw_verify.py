@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
-COLUMNS = 108
+COLUMNS = 112
 CELL_WIDTH, LINE_HEIGHT, MARGIN = 7.8, 17, 16
 BACKGROUND, INK, DIM = "#0d1117", "#e6edf3", "#9198a1"
 COLOURS = [(0, 0, 0), (255, 123, 114), (86, 211, 100), (227, 179, 65), (88, 166, 255), (210, 168, 255), (57, 197, 207)]

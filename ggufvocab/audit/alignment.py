@@ -54,11 +54,11 @@ def _cut(text: str, limit: int) -> str:
 
 def _spelt(text: str) -> str:
     """A combining mark is spelt out where it has no letter to sit on, or would pass for the composed letter."""
-    composes = normalize("NFKC", text) != text
     chars, on_letter = [], False
-    for char in text:
-        is_mark = category(char)[0] == "M"
-        chars.append(ascii(char)[1:-1] if is_mark and (composes or not on_letter) else printable(char))
+    for at, char in enumerate(text):
+        is_mark, cluster = category(char)[0] == "M", text[max(at - 1, 0) : at + 1]
+        hidden = is_mark and (not on_letter or normalize("NFKC", cluster) != cluster)
+        chars.append(ascii(char)[1:-1] if hidden else printable(char))
         on_letter = on_letter if is_mark else char.isalpha()
     return "".join(chars)
 

@@ -119,7 +119,7 @@ def _added(vocab: Vocab) -> Iterator[str]:
     for text, following in zip(few, [*few[1:], *few[:1]], strict=True):
         wide = "".join(chr(ord(char) + 0xFEE0) if "!" <= char <= "~" else char for char in text)
         yield from (f" {text}\n", f"{text}  a", text + following, f"{text} {following}", wide, text.swapcase())
-        yield from (text[:-1], f"{text[:2]}\u0301", f"{text}\u0301")
+        yield from (text[:-1], f"{text[:2]}\u0301", f"{text}\u0301", f"{text[:1]}\x01{text[1:]}")
     # llama.cpp makes control tokens of some ordinary ones, by their spelling.
     normal = np.flatnonzero(table.types == TokenType.NORMAL)
     normal = normal[(vocab.tokens.lengths[normal] > 3)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -108,7 +109,7 @@ def _columns(difference: Difference) -> list[Column]:
 def _public_name(location: str) -> str:
     """A page is made to be shared, so it names a local file without the folders above it."""
     path = PurePath(location)
-    return path.name or location if path.is_absolute() or location.startswith(".") else location
+    return (path.name or location) if os.path.exists(location) else location  # noqa: PTH110 (a name may be too long)
 
 
 def _render(template: str, **values: Any) -> str:
