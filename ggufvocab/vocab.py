@@ -33,6 +33,14 @@ class TokenType(IntEnum):
     BYTE = 6
 
 
+_TYPE_NAMES = {int(kind): kind.name.lower().replace("_", "-") for kind in TokenType}
+
+
+def type_name(kind: int) -> str:
+    """A token's type as commands spell it. One that GGUF does not define is its number."""
+    return _TYPE_NAMES.get(kind) or str(kind)
+
+
 class TokenOptions(NamedTuple):
     """How Hugging Face matches an added token. GGUF has no key for these."""
 

@@ -97,14 +97,14 @@ def mutated(data: bytes, rng: random.Random, *, resize: bool = True) -> bytes:
     return bytes(out)
 
 
-def some_text(vocab: Vocab, rng: random.Random) -> bytes:
+def some_text(tokens: list[bytes], rng: random.Random) -> bytes:
     def part() -> bytes:
-        token = rng.choice(vocab.tokens)[:200] if len(vocab) else b""
+        token = rng.choice(tokens)[:200]
         spelt = token.replace("▁".encode(), b" ").replace("Ġ".encode(), b" ")
         chosen = rng.choice((token, spelt, spelt, rng.choice(FRAGMENTS), rng.choice(FRAGMENTS), rng.randbytes(2)))
-        return chosen * (rng.choice((2, 17, 300)) if rng.random() < 0.05 else 1)
+        return chosen * (rng.choice((2, 17, 300)) if rng.random() < 0.02 else 1)
 
-    return b"".join(part() for _ in range(rng.choice((0, 1, 2, 5, 20, 100))))
+    return b"".join(part() for _ in range(rng.choice((0, 1, 2, 3, 5, 8, 20, 80))))
 
 
 def change_tokens(vocab: Vocab, rng: random.Random) -> Vocab:
@@ -214,23 +214,22 @@ def counted(counts: Counter[str], what: str) -> Iterator[None]:
         counts[f"{what} refused"] += 1
 
 
-def exercise(tokenizer: Tokenizer, rng: random.Random, counts: Counter[str]) -> None:
+def exercise(tokenizer: Tokenizer, texts: list[bytes], rng: random.Random, counts: Counter[str]) -> None:
     size = len(tokenizer.vocab)
-    texts = [some_text(tokenizer.vocab, rng) for _ in range(12)]
     for text in texts:
         add, parse, skip = rng.choices((None, True, False), k=3)
         with counted(counts, "texts"):
             ids = tokenizer.encode(text, add_special=add, parse_special=parse)
             if not np.all((ids >= 0) & (ids < size)):
                 raise AssertionError(f"{text!r} gives an id outside the vocabulary: {ids.tolist()}")
-            tokenizer.decode(ids, skip_special=skip)
-            tokenizer.normalize(text)
+            tokenizer.decode(ids[:100], skip_special=skip)
         ids_given = [rng.randrange(max(size, 1)) for _ in range(rng.choice((0, 1, 2, 30)))]
         with counted(counts, "id lists"):
             tokenizer.decode_bytes(ids_given + rng.choice(([], [], [], [], [-1], [size], [2**40])), skip_special=skip)
             tokenizer.pieces(ids_given)
     with counted(counts, "batches"):
-        tokenizer.trace(texts[0])
+        tokenizer.normalize(texts[0][:200])
+        tokenizer.trace(texts[1][:200])
         rows = [row.tolist() for row in tokenizer.encode_batch(texts, threads=rng.choice((1, 2)))]
         if rows != [tokenizer.encode(text).tolist() for text in texts]:
             raise AssertionError(f"a batch differs from its texts encoded alone: {texts!r}")
@@ -241,10 +240,12 @@ def run_case(number: int, counts: Counter[str]) -> None:
     target = list(TARGETS)[number % len(TARGETS)]
     with counted(counts, f"{target} cases"):
         vocab = TARGETS[target](rng)
+        tokens = [b"", *vocab.tokens]
+        texts = [some_text(tokens, rng) for _ in range(16)]
         for dialect in DIALECTS:
             words = rng.choices(("The", "a.b", "é", "[MASK]", "日本"), k=2) if vocab.model == "bert" else []
             with counted(counts, "tokenizers"):
-                exercise(Tokenizer(vocab, dialect=dialect, never_split=words[: rng.randrange(3)]), rng, counts)
+                exercise(Tokenizer(vocab, dialect=dialect, never_split=words[: rng.randrange(3)]), texts, rng, counts)
 
 
 def main() -> int:

@@ -44,7 +44,9 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
-        _escape_what_cannot_be_encoded()
+        # No command multiplies matrices, and numpy would start a thread for each core as it loads.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        _prepare_streams()
         with _clean_exits(), _plain_warnings():
             try:
                 return super().invoke(ctx)
@@ -72,7 +74,9 @@ def _suggestion(name: str, known: list[str]) -> str:
     return f"Did you mean {_SYNONYMS.get(near[0], near[0])}?" if near else ""
 
 
-def _escape_what_cannot_be_encoded() -> None:
+def _prepare_streams() -> None:
+    # Python sets a stream that the shell has closed to None.
+    sys.stdin, sys.stdout = sys.stdin or io.TextIOWrapper(io.BytesIO()), sys.stdout or io.TextIOWrapper(io.BytesIO())
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ggufvocab.escape import printable
-from ggufvocab.vocab import TokenType
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -21,8 +20,6 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 dialect_option = click.option(
     "--dialect", metavar="NAME", default="llama.cpp", show_default=True, help="llama.cpp, sentencepiece or hf."
 )
-
-_TYPE_NAMES = {int(kind): kind.name.lower().replace("_", "-") for kind in TokenType}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -39,11 +36,6 @@ def console(*, stderr: bool = False) -> Console:
 def echo(text: str) -> None:
     """Prints a line of results. Its colours are kept only on a terminal, or as NO_COLOR and FORCE_COLOR say."""
     click.echo(text, color=False if os.environ.get("NO_COLOR") else bool(os.environ.get("FORCE_COLOR")) or None)
-
-
-def type_name(kind: int) -> str:
-    """A token's type. One that GGUF does not define is shown as its number."""
-    return _TYPE_NAMES.get(kind) or str(kind)
 
 
 def json_number(value: float | None) -> float | None:

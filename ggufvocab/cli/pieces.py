@@ -1,4 +1,4 @@
-"""Pieces side by side in colour, each above its id. Drawn without rich, which would slow `encode`'s start by half."""
+"""Pieces side by side in colour, each above its id. Drawn without rich, which would slow `encode`'s start."""
 
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -10,23 +10,23 @@ import click
 from ggufvocab.escape import printable
 
 # Pale backgrounds from the 256-colour palette, under black text, read on dark and light terminals alike.
-_BACKGROUNDS = (153, 223, 157, 218, 189)
-_BLACK = 16
+_COLOURS = [click.style("", fg=16, bg=background, reset=False) for background in (153, 223, 157, 218, 189)]
+_RESET = click.style("")
 
 
-def piece_rows(pieces: Iterable[bytes], ids: Iterable[int], width: int) -> Iterator[str]:
+def piece_rows(pieces: Iterable[bytes], ids: Iterable[str], width: int) -> Iterator[str]:
     """Pairs of lines that fit `width`: pieces, then their ids."""
     above: list[str] = []
     below: list[str] = []
     used = 0
-    for piece, token, background in zip(pieces, ids, cycle(_BACKGROUNDS)):
+    for piece, token, colour in zip(pieces, ids, cycle(_COLOURS)):
         text, text_width = _shown(piece)
-        cell = max(text_width, len(str(token))) + 1
+        cell = max(text_width, len(token)) + 1
         if above and used + cell > width:
             yield _pair(above, below)
             above, below, used = [], [], 0
-        above.append(click.style(text, fg=_BLACK, bg=background) + " " * (cell - text_width))
-        below.append(f"{token:<{cell}}")
+        above.append(colour + text + _RESET + " " * (cell - text_width))
+        below.append(token.ljust(cell))
         used += cell
     if above:
         yield _pair(above, below)

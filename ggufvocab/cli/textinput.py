@@ -45,7 +45,15 @@ def read_text(path: str | os.PathLike[str], *, encoding: str | None = None, raw:
 def read_lines(
     path: str | os.PathLike[str], *, encoding: str | None = None, raw: bool = False, progress: Progress | None = None
 ) -> Iterator[bytes]:
-    """Each line as UTF-8 without its ending (LF, CRLF or CR; with `raw`, LF alone). Memory holds one line."""
+    """Each line as UTF-8 without its ending (LF, CRLF or CR; with `raw`, LF alone). It streams."""
+    for lines in read_blocks(path, encoding=encoding, raw=raw, progress=progress):
+        yield from lines
+
+
+def read_blocks(
+    path: str | os.PathLike[str], *, encoding: str | None = None, raw: bool = False, progress: Progress | None = None
+) -> Iterator[list[bytes]]:
+    """As `read_lines`, but the lines that arrive together stay together."""
     chunks = _raw_chunks(path, encoding, progress) if raw else _with_line_feeds(_decoded(path, encoding, progress))
     unfinished: list[bytes] = []
     for chunk in chunks:
@@ -53,10 +61,10 @@ def read_lines(
         if lines:
             lines[0] = b"".join([*unfinished, lines[0]])
             unfinished.clear()
-            yield from lines
+            yield lines
         unfinished.append(rest)
     if last := b"".join(unfinished):
-        yield last
+        yield [last]
 
 
 def _with_line_feeds(texts: Iterator[str]) -> Iterator[bytes]:

@@ -158,6 +158,12 @@ def test_encode_other_encodings_and_raw_bytes():
     assert records("encode", SPM, "--raw", input=b"\xff")[0]["pieces"][-1] == "<0xFF>"
 
 
+def test_encode_lines_names_the_line_that_fails_and_keeps_the_earlier_ones():
+    result = run("encode", BPE, "--lines", "--chat", "--ids", input="Hello\n[{")
+    assert (result.exit_code, result.stdout.count("\n")) == (2, 1)
+    assert result.stderr.startswith("error: Line 2: ")
+
+
 def test_encode_trace():
     (found,) = records("encode", UNIGRAM, "the   fox</s>", "--trace")
     assert any("▁the▁fox" in stage["parts"] for stage in found["trace"])
@@ -177,6 +183,7 @@ def test_encode_chat(dialect):
     real = auto_tokenizer(str(FIXTURES / "bpe")).apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     for text in ("Hello", json.dumps(messages), json.dumps({"messages": messages})):
         assert records("encode", BPE, text, "--chat", "--dialect", dialect)[0]["ids"] == real
+    assert records("encode", BPE, "--chat", "--dialect", dialect, input="Hello")[0]["ids"] == real
     assert records("encode", BPE, "--chat", "--dialect", dialect)[0]["ids"].count(598) == 4
 
 

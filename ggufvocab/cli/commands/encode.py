@@ -5,22 +5,24 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import cache
+from itertools import chain, islice
 from typing import Any
 
 import click
 
-from ggufvocab.cli.output import dialect_option, echo, json_option, print_json, progress
+from ggufvocab.cli.output import dialect_option, echo, json_option, progress
 from ggufvocab.cli.pieces import piece_rows
-from ggufvocab.cli.textinput import encoding_option, raw_option, read_lines, read_text
+from ggufvocab.cli.textinput import encoding_option, raw_option, read_blocks, read_lines, read_text
 from ggufvocab.errors import InputError
 from ggufvocab.escape import json_text, printable
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokenizer import Tokenizer
 
 _CONVERSATION = re.compile(rb'\s*(\[\s*\{|\{\s*"messages")')
+_ROWS_PER_WRITE = 1024
 _Trace = list[tuple[str, list[bytes]]]
 
 
@@ -71,35 +73,53 @@ def command(
         raise click.UsageError("--template needs --chat.")
     if ids_only and trace:
         raise click.UsageError("Give --ids or --trace, not both.")
-    if text is None and file is None and not chat:
-        if sys.stdin.isatty():
+    if text is None and file is None and sys.stdin.isatty():
+        if not chat:
             raise click.UsageError("Give TEXT or --file, or pipe the text in.")
-        file = "-"
+        text = ""
+    path = "-" if file is None else file
     tokenizer = Tokenizer(model, dialect=dialect, never_split=_words(never_split, encoding))
     if chat:
         # llama.cpp adds BOS to a rendered prompt; elsewhere the template alone decides.
         add_special = dialect.startswith("llama.cpp") if add_special is None else add_special
         parse_special = parse_special is not False
     options = {"add_special": add_special, "parse_special": parse_special}
-    printer = _Printer(tokenizer, ids_only=ids_only, as_json=as_json)
-    with ExitStack() as stack:
-        inputs: Iterable[bytes | None] = [None]
-        if text is not None:
-            inputs = os.fsencode(text).splitlines() if lines else [os.fsencode(text)]
-        elif file is not None and lines:
-            # Results that go to the terminal would run through the bar.
-            wants_bar = sys.stderr.isatty() and not sys.stdout.isatty()
-            report = stack.enter_context(progress("Encoding")) if wants_bar else None
-            inputs = read_lines(file, encoding=encoding, raw=raw, progress=report)
-        elif file is not None:
-            inputs = [read_text(file, encoding=encoding, raw=raw)]
-        for number, given in enumerate(inputs, 1):
-            try:
-                data = _prompt(tokenizer, given, template, bool(add_special)) if chat or given is None else given
-                stages = tokenizer.trace(data, **options) if trace else None
-                printer.show(tokenizer.encode(data, **options).tolist(), stages, data if chat else None)
-            except InputError as error:
-                raise InputError(f"Line {number:,}: {error}" if lines else str(error)) from None
+    layout = _Layout(tokenizer, ids_only=ids_only)
+    show = layout.as_json if as_json else layout.as_text
+
+    def result(given: bytes) -> Iterable[str]:
+        data = _prompt(tokenizer, given, template, bool(add_special)) if chat else given
+        stages = tokenizer.trace(data, **options) if trace else None
+        return show(tokenizer.encode(data, **options).tolist(), stages, data if chat else None)
+
+    if not lines:
+        _print(result(read_text(path, encoding=encoding, raw=raw) if text is None else os.fsencode(text)))
+    elif text is not None:
+        _print_lines([os.fsencode(text).splitlines()], result)
+    else:
+        # Results that go to the terminal would run through the bar.
+        with progress("Encoding") if sys.stderr.isatty() and not sys.stdout.isatty() else nullcontext() as report:
+            _print_lines(read_blocks(path, encoding=encoding, raw=raw, progress=report), result)
+
+
+def _print(rows: Iterable[str]) -> None:
+    rows = iter(rows)
+    while some := list(islice(rows, _ROWS_PER_WRITE)):
+        echo("\n".join(some))
+
+
+def _print_lines(blocks: Iterable[list[bytes]], result: Callable[[bytes], Iterable[str]]) -> None:
+    done = 0
+    for block in blocks:
+        rows: list[str] = []
+        try:
+            for line in block:
+                rows += result(line)
+                done += 1
+        except InputError as error:
+            raise InputError(f"Line {done + 1:,}: {error}") from None
+        finally:
+            _print(rows)
 
 
 def _words(path: str | None, encoding: str | None) -> list[str]:
@@ -107,10 +127,10 @@ def _words(path: str | None, encoding: str | None) -> list[str]:
     return [word for line in lines if (word := as_text(line).strip())]
 
 
-def _prompt(tokenizer: Tokenizer, given: bytes | None, template: str | None, add_special: bool) -> bytes:
+def _prompt(tokenizer: Tokenizer, given: bytes, template: str | None, add_special: bool) -> bytes:
     from ggufvocab.audit.chat import render_chat, without_added_tokens
 
-    prompt = render_chat(tokenizer.vocab, None if given is None else _messages(given), template=template or "default")
+    prompt = render_chat(tokenizer.vocab, _messages(given) if given else None, template=template or "default")
     return as_bytes(without_added_tokens(prompt, tokenizer.recipe) if add_special else prompt)
 
 
@@ -126,35 +146,36 @@ def _messages(given: bytes) -> Any:
     return parsed["messages"] if isinstance(parsed, dict) else parsed
 
 
-class _Printer:
-    def __init__(self, tokenizer: Tokenizer, *, ids_only: bool, as_json: bool) -> None:
-        self.ids_only, self.as_json = ids_only, as_json
-        self.width = shutil.get_terminal_size().columns
+class _Layout:
+    """Each id and piece is spelt once: over a corpus, spelling them costs more than encoding does."""
+
+    def __init__(self, tokenizer: Tokenizer, *, ids_only: bool) -> None:
+        self.ids_only, self.width = ids_only, shutil.get_terminal_size().columns
+        self.number = cache(str)
         self.piece = cache(lambda token: tokenizer.pieces([token])[0])
-        self.json_piece = cache(lambda token: json_text(self.piece(token)))
+        self.json_piece = cache(lambda token: json.dumps(json_text(self.piece(token))))
 
-    def show(self, ids: list[int], stages: _Trace | None, prompt: bytes | None) -> None:
-        if self.as_json:
-            print_json(self._record(ids, stages, prompt))
-        elif self.ids_only:
-            echo(" ".join(map(str, ids)))
-        else:
-            label_width = max((len(stage) for stage, _ in stages or ()), default=0)
-            for stage, parts in stages or ():
-                shown = " ".join(f'"{printable(part)}"' for part in parts)
-                echo(f"{click.style(stage.ljust(label_width), bold=True)}  {shown}".rstrip())
-            if stages:
-                echo("")
-            for rows in piece_rows(map(self.piece, ids), ids, self.width):
-                echo(rows)
-            echo(f"{len(ids):,} token{'' if len(ids) == 1 else 's'}")
+    def as_text(self, ids: list[int], stages: _Trace | None, prompt: bytes | None) -> Iterable[str]:
+        if self.ids_only:
+            return [" ".join(map(self.number, ids))]
+        rows = piece_rows(map(self.piece, ids), map(self.number, ids), self.width)
+        count = f"{len(ids):,} token{'' if len(ids) == 1 else 's'}"
+        return chain(_trace_rows(stages) if stages else (), rows, [count])
 
-    def _record(self, ids: list[int], stages: _Trace | None, prompt: bytes | None) -> dict[str, object]:
-        record: dict[str, object] = {"ids": ids}
+    def as_json(self, ids: list[int], stages: _Trace | None, prompt: bytes | None) -> Iterable[str]:
+        members = [f'"ids": [{", ".join(map(self.number, ids))}]']
         if not self.ids_only:
-            record["pieces"] = list(map(self.json_piece, ids))
+            members.append(f'"pieces": [{", ".join(map(self.json_piece, ids))}]')
         if prompt is not None:
-            record["prompt"] = json_text(prompt)
+            members.append(f'"prompt": {json.dumps(json_text(prompt))}')
         if stages is not None:
-            record["trace"] = [{"stage": stage, "parts": list(map(json_text, parts))} for stage, parts in stages]
-        return record
+            steps = [{"stage": stage, "parts": list(map(json_text, parts))} for stage, parts in stages]
+            members.append(f'"trace": {json.dumps(steps)}')
+        return ["{" + ", ".join(members) + "}"]
+
+
+def _trace_rows(stages: _Trace) -> Iterator[str]:
+    width = max(len(stage) for stage, _ in stages)
+    for stage, parts in stages:
+        yield " ".join([click.style(stage.ljust(width + 1), bold=True), *(f'"{printable(part)}"' for part in parts)])
+    yield ""

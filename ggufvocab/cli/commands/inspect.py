@@ -10,14 +10,14 @@ import click
 import numpy as np
 
 from ggufvocab.audit.fingerprint import fingerprint
-from ggufvocab.cli.output import echo, json_number, json_option, print_json, type_name
+from ggufvocab.cli.output import echo, json_number, json_option, print_json
 from ggufvocab.container import read
 from ggufvocab.container.atomic import new_files
 from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import Field, ValueType
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, type_name
 
 _ALGORITHMS = {"ugm": "Unigram", "spm": "SentencePiece BPE", "bpe": "BPE", "wpm": "WordPiece"}
 _ORIGINS = {
@@ -49,8 +49,9 @@ def command(model: str, keys: bool, html: Path | None, force: bool, as_json: boo
         with new_files([html], force=force, inputs=[shard.location for shard in vocab.shards]) as (page,):
             page.write(inspect_page(vocab).encode())
     if as_json:
-        described = {json_text(key): _described(found) for key, found in vocab.fields.items()} if keys else {}
-        print_json(summary | ({"keys": described} if keys else {}))
+        if keys:
+            summary["keys"] = {json_text(key): _described(found) for key, found in vocab.fields.items()}
+        print_json(summary)
         return
     width = max(shutil.get_terminal_size().columns - _LABEL_WIDTH, 40)
     for label, text in _rows(vocab, recipe, summary):

@@ -9,13 +9,13 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.cli.output import echo, json_number, json_option, type_name
+from ggufvocab.cli.output import echo, json_number, json_option
 from ggufvocab.container import read
 from ggufvocab.dialects import recipe_for
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.text.byte_alphabet import LETTERS
-from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
+from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab, type_name
 
 _TYPES = {type_name(kind): kind for kind in TokenType}
 _ROWS_PER_WRITE = 4096
