@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from parity import EXHAUSTIVE
 from sample_texts import PLAIN, mixed
 from sentencepiece import SentencePieceProcessor
 from support import (
@@ -60,8 +61,9 @@ def assert_same_tokenizer(first, second):
 @pytest.mark.parametrize(
     "name",
     [
-        *("bpe", "wordpiece", "t5-small", "xlm-roberta-base", "roberta-base", "gpt2", "mistral-v3", "bert-base-cased"),
+        *("bpe", "wordpiece", "t5-small", "roberta-base", "gpt2", "mistral-v3", "bert-base-cased"),
         *("google-bert/bert-base-multilingual-cased", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+        *(["xlm-roberta-base"] if EXHAUSTIVE else []),  # 250,000 tokens, loaded three times
     ],
 )
 def test_hugging_face_to_gguf_and_back(tmp_path, name):
@@ -97,6 +99,7 @@ def test_a_converted_model_runs_in_both_llama_cpps_and_in_hugging_face(tmp_path,
             assert [llama.encode(text, False, False) for text in PLAIN] == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*names no pre-tokenizer")
 @pytest.mark.parametrize(
     "path",
     [
