@@ -1,7 +1,6 @@
 """Two vocabularies' tokens, types, scores and merges, compared entry by entry."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -21,10 +20,13 @@ class Table:
         self.tokens = vocab.tokens
         self.types = _filled(vocab.types, np.full(len(vocab), TokenType.NORMAL, np.int32))
         self.scores = _filled(vocab.scores, np.zeros(len(vocab), np.float32))
-
-    @cached_property
-    def padding(self) -> frozenset[int]:
-        return frozenset(padding_ids(self.vocab))
+        # Where an array falls short, padding is known by its spelling alone, and has padding's values.
+        typed = 0 if vocab.types is None else len(vocab.types)
+        unused = np.full(len(vocab), TokenType.UNUSED, np.int32)
+        self.padding = frozenset(padding_ids(vocab.replace(types=_filled(vocab.types, unused))))
+        self.types[[token for token in self.padding if token >= typed]] = TokenType.UNUSED
+        if vocab.scores is not None:
+            self.scores[[token for token in self.padding if token >= len(vocab.scores)]] = PADDING_SCORE
 
     def text(self, token: int) -> bytes | None:
         """None for padding, and for an id past the end."""

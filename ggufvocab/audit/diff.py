@@ -75,7 +75,8 @@ def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
     elif {change.kind for change in changes} == {"padding"}:
         summary = "They tokenize alike: only the padding differs."
     else:
-        summary = "They tokenize alike" + (": no change above alters the ids of a text." if changes else ".")
+        rest = " and ".join(_other_effects(first, second))
+        summary = f"They tokenize alike, but {rest}." if rest else "They tokenize alike."
     return Diff(
         same_tokenization=same,
         summary=summary,
@@ -84,6 +85,19 @@ def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
         changes=changes,
         example=example,
     )
+
+
+def _other_effects(first: Vocab, second: Vocab) -> Iterator[str]:
+    one, other = recipe_for(first), recipe_for(second)
+    padding = Table(first).padding | Table(second).padding
+    size = min(len(first), len(second))
+    retyped = set((one.types[:size] != other.types[:size]).nonzero()[0].tolist()) - padding
+    if retyped or {"decoding", "clean_spaces"} & set(unequal_settings(one, other)):
+        yield "may decode differently"
+    if set(one.stop_ids) != set(other.stop_ids):
+        yield "stop at different tokens"
+    if first.chat_templates != second.chat_templates:
+        yield "have different chat templates"
 
 
 def _tokens(first: Table, second: Table) -> Iterator[Change]:

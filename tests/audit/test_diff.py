@@ -70,18 +70,18 @@ def test_llama_cpp_parts_on_the_example(name, change, expected, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "changes", "kind"),
+    ("name", "changes", "kind", "words"),
     [
-        ("bpe", {"chat_template": "{{ messages }}"}, "template"),
-        ("bpe", {"special_ids": {"eos": 597}}, "special"),
-        ("bpe", {"pre": "mpt"}, "pre"),
-        ("bpe", {"clean_spaces": True}, "flag"),
-        ("spm", {"add_space_prefix": None}, "flag"),
+        ("bpe", {"chat_template": "{{ messages }}"}, "template", "different chat templates"),
+        ("bpe", {"special_ids": {"eos": 5}}, "special", "stop at different tokens"),
+        ("bpe", {"pre": "mpt"}, "pre", "alike."),
+        ("bpe", {"clean_spaces": True}, "flag", "may decode differently"),
+        ("spm", {"add_space_prefix": None}, "flag", "alike."),
     ],
 )
-def test_a_change_that_leaves_the_ids_alone(name, changes, kind):
+def test_a_change_that_leaves_the_ids_alone(name, changes, kind, words):
     report = diff(fixture(name), fixture(name).replace(**changes))
-    assert report.same_tokenization and set(kinds(report)) == {kind}
+    assert report.same_tokenization and set(kinds(report)) == {kind} and words in report.summary
 
 
 def test_a_refused_file_differs():

@@ -120,6 +120,11 @@ def test_padding_is_no_difference(name):
         ("unigram", lambda vocab: vocab.replace(scores=vocab.scores[:10]), "scores"),
         ("unigram", lambda vocab: vocab.replace(types=vocab.types[:10]), "types"),
         ("unigram", lambda vocab: vocab.replace(charsmap=vocab.charsmap[:999]), "charsmap"),
+        (
+            "unigram",
+            lambda vocab: vocab.replace(tokens=[*vocab.tokens, "[PAD600]"], scores=[*vocab.scores, 0]),
+            "types",
+        ),
         ("spm", lambda vocab: vocab.replace(scores=None), "scores"),
         ("spm", lambda vocab: vocab.replace(model=None), "model"),
         ("spm", lambda vocab: vocab.replace(name="Distilled from Phi-3"), "name"),
