@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ggufvocab.additions import padding_ids
 from ggufvocab.audit.check import Finding, report_on
 from ggufvocab.audit.compare import DataDifference, compare
-from ggufvocab.audit.rules import RULES, Problem, Rule, Subject
+from ggufvocab.audit.rules import RULES, Problem, Rule, Subject, rules_named
 from ggufvocab.audit.rules.repairs import with_declared_size
 from ggufvocab.authoring.changes import Change, changes_between
 from ggufvocab.errors import VocabError
@@ -75,8 +75,7 @@ def _restore(vocab: Vocab, reference: Vocab, changes: list[Change], *, unsafe: b
                 f"{reference.source} does not look like the source of {vocab.source}: {len(difference.ids):,} of "
                 f"{len(vocab):,} tokens differ.\nGive the model's own tokenizer, or add --unsafe to replace them all."
             )
-        # A SentencePiece model never has the tokens that were added beside it, and the weights may use them.
-        if difference.kind != "extra-tokens" or unsafe:
+        if unsafe or not _may_harm(difference, restored):
             restored = difference.apply(restored)
     rows = vocab.embedding_rows
     if rows is not None and len(restored) > max(rows, len(vocab)):
@@ -87,6 +86,15 @@ def _restore(vocab: Vocab, reference: Vocab, changes: list[Change], *, unsafe: b
     restored = with_declared_size(_with_padding_scored(restored, vocab), len(vocab))
     changes += changes_between(vocab, restored, "reference")
     return restored
+
+
+def _may_harm(difference: DataDifference, vocab: Vocab) -> bool:
+    if difference.kind == "extra-tokens":  # the weights may use tokens that were added after the source was saved
+        return not all(vocab.tokens[token].startswith(b"[PAD") for token in difference.ids)
+    if difference.kind == "pre":  # transformers 5 drops some steps of a tokenizer.json, such as SmolLM2's on digits
+        before, after = (report_on(Subject(one), rules_named("P")).ok for one in (vocab, difference.apply(vocab)))
+        return before and not after
+    return False
 
 
 def _with_padding_scored(restored: Vocab, original: Vocab) -> Vocab:

@@ -86,6 +86,7 @@ ROBERTA = BPE.replace(architecture="bert", chat_template=None, add_bos=True, add
     {"bert.block_count": Field(ValueType.UINT32, 1)}
 )
 ENDS_WITH_STOP = TAGGED.replace(chat_template=CHATML.replace("<|im_end|>", "<|stop|>"))
+TWO_CLOSERS = TAGGED.replace(chat_template=CHATML.replace("<|im_end|>", "<think><|stop|>"))
 CASES = [
     Case("K001", stored(SPM, EOS, ValueType.INT64, 2), "error", "safe", SPM),
     Case("K001", stored(SPM, EOS, I32, -1), "error", "unsafe", role(SPM, eos=None)),
@@ -180,7 +181,9 @@ CASES = [
     Case("C001", stored(BPE, "tokenizer.chat_template.rag", ValueType.STRING, "{{ 1 +"), "error"),
     Case("C001", BPE.replace(chat_template="{{ missing.name }}"), "warning"),
     Case("C001", BPE.replace(chat_template="Hello"), "warning"),
-    Case("C001", BPE.replace(chat_template="{{ raise_exception('needs audio') }}"), "info"),
+    Case("C001", BPE.replace(chat_template="{{ raise_exception('needs audio') }}"), "warning"),
+    Case("C001", BPE.replace(chat_template="{{ raise_exception('no reasoning') if messages[1] }}"), "info"),
+    Case("C003", TWO_CLOSERS, "error", "unsafe", role(TWO_CLOSERS, eot=600)),
     Case("C002", SPM.replace(chat_template="chatml"), "warning"),
     Case("C003", ENDS_WITH_STOP, "error", "unsafe", role(ENDS_WITH_STOP, eot=600)),
     Case("C003", role(ENDS_WITH_STOP, eot=599), "error", "unsafe", role(ENDS_WITH_STOP, eot=599, eom=600)),

@@ -11,7 +11,7 @@ from support import FIXTURES, hf_source, llama_cpp_pinned, llama_cpp_release, ru
 
 import ggufvocab
 from ggufvocab.audit.references.llama_cpp import LibLlama
-from ggufvocab.audit.rules import rules_named
+from ggufvocab.audit.rules import chosen_rules, rules_named
 from ggufvocab.authoring.fix import fix
 from ggufvocab.container import write
 from ggufvocab.container.serialize import header_bytes
@@ -59,7 +59,9 @@ def llama_ids(path, text, add_special=True):
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_repaired_fault_gives_the_right_ids(faults, tmp_path, name):
     kind, text, ids = RIGHT[name]
-    fixed = fix(ggufvocab.read(faults / f"{name}.gguf"), unsafe=kind == "unsafe")
+    # The slowest rules run on these vocabularies in test_check.py.
+    rules = chosen_rules(ignore=["A004"] if name.startswith("pre-") else ["A004", "P003"])
+    fixed = fix(ggufvocab.read(faults / f"{name}.gguf"), unsafe=kind == "unsafe", rules=rules)
     assert {finding.code for finding in fixed.remaining} <= {"M003"}  # T5's own fault, and a guess
     write(fixed.vocab, tmp_path / "out.gguf")
     assert llama_ids(tmp_path / "out.gguf", text) == ids
@@ -106,7 +108,7 @@ def test_what_the_converter_lost(shared, tmp_path, name, text, ids, how):
     assert llama_ids(out, text) == ids
 
 
-@pytest.mark.parametrize("name", ["scores-short", "charsmap-cut"])
+@pytest.mark.parametrize("name", ["scores-short", "types-short", "charsmap-cut"])
 def test_a_source_restores_what_no_rule_can(faults, shared, name):
     good = ggufvocab.read(shared / "models/t5-small.gguf")
     assert dict(fix(ggufvocab.read(faults / f"{name}.gguf"), reference=good).vocab.fields) == dict(good.fields)
@@ -122,6 +124,11 @@ def test_a_source_takes_no_token_away_unasked():
     grown = SPM.add_tokens(["<tool>"])
     assert fix(grown, reference=SPM).vocab.tokens == grown.tokens
     assert b"<tool>" not in fix(grown, reference=SPM, unsafe=True).vocab.tokens
+
+
+def test_a_source_does_not_replace_a_pre_tokenizer_that_fits_better(shared):
+    vocab = ggufvocab.read(shared / "upstream/ggml-vocab-starcoder.gguf")
+    assert not fix(vocab, reference=vocab.replace(pre="gpt-2")).changes
 
 
 def test_another_models_source_is_refused():

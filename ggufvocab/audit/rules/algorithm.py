@@ -50,12 +50,12 @@ def scores_flat(subject: Subject) -> Iterator[Problem]:
 
 def _rank_scores(vocab: Vocab) -> Vocab:
     subject = Subject(vocab)
-    ranks = {left + right: rank for rank, (left, right) in reversed(list(enumerate(subject.merge_pairs)))}
+    ranks = {left + right: rank for rank, (left, right) in reversed(list(enumerate(subject.merge_pairs())))}
     scores = np.zeros(len(vocab), np.float32)
     for token in subject.normal_ids:
         text = subject.tokens[token]
         if ranks:
-            scores[token] = -ranks.get(text, len(subject.merge_pairs))
+            scores[token] = -ranks.get(text, len(vocab.merges or ()))
         else:
             scores[token] = -token if text.replace(SPACE_MARK, b"") else -1e9
     return vocab.replace(scores=scores)
@@ -136,21 +136,21 @@ def merge_names_absent_token(subject: Subject) -> Iterator[Problem]:
     """
     if subject.recipe.algorithm != "bpe" or not (merges := subject.vocab.merges):
         return
-    known, pairs = set(subject.tokens) - {b""}, subject.merge_pairs
-    broken = [
-        rank
-        for rank, (left, right) in enumerate(pairs)
+    known = set(filter(None, subject.tokens))
+    broken = {
+        rank: (left, right)
+        for rank, (left, right) in enumerate(subject.merge_pairs())
         if left not in known or right not in known or left + right not in known
-    ]
+    }
     if broken:
-        harmful = [rank for rank in broken if pairs[rank][1] and b"".join(pairs[rank]) not in known]
-        first, dropped = (harmful or broken)[0], set(broken)
+        harmful = [rank for rank, (left, right) in broken.items() if right and left + right not in known]
+        first = min(harmful or broken)
         effect = "gives wrong ids or drops text where one applies" if harmful else "may never apply them"
         yield Problem(
             f"{len(broken):,} of the entries in {_MERGES} name{'s' * (len(broken) == 1)} a token that is absent, "
             f"such as number {first}, {quoted(merges[first])}, so llama.cpp {effect}.",
             "Remove those merges, or restore the tokens with `ggufvocab fix --from SOURCE`.",
-            lambda vocab: vocab.replace(merges=[merge for rank, merge in enumerate(merges) if rank not in dropped]),
+            lambda vocab: vocab.replace(merges=[merge for rank, merge in enumerate(merges) if rank not in broken]),
             key=_MERGES,
             severity=None if harmful else "warning",
         )
@@ -165,7 +165,7 @@ def charsmap_damaged(subject: Subject) -> Iterator[Problem]:
     """
     for refusal in subject.refusals("bad-charsmap"):
         size = len(subject.vocab.charsmap or b"")
-        cause = f"{_CHARSMAP} ({size:,} bytes) is cut short or damaged, so llama.cpp aborts: {refusal.cause}."
+        cause = f"{_CHARSMAP} ({size:,} bytes) makes llama.cpp refuse the file or abort: {refusal.cause}."
         yield Problem(cause, _STANDARD_CHARSMAP, _store_standard_charsmap, key=_CHARSMAP)
 
 

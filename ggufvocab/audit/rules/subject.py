@@ -30,6 +30,7 @@ class Chat(NamedTuple):
 
     prompt: Rendering  # two questions and one answer, ready for the next
     finished: Rendering  # one question and its answer
+    first: Rendering  # one question
 
 
 class Subject:
@@ -65,15 +66,14 @@ class Subject:
         """The tokens that llama.cpp matches whole in text."""
         return frozenset(special.id for special in self.recipe.specials)
 
-    @cached_property
-    def merge_pairs(self) -> list[tuple[bytes, bytes]]:
+    def merge_pairs(self) -> Iterator[tuple[bytes, bytes]]:
         """Both halves of each merge. The second is empty where the merge has no space."""
         halves = ((merge[:1], merge[1:].partition(b" ")) for merge in self.vocab.merges or ())
-        return [(first + left, right) for first, (left, _, right) in halves]
+        return ((first + left, right) for first, (left, _, right) in halves)
 
     @cached_property
     def merged(self) -> frozenset[bytes]:
-        return frozenset(left + right for left, right in self.merge_pairs)
+        return frozenset(left + right for left, right in self.merge_pairs())
 
     def is_marker(self, token: int) -> bool:
         text = self.vocab.tokens[token]
@@ -115,9 +115,9 @@ class Subject:
     def chats(self) -> dict[str, Chat]:
         # The default one goes first, so that no other can use up the time before it.
         templates = dict(sorted(self.vocab.chat_templates.items(), key=lambda item: item[0] != "default"))
-        jobs = [job for text in templates.values() for job in (Job(text, SAMPLE, True), Job(text, SAMPLE[:2], False))]
+        jobs = [Job(text, SAMPLE[:count], count != 2) for text in templates.values() for count in (3, 2, 1)]
         done = render_all(self.recipe, jobs)
-        return {name: Chat(*done[2 * index : 2 * index + 2]) for index, name in enumerate(templates)}
+        return {name: Chat(*done[3 * index : 3 * index + 3]) for index, name in enumerate(templates)}
 
     @cached_property
     def prompt(self) -> bytes | None:

@@ -1,6 +1,7 @@
 """Rules on the chat template, at the level of tokens."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from ggufvocab.audit.chat import SAMPLE, role_text, without_added_tokens
 from ggufvocab.audit.rules.base import Problem, rule
@@ -21,24 +22,23 @@ def template_broken(subject: Subject) -> Iterator[Problem]:
     """A chat template does not render.
 
     Bad syntax, a reach outside the sandbox and passing a limit on time or size are errors. It is a warning if the
-    default template fails on a plain conversation or leaves the user's words out, and info if it turns the conversation
-    down on purpose. Named templates often need tools or documents, so they may fail.
+    default template fails on a plain conversation or leaves the user's words out, and info if it takes a first message
+    but wants more of an answer than its text. Named templates often need tools or documents, so they may fail.
     """
     for name, chat in subject.chats.items():
         key = _KEY if name == "default" else TEMPLATE_PREFIX + name
         outcome, text = next((one for one in chat if one.outcome in _FAULTS), chat.prompt)
         if outcome in _FAULTS:
             yield Problem(f"{printable(key)} {_FAULTS[outcome]}, so chat fails: {printable(text)}.", _REPLACE, key=key)
-        elif name != "default":
+        elif name != "default" or "tts_" in subject.vocab.chat_templates[name]:  # llama.cpp's own, for speech
             continue
         elif outcome == "failed":
             cause = f"{key} fails on a plain conversation, so chat may fail too: {printable(text)}."
             yield Problem(cause, _REPLACE, key=key, severity="warning")
         elif outcome == "declined":
             cause = f"{key} turns a plain conversation down: {quoted(text, limit=200)}."
-            yield Problem(
-                cause, "Its tokens were not checked; try `ggufvocab encode --chat`.", key=key, severity="info"
-            )
+            step = "Its tokens were not checked; give `ggufvocab encode --chat` the messages that it wants."
+            yield Problem(cause, step, key=key, severity="info" if chat.first.outcome == "ok" else "warning")
         elif subject.prompt is not None and not any(said in subject.prompt for said in (_QUESTION, _NEXT_QUESTION)):
             cause = f"{key} leaves the user's messages out, so the model never sees them."
             yield Problem(cause, _REPLACE, key=key, severity="warning")
@@ -78,8 +78,7 @@ def turn_never_stops(subject: Subject) -> Iterator[Problem]:
     ending, stops = subject.specials_in(between), set(subject.recipe.stop_ids)
     if stops.intersection(ending + subject.specials_in(last)[:1]):
         return
-    marker = SURE_MARKER.match(between.strip())
-    token = subject.vocab.id_of(marker[0]) if marker else next(iter(ending), None)
+    token = _closing_token(subject, subject.prompt, between)
     if token is None:
         if subject.recipe.algorithm != "rwkv" and not stops.intersection(subject.specials_in(last)):
             cause = (
@@ -93,6 +92,19 @@ def turn_never_stops(subject: Subject) -> Iterator[Problem]:
     role = next((role for role in ("eot", "eom") if role not in subject.vocab.special_ids), "eot")
     step, repair = f"Set it as {role.upper()}.", setting(special_ids={role: token})
     yield Problem(f"{cause}, so llama.cpp generates past it.", step, repair, ids=[token], key=_KEY)
+
+
+def _closing_token(subject: Subject, prompt: bytes, between: bytes) -> int | None:
+    """The last token before the next turn opens, or where nothing closes a turn, the one that opens the next."""
+    marker = SURE_MARKER.match(between.strip())
+    if marker and (token := subject.vocab.id_of(marker[0])) not in subject.special:
+        return token
+    ending = subject.specials_in(between)
+    # What lies between these may include a system turn, with its closing tokens.
+    head = subject.specials_in(prompt.partition(_QUESTION)[0])
+    opening = head[:2] + head[-1:]
+    closing = ending[:1] + list(takewhile(lambda token: token not in opening, ending[1:]))
+    return closing[-1] if closing else None
 
 
 @rule("C004", "error")

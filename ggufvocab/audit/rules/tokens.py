@@ -77,14 +77,13 @@ def token_not_utf8(subject: Subject) -> Iterator[Problem]:
 
     GGUF requires UTF-8. llama.cpp loads the file, but several other readers fail on it.
     """
-    if not _is_utf8(b"\n".join(subject.tokens)):
-        ids = [token for token, text in enumerate(subject.tokens) if not _is_utf8(text)]
+    if ids := [token for token, text in enumerate(subject.tokens) if not _is_utf8(text)]:
         cause = f"There is invalid UTF-8 in {subject.name(ids)}. llama.cpp loads the file, but other readers fail."
         yield Problem(cause, "Restore the text with `ggufvocab fix --from SOURCE` or `edit --set-text`.", ids=ids)
 
 
 def _is_utf8(text: bytes) -> bool:
-    return text.decode(errors="ignore").encode() == text
+    return text.isascii() or text.decode(errors="ignore").encode() == text
 
 
 @rule("T005", "error", always=True)
