@@ -1,5 +1,6 @@
 """`fix`: applies the rules' repairs, and restores from the model's source what a conversion lost."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -90,7 +91,7 @@ def _restore(vocab: Vocab, reference: Vocab, changes: list[Change], *, unsafe: b
 
 def _may_harm(difference: DataDifference, vocab: Vocab) -> bool:
     if difference.kind == "extra-tokens":  # the weights may use tokens that were added after the source was saved
-        return not all(vocab.tokens[token].startswith(b"[PAD") for token in difference.ids)
+        return not all(re.fullmatch(rb"\[PAD\d+\]", vocab.tokens[token]) for token in difference.ids)
     if difference.kind == "pre":  # transformers 5 drops some steps of a tokenizer.json, such as SmolLM2's on digits
         before, after = (report_on(Subject(one), rules_named("P")).ok for one in (vocab, difference.apply(vocab)))
         return before and not after

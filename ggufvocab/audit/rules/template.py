@@ -78,7 +78,7 @@ def turn_never_stops(subject: Subject) -> Iterator[Problem]:
     ending, stops = subject.specials_in(between), set(subject.recipe.stop_ids)
     if stops.intersection(ending + subject.specials_in(last)[:1]):
         return
-    token = _closing_token(subject, subject.prompt, between)
+    token = _closing_token(subject, subject.prompt, between, last)
     if token is None:
         if subject.recipe.algorithm != "rwkv" and not stops.intersection(subject.specials_in(last)):
             cause = (
@@ -94,7 +94,7 @@ def turn_never_stops(subject: Subject) -> Iterator[Problem]:
     yield Problem(f"{cause}, so llama.cpp generates past it.", step, repair, ids=[token], key=_KEY)
 
 
-def _closing_token(subject: Subject, prompt: bytes, between: bytes) -> int | None:
+def _closing_token(subject: Subject, prompt: bytes, between: bytes, last: bytes) -> int | None:
     """The last token before the next turn opens, or where nothing closes a turn, the one that opens the next."""
     marker = SURE_MARKER.match(between.strip())
     if marker and (token := subject.vocab.id_of(marker[0])) not in subject.special:
@@ -102,7 +102,7 @@ def _closing_token(subject: Subject, prompt: bytes, between: bytes) -> int | Non
     ending = subject.specials_in(between)
     # What lies between these may include a system turn, with its closing tokens.
     head = subject.specials_in(prompt.partition(_QUESTION)[0])
-    opening = head[:2] + head[-1:]
+    opening = {*head[:2], *head[-1:], *(set(ending) - set(subject.specials_in(last)))}
     closing = ending[:1] + list(takewhile(lambda token: token not in opening, ending[1:]))
     return closing[-1] if closing else None
 
