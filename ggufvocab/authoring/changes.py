@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from ggufvocab.audit.arrays import type_name
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import KEYS, Field, ValueType, role_of
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, type_name
 
 _NAMES = {key.name: name for name, key in KEYS.items()}
 _BY_ID = ("tokens", "types", "scores")
@@ -61,7 +60,7 @@ def _entry(vocab: Vocab, kind: str, token: int) -> str:
     if values is None or token >= len(values):
         return "absent"
     value = values[token]
-    return quoted(value) if kind == "tokens" else type_name(value) if kind == "types" else f"{value:g}"
+    return quoted(value) if kind == "tokens" else type_name(int(value)) if kind == "types" else f"{value:g}"
 
 
 def _value(vocab: Vocab, key: str, stored: Field | None) -> str:

@@ -12,7 +12,7 @@ from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
 from ggufvocab.limits import MAX_TOKEN_BYTES
 from ggufvocab.strings import as_bytes
-from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
+from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab, type_name
 
 ROLES = (
     *("bos", "eos", "eot", "eom", "unk", "sep", "pad", "mask", "cls"),
@@ -20,7 +20,7 @@ ROLES = (
 )
 # The architecture says how to read the tensors, so it is no setting of the tokenizer.
 SETTINGS = {name: key for name, key in KEYS.items() if key.type is not ValueType.ARRAY and name != "architecture"}
-TYPES = {kind.name.lower().replace("_", "-"): kind for kind in TokenType}
+TYPES = {type_name(kind): kind for kind in TokenType}
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _NUMBER = re.compile("-?[0-9]{1,20}")
 _TEMPLATE_NAMES = Key("tokenizer.chat_templates", ValueType.ARRAY, ValueType.STRING)

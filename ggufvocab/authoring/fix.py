@@ -28,6 +28,8 @@ def fix(vocab: Vocab, *, reference: Vocab | None = None, unsafe: bool = False, r
     """`reference` is the source's data in the file's id order. No repair may contradict it."""
     changes: list[Change] = []
     if reference is not None:
+        # The model was trained with its tokenizer.json, even where AutoTokenizer runs something else.
+        reference = reference.replace(pre=reference.extras.get("overruled_pre", reference.pre))
         vocab = _restore(vocab, reference, changes, unsafe=unsafe)
 
     def agrees(repaired: Vocab) -> bool:
@@ -92,7 +94,7 @@ def _restore(vocab: Vocab, reference: Vocab, changes: list[Change], *, unsafe: b
 def _may_harm(difference: DataDifference, vocab: Vocab) -> bool:
     if difference.kind == "extra-tokens":  # the weights may use tokens that were added after the source was saved
         return not all(re.fullmatch(rb"\[PAD\d+\]", vocab.tokens[token]) for token in difference.ids)
-    if difference.kind == "pre":  # transformers 5 drops some steps of a tokenizer.json, such as SmolLM2's on digits
+    if difference.kind == "pre":  # a tokenizer that was saved again may have lost a step
         before, after = (report_on(Subject(one), rules_named("P")).ok for one in (vocab, difference.apply(vocab)))
         return before and not after
     return False

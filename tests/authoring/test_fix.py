@@ -131,6 +131,13 @@ def test_a_source_does_not_replace_a_pre_tokenizer_that_fits_better(shared):
     assert not fix(vocab, reference=vocab.replace(pre="gpt-2")).changes
 
 
+def test_tokenizer_json_outranks_what_auto_tokenizer_runs():
+    vocab = ggufvocab.read(FIXTURES / "bpe.gguf")
+    reference = vocab.replace(extras={"overruled_pre": "smollm"})
+    for pre in ("smollm", "gpt-2"):
+        assert fix(vocab.replace(pre=pre), reference=reference, unsafe=True).vocab.pre == "smollm"
+
+
 def test_another_models_source_is_refused():
     with pytest.raises(VocabError, match="does not look like the source"):
         fix(SPM, reference=ggufvocab.read(FIXTURES / "unigram.gguf"))

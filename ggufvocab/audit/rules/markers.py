@@ -9,7 +9,7 @@ from ggufvocab.additions import padding_ids
 from ggufvocab.audit.rules.base import Problem, rule
 from ggufvocab.audit.rules.repairs import respelling, retyping
 from ggufvocab.audit.rules.subject import MARKER, SURE_MARKER, Subject, lenient_bytes
-from ggufvocab.vocab import ADDED_SCORE, TokenType, Vocab
+from ggufvocab.vocab import ADDED_SCORE, TokenType, Vocab, type_name
 
 _PLAIN = (TokenType.NORMAL, TokenType.UNUSED)
 # A client has to see these in the output, and llama.cpp hides control tokens.
@@ -47,7 +47,7 @@ def marker_typed_normal(subject: Subject) -> Iterator[Problem]:
         effect = "only its spelling makes llama.cpp match it" if recovers else "llama.cpp splits it into pieces in text"
         yield Problem(
             f"The file types {subject.name(ids)} as ordinary text, so {effect}.",
-            f"Type {'each' if ids[1:] else 'it'} as {kind.name.lower().replace('_', '-')}.",
+            f"Type {'each' if ids[1:] else 'it'} as {type_name(kind)}.",
             retyping(ids, kind),
             safe=proven,
             ids=ids,
