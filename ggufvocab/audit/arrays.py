@@ -98,7 +98,8 @@ def copy_tokens(vocab: Vocab, *, source: Table, ids: tuple[int, ...]) -> Vocab:
         parts += [data[offsets[copied] : offsets[min(token, len(vocab))]], text]
         lengths[token], copied = len(text), min(token + 1, len(vocab))
     tokens = Strings(b"".join([*parts, data[offsets[copied] :]]), np.concatenate([[0], np.cumsum(lengths)]))
-    return vocab.replace(tokens=tokens, types=types, scores=None if vocab.scores is None else scores)
+    scored = vocab.scores is not None or source.vocab.scores is not None
+    return vocab.replace(tokens=tokens, types=types, scores=scores if scored else None)
 
 
 def copy_values(vocab: Vocab, *, source: Table, name: str, ids: tuple[int, ...]) -> Vocab:

@@ -20,7 +20,7 @@ _NORMALIZER = ("add_space_prefix", "remove_extra_whitespaces", "nfc", "lowercase
 
 def compare_keys(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
     """`vocab` already has the reference's tokens. Each step sees the file as the earlier ones repaired it."""
-    for step in (_model, _widths, _pre, _charsmap, _flags, _clean_spaces, _roles, _name, _templates):
+    for step in (_model, _widths, _pre, _charsmap, _flags, _clean_spaces, _roles, _name, _templates, _embedded):
         for difference in list(step(vocab, reference)):
             vocab = difference.apply(vocab)
             yield difference
@@ -39,8 +39,8 @@ def _setting(name: str, vocab: Vocab, reference: Vocab, *, conventional: bool = 
 
 
 def _model(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
-    # These are BPE as well, with a way of splitting text that the reference's data does not name.
-    variant = (vocab.model, reference.model) in {("hybriddna", "gpt2"), ("whitespace", "gpt2")}
+    # This is BPE as well, with a way of splitting text that the reference's data does not name.
+    variant = (vocab.model, reference.model) == ("hybriddna", "gpt2")
     runs_merges = reference.model == "llama" and vocab.model in ("gemma4", "gpt2") and _merges_raw_text(vocab)
     if vocab.model != reference.model and not variant and not runs_merges:
         yield _setting("model", vocab, reference)
@@ -123,6 +123,8 @@ def _roles(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
     recipe = recipe_for(vocab)
     needed = {"eos", *recipe.prefix, *recipe.suffix, *(() if recipe.algorithm == "bpe" else ("unk",))}
     for role, theirs in reference.special_ids.items():
+        if any(f"{role}_token" in template for template in vocab.chat_templates.values()):
+            needed.add(role)
         stored, used = vocab.special_ids.get(role), recipe.special_ids.get(role)
         if stored == theirs or (stored is None and (used == theirs or (used is None and role not in needed))):
             continue
@@ -176,6 +178,16 @@ def _templates(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
             cause = f"The file's {what} has {here} at character {at:,}, not {there}."
         key = KEYS["chat_template"].name if name == "default" else TEMPLATE_PREFIX + name
         yield DataDifference("chat-template", cause, partial(_with_template, key=key, field=reference.fields[key]))
+
+
+def _embedded(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
+    ours, theirs = vocab.get("huggingface_json"), reference.extras.get("huggingface_json")
+    if ours is not None and theirs is not None and ours != theirs:
+        # Its text differs from one writer to the next, so only its effect can be compared.
+        damaged = any(refusal.kind == "bad-huggingface-json" for refusal in recipe_for(vocab, "hf").refusals)
+        cause = f"The file's tokenizer.huggingface.json is {'damaged' if damaged else 'not that of the reference'}."
+        apply = partial(Vocab.replace, huggingface_json=theirs)
+        yield DataDifference("huggingface-json", cause, apply, conventional=not damaged)
 
 
 def _with_template(vocab: Vocab, *, key: str, field: Field) -> Vocab:

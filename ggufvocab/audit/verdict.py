@@ -23,6 +23,8 @@ def shipping_verdict(
     else:
         safe, verdict = True, "Safe to ship: the file holds the reference's data"
         verdict += f", and is not to blame for the {counted(len(blames), 'difference')}." if blames else "."
+        if blames and not results[-1].probes and not lines:
+            verdict += " llama.cpp gives the reference's ids on every probe."
     return safe, f"{verdict} {_share(results[-1].corpus, lines)}" if lines else verdict
 
 

@@ -132,11 +132,20 @@ def test_padding_is_no_difference(name):
         ("spm", lambda vocab: with_item(vocab, "tokens", 400, vocab.tokens[401]), "moved-tokens"),
         ("spm", lambda vocab: with_item(vocab, "scores", 400, np.nan), "scores"),
         ("bpe", lambda vocab: vocab.replace(merges=None), "merges"),
+        ("bpe", lambda vocab: vocab.replace(model="whitespace"), "model"),
+        ("bpe", lambda vocab: vocab.replace(huggingface_json="{"), "huggingface-json"),
+        ("wordpiece", lambda vocab: vocab.replace(clean_spaces=True), "clean_spaces"),
     ],
 )
 def test_a_broken_file_gets_a_report_and_no_error(name, change, kind):
     report = verify(change(fixture(name)), against=FIXTURES / SOURCES[name])
     assert [fault.kind for fault in blamed(report, "file")] == [kind]
+    assert not blamed(report, "unexplained")
+
+
+def test_the_wrong_source_altogether_is_explained():
+    report = verify(fixture("bpe"), against=FIXTURES / "spm.model")
+    assert {"model", "changed-tokens"} <= {fault.kind for fault in blamed(report, "file")}
     assert not blamed(report, "unexplained")
 
 

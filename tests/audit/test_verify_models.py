@@ -88,6 +88,13 @@ def test_a_runtime_difference_behind_a_fault_is_shown_with_the_fault_fixed(share
     assert list(runtime.once_fixed) == retyped.encode(runtime.text, add_special=False).tolist() != list(runtime.actual)
 
 
+def test_merges_that_transformers_ranks_by_id(shared, tmp_path):
+    # With no config.json the folder loads as LlamaTokenizer, which disregards the scores.
+    shutil.copytree(shared / "models/mistral-v1", tmp_path / "folder", ignore=shutil.ignore_patterns("config.json"))
+    report = verify(shared / "models/mistral-v1.gguf", against=tmp_path / "folder")
+    assert report.ok and kinds(report, "format") == {"merge-order"}
+
+
 def test_a_bare_tokenizer_json_misreads_its_own_scores(shared, tmp_path):
     from huggingface_hub import hf_hub_download
 

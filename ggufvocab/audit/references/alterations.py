@@ -6,17 +6,23 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from ggufvocab.audit.arrays import Table
 from ggufvocab.audit.references.base import Alteration, Ids
 from ggufvocab.dialects.embedded import Step, steps
 from ggufvocab.escape import quoted
 from ggufvocab.formats.files import read_bytes
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import TokenType, Vocab
 
 # The key in a tokenizer.json, the key of a sequence's parts, and the name that `formats` gives the stage.
 _STAGES = (("normalizer", "normalizers", "normalizer"), ("pre_tokenizer", "pretokenizers", "pre-tokenizer"))
 
 
-def without_lost_steps(tokenizer: Any, vocab: Vocab) -> Iterator[Alteration]:
+def for_pipeline(tokenizer: Any, vocab: Vocab) -> list[Alteration]:
+    merges = [_with_merges_by_score(tokenizer, vocab)] if vocab.model == "llama" else []
+    return [*_without_lost_steps(tokenizer, vocab), *merges]
+
+
+def _without_lost_steps(tokenizer: Any, vocab: Vocab) -> Iterator[Alteration]:
     """The pipeline without each step that no GGUF key describes, and then without them all."""
     document, sentences = json.loads(vocab.extras["huggingface_json"]), vocab.extras.get("unsupported", ())
     lost: dict[str, Step] = {}
@@ -30,6 +36,25 @@ def without_lost_steps(tokenizer: Any, vocab: Vocab) -> Iterator[Alteration]:
         build = partial(_without, tokenizer, [lost[name] for name in names])
         cause = f"GGUF cannot store the {', nor the '.join(names)}."
         yield Alteration("format", "pipeline-step", cause, _encoder(build))
+
+
+def _with_merges_by_score(tokenizer: Any, vocab: Vocab) -> Alteration:
+    """For SPM, where a GGUF has only scores to stand for the list of merges."""
+
+    def build() -> Any:
+        from tokenizers import Tokenizer
+
+        document, table = json.loads(_without(tokenizer, []).to_str()), Table(vocab)
+        ids = {text: at for text, at in document["model"]["vocab"].items() if table.types[at] == TokenType.NORMAL}
+        splits = ((text[:cut], text[cut:]) for text in ids for cut in range(1, len(text)))
+        merges = [(left, right) for left, right in splits if left in ids and right in ids]
+        # The order in which transformers lists the merges of a SentencePiece model.
+        merges.sort(key=lambda pair: (table.scores[ids["".join(pair)]], *map(len, pair)), reverse=True)
+        document["model"]["merges"] = merges
+        return Tokenizer.from_str(json.dumps(document))
+
+    cause = "GGUF cannot store the reference's list of merges, which is not in the order of the scores."
+    return Alteration("format", "merge-order", cause, _encoder(build))
 
 
 def with_exact_scores(tokenizer: Any, path: Path) -> Alteration:

@@ -7,7 +7,7 @@ from types import MappingProxyType
 
 from ggufvocab import formats
 from ggufvocab.audit.arrays import Table
-from ggufvocab.audit.references.alterations import with_exact_scores, without_lost_steps
+from ggufvocab.audit.references.alterations import for_pipeline, with_exact_scores
 from ggufvocab.audit.references.base import Alteration, Ids, Reference
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
@@ -73,8 +73,9 @@ class AutoReference(Reference):
     def __init__(self, source: str) -> None:
         self._tokenizer = formats.auto_tokenizer(source)
         self.name, self.source = f"transformers {version('transformers')}", printable(source)
-        self.vocab = formats.from_auto_tokenizer(self._tokenizer)
-        self._alterations = [*without_lost_steps(self._tokenizer.backend_tokenizer, self.vocab)]
+        vocab = formats.from_auto_tokenizer(self._tokenizer)
+        self.vocab = vocab.replace(clean_spaces=bool(vocab.get("clean_spaces")))
+        self._alterations = for_pipeline(self._tokenizer.backend_tokenizer, self.vocab)
 
     def alterations(self) -> Sequence[Alteration]:
         return self._alterations
@@ -112,7 +113,7 @@ class JsonReference(Reference):
             raise _refusal(self, error) from None
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        self._alterations = [*without_lost_steps(self._tokenizer, self.vocab)]
+        self._alterations = for_pipeline(self._tokenizer, self.vocab)
         if vocab.model == "t5":
             self._alterations.append(with_exact_scores(self._tokenizer, path))
 
