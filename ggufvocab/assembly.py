@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from ggufvocab.bpe import Bpe
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.dna import DnaSplitter
@@ -14,7 +12,7 @@ from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
 from ggufvocab.plamo import Plamo
 from ggufvocab.rwkv import Rwkv
-from ggufvocab.spm import Spm
+from ggufvocab.spm import Spm, merges_by_score
 from ggufvocab.strings import Strings
 from ggufvocab.text import rewrites
 from ggufvocab.text.bert import BertNormalizer, BertWords, KeptWords
@@ -197,7 +195,7 @@ def _model(recipe: Recipe, kept: NeverSplit) -> Stage:
     if recipe.algorithm in ("spm", "bpe", "hybriddna"):
         return Bpe(
             tokens,
-            _merges_by_score(recipe) if recipe.merges is None else recipe.merges,
+            merges_by_score(tokens, recipe.scores, recipe.pieces) if recipe.merges is None else recipe.merges,
             byte_level=recipe.byte_level,
             whole_words=recipe.whole_words,
             last_merge_wins=recipe.last_merge_wins,
@@ -221,22 +219,6 @@ def _model(recipe: Recipe, kept: NeverSplit) -> Stage:
         return Scripted(partial(_hashed_chunks, len(tokens)))
     segment = recipe.algorithm == "plamo3"
     return Scripted(Plamo(tokens, recipe.scores, pieces=recipe.pieces, byte_ids=recipe.byte_ids or (), segment=segment))
-
-
-def _merges_by_score(recipe: Recipe) -> Strings:
-    """Every way to cut a piece in two pieces: by score, then by id, then the shorter left part first."""
-    ids = np.flatnonzero(recipe.pieces)
-    texts = list(recipe.tokens)
-    ranked = [texts[token] for token in ids[np.argsort(-recipe.scores[ids], kind="stable")].tolist()]
-    known = set(ranked)
-    cuts = (
-        (text[:cut], text[cut:])
-        for text in ranked
-        if b" " not in text
-        for cut in range(1, len(text))
-        if text[:cut] in known
-    )
-    return Strings.of([left + b" " + right for left, right in cuts if right in known])
 
 
 def _privately_marked(recipe: Recipe) -> Iterable[bytes]:

@@ -10,8 +10,8 @@ import numpy as np
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
 from cython.cimports.ggufvocab.native import Bytes, is_ascii_str, items_of, load8, put_char, valid_size
-from cython.cimports.ggufvocab.text.stage import Stage, Work, emit, refuse_text, reserve, spend
-from cython.cimports.libc.stdint import int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from cython.cimports.ggufvocab.text.stage import Stage, Work, emit, fuse_unknowns, refuse_text, reserve, spend
+from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
 from cython.cimports.libc.string import memcpy
 from numpy.typing import NDArray
 
@@ -23,6 +23,10 @@ BYTES = cython.declare(cython.int, -1)
 ASCII = cython.declare(cython.int, 0)
 # Below this, giving up the GIL costs more than other threads gain.
 RELEASE_ABOVE = cython.declare(cython.Py_ssize_t, 512)
+Units = cython.fused_type(cython.p_uchar, cython.p_ushort, cython.p_uint)
+LONE_SURROGATE = cython.declare(
+    cython.p_const_char, b"The text has a lone surrogate after {}, which UTF-8 cannot hold.\nRemove it, or pass bytes."
+)
 TOO_LARGE = "There is not enough memory to encode this much text at once.\nEncode it in parts."
 
 empty = cython.declare(object, np.empty)
@@ -107,25 +111,11 @@ class Engine:
             work.at_start = True
             self.first.run(work, work.text.data, size)
         if self.fused_id >= 0:
-            self.fuse_unknowns(work, first)
+            fuse_unknowns(work, first, self.fused_id)
         for index in range(self.prefix_size, self.affix_size if add_special else 0):
             emit(work, self.affix_ids[index])
         spend(work, 16)
         return work.count
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
-    def fuse_unknowns(self, work: Work, first: cython.Py_ssize_t) -> cython.void:
-        ids = cython.cast(cython.pointer[int32_t], work.output.data)
-        previous: int32_t = 0
-        kept: cython.Py_ssize_t = first
-        for index in range(first, work.count):
-            token = ids[index]
-            ids[kept] = self.fused_id if token < 0 else token
-            kept += (token & previous) >= 0
-            previous = token
-        work.count = kept
 
 
 @cython.cfunc
@@ -150,23 +140,34 @@ def load_text(work: Work, view: cython.pointer[Text]) -> cython.Py_ssize_t:
         work.valid = view.width == ASCII or is_valid(work.text.data, length)
         return length
     out = reserve(work, cython.address(work.text), length * min(view.width + 1, 4))
-    size: cython.Py_ssize_t = 0
-    code: uint32_t
-    for at in range(length):
-        if view.width == 1:
-            code = cython.cast(Bytes, view.data)[at]
-        elif view.width == 2:
-            code = cython.cast(cython.pointer[uint16_t], view.data)[at]
-        else:
-            code = cython.cast(cython.pointer[uint32_t], view.data)[at]
-        if code >> 11 == 0xD800 >> 11:
-            refuse_text(
-                b"The text has a lone surrogate after {}, which UTF-8 cannot hold.\nRemove it, or pass bytes.",
-                out + max(size - 30, 0),
-                min(size, 30),
-            )
-        size += put_char(out + size, code)
     work.valid = True
+    if view.width == 1:
+        return transcode(cython.cast(cython.p_uchar, view.data), length, out)
+    if view.width == 2:
+        return transcode(cython.cast(cython.p_ushort, view.data), length, out)
+    return transcode(cython.cast(cython.p_uint, view.data), length, out)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(-1, check=False)
+def transcode(units: Units, length: cython.Py_ssize_t, out: cython.p_uchar) -> cython.Py_ssize_t:
+    size: cython.Py_ssize_t = 0
+    narrowed = cython.declare(cython.uchar[16])
+    for start in range(0, length, 16):
+        if length - start >= 16:  # a block of ASCII needs no branch for each character
+            seen: cython.uint = 0
+            for at in range(16):
+                seen |= units[start + at]
+                narrowed[at] = units[start + at]
+            if seen < 0x80:
+                memcpy(out + size, narrowed, 16)
+                size += 16
+                continue
+        for at in range(start, min(start + 16, length)):
+            if units[at] >> 11 == 0xD800 >> 11:
+                refuse_text(LONE_SURROGATE, out + max(size - 30, 0), min(size, 30))
+            size += put_char(out + size, units[at])
     return size
 
 

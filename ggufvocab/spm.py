@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Sequence
 
 import cython
@@ -129,3 +130,25 @@ class Spm(Merger):
         return self.emit_span(
             work, word, symbols, cut, end, descend(self.trie.nodes, 0, word + middle, stop - middle), depth + 1
         )
+
+
+def merges_by_score(tokens: Strings, scores: NDArray[np.float32], pieces: NDArray[np.bool_]) -> Strings:
+    """The same model as a list of merges, the way transformers derives it.
+
+    It has each way to cut a piece into two pieces: by score, then by id, then the shorter left part first.
+    """
+    trie: Trie = Trie(tokens, pieces)
+    ids = np.flatnonzero(pieces)
+    merges, offsets = bytearray(), array("q", [0])
+    text: bytes
+    for text in map(tokens.__getitem__, ids[np.argsort(-scores[ids], kind="stable")].tolist()):
+        data: Bytes = text
+        left: int32_t = 0
+        cut: cython.Py_ssize_t
+        for cut in range(1, 0 if b" " in text else len(text)):
+            left = descend(trie.nodes, left, data + cut - 1, 1)
+            right = descend(trie.nodes, 0, data + cut, len(text) - cut) if trie.nodes[left].value >= 0 else -1
+            if right >= 0 and trie.nodes[right].value >= 0:
+                merges += data[:cut] + b" " + data[cut : len(text)]
+                offsets.append(len(merges))
+    return Strings(bytes(merges), np.array(offsets, np.int64))

@@ -52,12 +52,16 @@ class Tokenizer:
         self.vocab, self.dialect, self.recipe, self._never_split = vocab, dialect, recipe, never_split
         ids = recipe.special_ids
         self._missing_role = next((role for role in (*recipe.prefix, *recipe.suffix) if role not in ids), None)
-        may_fuse = recipe.algorithm == "ugm" or (recipe.on_unknown == "fuse" and min(recipe.byte_ids or [-1]) < 0)
+        may_fuse = (
+            (recipe.algorithm == "ugm" and recipe.sums != "per-word")
+            or recipe.algorithm in ("spm", "bpe")
+            and (recipe.on_unknown == "fuse" and min(recipe.byte_ids or [-1]) < 0)
+        )
         self._engine = Engine(
             assembly.chain(recipe, never_split),
             prefix=[ids[role] for role in recipe.prefix if role in ids],
             suffix=[ids[role] for role in recipe.suffix if role in ids],
-            fused_id=recipe.unknown_id if may_fuse and recipe.algorithm in ("ugm", "spm", "bpe") else None,
+            fused_id=recipe.unknown_id if may_fuse else None,
         )
         self._decoders: dict[tuple[bool | None, bool | None], Decoder] = {}
 

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.native import Bytes, bytes_before, char_size, is_space_mark, items_of, prefetch
+from cython.cimports.ggufvocab.native import Bytes, char_size, items_of, prefetch
 from cython.cimports.ggufvocab.text.cache import ENTRY_IDS, Entry, Key, locate, open_cache, recall, remember
+from cython.cimports.ggufvocab.text.seams import Seams
 from cython.cimports.ggufvocab.text.stage import (
     BOUNDS_AT_ONCE,
     UNKNOWN,
     WORDS_AT_ONCE,
     Stage,
     Work,
+    fuse_unknowns,
     output,
     refuse_text,
     scratch,
@@ -34,7 +36,7 @@ Outcome = cython.struct(total=cython.double, margin=cython.double)
 # The unknown token matched as a piece: it fuses like an unknown character, but has a score of its own.
 UNKNOWN_PIECE = cython.declare(int32_t, -2)
 REBASE_ABOVE = cython.declare(cython.double, 1e5)
-MARGIN_UNIT = cython.declare(cython.double, 1 / 1024)
+MARGIN_UNIT = cython.declare(cython.double, 1.0 / 1024)
 
 
 @cython.final
@@ -49,13 +51,13 @@ class Unigram(Stage):
     """
 
     trie: Trie
+    seams: Seams
     tables: object
-    scores: cython.p_float  # by id, from UNKNOWN_PIECE on
+    scores: cython.p_double  # by id, from UNKNOWN_PIECE on
     unknown_id: int32_t
     unknown_score: cython.double
     byte_ids: int32_t[256]
     use_bytes: cython.bint
-    joins_mark: cython.uchar[256]  # bytes that some piece has just before a U+2581
     single_candidates: cython.bint
     single_sums: cython.bint
     per_word: cython.bint
@@ -74,10 +76,10 @@ class Unigram(Stage):
         unknown_score: float,
         byte_ids: Sequence[int] | None,
     ) -> None:
-        self.trie = Trie(tokens, pieces, scores)
+        self.trie, self.seams = Trie(tokens, pieces, scores), Seams(tokens, always_at_marks=sums == "per-word")
         self.unknown_id, self.unknown_score = -1 if unknown_id is None else unknown_id, unknown_score
-        self.tables = np.concatenate([[scores[unknown_id or 0], unknown_score], scores], dtype=np.float32)
-        self.scores = cython.cast(cython.p_float, items_of(self.tables)) + 2
+        self.tables = np.concatenate([[scores[unknown_id or 0], unknown_score], scores], dtype=np.float64)
+        self.scores = cython.cast(cython.p_double, items_of(self.tables)) + 2
         self.use_bytes = byte_ids is not None and min(byte_ids) >= 0
         for byte, token in enumerate((byte_ids or ())[:256]):
             self.byte_ids[byte] = token
@@ -85,54 +87,64 @@ class Unigram(Stage):
         self.per_word = sums == "per-word"
         self.rebase_above = REBASE_ABOVE if sums == "float32" else INFINITY
         self.largest_score = np.abs(scores[pieces]).max(initial=abs(unknown_score))
-        self.epsilon = 0 if self.per_word else 2.0**-22 if self.single_sums else 2.0**-51
-
-        data: Bytes = cython.cast(Bytes, items_of(tokens.data))
-        offsets = cython.cast(cython.p_longlong, items_of(tokens.offsets))
-        index: cython.Py_ssize_t
-        for index in range(0 if self.per_word else len(tokens)):
-            for at in range(offsets[index] + 1, offsets[index + 1]):
-                if data[at] == 0xE2 and (at + 3 > offsets[index + 1] or is_space_mark(data + at)):
-                    self.joins_mark[data[at - 1]] = True
+        self.epsilon = 2.0**-22 if self.single_sums else 2.0**-51
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
-        """No piece crosses from one word to the next, so only the running sum links them."""
+        outcome = Outcome(0, INFINITY)
+        if not work.valid and not self.per_word:
+            return self.viterbi(work, text, size, cython.address(outcome))
+        return self.encode_between_seams(work, text, size, cython.address(outcome), False)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def encode_between_seams(
+        self, work: Work, text: Bytes, size: cython.Py_ssize_t, outcome: cython.pointer[Outcome], in_word: cython.bint
+    ) -> cython.int:
+        """Cuts text into words, and a word that the cache lacks into parts. Only the running sum links them."""
         bounds = cython.declare(cython.Py_ssize_t[BOUNDS_AT_ONCE])
         keys = cython.declare(Key[WORDS_AT_ONCE])
         places = cython.declare(cython.pointer[Entry][WORDS_AT_ONCE])
-        total: cython.double = 0
-        at: cython.Py_ssize_t = 0
-        while at < size:
+        restarts: cython.bint = self.per_word and not in_word
+        bounds[0] = 0
+        while bounds[0] < size:
+            count = self.seams.anywhere(text, size, bounds) if in_word else self.seams.at_marks(text, size, bounds)
+            if in_word and bounds[0] == 0 and bounds[1] == size:
+                return self.viterbi(work, text, size, outcome)
             open_cache(work)
-            count: cython.Py_ssize_t = 0
-            bounds[0] = at
-            while at < size and count < WORDS_AT_ONCE:
-                at = self.word_end(text, at, size) if work.valid or self.per_word else size
-                places[count] = locate(work, text + bounds[count], at - bounds[count], 0, keys + count)
-                prefetch(places[count])
-                count += 1
-                bounds[count] = at
+            for unit in range(count):
+                places[unit] = locate(work, text + bounds[unit], bounds[unit + 1] - bounds[unit], restarts, keys + unit)
+                prefetch(places[unit])
 
-            for word in range(count):
-                length = bounds[word + 1] - bounds[word]
-                # Two sums that differ by more than all their roundings together keep their order.
-                reach = fabs(total) + length * self.largest_score
-                doubt = length * reach * self.epsilon if reach < self.rebase_above else INFINITY
-                entry = recall(places[word], keys + word)
+            for unit in range(count):
+                length = bounds[unit + 1] - bounds[unit]
+                doubt: cython.double = 0 if restarts else self.doubt(outcome.total, length)
+                entry = recall(places[unit], keys + unit)
                 if entry and entry.margin * MARGIN_UNIT >= doubt:
-                    total = self.replay(work, entry, total)
+                    memcpy(output(work, ENTRY_IDS) + work.count, entry.ids, 32)
+                    work.count += entry.count
+                    if not restarts:
+                        self.replay(entry, outcome)
                     continue
+
                 first = work.count
-                outcome = Outcome(total, INFINITY)
-                self.viterbi(work, text + bounds[word], length, cython.address(outcome))
-                total = 0 if self.per_word else outcome.total
-                if outcome.margin >= doubt:
-                    entry = remember(work, keys + word, places[word], first)
-                    if entry:
-                        entry.margin = cython.cast(cython.ushort, min(65535, (outcome.margin - doubt) / MARGIN_UNIT))
+                own = Outcome(0 if restarts else outcome.total, INFINITY)
+                if in_word or not work.valid:
+                    self.viterbi(work, text + bounds[unit], length, cython.address(own))
+                else:
+                    self.encode_between_seams(work, text + bounds[unit], length, cython.address(own), True)
+                if restarts:
+                    fuse_unknowns(work, first, self.unknown_id)  # now, as they must not fuse with the next word's
+                outcome.total, outcome.margin = own.total, min(outcome.margin, own.margin)
+                entry = (
+                    remember(work, keys + unit, places[unit], first) if restarts or own.margin >= doubt else cython.NULL
+                )
+                if entry:
+                    entry.margin = cython.cast(cython.ushort, max(0, min(65535, (own.margin - doubt) / MARGIN_UNIT)))
+            bounds[0] = bounds[count]
             spend(work, 16 * count)
         return 0
 
@@ -140,29 +152,21 @@ class Unigram(Stage):
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def word_end(self, text: Bytes, at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        at += 1
-        while at < size:
-            skipped = bytes_before(text + at, 0xE2)
-            at += skipped
-            if skipped < 8:
-                if at < size and is_space_mark(text + at) and not self.joins_mark[text[at - 1]]:
-                    return at
-                at += 1
-        return size
+    def doubt(self, total: cython.double, size: cython.Py_ssize_t) -> cython.double:
+        """A bound on all the rounding in two rival sums. A lead larger than this holds whatever the rounding."""
+        reach = fabs(total) + size * self.largest_score
+        return size * reach * self.epsilon if reach < self.rebase_above else INFINITY
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
-    @cython.exceptval(-1, check=True)
-    def replay(self, work: Work, entry: cython.pointer[Entry], total: cython.double) -> cython.double:
-        """Emits a cached word, and makes the additions that Viterbi would have made."""
-        memcpy(output(work, ENTRY_IDS) + work.count, entry.ids, 32)
-        work.count += entry.count
-        for index in range(0 if self.per_word else entry.count):
-            token = entry.ids[index]
-            total = self.stored(total + (self.unknown_score if token == UNKNOWN else self.scores[token]))
-        return total
+    @cython.exceptval(check=False)
+    def replay(self, entry: cython.pointer[Entry], outcome: cython.pointer[Outcome]) -> cython.void:
+        """Makes the additions that Viterbi would have made."""
+        total = outcome.total
+        for index in range(entry.count):
+            total = self.stored(total + self.scores[entry.ids[index]])
+        outcome.total, outcome.margin = total, min(outcome.margin, entry.margin * MARGIN_UNIT)
 
     @cython.cfunc
     @cython.inline
@@ -250,12 +254,9 @@ class Unigram(Stage):
                     word + start,
                     step.size,
                 )
-            elif token >= 0 or not self.per_word:
+            else:
                 first -= 1
                 ids[first] = token
-            elif first == size or ids[first] != self.unknown_id:  # fused here, as it must not fuse with the next word
-                first -= 1
-                ids[first] = self.unknown_id
             end = start
         for index in range(size - first):
             ids[index] = ids[first + index]

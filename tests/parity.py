@@ -165,6 +165,7 @@ def assert_same(inputs, actual, expected):
     """Names the first input that differs, without pytest diffing megabytes."""
     for given, ours, theirs in zip(inputs, actual, expected, strict=True):
         if ours != theirs:
+            assert None not in (ours, theirs), f"{given[:200]!a}: only one of the two failed"
             at = next((at for at, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]), 0)
             window = slice(max(at - 5, 0), at + 15)
             raise AssertionError(f"{given[:200]!a} at {at}: ours {ours[window]!a}, reference {theirs[window]!a}")

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from ggufvocab import dna
 from ggufvocab.dialects import llama_names, llama_tokens
 from ggufvocab.dialects.loading import CONVERT_AGAIN, Loader, flag_settings, pair_settings
-from ggufvocab.dialects.pretokenizers import Pretokenizer
+from ggufvocab.dialects.pretokenizers import PRETOKENIZERS, Pretokenizer
 from ggufvocab.dialects.recipe import Recipe, Special
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS, ValueType, role_key
@@ -163,13 +163,16 @@ def _wordpiece(loader: Loader) -> dict[str, Any]:
 def _bpe(loader: Loader, row: Pretokenizer, scheme: str) -> dict[str, Any]:
     spaced_words = loader.vocab.model == "whitespace"
     lowercase = spaced_words and loader.setting("lowercase", row.lowercase)
+    rewrite = (
+        "refuse-spaces" if loader.vocab.model != "whitespace" and row is PRETOKENIZERS["whitespace"] else row.rewrite
+    )
     has_unknown = "unk" in loader.special_ids
     return {
         "merges": loader.merges(required=loader.vocab.pre != "kimi-k2"),
         "patterns": row.patterns,
         "byte_level": row.byte_level,
         "spaced_words": spaced_words,
-        "rewrites": ("lowercase",) * lowercase + ((row.rewrite,) if row.rewrite else ()),
+        "rewrites": ("lowercase",) * lowercase + ((rewrite,) if rewrite else ()),
         "escape_spaces": row.escape_spaces,
         "space_prefix": scheme == "first",
         "prefix_after_special": False,

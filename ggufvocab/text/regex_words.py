@@ -80,7 +80,10 @@ def _subdivide(pattern: regex.Pattern[str], text: str, bounds: list[int]) -> lis
     for start, end in pairwise(bounds):
         try:
             # A file can bring a pattern of its own, and a bad one would never finish.
-            spans = [match.span() for match in pattern.finditer(text[start:end], timeout=SECONDS_ALLOWED * (1 + (end - start) / 500_000))]
+            spans = [
+                match.span()
+                for match in pattern.finditer(text[start:end], timeout=SECONDS_ALLOWED * (1 + (end - start) / 500_000))
+            ]
         except TimeoutError:
             raise InputError(
                 f"The split pattern {quoted(pattern.pattern)} takes too long on {quoted(text[start:end])}.\n"

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from itertools import groupby
 
+from ggufvocab.errors import InputError
+from ggufvocab.escape import quoted
 from ggufvocab.text import unicode
 
 WHITESPACE_RUN = re.compile(f"[{''.join(map(chr, unicode.WHITESPACE))}]+")
@@ -71,10 +73,21 @@ def _lowercase(text: str) -> str:
     return text.translate(unicode.lowercase("15.1"))
 
 
+def _refuse_spaces(text: str) -> str:
+    for run in WHITESPACE_RUN.findall(text):
+        if len(run) > 1 and " " in run:
+            raise InputError(
+                f"llama.cpp aborts on the spaces {quoted(run)}: its whitespace pre-tokenizer needs the whitespace model.\n"
+                "Run `ggufvocab edit --set model=whitespace` on the file."
+            )
+    return text
+
+
 REWRITES: dict[str, Callable[[str], str]] = {
     "nfc-9.0": partial(nfc, version="9.0"),
     "nfc-16.0": partial(nfc, version="16.0"),
     "lowercase": _lowercase,
+    "refuse-spaces": _refuse_spaces,
     "soprano": lambda text: _lowercase(WHITESPACE_RUN.sub(" ", text).replace("\u0130", "i\u0307")),
     "drop-zwnj": lambda text: text.replace("[\u200c", "[").replace("<\u200c", "<"),
     "mark-lines": partial(re.compile("^(?=[^\n▁])", re.MULTILINE).sub, "▁"),

@@ -66,6 +66,19 @@ cdef inline int emit(Work work, int32_t token) except -1 nogil:
     return 0
 
 
+# Turns each run of negative ids, from `first` on, into one `token`.
+cdef inline void fuse_unknowns(Work work, Py_ssize_t first, int32_t token) noexcept nogil:
+    cdef int32_t* ids = <int32_t*>work.output.data
+    cdef int32_t current, previous = 0
+    cdef Py_ssize_t index, kept = first
+    for index in range(first, work.count):
+        current = ids[index]
+        ids[kept] = token if current < 0 else current
+        kept += (current & previous) >= 0
+        previous = current
+    work.count = kept
+
+
 # Counts steps of work, and now and then lets Ctrl-C through.
 cdef inline int spend(Work work, Py_ssize_t steps) except -1 nogil:
     work.budget -= steps

@@ -12,7 +12,7 @@ import ggufvocab
 from ggufvocab import TokenType
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
-from ggufvocab.errors import ReferenceFailedError, VocabError
+from ggufvocab.errors import InputError, ReferenceFailedError, VocabError
 from ggufvocab.text.byte_alphabet import LETTERS
 
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
@@ -22,6 +22,14 @@ def fixture(name):
     return ggufvocab.read(FIXTURES / f"{name}.gguf")
 
 
+def ids_or_none(error, encode, *arguments, **options):
+    """Where llama.cpp aborts, we raise."""
+    try:
+        return [int(token) for token in encode(*arguments, **options)]
+    except error:
+        return None
+
+
 @pytest.fixture
 def assert_parity(tmp_path):
     def check(vocab, inputs, *, decode=True):
@@ -29,9 +37,16 @@ def assert_parity(tmp_path):
         tok = ggufvocab.Tokenizer(tmp_path / "vocab.gguf")
         with LibLlama(llama_cpp_pinned(), tmp_path / "vocab.gguf") as real:
             for special in True, False:
-                actual = tok.encode_batch(inputs, add_special=special, parse_special=special).tolist()
-                assert_same(inputs, actual, [real.encode(text, special, special) for text in inputs])
-                rows = actual[:100] + random_ids(100, range(len(tok))) if decode else []
+                actual = [
+                    ids_or_none(InputError, tok.encode, text, add_special=special, parse_special=special)
+                    for text in inputs
+                ]
+                assert_same(
+                    inputs,
+                    actual,
+                    [ids_or_none(ReferenceFailedError, real.encode, text, special, special) for text in inputs],
+                )
+                rows = [*filter(None, actual[:100]), *random_ids(100, range(len(tok)))] if decode else []
                 assert_same(
                     rows,
                     [tok.decode_bytes(row, skip_special=special) for row in rows],
@@ -68,7 +83,10 @@ def test_each_kind_of_pretokenizer(assert_parity, row):
         {LETTERS[byte] for byte in text.encode()} if row.byte_level else set(text[::2]) - {" "} | {"\n", "▁"}
     )
     pre = next(name for name in PRETOKENIZERS if PRETOKENIZERS[name] == row)
-    assert_parity(pairs_vocab(letters, pre=pre), awkward("</s>", "[\u200c", " " * 9, "1234567", "IMGIMGABZ"))
+    count = 40 if pre == "whitespace" else 400  # each abort restarts the library
+    assert_parity(
+        pairs_vocab(letters, pre=pre), awkward("</s>", "[\u200c", " " * 9, "1234567", "IMGIMGABZ", count=count)
+    )
 
 
 @pytest.mark.parametrize("pre", ["gemma4", "mmbert", "gpt-2"])
