@@ -109,11 +109,6 @@ def copy_values(vocab: Vocab, *, source: Table, name: str, ids: tuple[int, ...])
     return vocab.replace(**{name: values})
 
 
-def type_name(kind: int) -> str:
-    known = {member.value: member.name.lower().replace("_", "-") for member in TokenType}
-    return known.get(int(kind), f"type {kind}")
-
-
 def _filled(values: NDArray[Any] | None, defaults: NDArray[Any]) -> NDArray[Any]:
     if values is not None:
         defaults[: len(values)] = values[: len(defaults)]

@@ -29,7 +29,7 @@ class Causes:
     ) -> None:
         self._file, self._data, self._reference = file, data, reference
         self._experiments, self._survey = experiments, survey
-        self._faults = {change for change in experiments.repairs if data[change.data].kind != "added-scores"}
+        self._faults = {change for change in experiments.repairs if data[change.data].blame == "file"}
 
     def differences(self, probes: Tally, corpus: Tally) -> list[Difference]:
         """The gravest first, and among equals the one that touches most text."""
@@ -62,8 +62,7 @@ class Causes:
         first = min(changes)
         if first.blame == "file":
             data = self._data[first.data]
-            blame: Blame = "file" if first in self._faults else "format"
-            return Difference(blame=blame, cause=data.cause, kind=data.kind, ids=data.ids)
+            return Difference(blame=data.blame, cause=data.cause, kind=data.kind, ids=data.ids)
         if first.blame == "unexplained":
             return Difference(blame="unexplained", cause=self._unexplained(example), kind=first.setting)
         if first.alteration >= 0:

@@ -13,14 +13,13 @@ from ggufvocab.audit.arrays import (
     copy_tokens,
     copy_values,
     merged_ids,
-    type_name,
     unequal_indexes,
     unequal_scores,
 )
 from ggufvocab.audit.compare_keys import compare_keys
 from ggufvocab.audit.difference import DataDifference, counted
 from ggufvocab.escape import quoted
-from ggufvocab.vocab import ADDED_SCORE, SPACE_MARK, TokenOptions, TokenType, Vocab
+from ggufvocab.vocab import ADDED_SCORE, SPACE_MARK, TokenOptions, TokenType, Vocab, type_name
 
 __all__ = ["DataDifference", "compare"]
 
@@ -29,6 +28,7 @@ _OPTION_WORDS = {
     "rstrip": "takes the spaces after it",
     "single_word": "matches only as a whole word",
 }
+_SENTENCEPIECE_EXTRAS = ("whitespace_as_suffix", "unk_surface", "escape_whitespaces", "denormalizer")
 _SCORED_MODELS = ("t5", "llama", "plamo2", "plamo3")
 
 
@@ -89,7 +89,7 @@ def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
                 "is its own piece; only its score hints at that."
             )
             apply = partial(copy_values, source=reference, name="scores", ids=added)
-            yield DataDifference("added-scores", cause, apply, added, conventional=True)
+            yield DataDifference("added-scores", cause, apply, added, conventional=True, blame="format")
 
 
 def _values(
@@ -168,7 +168,7 @@ def _unstorable(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         copy = partial(Vocab.replace, token_options=reference.token_options)
         yield DataDifference("token-options", cause, copy, ids, storable=False, conventional=not ids)
     if vocab.extras != reference.extras:
-        own = [name.replace("_", " ") for name in reference.extras if name not in ("huggingface_json", "unsupported")]
+        own = [name.replace("_", " ") for name in reference.extras if name in _SENTENCEPIECE_EXTRAS]
         cause = f"GGUF cannot store the reference's {', '.join(own) or 'pipeline'}."
         copy = partial(Vocab.replace, extras=reference.extras)
         yield DataDifference("extras", cause, copy, storable=False, conventional=not own)

@@ -1,6 +1,7 @@
 """A file's single-valued keys against its reference's. An absent key differs only where its default does."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from ggufvocab.audit.arrays import shared_start
@@ -76,7 +77,14 @@ def _pre(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
     ours, theirs = (PRETOKENIZERS.get(one.pre or "") for one in (vocab, reference))
     if theirs is None or reference.pre == "default":  # no name splits as the reference does
         return
-    if ours is None or (ours.published, ours.ignore_merges) != (theirs.published, theirs.ignore_merges):
+    written = PRETOKENIZERS.get(reference.extras.get("overruled_pre") or "")
+    if ours and written and ours.published == written.published != theirs.published:
+        cause = (
+            f"AutoTokenizer splits text as {shown(reference.pre)} and ignores its own tokenizer.json, "
+            f"with which the file's {shown(vocab.pre)} agrees."
+        )
+        yield replace(_setting("pre", vocab, reference, conventional=True), cause=cause, blame="reference")
+    elif ours is None or (ours.published, ours.ignore_merges) != (theirs.published, theirs.ignore_merges):
         # Skipping the merges for a word that is a token changes nothing in most vocabularies.
         yield _setting("pre", vocab, reference, conventional=ours is not None and ours.published == theirs.published)
 

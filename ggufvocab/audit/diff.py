@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from ggufvocab.audit.arrays import Table, align, merged_ids, shared_start, type_name, unequal_indexes, unequal_scores
+from ggufvocab.audit.arrays import Table, align, merged_ids, shared_start, unequal_indexes, unequal_scores
 from ggufvocab.audit.causes import pieces
 from ggufvocab.audit.compare_keys import shown, token_label
 from ggufvocab.audit.difference import counted
@@ -19,7 +19,7 @@ from ggufvocab.errors import InputError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, Field, role_of
 from ggufvocab.tokenizer import Tokenizer
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, type_name
 
 _ARRAYS = {KEYS[name].name for name in ("tokens", "types", "scores", "merges")}
 _KINDS = {KEYS[name].name: name for name in ("model", "pre", "charsmap")}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ggufvocab.vocab import Vocab
 
@@ -14,6 +15,7 @@ class DataDifference:
     ids: tuple[int, ...] = field(default=(), repr=False)
     storable: bool = True  # GGUF has a key for it
     conventional: bool = False  # sound conversions differ so too; it is a fault only where it changes a result
+    blame: Literal["file", "format", "reference"] = "file"  # of a storable one
 
 
 def counted(number: int, noun: str) -> str:

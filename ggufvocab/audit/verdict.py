@@ -20,9 +20,12 @@ def shipping_verdict(
         verdict = f"{faithful} aborts on {counted(results[-1].aborts, 'case')}."
     elif not plain_text_agrees:
         verdict = f"{faithful} gives other ids even for plain English."
+    elif 2 * results[-1].corpus > lines:
+        verdict = f"{faithful} does not follow the reference on text like yours."
     else:
         safe, verdict = True, "Safe to ship: the file holds the reference's data"
-        verdict += f", and is not to blame for the {counted(len(blames), 'difference')}." if blames else "."
+        others = "that difference" if len(blames) == 1 else f"the {len(blames)} differences"
+        verdict += f", and is not to blame for {others}." if blames else "."
         if blames and not results[-1].probes and not lines:
             verdict += " llama.cpp gives the reference's ids on every probe."
     return safe, f"{verdict} {_share(results[-1].corpus, lines)}" if lines else verdict

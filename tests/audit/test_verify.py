@@ -207,6 +207,27 @@ def test_scores_on_another_scale_are_no_fault_but_flat_ones_are(tmp_path):
         assert [one.kind for one in compare(flat, reference.vocab) if one.storable] == ["scores"]
 
 
+def test_a_file_that_follows_the_json_which_auto_tokenizer_ignores(tmp_path):
+    def split_digits(document):
+        steps = [{"type": "Digits", "individual_digits": True}, document["pre_tokenizer"]]
+        document["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+
+    folder = edited_folder(tmp_path, "bpe", split_digits)
+    config = folder / "tokenizer_config.json"
+    config.write_text(config.read_text().replace("TokenizersBackend", "GPT2Tokenizer"))
+    vocab = fixture("bpe").replace(pre="smollm")
+    report = verify(vocab, against=folder)
+    assert report.safe and [one.kind for one in blamed(report, "reference")] == ["pre"]
+    assert verify(vocab, against=folder / "tokenizer.json").results[0].probes == 0
+    assert not verify(vocab.replace(pre="qwen2"), against=folder).ok
+
+
+def test_a_faithful_file_is_not_safe_for_a_corpus_that_mostly_differs():
+    for corpus, safe in (["a\x0cb", "the", "the"], True), (["a\x0cb", "c\x0cd", "the"], False):
+        report = verify(fixture("wordpiece"), against=FIXTURES / "wordpiece", corpus=corpus)
+        assert (report.ok, report.safe) == (True, safe)
+
+
 def test_a_tokenizer_json_runs_without_padding_or_truncation(tmp_path):
     def pad_and_cut(document):
         document["truncation"] = {"max_length": 4, "strategy": "LongestFirst", "stride": 0, "direction": "Right"}

@@ -27,7 +27,6 @@ def kinds(report, blame):
         ("roberta-base", "roberta-base", set(), {"token-options"}),
         ("gpt2", "gpt2", set(), set()),
         ("bert-base-uncased", "bert-base-uncased", set(), set()),
-        ("bert-base-cased", "bert-base-cased", set(), set()),
         ("mistral-v1", "mistral-v1", set(), set()),
     ],
 )

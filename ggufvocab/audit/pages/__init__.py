@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ggufvocab import __version__
 from ggufvocab.audit.alignment import Cell, Column, columns, shown_piece, shown_text
-from ggufvocab.audit.arrays import Table, type_name
+from ggufvocab.audit.arrays import Table
 from ggufvocab.audit.experiments import runnable
 from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
@@ -19,7 +19,7 @@ from ggufvocab.dialects import recipe_for
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable
 from ggufvocab.strings import as_text
-from ggufvocab.vocab import TokenType, Vocab
+from ggufvocab.vocab import TokenType, Vocab, type_name
 
 if TYPE_CHECKING:
     from ggufvocab.audit.verification import Difference, Verification
