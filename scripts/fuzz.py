@@ -235,9 +235,13 @@ def exercise(tokenizer: Tokenizer, texts: list[bytes], rng: random.Random, count
             raise AssertionError(f"a batch differs from its texts encoded alone: {texts!r}")
 
 
+def target_of(number: int) -> str:
+    return list(TARGETS)[number % len(TARGETS)]
+
+
 def run_case(number: int, counts: Counter[str]) -> None:
     rng = random.Random(number)
-    target = list(TARGETS)[number % len(TARGETS)]
+    target = target_of(number)
     with counted(counts, f"{target} cases"):
         vocab = TARGETS[target](rng)
         tokens = [b"", *vocab.tokens]
@@ -253,14 +257,16 @@ def main() -> int:
     parser.add_argument("--start", type=int, default=0, help="the number of the first case")
     parser.add_argument("--cases", type=int, help="stop after this many cases")
     parser.add_argument("--seconds", type=float, default=60, help="stop after this long (default: 60)")
+    parser.add_argument("--target", choices=list(TARGETS), help="run only this target's cases")
     options = parser.parse_args()
+    numbers = (number for number in itertools.count(options.start) if options.target in (None, target_of(number)))
     warnings.simplefilter("ignore")
     faulthandler.enable()
     counts: Counter[str] = Counter()
     deadline, places = time.monotonic() + options.seconds, set()
     with tempfile.NamedTemporaryFile("w", prefix="fuzz-", suffix=".txt", buffering=1) as current:
         print(f"If the process dies, {current.name} holds the case's number.", file=sys.stderr)
-        for number in itertools.islice(itertools.count(options.start), options.cases):
+        for number in itertools.islice(numbers, options.cases):
             current.seek(0)
             current.write(f"{number}\n")
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
