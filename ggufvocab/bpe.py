@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.lookup import Lookup
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, put_char, valid_size
+from cython.cimports.ggufvocab.lookup import LOOKUPS_AT_ONCE, Lookup, Query
+from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, prefetch, put_char, valid_size
 from cython.cimports.ggufvocab.text.merging import NO_MERGE, Merger, Symbol
 from cython.cimports.ggufvocab.text.stage import Work, emit, scratch
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
@@ -31,7 +31,8 @@ class Bpe(Merger):
     token_count: int32_t
     longest_token: cython.Py_ssize_t
     tables: object
-    phantoms: dict[bytes, int] | None
+    phantoms: dict[bytes, int]
+    unknown_merges: cython.bint
     pairs: cython.pointer[Pair]
     pair_mask: uint64_t
     seed: uint64_t
@@ -64,8 +65,8 @@ class Bpe(Merger):
             whole_words == "newlines",
         )
         self.skip_unknown = on_unknown == "drop" and byte_ids is None and not unknown_merges
-        self.phantoms = {} if unknown_merges else None
-        pairs = np.full((1 << (2 * len(merges)).bit_length(), 4), -1, np.int32)
+        self.phantoms, self.unknown_merges = {}, unknown_merges
+        pairs = np.full((1 << (len(merges) * 3 // 2).bit_length(), 4), -1, np.int32)
         char_names = np.zeros(0x110000, np.int32)
         self.tables = pairs, char_names
         self.pairs, self.pair_mask = cython.cast(cython.pointer[Pair], items_of(pairs)), len(pairs) - 1
@@ -83,40 +84,61 @@ class Bpe(Merger):
     def add_merges(self, merges: Strings, last_wins: cython.bint) -> cython.int:
         data = cython.cast(Bytes, items_of(merges.data))
         offsets = cython.cast(cython.pointer[int64_t], items_of(merges.offsets))
-        room = bytearray(merges.lengths.max(initial=1))
-        both = cython.cast(cython.p_uchar, items_of(room))
-        rank: int32_t
-        for rank in range(len(merges)):
-            text, size = data + offsets[rank], offsets[rank + 1] - offsets[rank]
-            space = cython.cast(Bytes, memchr(text + 1, 0x20, size - 2) if size > 2 else cython.NULL)
-            if not space:
-                continue
-            left_size: cython.Py_ssize_t = space - text
-            memcpy(both, text, left_size)
-            memcpy(both + left_size, space + 1, size - 1 - left_size)
-            left, right = self.name_of(text, left_size), self.name_of(space + 1, size - 1 - left_size)
-            merged = self.name_of(both, size - 1)
-            if min(left, right, merged) < 0:
-                continue
-            pair = self.find_pair(left, right)
-            if pair.left < 0 or last_wins:
-                pair[0] = Pair(left, right, rank, merged)
-            before, after = space[-1], space[1]
-            if self.byte_level and before >= 0x80 and left_size > 1:
-                before = self.byte_of_letter[code_point(space - 2, 2) & 511]
-            if self.byte_level and after >= 0x80 and size - left_size > 2:
-                after = self.byte_of_letter[code_point(space + 1, 2) & 511]
-            self.joined[before][after] = True
+        # Three queries a merge: its left part, its right part, and the two joined in `room`.
+        queries = cython.declare(Query[LOOKUPS_AT_ONCE])
+        ranks = cython.declare(int32_t[LOOKUPS_AT_ONCE])
+        total: int32_t = len(merges)
+        room = np.empty(min(len(merges.data), LOOKUPS_AT_ONCE * merges.lengths.max(initial=0)), np.uint8)
+        first: int32_t
+        for first in range(0, total, LOOKUPS_AT_ONCE // 3):
+            both = cython.cast(cython.p_uchar, items_of(room))
+            count: cython.Py_ssize_t = 0
+            for rank in range(first, min(first + LOOKUPS_AT_ONCE // 3, total)):
+                text, size = data + offsets[rank], offsets[rank + 1] - offsets[rank] - 1
+                space = cython.cast(Bytes, memchr(text + 1, 0x20, size - 1) if size > 1 else cython.NULL)
+                if space:
+                    cut: cython.Py_ssize_t = space - text
+                    memcpy(both, text, cut)
+                    memcpy(both + cut, space + 1, size - cut)
+                    queries[count], queries[count + 1] = Query(text, cut, 0, 0), Query(space + 1, size - cut, 0, 0)
+                    queries[count + 2], ranks[count] = Query(both, size, 0, 0), rank
+                    both, count = both + size, count + 3
+            self.tokens.answer(queries, count)
+            for at in range(count):
+                if queries[at].index < 0 and self.unknown_merges:
+                    self.name_phantom(queries + at)
+            for at in range(0, count, 3):
+                prefetch(self.first_slot(queries[at].index, queries[at + 1].index))
+            for at in range(0, count, 3):
+                self.add_merge(queries + at, queries + at + 1, queries[at + 2].index, ranks[at], last_wins)
         return 0
 
     @cython.cfunc
-    @cython.exceptval(-2, check=False)
-    def name_of(self, text: Bytes, size: cython.Py_ssize_t) -> int32_t:
-        name = self.tokens.index_of(text, size)
-        if name < 0 and self.phantoms is not None:
-            name = self.phantoms.setdefault(text[:size], self.token_count + len(self.phantoms))
-            self.note_character(text, size, name)
-        return name
+    @cython.exceptval(check=False)
+    def add_merge(
+        self,
+        left: cython.pointer[Query],
+        right: cython.pointer[Query],
+        merged: int32_t,
+        rank: int32_t,
+        last_wins: cython.bint,
+    ) -> cython.void:
+        if min(left.index, right.index, merged) >= 0:
+            pair = self.find_pair(left.index, right.index)
+            if pair.left < 0 or last_wins:
+                pair[0] = Pair(left.index, right.index, rank, merged)
+            before, after = left.key[left.size - 1], right.key[0]
+            if self.byte_level and before >= 0x80 and left.size > 1:
+                before = self.byte_of_letter[code_point(left.key + left.size - 2, 2) & 511]
+            if self.byte_level and after >= 0x80 and right.size > 1:
+                after = self.byte_of_letter[code_point(right.key, 2) & 511]
+            self.joined[before][after] = True
+
+    @cython.cfunc
+    def name_phantom(self, query: cython.pointer[Query]) -> cython.int:
+        query.index = self.phantoms.setdefault(query.key[: query.size], self.token_count + len(self.phantoms))
+        self.note_character(query.key, query.size, query.index)
+        return 0
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -140,15 +162,20 @@ class Bpe(Merger):
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
+    def first_slot(self, left: int32_t, right: int32_t) -> cython.pointer[Pair]:
+        mixed: uint64_t = (cython.cast(uint64_t, left) << 27 ^ right) * self.seed
+        return self.pairs + ((mixed ^ mixed >> 32) * cython.cast(uint64_t, 0x9E3779B97F4A7C15) >> 32 & self.pair_mask)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
     def find_pair(self, left: int32_t, right: int32_t) -> cython.pointer[Pair]:
         """The slot that holds the pair, or the empty one where it belongs."""
-        slot: uint64_t = (cython.cast(uint64_t, left) << 27 ^ right) * self.seed
-        slot = (slot ^ slot >> 32) * cython.cast(uint64_t, 0x9E3779B97F4A7C15) >> 32
-        while True:
-            pair = self.pairs + (slot & self.pair_mask)
-            if pair.left < 0 or (pair.left == left and pair.right == right):
-                return pair
-            slot += 1
+        pair = self.first_slot(left, right)
+        while pair.left >= 0 and (pair.left != left or pair.right != right):
+            pair = self.pairs if pair == self.pairs + self.pair_mask else pair + 1
+        return pair
 
     @cython.cfunc
     @cython.nogil

@@ -3,6 +3,15 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from ggufvocab.native cimport Bytes
 
+cdef enum:
+    LOOKUPS_AT_ONCE = 96
+
+cdef struct Query:
+    Bytes key
+    Py_ssize_t size
+    uint64_t hash
+    int32_t index
+
 cdef struct Slot:
     uint32_t check
     int32_t index
@@ -17,5 +26,7 @@ cdef class Lookup:
     cdef uint64_t mask, seed
     cdef readonly list duplicates
 
-    cdef Slot* slot_for(self, Bytes key, Py_ssize_t size, uint32_t* check) noexcept nogil
+    cdef Slot* slot_for(self, Bytes key, Py_ssize_t size, uint64_t hashed) noexcept nogil
+    cdef uint64_t hash_of(self, Bytes key, Py_ssize_t size) noexcept nogil
+    cdef void answer(self, Query* queries, Py_ssize_t count) noexcept nogil
     cdef int32_t index_of(self, Bytes key, Py_ssize_t size) noexcept nogil

@@ -6,10 +6,10 @@ import os
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.lookup import Slot
-from cython.cimports.ggufvocab.native import Bytes, items_of, load8
+from cython.cimports.ggufvocab.lookup import LOOKUPS_AT_ONCE, Query, Slot
+from cython.cimports.ggufvocab.native import Bytes, items_of, load8, prefetch
 from cython.cimports.libc.stdint import int32_t, int64_t, uint32_t, uint64_t
-from cython.cimports.libc.string import memcmp
+from cython.cimports.libc.string import memcmp, memcpy
 from numpy.typing import NDArray
 
 
@@ -20,7 +20,7 @@ class Lookup:
 
     def __init__(self, data: bytes, offsets: NDArray[np.int64]) -> None:
         count: cython.Py_ssize_t = len(offsets) - 1
-        slots = np.full((1 << (count + count // 2).bit_length(), 2), -1, np.int32)
+        slots = np.full((1 << (2 * count).bit_length(), 2), -1, np.int32)
         self.arrays = data, offsets, slots
         self.data = data
         self.offsets = cython.cast(cython.pointer[int64_t], items_of(offsets))
@@ -28,14 +28,19 @@ class Lookup:
         self.mask = len(slots) - 1
         self.seed = int.from_bytes(os.urandom(8))  # so that no file can be built to collide
         self.duplicates = []  # pairs of the first index and a later one
-        check: uint32_t = 0
-        for index in range(count):
-            start = self.offsets[index]
-            slot = self.slot_for(self.data + start, self.offsets[index + 1] - start, cython.address(check))
-            if slot.index < 0:
-                slot.check, slot.index = check, index
-            else:
-                self.duplicates.append((slot.index, index))
+        hashes = cython.declare(uint64_t[LOOKUPS_AT_ONCE])
+        for first in range(0, count, LOOKUPS_AT_ONCE):
+            for index in range(first, min(first + LOOKUPS_AT_ONCE, count)):
+                start = self.offsets[index]
+                hashes[index - first] = self.hash_of(self.data + start, self.offsets[index + 1] - start)
+                prefetch(self.slots + (hashes[index - first] & self.mask))
+            for index in range(first, min(first + LOOKUPS_AT_ONCE, count)):
+                start = self.offsets[index]
+                slot = self.slot_for(self.data + start, self.offsets[index + 1] - start, hashes[index - first])
+                if slot.index < 0:
+                    slot.check, slot.index = hashes[index - first] >> 32, index
+                else:
+                    self.duplicates.append((slot.index, index))
 
     def find(self, key: bytes) -> int | None:
         index: int32_t = self.index_of(key, len(key))
@@ -45,32 +50,65 @@ class Lookup:
     @cython.nogil
     @cython.exceptval(check=False)
     def index_of(self, key: Bytes, size: cython.Py_ssize_t) -> int32_t:
-        check: uint32_t = 0
-        return self.slot_for(key, size, cython.address(check)).index
+        return self.slot_for(key, size, self.hash_of(key, size)).index
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def slot_for(self, key: Bytes, size: cython.Py_ssize_t, check: cython.pointer[uint32_t]) -> cython.pointer[Slot]:
-        """The slot that holds `key`, or the empty one where it belongs."""
-        mixed: uint64_t = self.seed + size
-        tail: uint64_t = 0
+    def answer(self, queries: cython.pointer[Query], count: cython.Py_ssize_t) -> cython.void:
+        """`index_of` for many keys. Each takes three dependent reads, and this way their waits overlap."""
+        for at in range(count):
+            queries[at].hash = self.hash_of(queries[at].key, queries[at].size)
+            prefetch(self.slots + (queries[at].hash & self.mask))
+        for at in range(count):
+            queries[at].index = max(self.slots[queries[at].hash & self.mask].index, 0)
+            prefetch(self.offsets + queries[at].index)
+        for at in range(count):
+            prefetch(self.data + self.offsets[queries[at].index])
+        for at in range(count):
+            queries[at].index = self.slot_for(queries[at].key, queries[at].size, queries[at].hash).index
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def hash_of(self, key: Bytes, size: cython.Py_ssize_t) -> uint64_t:
+        mixed: uint64_t = mix(self.seed + size)
         at: cython.Py_ssize_t
-        for at in range(0, size - 7, 8):
+        for at in range(0, size - 8, 8):
             mixed = mix(mixed ^ load8(key + at))
-        for at in range(size & ~7, size):
-            tail = tail << 8 | key[at]
-        mixed = mix(mix(mixed) ^ tail)
-        check[0] = mixed >> 32
+        return mix(mix(mixed ^ last_bytes(key, size)))
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def slot_for(self, key: Bytes, size: cython.Py_ssize_t, hashed: uint64_t) -> cython.pointer[Slot]:
+        """The slot that holds `key`, or the empty one where it belongs."""
+        check: uint32_t = hashed >> 32
         while True:
-            slot = self.slots + (mixed & self.mask)
+            slot = self.slots + (hashed & self.mask)
             if slot.index < 0:
                 return slot
-            if slot.check == check[0]:
+            if slot.check == check:
                 start = self.offsets[slot.index]
                 if self.offsets[slot.index + 1] - start == size and memcmp(self.data + start, key, size) == 0:
                     return slot
-            mixed += 1
+            hashed += 1
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def last_bytes(key: Bytes, size: cython.Py_ssize_t) -> uint64_t:
+    """Up to eight of them, by reads that overlap rather than by a loop."""
+    if size >= 8:
+        return load8(key + size - 8)
+    halves = cython.declare(uint32_t[2])
+    if size >= 4:
+        memcpy(halves, key, 4)
+        memcpy(halves + 1, key + size - 4, 4)
+        return cython.cast(uint64_t, halves[0]) << 32 | halves[1]
+    return key[0] << 16 | key[size >> 1] << 8 | key[size - 1] if size else 0
 
 
 @cython.cfunc

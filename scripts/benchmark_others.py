@@ -1,0 +1,158 @@
+"""The rows of the benchmark other than bulk encoding: calls, decoding, threads, start-up and growth."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import benchmark_peers as peers
+from benchmark_timing import BERT, CORPUS, GEMMA4, GPT2, LLAMA3, MISTRAL, QWEN2, T5, XLMR, Setup, race, require_equal
+from sentencepiece import SentencePieceProcessor
+
+import ggufvocab
+from ggufvocab.audit.references.llama_cpp import LibLlama
+
+HEADER = "| {} | Ours | Peer | Ratio |\n|---|--:|--:|--:|"
+
+
+def each(function: Callable[[Any], Any], items: list[Any]) -> Callable[[], list[Any]]:
+    return lambda: [function(item) for item in items]
+
+
+def calls(setup: Setup) -> Iterator[str]:
+    yield HEADER.format("One call on 50 bytes, against sentencepiece")
+    text = setup.text("english").encode("ascii", "ignore").decode()
+    texts = [text[at : at + 50] for at in range(0, len(text) - 50, len(text) // 20_000)]
+    for model in T5, MISTRAL:
+        times, (ours, theirs) = race(
+            setup.passes,
+            lambda model=model: each(setup.tokenizer(model, "sentencepiece").encode, texts),  # type: ignore[misc]
+            lambda model=model: each(SentencePieceProcessor(peers.source_file(setup.data / model)).encode, texts),  # type: ignore[misc]
+        )
+        require_equal(model, [row.tolist() for row in ours] == theirs, True)
+        yield _row(Path(model).stem, [f"{seconds / len(texts) * 1e6:.2f} µs" for seconds in times], times[1] / times[0])
+
+
+def decoding(setup: Setup) -> Iterator[str]:
+    yield HEADER.format("Decoding lists of ids, millions a second")
+    for model, peer in (
+        (T5, "sentencepiece"),
+        (MISTRAL, "sentencepiece"),
+        (T5, "tokenizers"),
+        (GPT2, "tokenizers"),
+        (BERT, "tokenizers"),
+    ):
+        for form in "lines", "document":
+            speeds = [
+                _decoding_speeds(setup, model, peer, text.split("\n") if form == "lines" else [text])
+                for text in map(setup.text, CORPUS)
+            ]
+            ours, theirs = map(geometric_mean, zip(*speeds, strict=True))
+            yield _row(f"{Path(model).stem}, {form}, against {peer}", [f"{ours:.1f}", f"{theirs:.1f}"], ours / theirs)
+
+
+def _decoding_speeds(setup: Setup, model: str, peer: str, texts: list[str]) -> list[float]:
+    from tokenizers import Tokenizer
+
+    dialect = "hf" if peer == "tokenizers" else peer
+    rows = setup.encoder(model, dialect, texts)().tolist()
+
+    def make_ours() -> Callable[[], Any]:
+        tokenizer = setup.tokenizer(model, dialect)
+        return lambda: [tokenizer.decode(row, clean_spaces=False) for row in rows]
+
+    def make_peer() -> Callable[[], Any]:
+        if peer == "sentencepiece":
+            return partial(SentencePieceProcessor(peers.source_file(setup.data / model)).decode, rows, num_threads=1)
+        return partial(Tokenizer.from_str(peers.tokenizer_json(setup.data / model)).decode_batch, rows, False)
+
+    times, (ours, theirs) = race(setup.passes, make_ours, make_peer)
+    require_equal(model, ours == theirs, True)
+    return [sum(map(len, rows)) / 1e6 / seconds for seconds in times]
+
+
+def threads(setup: Setup) -> Iterator[str]:
+    yield "| Lines, MB/s by the wall clock | Two threads | One | Ratio |\n|---|--:|--:|--:|"
+    for model in T5, XLMR, MISTRAL, GPT2, BERT:
+        speeds = []
+        for text in map(setup.text, CORPUS):
+            makers = [partial(setup.encoder, model, "llama.cpp", text.split("\n"), count) for count in (2, 1)]
+            times, (two, one) = race(setup.passes, *makers, clock=time.perf_counter)
+            require_equal(model, two.ids, one.ids)
+            speeds.append([len(text.encode()) / 1e6 / seconds for seconds in times])
+        two, one = map(geometric_mean, zip(*speeds, strict=True))
+        yield _row(Path(model).stem, [f"{two:.0f}", f"{one:.0f}"], two / one)
+
+
+def wordpiece(setup: Setup) -> Iterator[str]:
+    yield HEADER.format("English as one document, MB/s")
+    text = setup.text("english").encode("ascii", "ignore").decode()  # the builds differ on accents
+    with LibLlama(setup.llama / "lib/libllama.so", setup.data / BERT) as real:
+        makers = partial(setup.encoder, BERT, "llama.cpp", [text]), lambda: partial(real.encode, text, False, False)
+        times, (ours, theirs) = race(setup.passes, *makers, clock=time.perf_counter)
+    require_equal(BERT, ours.ids, theirs)
+    yield _row(
+        "WordPiece, against llama.cpp", [f"{len(text) / 1e6 / seconds:.0f}" for seconds in times], times[1] / times[0]
+    )
+
+
+def reading(setup: Setup) -> Iterator[str]:
+    from gguf import GGUFReader
+
+    yield HEADER.format("`read`, against `GGUFReader`")
+    for model in T5, XLMR:
+        path = setup.data / model
+        times, (ours, theirs) = race(
+            setup.passes, partial(partial, ggufvocab.read, path), partial(partial, GGUFReader, path)
+        )
+        require_equal(
+            model, [token.decode() for token in ours.tokens] == theirs.fields["tokenizer.ggml.tokens"].contents(), True
+        )
+        yield _row(path.stem, [f"{seconds * 1e3:,.1f} ms" for seconds in times], times[1] / times[0])
+
+
+def startup(setup: Setup) -> Iterator[str]:
+    yield HEADER.format("From process start, against `llama-tokenize`")
+    for command, model in ("inspect", XLMR), ("encode", XLMR), ("encode", LLAMA3), ("encode", GEMMA4):
+        path, text = str(setup.data / model), "Hello world"
+        ours = [sys.executable, "-m", "ggufvocab", command, path, *([text, "--json"] if command == "encode" else [])]
+        theirs = [str(setup.llama / "bin/llama-tokenize"), "-m", path, "-p", text, "--ids", "--log-disable"]
+        rounds = [(_run(ours), _run(theirs)) for _ in range(3 * setup.passes)]
+        best = [min(runs) for runs in zip(*rounds, strict=True)]
+        require_equal(model, command == "inspect" or best[1][2].strip() in best[0][2], True)
+        yield _row(
+            f"`{command}`, {Path(model).stem}",
+            [f"{seconds:.2f} s, {peak:.0f} MB" for seconds, peak, _ in best],
+            best[1][0] / best[0][0],
+        )
+
+
+def _run(command: list[str]) -> tuple[float, float, str]:
+    """Wall seconds, peak MB and output. GNU time takes the peak, as a child of this process would inherit ours."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        start = time.perf_counter()
+        done = subprocess.run(
+            ["time", "-f", "%M", "-o", peak.name, *command], capture_output=True, text=True, check=True
+        )
+        return time.perf_counter() - start, int(peak.read()) / 1024, done.stdout
+
+
+def growth(setup: Setup) -> Iterator[str]:
+    yield "| Seconds for 10 MB (times those for 1 MB) | One letter | Spaces | Digits | Special tokens |\n|---|--:|--:|--:|--:|"
+    for model in T5, MISTRAL, GPT2, LLAMA3, QWEN2, GEMMA4, BERT:
+        cells = []
+        tokenizer = setup.tokenizer(model, "llama.cpp")
+        for unit in "a", " ", "7", tokenizer.vocab.tokens[tokenizer.special_ids["eos"]].decode():
+            makers = [partial(partial, tokenizer.encode, unit * (size // len(unit))) for size in (10**6, 10**7)]
+            (small, large), _ = race(min(setup.passes, 2), *makers)
+            cells.append(f"{large:.2f} ({large / small:.0f}x)")
+        yield f"| {Path(model).stem} | {' | '.join(cells)} |"
+
+
+def _row(label: str, figures: list[str], ratio: float) -> str:
+    return f"| {label} | {' | '.join(figures)} | {ratio:,.2f}x |"
