@@ -44,13 +44,16 @@ class DnaSplitter:
         done, inside = 0, False
         for tag in _TAG.finditer(text):
             if tag[0] == _CLOSE:  # what precedes it is DNA even if no tag opened it
-                yield from (*self._kmers(text[done : tag.start()]), self.ids[_CLOSE])
+                yield from self._kmers(text[done : tag.start()])
+                yield self.ids[_CLOSE]
             elif inside:
                 continue
             else:
-                yield from (*self._untagged(text[done : tag.start()]), self.ids[_OPEN])
+                yield from self._untagged(text[done : tag.start()])
+                yield self.ids[_OPEN]
             done, inside = tag.end(), tag[0] == _OPEN
-        yield from self._kmers(text[done:]) if inside else self._untagged(text[done:])
+        rest = self._kmers if inside else self._untagged
+        yield from rest(text[done:])
 
     def _untagged(self, text: bytes) -> Iterator[int | bytes]:
         done = 0
@@ -59,7 +62,8 @@ class DnaSplitter:
             for run in _BASES.finditer(text):
                 ambiguous = len(run[0].upper().translate(None, b"ACGT"))
                 if not ambiguous or len(run[0]) >= max(12, 5 * ambiguous):
-                    yield from (text[done : run.start()], self.ids[_OPEN], *self._kmers(run[0]), self.ids[_CLOSE])
+                    yield text[done : run.start()]
+                    yield from [self.ids[_OPEN], *self._kmers(run[0]), self.ids[_CLOSE]]
                     done = run.end()
         yield text[done:]
 

@@ -9,6 +9,7 @@ import cython
 import numpy as np
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
+from cython.cimports.ggufvocab.engine import Text, Units
 from cython.cimports.ggufvocab.native import Bytes, is_ascii_str, items_of, load8, put_char, valid_size
 from cython.cimports.ggufvocab.text.stage import Stage, Work, emit, fuse_unknowns, refuse_text, reserve, spend
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
@@ -17,13 +18,10 @@ from numpy.typing import NDArray
 
 from ggufvocab.errors import InputError
 
-# `width` is the bytes in each unit of a str, or one of the two below.
-Text = cython.struct(data=cython.p_void, length=cython.Py_ssize_t, width=cython.int)
 BYTES = cython.declare(cython.int, -1)
 ASCII = cython.declare(cython.int, 0)
 # Below this, giving up the GIL costs more than other threads gain.
 RELEASE_ABOVE = cython.declare(cython.Py_ssize_t, 512)
-Units = cython.fused_type(cython.p_uchar, cython.p_ushort, cython.p_uint)
 LONE_SURROGATE = cython.declare(
     cython.p_const_char, b"The text has a lone surrogate after {}, which UTF-8 cannot hold.\nRemove it, or pass bytes."
 )

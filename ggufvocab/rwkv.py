@@ -38,7 +38,8 @@ class Rwkv:
                 # Where a token starts so but none fits, llama.cpp loops for ever.
                 if self.unknown_id is None or text[at] in self.first_bytes:
                     raise InputError(
-                        f"The vocabulary has no token for {quoted(text[at : at + 1])}.\nRun `ggufvocab check` on the file."
+                        f"The vocabulary has no token for {quoted(text[at : at + 1])}.\n"
+                        "Run `ggufvocab check` on the file."
                     )
                 token, size = self.unknown_id, 1
             yield token

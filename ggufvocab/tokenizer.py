@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NoReturn, SupportsIndex
@@ -22,6 +22,7 @@ from ggufvocab.dialects.rendering import decode_rules
 from ggufvocab.engine import Engine
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.fields import KEYS
+from ggufvocab.model_inputs import model_inputs
 from ggufvocab.text.decoding import Decoder
 from ggufvocab.text.streaming import Stream, checked_id
 from ggufvocab.vocab import Vocab
@@ -52,16 +53,11 @@ class Tokenizer:
         self.vocab, self.dialect, self.recipe, self._never_split = vocab, dialect, recipe, never_split
         ids = recipe.special_ids
         self._missing_role = next((role for role in (*recipe.prefix, *recipe.suffix) if role not in ids), None)
-        may_fuse = (
-            (recipe.algorithm == "ugm" and recipe.sums != "per-word")
-            or recipe.algorithm in ("spm", "bpe")
-            and (recipe.on_unknown == "fuse" and min(recipe.byte_ids or [-1]) < 0)
-        )
         self._engine = Engine(
             assembly.chain(recipe, never_split),
             prefix=[ids[role] for role in recipe.prefix if role in ids],
             suffix=[ids[role] for role in recipe.suffix if role in ids],
-            fused_id=recipe.unknown_id if may_fuse else None,
+            fused_id=assembly.fused_id(recipe),
         )
         self._decoders: dict[tuple[bool | None, bool | None], Decoder] = {}
 
@@ -109,13 +105,7 @@ class Tokenizer:
             self._refuse_missing_role()
         return encode_on_threads(lambda some: self._engine.encode_rows(some, add, parse), tuple(texts), threads)
 
-    def __call__(
-        self, texts: Text | Sequence[Text], pairs: Text | Sequence[Text] | None = None, **options: Any
-    ) -> dict[str, Any]:
-        """`input_ids` and their masks, padded and truncated as AutoTokenizer does. See docs/pipelines.md."""
-        from ggufvocab.model_inputs import model_inputs
-
-        return model_inputs(self, texts, pairs, **options)
+    __call__ = model_inputs
 
     def decode(self, ids: Ids, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> str:
         """`clean_spaces=False` keeps the spaces that some references drop before punctuation."""
@@ -137,7 +127,7 @@ class Tokenizer:
 
     def normalize(self, text: Text) -> str:
         """The text as the algorithm gets it, with no special token parsed."""
-        stages = assembly.front(self.recipe, self._never_split)
+        stages = assembly.stages_before_model(self.recipe, self._never_split)
         return b"".join(self._spelt(assembly.observer(stages.normalize)(text, False))).decode(errors="replace")
 
     def trace(
@@ -145,7 +135,7 @@ class Tokenizer:
     ) -> list[tuple[str, list[bytes]]]:
         """Each stage's name and output, for people to read."""
         parse = self.recipe.parse_special if parse_special is None else parse_special
-        stages = assembly.front(self.recipe, self._never_split)
+        stages = assembly.stages_before_model(self.recipe, self._never_split)
         steps = []
         for count, name in enumerate(("special tokens", "normalize", "pre-tokenize"), 1):
             observe = assembly.observer([stage for group in stages[:count] for stage in group])

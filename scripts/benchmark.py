@@ -56,7 +56,8 @@ MATCHES = (
 
 
 def encoding(setup: Setup, only: str, results: dict[str, list[float]]) -> Iterator[str]:
-    yield "| Encoding | Peer | Ours, MB/s | Peer, MB/s | Ratio | Lowest | Highest |\n|---|---|--:|--:|--:|--:|--:|"
+    yield "| Encoding | Peer | Ours, MB/s | Peer, MB/s | Ratio | Lowest | Highest |"
+    yield "|---|---|--:|--:|--:|--:|--:|"
     for match in MATCHES:
         label = f"{match.label} vs {match.peer.__name__}"
         if only in label:
@@ -67,7 +68,8 @@ def encoding(setup: Setup, only: str, results: dict[str, list[float]]) -> Iterat
             print(label, *(f"{ours:.0f}/{theirs:.0f}" for ours, theirs in speeds), file=sys.stderr)
             ours, theirs = map(geometric_mean, zip(*speeds, strict=True))
             spread = f"{min(ratios):.1f}x | {max(ratios):.1f}x"
-            yield f"| {match.label} | {match.peer.__name__} | {ours:.0f} | {theirs:.0f} | {ours / theirs:.2f}x | {spread} |"
+            figures = f"{ours:.0f} | {theirs:.0f} | {ours / theirs:.2f}x | {spread}"
+            yield f"| {match.label} | {match.peer.__name__} | {figures} |"
 
 
 def agreed_lines(setup: Setup, match: Match, name: str) -> list[str]:
@@ -109,7 +111,8 @@ def chart(results: dict[str, list[float]], path: Path) -> None:
     means = [geometric_mean(ratios) for ratios in results.values()]
     axes.barh(list(results), means, color="#9ec5e8", label="geometric mean")
     dots = [(ratio, row) for row, ratios in enumerate(results.values()) for ratio in ratios]
-    axes.scatter(*np.transpose(dots), s=9, color="#1f3b57", label="one corpus file, as lines or as a document")
+    across, down = np.transpose(dots)
+    axes.scatter(across, down, s=9, color="#1f3b57", label="one corpus file, as lines or as a document")
     axes.axvline(1, color="#b3261e", linewidth=1)
     axes.set(xscale="log", xlim=0.5, xlabel="times as fast as the peer")
     axes.set_xticks([0.5, 1, 2, 4, 8, 16, 32], ["0.5", "1", "2", "4", "8", "16", "32"])

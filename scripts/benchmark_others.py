@@ -143,7 +143,8 @@ def _run(command: list[str]) -> tuple[float, float, str]:
 
 
 def growth(setup: Setup) -> Iterator[str]:
-    yield "| Seconds for 10 MB (times those for 1 MB) | One letter | Spaces | Digits | Special tokens |\n|---|--:|--:|--:|--:|"
+    yield "| Seconds for 10 MB (times those for 1 MB) | One letter | Spaces | Digits | Special tokens |"
+    yield "|---|--:|--:|--:|--:|"
     for model in T5, MISTRAL, GPT2, LLAMA3, QWEN2, GEMMA4, BERT:
         cells = []
         tokenizer = setup.tokenizer(model, "llama.cpp")

@@ -82,7 +82,7 @@ def gigatoken(gguf: Path) -> Peer:
 def tokie(gguf: Path) -> Peer:
     from tokie import Tokenizer
 
-    tokenizer = Tokenizer.from_json(source_file(gguf))
+    tokenizer: Any = Tokenizer.from_json(source_file(gguf))
     return Peer(lambda texts: tokenizer.encode_batch_flat(texts, False), lambda result: np.asarray(result[0]))
 
 

@@ -117,7 +117,7 @@ def _spm(loader: SourceLoader, frozen: set[int], options: dict[int, TokenOptions
 
 def _wordpiece(loader: SourceLoader) -> dict[str, Any]:
     for role, spelling in ("bos", "[CLS]"), ("sep", "[SEP]"), ("mask", "[MASK]"), ("pad", "[PAD]"):
-        if loader.origins.get(role) == "default" and spelling in loader.tokens:
+        if loader.origins.get(role) == "default" and spelling.encode() in loader.tokens:
             del loader.special_ids[role]
         loader.find_role(role, spelling)
     if "sep" not in loader.special_ids:

@@ -29,7 +29,7 @@ def stop_ids(loader: Loader, more_spellings: tuple[str, ...]) -> tuple[int, ...]
     for rule in names.STOP_EXCEPTIONS:
         token = loader.tokens.find(rule.token)
         applies = all(stops.intersection(_ids(loader, group)) for group in rule.groups)
-        if token in stops and applies and (rule.present is None or rule.present in loader.tokens):
+        if token in stops and applies and (rule.present is None or rule.present.encode() in loader.tokens):
             stops.remove(token)
             loader.types[token] = TokenType[rule.type]
     return tuple(sorted(stops))
@@ -38,7 +38,7 @@ def stop_ids(loader: Loader, more_spellings: tuple[str, ...]) -> tuple[int, ...]
 def stripping(loader: Loader, specials: list[int]) -> dict[int, TokenOptions]:
     for rule in names.STRIPPING:
         if trigger := _trigger(loader, rule):
-            if absent := [text for text in rule.needs if text not in loader.tokens]:
+            if absent := [text for text in rule.needs if text.encode() not in loader.tokens]:
                 cause = (
                     f"its name contains {quoted(trigger)}, so llama.cpp looks up {', '.join(absent)}, which it lacks"
                 )

@@ -41,14 +41,14 @@ class Loader:
             self.refuse("duplicate-token", cause + more, "Rename one with `ggufvocab edit`.", ids=ids)
 
     def recipe(self, **settings: Any) -> Recipe:
-        loaded = {
+        loaded: dict[str, Any] = {
             "dialect": self.dialect,
             "algorithm": self.model.algorithm,
             "tokens": self.tokens,
             "types": self.types,
         }
-        found = {"special_ids": self.special_ids, "origins": self.origins, "scores": self.scores}
-        return Recipe(**loaded | found | settings, refusals=tuple(self.refusals), warnings=tuple(self.warnings))
+        loaded |= {"special_ids": self.special_ids, "origins": self.origins, "scores": self.scores}
+        return Recipe(**loaded | settings, refusals=tuple(self.refusals), warnings=tuple(self.warnings))
 
     def refuse(
         self, kind: RefusalKind, cause: str, step: str, *, ids: Iterable[int] = (), key: str | None = None
@@ -99,8 +99,8 @@ class Loader:
         self.origins["pre"] = "file" if name and name == self.vocab.pre else "default"
         if not name and warn:
             self.warnings.append(
-                f'{self.vocab.source} names no pre-tokenizer, so "default" is used, as in llama.cpp. The ids may be wrong.\n'
-                "`ggufvocab check` names the likely one."
+                f'{self.vocab.source} names no pre-tokenizer, so "default" is used, as in llama.cpp.\n'
+                "The ids may be wrong; `ggufvocab check` names the likely one."
             )
         if name and name not in PRETOKENIZERS and warn:
             cause = f"its pre-tokenizer {quoted(name)} is unknown"

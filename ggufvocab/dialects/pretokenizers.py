@@ -187,7 +187,8 @@ _ROWS = {
         _split(
             QWEN2,
             published=(
-                rf"'(?i:[sdmt]|ll|ve|re)|{LEAD}+\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+",
+                rf"'(?i:[sdmt]|ll|ve|re)|{LEAD}+\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]++[\r\n]*"
+                r"|\s*[\r\n]|\s+(?!\S)|\s+",
             ),
         )
     ),

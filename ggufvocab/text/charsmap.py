@@ -5,6 +5,7 @@ from __future__ import annotations
 import cython
 import numpy as np
 from cython.cimports.ggufvocab.native import Bytes, char_size, items_of, valid_size
+from cython.cimports.ggufvocab.text.charsmap import Chunk
 from cython.cimports.ggufvocab.text.graphemes import cluster_size
 from cython.cimports.ggufvocab.text.stage import Stage, Work, scratch, spend
 from cython.cimports.ggufvocab.text.trie import Trie, descend, longest_key
@@ -19,8 +20,6 @@ SPACE = cython.declare(cython.uchar, 0x20)
 REPLACEMENT = cython.declare(Bytes, b"\xef\xbf\xbd")
 # Real rules are a few characters long. The bound keeps a trie with a cycle from taking quadratic time.
 LONGEST_RULE = cython.declare(cython.Py_ssize_t, 256)
-# `taken` bytes of input become the `size` bytes at `text`.
-Chunk = cython.struct(text=Bytes, size=cython.Py_ssize_t, taken=cython.Py_ssize_t)
 
 
 @cython.cclass

@@ -103,7 +103,7 @@ def _subdivide(pattern: regex.Pattern[str], text: str, bounds: list[int]) -> lis
 def _stand_ins(version: str) -> dict[int, str]:
     """For each character whose category the installed `regex` has otherwise, one with the pinned category."""
     categories = unicode.categories(version)
-    table = {}
+    table: dict[int, str] = {}
     for name, stand_in in _STAND_INS.items():
         members = (
             np.flatnonzero(categories == unicode.CATEGORIES.index(name)).astype("<u4").tobytes().decode("utf-32-le")

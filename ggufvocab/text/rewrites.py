@@ -77,7 +77,7 @@ def _refuse_spaces(text: str) -> str:
     for run in WHITESPACE_RUN.findall(text):
         if len(run) > 1 and " " in run:
             raise InputError(
-                f"llama.cpp aborts on the spaces {quoted(run)}: its whitespace pre-tokenizer needs the whitespace model.\n"
+                f"llama.cpp aborts on the spaces {quoted(run)}: pre-tokenizer whitespace needs that model.\n"
                 "Run `ggufvocab edit --set model=whitespace` on the file."
             )
     return text

@@ -9,8 +9,9 @@ cdef enum:
 
 @cython.final
 cdef class Seams:
-    cdef unsigned char joined[1 << (PAIR_BITS - 3)]
-    cdef unsigned char joins_mark[256]
+    cdef object tables
+    cdef unsigned char* joined  # a bit for each pair of characters that some piece has
+    cdef unsigned char* joins_mark  # by the byte before a U+2581
 
     cdef Py_ssize_t at_marks(self, Bytes text, Py_ssize_t size, Py_ssize_t* bounds) noexcept nogil
     cdef Py_ssize_t anywhere(self, Bytes text, Py_ssize_t size, Py_ssize_t* bounds) noexcept nogil

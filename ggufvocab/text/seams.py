@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cython
 from cython.cimports.ggufvocab.native import Bytes, bytes_before, char_size, is_space_mark, items_of, valid_size
-from cython.cimports.ggufvocab.text.seams import packed_char, pair_bit
+from cython.cimports.ggufvocab.text.seams import PAIR_BITS, packed_char, pair_bit
 from cython.cimports.ggufvocab.text.stage import WORDS_AT_ONCE
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.string import memset
@@ -21,6 +21,9 @@ class Seams:
     """
 
     def __init__(self, pieces: Strings, *, always_at_marks: bool) -> None:
+        self.tables = bytearray((1 << PAIR_BITS) // 8 + 256)
+        self.joins_mark = cython.cast(cython.p_uchar, items_of(self.tables))
+        self.joined = self.joins_mark + 256
         padded = pieces.data + bytes(8)
         data = cython.cast(Bytes, items_of(padded))
         offsets = cython.cast(cython.pointer[int64_t], items_of(pieces.offsets))
@@ -32,7 +35,7 @@ class Seams:
             while at < offsets[piece + 1]:
                 size = valid_size(data + at, offsets[piece + 1] - at, True)
                 if not size:  # part of a character could match anywhere
-                    memset(self.joined, 0xFF, cython.sizeof(self.joined))
+                    memset(self.joined, 0xFF, (1 << PAIR_BITS) // 8)
                     memset(self.joins_mark, not cuts_marks, 256)
                     return
                 current = packed_char(data + at, size)

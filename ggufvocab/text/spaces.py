@@ -29,7 +29,7 @@ class Spaces(Stage):
     whitespace: object
     is_whitespace: Bytes
     # Indexed by byte, so that the copying loops need no branch.
-    escaped: cython.uchar[4][256]
+    escaped: cython.uchar[1024]  # four bytes each
     ends_word: cython.uchar[256]
     may_start_space: cython.uchar[256]
 
@@ -59,9 +59,9 @@ class Spaces(Stage):
         self.whitespace = whitespace
         self.is_whitespace = cython.cast(Bytes, items_of(whitespace))
         for byte in range(256):
-            self.escaped[byte][0] = byte
+            self.escaped[4 * byte] = byte
             if self.ends_word[byte]:
-                put_mark(self.escaped[byte])
+                put_mark(self.escaped + 4 * byte)
 
     @cython.cfunc
     @cython.nogil
@@ -104,7 +104,7 @@ class Spaces(Stage):
     def copy(self, text: Bytes, size: cython.Py_ssize_t, out: cython.p_uchar) -> cython.p_uchar:
         for at in range(size):
             byte = text[at]
-            memcpy(out, self.escaped[byte], 4)
+            memcpy(out, self.escaped + 4 * byte, 4)
             out += 1 + 2 * self.ends_word[byte]
         return out
 
@@ -123,7 +123,7 @@ class Spaces(Stage):
                 elif not in_word and out > start and is_space_mark(text + at):
                     out -= 3  # a word that has a mark of its own gets no other
             is_space: cython.int = self.ends_word[byte]
-            memcpy(out, self.escaped[byte], 4)
+            memcpy(out, self.escaped + 4 * byte, 4)
             out += 1 - is_space + 3 * (is_space & in_word)
             in_word = 1 - is_space
             at += 1

@@ -182,7 +182,7 @@ class LongestFirst(Cutter):
             waiting -= 1
             key = heap_pop(heap, waiting)
             at = key & ((cython.cast(uint64_t, 1) << POSITION_BITS) - 1)
-            entry = self.entries[key >> POSITION_BITS]
+            entry = self.entries + (key >> POSITION_BITS)
             spend(work, 64)
             if states[at]:
                 continue
@@ -208,7 +208,7 @@ class LongestFirst(Cutter):
 @cython.nogil
 @cython.exceptval(check=False)
 def claim(
-    text: Bytes, size: cython.Py_ssize_t, states: cython.p_uchar, at: cython.Py_ssize_t, entry: Entry
+    text: Bytes, size: cython.Py_ssize_t, states: cython.p_uchar, at: cython.Py_ssize_t, entry: cython.pointer[Entry]
 ) -> cython.void:
     start, end = at, at + entry.size
     while entry.lstrip and start > 0 and not states[start - 1] and is_ascii_space(text[start - 1]):

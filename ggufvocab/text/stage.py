@@ -3,6 +3,9 @@
 Stages never change once they are linked. All that does change is in a `Work`, which one thread holds at a time.
 """
 
+# Work and Stage have their attributes declared in stage.pxd, where mypy cannot see them.
+# mypy: disable-error-code="attr-defined"
+
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence

@@ -34,6 +34,7 @@ class Trie:
         if len(weights) != len(keys):
             raise ValueError("one weight is needed for each key")
         order = np.concatenate([order, order])  # the second half is room for partitioning
+        self.nodes, self.capacity = cython.NULL, 0
         self.make_room(1024)
         self.nodes[0].parent = -2
         self.first_free = self.top = 256  # so that no base is negative

@@ -8,8 +8,8 @@ import pytest
 import ggufvocab
 from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
 
-MODELS = """bert-base-cased bert-base-uncased flan-t5-small gpt2 mistral-v1 mistral-v3 mistral-v3-added roberta-base t5-small
-t5-small-added xlm-roberta-base xlm-roberta-base-from-json""".split()  # noqa: SIM905
+MODELS = """bert-base-cased bert-base-uncased flan-t5-small gpt2 mistral-v1 mistral-v3 mistral-v3-added roberta-base
+t5-small t5-small-added xlm-roberta-base xlm-roberta-base-from-json""".split()  # noqa: SIM905
 WITH_CASES = "bert-bge command-r deepseek-coder gemma-4 gpt-2 llama-bpe llama-spm phi-3 qwen2 qwen35 starcoder".split()  # noqa: SIM905
 UPSTREAM = [*WITH_CASES, "aquila", "gpt-neox", "nomic-bert-moe"]
 PATHS = [f"models/{name}" for name in MODELS] + [f"upstream/ggml-vocab-{name}" for name in UPSTREAM]

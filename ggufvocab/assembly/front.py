@@ -1,18 +1,14 @@
-"""Builds the chain of stages that a recipe describes."""
+"""The stages before the model: special tokens, normalizing and splitting."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ggufvocab.bpe import Bpe
+from ggufvocab.assembly.observing import observer
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.dna import DnaSplitter
-from ggufvocab.engine import Engine
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
-from ggufvocab.plamo import Plamo
-from ggufvocab.rwkv import Rwkv
-from ggufvocab.spm import Spm, merges_by_score
 from ggufvocab.strings import Strings
 from ggufvocab.text import rewrites
 from ggufvocab.text.bert import BertNormalizer, BertWords, KeptWords
@@ -22,14 +18,9 @@ from ggufvocab.text.never_split import KeptGroup, NeverSplit, sort_words
 from ggufvocab.text.repair import Repair
 from ggufvocab.text.spaces import Spaces
 from ggufvocab.text.specials import LeftmostFirst, LongestFirst, Special
-from ggufvocab.text.stage import Scripted, Stage, link
+from ggufvocab.text.stage import Scripted, Stage
 from ggufvocab.text.words import compiled_splitter
-from ggufvocab.ugm import Unigram
 from ggufvocab.vocab import SPACE_MARK, TokenType
-from ggufvocab.wpm import WordPiece
-
-# Starts a word where a literal U+2581 must not. Valid UTF-8 never holds it.
-_PRIVATE_MARK = b"\xff"
 
 
 class Front(NamedTuple):
@@ -40,38 +31,7 @@ class Front(NamedTuple):
     pre_tokenize: list[Stage]
 
 
-def chain(recipe: Recipe, never_split: Sequence[str]) -> Stage:
-    kept = _kept_words(recipe, never_split)
-    return link([*(stage for stages in _front(recipe, kept) for stage in stages), _model(recipe, kept)])
-
-
-def front(recipe: Recipe, never_split: Sequence[str]) -> Front:
-    return _front(recipe, _kept_words(recipe, never_split))
-
-
-def observer(stages: Sequence[Stage]) -> Callable[[str | bytes, bool], list[int | bytes]]:
-    """A function from a text, and whether to parse special tokens, to the ids and parts that `stages` give.
-
-    It is for one thread at a time.
-    """
-    parts: list[bytes] = []
-
-    def keep(part: bytes) -> list[int]:
-        parts.append(part)
-        return [-1]
-
-    engine = Engine(link([*stages, Scripted(keep)]), prefix=(), suffix=(), fused_id=None)
-
-    def observe(text: str | bytes, parse_special: bool) -> list[int | bytes]:
-        parts.clear()
-        ids = engine.encode(text, False, parse_special).tolist()
-        kept = iter(parts)
-        return [next(kept) if token < 0 else token for token in ids]
-
-    return observe
-
-
-def _front(recipe: Recipe, kept: NeverSplit) -> Front:
+def front_stages(recipe: Recipe, kept: NeverSplit) -> Front:
     raw = [one for one in recipe.specials if not one.options.normalized]
     late = [one for one in recipe.specials if one.options.normalized]
     if late and (normalizers := _normalizers(recipe, trusting=True)):
@@ -167,72 +127,6 @@ def _splitters(recipe: Recipe) -> list[Stage]:
     return stages
 
 
-def _model(recipe: Recipe, kept: NeverSplit) -> Stage:
-    tokens, unknown_id = recipe.tokens, recipe.unknown_id
-    on_unknown = "fail" if unknown_id is None and recipe.on_unknown != "drop" else recipe.on_unknown
-    if recipe.algorithm == "ugm":
-        return Unigram(
-            tokens,
-            recipe.scores,
-            pieces=recipe.pieces,
-            sums=recipe.sums,
-            unknown_id=unknown_id,
-            unknown_score=recipe.unknown_score,
-            byte_ids=recipe.byte_ids,
-        )
-    if recipe.algorithm == "spm" and not recipe.merge_by_list:
-        unused = (recipe.types == TokenType.UNUSED) & recipe.split_unused
-        return Spm(
-            tokens,
-            recipe.scores,
-            pieces=recipe.pieces,
-            frozen=recipe.frozen,
-            unused=unused,
-            byte_ids=recipe.byte_ids,
-            on_unknown=on_unknown,
-            unknown_id=unknown_id,
-        )
-    if recipe.algorithm in ("spm", "bpe", "hybriddna"):
-        return Bpe(
-            tokens,
-            merges_by_score(tokens, recipe.scores, recipe.pieces) if recipe.merges is None else recipe.merges,
-            byte_level=recipe.byte_level,
-            whole_words=recipe.whole_words,
-            last_merge_wins=recipe.last_merge_wins,
-            unknown_merges=recipe.unknown_merges,
-            byte_ids=recipe.byte_ids,
-            on_unknown=on_unknown,
-            unknown_id=unknown_id,
-        )
-    if recipe.algorithm == "wpm":
-        return WordPiece(
-            tokens if recipe.mark_starts_word else Strings.of(_privately_marked(recipe)),
-            pieces=recipe.pieces,
-            mark=SPACE_MARK if recipe.mark_starts_word else _PRIVATE_MARK,
-            unknown_id=unknown_id,
-            max_chars=recipe.max_word_chars,
-            kept=kept.in_model,
-        )
-    if recipe.algorithm == "rwkv":
-        return Scripted(Rwkv(tokens, unknown_id))
-    if recipe.algorithm == "test":
-        return Scripted(partial(_hashed_chunks, len(tokens)))
-    segment = recipe.algorithm == "plamo3"
-    return Scripted(Plamo(tokens, recipe.scores, pieces=recipe.pieces, byte_ids=recipe.byte_ids or (), segment=segment))
-
-
-def _privately_marked(recipe: Recipe) -> Iterable[bytes]:
-    for text, kind in zip(recipe.tokens, recipe.types.tolist(), strict=True):
-        starts_word = kind != TokenType.NORMAL or text[:-1].startswith(SPACE_MARK)
-        yield _PRIVATE_MARK + text.removeprefix(SPACE_MARK) if starts_word else text
-
-
-def _hashed_chunks(size: int, text: bytes) -> Iterator[int]:
-    """The stand-in tokenizer of llama.cpp's own test models."""
-    for start in range(0, len(text), 5):
-        yield sum(byte * 31**power for power, byte in enumerate(reversed(text[start : start + 5]))) % size
-
-
 def _bert_rules(recipe: Recipe) -> BertRules:
     pad = any(special.options.normalized for special in recipe.specials)
     return BertRules(
@@ -240,7 +134,7 @@ def _bert_rules(recipe: Recipe) -> BertRules:
     )
 
 
-def _kept_words(recipe: Recipe, words: Sequence[str]) -> NeverSplit:
+def kept_words(recipe: Recipe, words: Sequence[str]) -> NeverSplit:
     def id_of(word: bytes) -> int:
         token = recipe.tokens.find(word[2:] if word.startswith(b"##") else SPACE_MARK + word)
         if token is None and (bare := recipe.tokens.find(word)) is not None and recipe.types[bare] != TokenType.NORMAL:

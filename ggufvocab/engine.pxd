@@ -1,0 +1,9 @@
+cdef struct Text:
+    void* data
+    Py_ssize_t length
+    int width  # the bytes in each unit of a str, or BYTES, or ASCII
+
+ctypedef fused Units:
+    unsigned char*
+    unsigned short*
+    unsigned int*
