@@ -3,7 +3,7 @@ cdef struct Text:
     Py_ssize_t length
     int width  # the bytes in each unit of a str, or BYTES, or ASCII
 
-ctypedef fused Units:
-    unsigned char*
-    unsigned short*
-    unsigned int*
+ctypedef fused Unit:
+    unsigned char
+    unsigned short
+    unsigned int

@@ -9,7 +9,7 @@ import cython
 import numpy as np
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
-from cython.cimports.ggufvocab.engine import Text, Units
+from cython.cimports.ggufvocab.engine import Text, Unit
 from cython.cimports.ggufvocab.native import Bytes, is_ascii_str, items_of, load8, put_char, valid_size
 from cython.cimports.ggufvocab.text.stage import Stage, Work, emit, fuse_unknowns, refuse_text, reserve, spend
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
@@ -149,7 +149,7 @@ def load_text(work: Work, view: cython.pointer[Text]) -> cython.Py_ssize_t:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(-1, check=False)
-def transcode(units: Units, length: cython.Py_ssize_t, out: cython.p_uchar) -> cython.Py_ssize_t:
+def transcode(units: cython.pointer[Unit], length: cython.Py_ssize_t, out: cython.p_uchar) -> cython.Py_ssize_t:
     size: cython.Py_ssize_t = 0
     narrowed = cython.declare(cython.uchar[16])
     for start in range(0, length, 16):

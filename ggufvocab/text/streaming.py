@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, SupportsIndex
 
 from ggufvocab.errors import InputError
 
-codecs.register_error("ggufvocab.each-byte", lambda error: ("\ufffd", error.start + 1))  # type: ignore[attr-defined]
+codecs.register_error("ggufvocab.each-byte", lambda error: ("\ufffd", error.start + 1))
 # From a space on, text made of these could still grow into something that a cleanup replaces.
 _UNSETTLED = " 'nvr"
 
