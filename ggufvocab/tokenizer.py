@@ -40,13 +40,6 @@ class Tokenizer:
         for warning in self.recipe.warnings:
             warnings.warn(warning, GGUFVocabWarning, stacklevel=2)
 
-    @classmethod
-    def from_recipe(cls, recipe: Recipe) -> Tokenizer:
-        """For this package's own experiments: `Recipe` is not part of the stable interface."""
-        tokenizer = cls.__new__(cls)
-        tokenizer._build(Vocab(), recipe.dialect, recipe, ())
-        return tokenizer
-
     def _build(self, vocab: Vocab, dialect: str, recipe: Recipe, never_split: tuple[str, ...]) -> None:
         for refusal in recipe.refusals:
             raise VocabError(f"{vocab.source} cannot be run: {refusal.cause}.\n{refusal.step}")
@@ -169,6 +162,13 @@ class Tokenizer:
             f"{self.vocab.source} adds a {role} token to each text, but names none.\n"
             f"Name one with `ggufvocab edit --set {role}=ID`, or encode without special tokens."
         )
+
+
+def tokenizer_for(recipe: Recipe) -> Tokenizer:
+    """A tokenizer with no file behind it, for experiments on a recipe."""
+    tokenizer = Tokenizer.__new__(Tokenizer)
+    tokenizer._build(Vocab(), recipe.dialect, recipe, ())
+    return tokenizer
 
 
 def _unpickle(packed: bytes) -> Tokenizer:

@@ -24,6 +24,7 @@ OTHER_TABLES = {
         others.calls,
         others.decoding,
         others.threads,
+        others.never_split,
         others.reading,
         others.startup,
         others.growth,

@@ -101,6 +101,25 @@ def wordpiece(setup: Setup) -> Iterator[str]:
     )
 
 
+def never_split(setup: Setup) -> Iterator[str]:
+    yield "| English lines under BERT, MB/s | 50,000 words kept whole | None | Ratio |\n|---|--:|--:|--:|"
+    text = setup.text("english")
+    lines, seen = text.split("\n"), sorted(set(text.split()))
+    lists = {
+        "Words that the text lacks": [f"Part-{number}" for number in range(50_000)],
+        "Words of the text": seen[:: len(seen) // 50_000][:50_000],
+    }
+
+    def make(words: list[str]) -> Callable[[], Any]:
+        return partial(
+            ggufvocab.Tokenizer(setup.data / BERT, dialect="hf", never_split=words).encode_batch, lines, threads=1
+        )
+
+    for label, words in lists.items():
+        times, _ = race(setup.passes, partial(make, words), partial(make, []))
+        yield _row(label, [f"{len(text.encode()) / 1e6 / seconds:.0f}" for seconds in times], times[1] / times[0])
+
+
 def reading(setup: Setup) -> Iterator[str]:
     from gguf import GGUFReader
 

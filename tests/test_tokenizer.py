@@ -129,3 +129,11 @@ def test_a_signal_stops_compiled_work():
     finally:
         signal.signal(signal.SIGINT, previous)
     assert tok.encode("ab", add_special=False).tolist() == [0, 1]
+
+
+def test_a_pickle_stored_by_the_first_release_still_opens():
+    """It holds the WordPiece example of test_algorithms.py, with one added token and one word kept whole."""
+    tok = pickle.loads((FIXTURES.parent / "stored/tokenizer-0.1.0.pickle").read_bytes())
+    pieces = tok.pieces(tok.encode("Unaffable <x> Un-able", add_special=False))
+    assert (tok.dialect, b" ".join(pieces).decode()) == ("hf", "▁una ff able <x> [UNK]")
+    assert tok.vocab.token_options == {5: ggufvocab.TokenOptions(lstrip=True)}

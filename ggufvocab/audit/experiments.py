@@ -14,7 +14,7 @@ from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.dialects.variants import older_references
 from ggufvocab.errors import GGUFVocabError
-from ggufvocab.tokenizer import Tokenizer
+from ggufvocab.tokenizer import Tokenizer, tokenizer_for
 from ggufvocab.vocab import Vocab
 
 Blame = Literal["file", "unexplained", "format", "runtime", "reference"]
@@ -169,7 +169,7 @@ class Experiments:
 
 def runnable(recipe: Recipe) -> Tokenizer | None:
     try:
-        return Tokenizer.from_recipe(dataclasses.replace(recipe, warnings=()))
+        return tokenizer_for(dataclasses.replace(recipe, warnings=()))
     except GGUFVocabError:
         return None
 

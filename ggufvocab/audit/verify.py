@@ -19,7 +19,7 @@ from ggufvocab.container.source import unreadable
 from ggufvocab.dialects import recipe_for
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable, quoted
-from ggufvocab.tokenizer import Tokenizer
+from ggufvocab.tokenizer import Tokenizer, tokenizer_for
 from ggufvocab.vocab import Vocab
 
 Corpus = str | os.PathLike[str] | Iterable[str | bytes]
@@ -61,7 +61,7 @@ def verify(
         survey = Survey(experiments, reference, unloadable=bool(refusals))
         truth = experiments.recipe(reference.dialect, experiments.complete)
         if truth.refusals and not (refusals and own_data):
-            Tokenizer.from_recipe(truth)  # raises: there is nothing to compare the reference with
+            tokenizer_for(truth)  # raises: there is nothing to compare the reference with
         on_probes = on_corpus = Tally()
         if not truth.refusals:
             on_probes = survey.run(_packed(texts) if reference.slow else texts)

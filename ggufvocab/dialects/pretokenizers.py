@@ -111,7 +111,7 @@ _JAIS2_SPACES = "".join(rf"\s{{{2**power}}}(?!\S)|" for power in range(9, 1, -1)
 _GPT2, _LLAMA3, _QWEN2, _STARCODER = _split(GPT2), _split(LLAMA3), _split(QWEN2), _split(DIGIT, GPT2)
 _TEKKEN = _by_case(ending="", tail=rf"\p{{N}}|{_SLASH_TAIL}")
 _GPT4O = _by_case(ending=_ENDING, tail=f"{_THREE_DIGITS}|{_SLASH_TAIL}")
-_RAW = replace(_split(LINES), byte_level=False, escape_spaces=True)
+_RAW = Pretokenizer((LINES,), (), byte_level=False, escape_spaces=True)
 
 
 def _exact(row: Pretokenizer) -> Pretokenizer:

@@ -10,6 +10,7 @@ import ggufvocab
 from ggufvocab import TokenOptions, TokenType
 from ggufvocab.dialects.variants import older_references
 from ggufvocab.errors import InputError
+from ggufvocab.tokenizer import tokenizer_for
 
 COLUMNS = {"llama.cpp": "llama_cpp_f5e6915", "sentencepiece": "sentencepiece", "hf": "hf"}
 
@@ -111,4 +112,4 @@ def test_row(number):
 def test_older_releases(kind, dialect, column):
     row = next(row for row in catalogue() if row["kind"] == kind)
     (recipe,) = older_references(load(row["gguf"], dialect).recipe).values()
-    assert answer(ggufvocab.Tokenizer.from_recipe(recipe), row) == row[column] != row[COLUMNS[dialect]]
+    assert answer(tokenizer_for(recipe), row) == row[column] != row[COLUMNS[dialect]]

@@ -91,7 +91,7 @@ def test_user_defined_pieces_once_their_type_is_restored(shared):
 
 @pytest.mark.parametrize(
     "patterns",
-    sorted({row.published for row in PRETOKENIZERS.values()}),
+    sorted({row.published for row in PRETOKENIZERS.values() if row.published}),
     ids=lambda patterns: str(len("".join(patterns))),
 )
 def test_published_patterns_split_as_in_the_tokenizers_library(patterns):
