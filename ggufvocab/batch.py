@@ -16,7 +16,7 @@ from ggufvocab.errors import InputError
 Rows = tuple[NDArray[np.int32], NDArray[np.int64]]
 # Below this many characters a thread costs more than it saves.
 _CHARS_PER_THREAD = 1 << 16
-_CHARS_PER_TASK = 1 << 19
+_CHARS_PER_TASK = 1 << 17  # small, so that the threads finish together
 
 
 @dataclass(frozen=True, eq=False)

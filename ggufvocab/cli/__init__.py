@@ -1,5 +1,6 @@
 """The `ggufvocab` command. Exit 0 means clean, 1 findings, 2 could not run."""
 
+import gc
 import importlib
 import io
 import os
@@ -32,7 +33,13 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        # What an import makes lives until the end, so collecting it, now or at exit, only costs time.
+        gc.disable()
+        try:
+            command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        finally:
+            gc.freeze()
+            gc.enable()
         return command
 
     def resolve_command(

@@ -1,7 +1,6 @@
 """What every dialect needs from a `Vocab`: arrays of one length, settings with their origins, and refusals."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import numpy as np
@@ -162,5 +161,7 @@ def flag_settings(vocab: Vocab, add_bos: bool, add_eos: bool) -> dict[str, Any]:
 
 
 def _suggestion(setting: str, name: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
     nearest = get_close_matches(name[:100].lower(), list(known), 1, 0)[0]
     return f'The nearest known name is "{nearest}"; if that is meant, use `ggufvocab edit --set {setting}={nearest}`.'

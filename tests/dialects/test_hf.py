@@ -42,16 +42,14 @@ def test_lines_and_the_file_as_one_document(model, name):
 @pytest.mark.parametrize("model", MODELS)
 def test_every_scalar_value(model):
     """The letters and the contraction around a character show how it was classed."""
-    values = scalar_values()
-    if EXHAUSTIVE:
-        assert_parity(model, values + [f"a{char}'s" for char in values], decode=False)
-    else:
-        values = [char for char in values if char < "\U00020000" or ord(char) % 64 == 0]
-        assert_parity(
-            model,
-            [" ".join(f"a{char}'s" for char in values[at : at + 64]) for at in range(0, len(values), 64)],
-            decode=False,
-        )
+    values = [char for char in scalar_values() if EXHAUSTIVE or char < "\U00020000" or ord(char) % 64 == 0]
+    packed = [" ".join(f"a{char}'s" for char in values[at : at + 64]) for at in range(0, len(values), 64)]
+    assert_parity(model, packed, decode=False)
+    tok, reference = real(model)
+    alone = values if EXHAUSTIVE else values[::50]
+    # AutoTokenizer's own backend, without the Python around each call.
+    expected = [encoding.ids for encoding in reference.backend_tokenizer.encode_batch_fast(alone)]
+    assert_same(alone, tok.encode_batch(alone).tolist(), expected)
 
 
 @pytest.mark.parametrize("model", [*MODELS, "flan-t5-small"])
