@@ -106,6 +106,11 @@ class Tokenizer:
             ids
         )
 
+    def decode_batch(
+        self, rows: Iterable[Ids], *, skip_special: bool | None = None, clean_spaces: bool | None = None
+    ) -> list[str]:
+        return list(map(self._decoder(skip_special, clean_spaces).to_text, rows))
+
     def decode_bytes(self, ids: Ids, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> bytes:
         """As `decode`, but broken UTF-8 is left as it is."""
         return self._decoder(skip_special, clean_spaces).to_bytes(ids)

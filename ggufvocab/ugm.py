@@ -7,7 +7,16 @@ from collections.abc import Sequence
 import cython
 import numpy as np
 from cython.cimports.ggufvocab.native import Bytes, char_size, items_of, prefetch
-from cython.cimports.ggufvocab.text.cache import ENTRY_IDS, Entry, Key, locate, open_cache, recall, remember
+from cython.cimports.ggufvocab.text.cache import (
+    ENTRY_IDS,
+    Entry,
+    Key,
+    locate,
+    open_cache,
+    other_place,
+    recall,
+    remember,
+)
 from cython.cimports.ggufvocab.text.seams import Seams
 from cython.cimports.ggufvocab.text.stage import (
     BOUNDS_AT_ONCE,
@@ -118,6 +127,7 @@ class Unigram(Stage):
             for unit in range(count):
                 places[unit] = locate(work, text + bounds[unit], bounds[unit + 1] - bounds[unit], restarts, keys + unit)
                 prefetch(places[unit])
+                prefetch(other_place(places[unit]))
 
             for unit in range(count):
                 length = bounds[unit + 1] - bounds[unit]

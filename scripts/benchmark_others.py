@@ -63,8 +63,7 @@ def _decoding_speeds(setup: Setup, model: str, peer: str, texts: list[str]) -> l
     rows = setup.encoder(model, dialect, texts)().tolist()
 
     def make_ours() -> Callable[[], Any]:
-        tokenizer = setup.tokenizer(model, dialect)
-        return lambda: [tokenizer.decode(row, clean_spaces=False) for row in rows]
+        return partial(setup.tokenizer(model, dialect).decode_batch, rows, clean_spaces=False)
 
     def make_peer() -> Callable[[], Any]:
         if peer == "sentencepiece":

@@ -45,6 +45,7 @@ def test_a_batch_is_rows_over_one_array():
     assert (len(batch), rows[1], batch[-1].tolist(), len(batch[1:])) == (3, [], rows[2], 2)
     with pytest.raises(IndexError):
         batch[3]
+    assert tok.decode_batch(batch) == tok.decode_batch(rows) == ["one", "", "three words here"]
     arrow = batch.to_arrow()
     assert arrow.to_pylist() == pyarrow.array(batch).to_pylist() == rows
     assert (arrow.values.buffers()[1].address, arrow.buffers()[1].address) == (

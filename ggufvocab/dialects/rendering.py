@@ -29,6 +29,13 @@ _WORDPIECE_CLEANUP = (*_HF_CLEANUP[:7], (b" do not", b" don't"), *_HF_CLEANUP[7:
 def decode_rules(recipe: Recipe, *, skip_special: bool, clean_spaces: bool) -> DecodeRules:
     rules = {"llama.cpp": _llama_cpp, "sentencepiece": _sentencepiece, "hf": _hf}[recipe.decoding](recipe, skip_special)
     cleanup = _LLAMA_CLEANUP if recipe.decoding == "llama.cpp" else _HF_CLEANUP
+    if recipe.algorithm in ("ugm", "spm"):
+        plain = recipe.types == TokenType.NORMAL
+        # A token typed normal can still be the unknown token, or be spelt like a byte.
+        plain[
+            [token for token in (recipe.unknown_id, *(recipe.byte_ids or ())) if token is not None and token >= 0]
+        ] = False
+        rules = rules._replace(plain=(recipe.tokens, plain))
     return rules._replace(cleanup=cleanup if clean_spaces else ())
 
 

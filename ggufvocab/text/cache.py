@@ -12,7 +12,7 @@ from cython.cimports.libc.string import memcpy
 
 # The whole table is reserved at once, but little text touches only the start of it.
 FIRST_ENTRIES = cython.declare(cython.size_t, 1 << 11)
-MOST_ENTRIES = cython.declare(cython.size_t, 1 << 18)
+MOST_ENTRIES = cython.declare(cython.size_t, 1 << 15)  # a larger table loses more to memory than it saves
 
 
 @cython.cclass
@@ -60,6 +60,7 @@ class WordModel(Stage):
         for word in range(count):
             places[word] = locate(work, text + starts[word], ends[word] - starts[word], parts, keys + word)
             prefetch(places[word])
+            prefetch(other_place(places[word]))
 
         ids = output(work, ENTRY_IDS * count)
         written = work.count

@@ -8,11 +8,12 @@ import cython
 import numpy as np
 from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_Resize
 from cython.cimports.ggufvocab.native import items_of
-from cython.cimports.libc.stdint import int32_t
+from cython.cimports.libc.stdint import int32_t, int64_t
 from cython.cimports.libc.string import memcpy
 
 from ggufvocab.errors import InputError
 from ggufvocab.text.streaming import DecodeRules, Stream, checked_id
+from ggufvocab.vocab import SPACE_MARK
 
 # `state` is 0 until the piece is known, then its length plus one, or LONG for a piece kept in a dict.
 Piece = cython.struct(text=cython.uchar[15], state=cython.uchar)
@@ -33,6 +34,9 @@ class Decoder:
     cleanup: tuple[tuple[bytes, bytes], ...]
     strip_space: cython.bint
     by_sequence: cython.bint
+    is_plain: cython.p_uchar
+    data: cython.p_char
+    offsets: cython.pointer[int64_t]
 
     def __init__(self, rules: DecodeRules) -> None:
         self.rules, self.size, self.cleanup = rules, rules.size, rules.cleanup
@@ -40,6 +44,11 @@ class Decoder:
         self.table = np.zeros((rules.size, cython.sizeof(Piece)), np.uint8)
         self.pieces = cython.cast(cython.pointer[Piece], items_of(self.table))
         self.long_pieces, self.first_pieces = {}, {}
+        if rules.plain:
+            tokens, is_plain = rules.plain
+            self.is_plain = cython.cast(cython.p_uchar, items_of(is_plain))
+            self.data = cython.cast(cython.p_char, items_of(tokens.data))
+            self.offsets = cython.cast(cython.pointer[int64_t], items_of(tokens.offsets))
 
     def stream(self) -> Stream:
         return Stream(self.rules)
@@ -124,7 +133,11 @@ class Decoder:
         piece = self.pieces + token
         if piece.state == LONG:
             return self.long_pieces[token]
-        text: bytes = self.rules.piece(token)
+        text: bytes
+        if self.is_plain and self.is_plain[token]:
+            text = self.data[self.offsets[token] : self.offsets[token + 1]].replace(SPACE_MARK, b" ")
+        else:
+            text = self.rules.piece(token)
         if len(text) > 15:
             self.long_pieces[token], piece.state = text, LONG
         else:

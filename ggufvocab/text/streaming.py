@@ -5,7 +5,11 @@ import operator
 from collections.abc import Callable
 from typing import Literal, NamedTuple, SupportsIndex
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ggufvocab.errors import InputError
+from ggufvocab.strings import Strings
 
 codecs.register_error("ggufvocab.each-byte", lambda error: ("\ufffd", error.start + 1))
 # From a space on, text made of these could still grow into something that a cleanup replaces.
@@ -22,6 +26,8 @@ class DecodeRules(NamedTuple):
     replace: Literal["sequence", "byte", "run"] = "sequence"
     strip_space: bool = False
     cleanup: tuple[tuple[bytes, bytes], ...] = ()
+    # A short cut: the tokens, and which of them `piece` merely gives with a space for each U+2581.
+    plain: tuple[Strings, NDArray[np.bool_]] | None = None
 
 
 def checked_id(token: SupportsIndex, size: int) -> int:
