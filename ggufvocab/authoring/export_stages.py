@@ -18,7 +18,6 @@ Document = dict[str, Any]
 Template = Sequence[tuple[str, int]]  # "$A", "$B" or a token's text, with its type id
 
 _STAGES = ("normalizer", "pre_tokenizer", "post_processor", "decoder", "model")
-_SPACE_TO_MARK = {"type": "Replace", "pattern": {"String": " "}, "content": MARK}
 
 
 def stages(vocab: Vocab, recipe: Recipe, texts: Sequence[str]) -> Document:

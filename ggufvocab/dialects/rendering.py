@@ -1,7 +1,6 @@
 """How each reference turns a token into text."""
 
 import re
-from collections.abc import Callable
 
 from ggufvocab import dna, rwkv
 from ggufvocab.dialects.recipe import Recipe
@@ -11,7 +10,6 @@ from ggufvocab.text.byte_alphabet import from_letters
 from ggufvocab.text.streaming import DecodeRules
 from ggufvocab.vocab import SPACE_MARK, TokenType
 
-Render = Callable[[int], bytes]
 _SPECIAL = (TokenType.CONTROL, TokenType.UNKNOWN)
 _BYTE = re.compile(rb"<0x([0-9A-Fa-f]{2})>")
 _LEADING_HEX = re.compile(rb"[0-9A-Fa-f]*")
