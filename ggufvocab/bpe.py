@@ -9,6 +9,7 @@ import numpy as np
 from cython.cimports.ggufvocab.lookup import LOOKUPS_AT_ONCE, Lookup, Query
 from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, prefetch, put_char, valid_size
 from cython.cimports.ggufvocab.text.merging import NO_MERGE, Merger, Symbol
+from cython.cimports.ggufvocab.text.seams import JOINED, REACH
 from cython.cimports.ggufvocab.text.stage import Work, emit, scratch
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
 from cython.cimports.libc.string import memchr, memcpy, memset
@@ -35,6 +36,7 @@ class Bpe(Merger):
     unknown_merges: cython.bint
     pairs: cython.pointer[Pair]
     pair_mask: uint64_t
+    sieve: cython.pointer[uint64_t]  # two bits for each pair: most misses end here, in a 32nd of the memory
     seed: uint64_t
     char_names: cython.pointer[int32_t]  # by code point, plus one
     letters: cython.uint[256]
@@ -68,7 +70,9 @@ class Bpe(Merger):
         self.phantoms, self.unknown_merges = {}, unknown_merges
         pairs = np.full((1 << (len(merges) * 3 // 2).bit_length(), 4), -1, np.int32)
         char_names = np.zeros(0x110000, np.int32)
-        self.tables = pairs, char_names
+        sieve = np.zeros(len(pairs) // 16 + 1, np.uint64)
+        self.tables = pairs, sieve, char_names
+        self.sieve = cython.cast(cython.pointer[uint64_t], items_of(sieve))
         self.pairs, self.pair_mask = cython.cast(cython.pointer[Pair], items_of(pairs)), len(pairs) - 1
         self.seed = self.tokens.seed | 1
         self.char_names = cython.cast(cython.pointer[int32_t], items_of(char_names))
@@ -108,7 +112,7 @@ class Bpe(Merger):
                 if queries[at].index < 0 and self.unknown_merges:
                     self.name_phantom(queries + at)
             for at in range(0, count, 3):
-                prefetch(self.first_slot(queries[at].index, queries[at + 1].index))
+                prefetch(self.pairs + (self.hash_of(queries[at].index, queries[at + 1].index) & self.pair_mask))
             for at in range(0, count, 3):
                 self.add_merge(queries + at, queries + at + 1, queries[at + 2].index, ranks[at], last_wins)
         return 0
@@ -127,12 +131,28 @@ class Bpe(Merger):
             pair = self.find_pair(left.index, right.index)
             if pair.left < 0 or last_wins:
                 pair[0] = Pair(left.index, right.index, rank, merged)
-            before, after = left.key[left.size - 1], right.key[0]
-            if self.byte_level and before >= 0x80 and left.size > 1:
-                before = self.byte_of_letter[code_point(left.key + left.size - 2, 2) & 511]
-            if self.byte_level and after >= 0x80 and right.size > 1:
-                after = self.byte_of_letter[code_point(right.key, 2) & 511]
-            self.joined[before][after] = True
+            hashed = self.hash_of(left.index, right.index)
+            self.sieve[(hashed & self.pair_mask) >> 4] |= sieve_bits(hashed)
+            self.bridge_merge(left, right)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def bridge_merge(self, left: cython.pointer[Query], right: cython.pointer[Query]) -> cython.void:
+        around = cython.declare(cython.uchar[8])
+        middle: cython.p_uchar = around + REACH
+        before: cython.int = 0
+        after: cython.int = 0
+        at: cython.Py_ssize_t = left.size
+        while at and before < REACH:
+            wide: cython.bint = self.byte_level and at > 1 and left.key[at - 1] >= 0x80
+            at, before = at - 1 - wide, before + 1
+            middle[-before] = self.byte_of_letter[code_point(left.key + at, 2) & 511] if wide else left.key[at]
+        at = 0
+        while at < right.size and after < REACH:
+            wide = self.byte_level and at < right.size - 1 and right.key[at] >= 0x80
+            middle[after] = self.byte_of_letter[code_point(right.key + at, 2) & 511] if wide else right.key[at]
+            at, after = at + 1 + wide, after + 1
+        self.bridge(middle, before, after)
 
     @cython.cfunc
     def name_phantom(self, query: cython.pointer[Query]) -> cython.int:
@@ -151,20 +171,21 @@ class Bpe(Merger):
     def close_seams(self) -> cython.void:
         """No seam lies inside a character, nor beside one whose loss brings its neighbours together."""
         byte: cython.int
+        if not self.byte_level:
+            memset(self.between + 0x80, JOINED, 0x40 * 256)
         for byte in range(256):
-            if not self.byte_level:
-                memset(self.joined[byte] + 0x80, True, 0x40)
             if self.skip_unknown and not (self.byte_level and self.char_names[self.letters[byte]]):
                 for other in range(256):
-                    self.joined[byte][other] = self.joined[other][byte] = True
+                    self.between[byte][other] = self.between[other][byte] = JOINED
+                self.forget_contexts()
 
     @cython.cfunc
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def first_slot(self, left: int32_t, right: int32_t) -> cython.pointer[Pair]:
+    def hash_of(self, left: int32_t, right: int32_t) -> uint64_t:
         mixed: uint64_t = (cython.cast(uint64_t, left) << 27 ^ right) * self.seed
-        return self.pairs + ((mixed ^ mixed >> 32) * cython.cast(uint64_t, 0x9E3779B97F4A7C15) >> 32 & self.pair_mask)
+        return (mixed ^ mixed >> 32) * cython.cast(uint64_t, 0x9E3779B97F4A7C15) >> 24
 
     @cython.cfunc
     @cython.inline
@@ -172,7 +193,7 @@ class Bpe(Merger):
     @cython.exceptval(check=False)
     def find_pair(self, left: int32_t, right: int32_t) -> cython.pointer[Pair]:
         """The slot that holds the pair, or the empty one where it belongs."""
-        pair = self.first_slot(left, right)
+        pair = self.pairs + (self.hash_of(left, right) & self.pair_mask)
         while pair.left >= 0 and (pair.left != left or pair.right != right):
             pair = self.pairs if pair == self.pairs + self.pair_mask else pair + 1
         return pair
@@ -209,6 +230,9 @@ class Bpe(Merger):
     @cython.nogil
     @cython.exceptval(check=False)
     def rank(self, word: Bytes, symbols: cython.pointer[Symbol], left: cython.pointer[Symbol]) -> int32_t:
+        hashed = self.hash_of(left.name, symbols[left.next].name)
+        if sieve_bits(hashed) & ~self.sieve[(hashed & self.pair_mask) >> 4]:
+            return NO_MERGE
         pair = self.find_pair(left.name, symbols[left.next].name)
         left.merged = pair.merged
         return pair.rank & NO_MERGE  # an empty slot holds -1
@@ -221,3 +245,11 @@ class Bpe(Merger):
         if 0 <= symbol.name < self.token_count:
             return emit(work, symbol.name)
         return self.emit_unknown(work, word + symbol.start, symbols[symbol.next].start - symbol.start)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def sieve_bits(hashed: uint64_t) -> uint64_t:
+    return cython.cast(uint64_t, 1) << (hashed >> 34) | cython.cast(uint64_t, 1) << (hashed >> 28 & 63)

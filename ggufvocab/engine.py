@@ -10,9 +10,9 @@ import numpy as np
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
 from cython.cimports.ggufvocab.engine import Text, Unit
-from cython.cimports.ggufvocab.native import Bytes, is_ascii_str, items_of, load8, put_char, valid_size
+from cython.cimports.ggufvocab.native import Bytes, is_ascii_str, items_of, load8, put_char, store4, valid_size
 from cython.cimports.ggufvocab.text.stage import Stage, Work, emit, fuse_unknowns, refuse_text, reserve, spend
-from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
+from cython.cimports.libc.stdint import int32_t, int64_t, uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy
 from numpy.typing import NDArray
 
@@ -152,15 +152,30 @@ def load_text(work: Work, view: cython.pointer[Text]) -> cython.Py_ssize_t:
 def transcode(units: cython.pointer[Unit], length: cython.Py_ssize_t, out: cython.p_uchar) -> cython.Py_ssize_t:
     size: cython.Py_ssize_t = 0
     narrowed = cython.declare(cython.uchar[16])
+    spelt = cython.declare(uint32_t[16])
+    sizes = cython.declare(uint32_t[16])
     for start in range(0, length, 16):
-        if length - start >= 16:  # a block of ASCII needs no branch for each character
-            seen: cython.uint = 0
+        if length - start >= 16:  # whole blocks have no branch for each character, so they become vector code
+            seen: uint32_t = 0
             for at in range(16):
                 seen |= units[start + at]
                 narrowed[at] = units[start + at]
             if seen < 0x80:
                 memcpy(out + size, narrowed, 16)
                 size += 16
+                continue
+            is_odd: cython.int = seen > 0xFFFF
+            for at in range(16):
+                code: int32_t = units[start + at]
+                two = 0x80C0 | code >> 6 | (code & 0x3F) << 8
+                three = 0x8080E0 | code >> 12 | (code & 0xFC0) << 2 | (code & 0x3F) << 16
+                spelt[at] = code if code < 0x80 else two if code < 0x800 else three
+                sizes[at] = 1 + (code >= 0x80) + (code >= 0x800)
+                is_odd |= code >> 11 == 0xD800 >> 11
+            if not is_odd:
+                for at in range(16):
+                    store4(out + size, spelt[at])
+                    size += sizes[at]
                 continue
         for at in range(start, min(start + 16, length)):
             if units[at] >> 11 == 0xD800 >> 11:

@@ -1,7 +1,7 @@
 # Primitives that the compiled modules inline.
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 ctypedef const unsigned char* Bytes
@@ -32,6 +32,7 @@ cdef extern from *:
     #endif
     }
     """
+    const bint PY_BIG_ENDIAN
     void prefer_huge_pages(void* start, size_t size) nogil
     int lowest_bit(uint64_t x) nogil
     void prefetch(const void* address) nogil
@@ -54,16 +55,22 @@ cdef inline uint64_t load8(Bytes at) noexcept nogil:
     return little_endian(word)
 
 
+# The two bytes at `at` as an index into a table by the second and then the first.
+cdef inline size_t byte_pair(Bytes at) noexcept nogil:
+    cdef uint16_t pair
+    memcpy(&pair, at, 2)
+    return <uint16_t>(pair << 8 | pair >> 8) if PY_BIG_ENDIAN else pair
+
+
+cdef inline void store4(unsigned char* at, uint32_t word) noexcept nogil:
+    cdef uint64_t ordered = little_endian(word)
+    memcpy(at, &ordered, 4)
+
+
 # How many of the eight bytes in `word` come before the first one whose top bit is set in it.
 cdef inline int bytes_before_flag(uint64_t word) noexcept nogil:
     word &= 0x8080808080808080ULL
     return lowest_bit(word) >> 3 if word else 8
-
-
-# How many of the eight bytes at `at` come before the first one equal to `byte`.
-cdef inline int bytes_before(Bytes at, unsigned char byte) noexcept nogil:
-    cdef uint64_t word = load8(at) ^ 0x0101010101010101ULL * byte
-    return bytes_before_flag((word - 0x0101010101010101ULL) & ~word)
 
 
 # How many ASCII letters start the eight bytes at `at`.

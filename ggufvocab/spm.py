@@ -48,16 +48,7 @@ class Spm(Merger):
         self.frozen = Trie(tokens, list(frozen))
         self.unused = np.resize(unused, len(tokens))
         self.is_unused = cython.cast(Bytes, items_of(self.unused))
-
-        data: Bytes = cython.cast(Bytes, items_of(tokens.data))
-        offsets = cython.cast(cython.p_longlong, items_of(tokens.offsets))
-        token: cython.Py_ssize_t
-        for token in range(len(tokens)):
-            for at in range(offsets[token] + 1, offsets[token + 1]):
-                self.joined[data[at - 1]][data[at]] = True
-        for byte in range(256):
-            for continuation in range(0x80, 0xC0):
-                self.joined[byte][continuation] = True
+        self.bridge_within(tokens)
 
     @cython.cfunc
     @cython.nogil

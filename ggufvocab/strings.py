@@ -48,6 +48,12 @@ class Strings(Sequence[bytes]):
     def lengths(self) -> NDArray[np.int64]:
         return np.diff(self.offsets)
 
+    def starting_with(self, prefix: bytes) -> NDArray[np.bool_]:
+        data, found = np.frombuffer(self.data + bytes(len(prefix)), np.uint8), self.lengths >= len(prefix)
+        for at, byte in enumerate(prefix):
+            found &= data[at:][self.offsets[:-1]] == byte
+        return found
+
     def find(self, item: str | bytes) -> int | None:
         """The index of the first string equal to `item`."""
         return self.lookup.find(as_bytes(item))

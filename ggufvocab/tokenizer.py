@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab import assembly
-from ggufvocab.batch import Batch, encode_on_threads
+from ggufvocab.batch import Batch
 from ggufvocab.container import Source, as_vocab
 from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.recipe import Recipe
@@ -25,6 +25,7 @@ from ggufvocab.fields import KEYS
 from ggufvocab.model_inputs import model_inputs
 from ggufvocab.text.decoding import Decoder
 from ggufvocab.text.streaming import Stream, checked_id
+from ggufvocab.threads import encode_on_threads
 from ggufvocab.vocab import Vocab
 
 Text = str | bytes
@@ -96,7 +97,8 @@ class Tokenizer:
         parse = self.recipe.parse_special if parse_special is None else parse_special
         if add and self._missing_role:
             self._refuse_missing_role()
-        return encode_on_threads(lambda some: self._engine.encode_rows(some, add, parse), tuple(texts), threads)
+        listed = texts if type(texts) is list else list(texts)
+        return encode_on_threads(lambda some: self._engine.encode_rows(tuple(some), add, parse), listed, threads)
 
     __call__ = model_inputs
 
@@ -109,7 +111,7 @@ class Tokenizer:
     def decode_batch(
         self, rows: Iterable[Ids], *, skip_special: bool | None = None, clean_spaces: bool | None = None
     ) -> list[str]:
-        return list(map(self._decoder(skip_special, clean_spaces).to_text, rows))
+        return self._decoder(skip_special, clean_spaces).to_texts(rows)
 
     def decode_bytes(self, ids: Ids, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> bytes:
         """As `decode`, but broken UTF-8 is left as it is."""

@@ -6,13 +6,15 @@ from itertools import pairwise
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from parity import assert_same
 
 import ggufvocab
+from ggufvocab.text.byte_alphabet import LETTERS
 
-WORDS = st.text("ab▁é", min_size=1, max_size=4)
+WORDS = st.text("ab▁é日本", min_size=1, max_size=4)
 # Few values, so that ties are common.
 SCORES = st.dictionaries(WORDS, st.sampled_from([-1.0, -2.0, -3.0, -0.5]), min_size=1, max_size=25)
-TEXTS = st.lists(st.text("ab é", max_size=60), max_size=6)
+TEXTS = st.lists(st.text("ab é日本", max_size=60), max_size=6)
 
 
 def spell(tokens, text, **settings):
@@ -77,7 +79,7 @@ def test_unigram_equals_plain_viterbi(scores, texts):
 
 @given(SCORES, TEXTS)
 def test_spm_equals_plain_merging(scores, texts):
-    scores = dict.fromkeys("ab▁é", -9.0) | scores
+    scores = dict.fromkeys("ab▁é日本", -9.0) | scores
     for text in texts:
         expected = plain_merges(
             lambda left, right: -scores[left + right] if left + right in scores else None, list(text.replace(" ", "▁"))
@@ -87,11 +89,76 @@ def test_spm_equals_plain_merging(scores, texts):
 
 @given(st.lists(st.tuples(WORDS, WORDS), unique=True, max_size=40), TEXTS)
 def test_bpe_equals_plain_merging(pairs, texts):
-    tokens = list(dict.fromkeys([*"ab▁é", *map("".join, pairs)]))
+    tokens = list(dict.fromkeys([*"ab▁é日本", *map("".join, pairs)]))
     ranks = {pair: rank for rank, pair in enumerate(pairs)}
     for text in texts:
         expected = plain_merges(lambda *pair: ranks.get(pair), list(text.replace(" ", "▁")))
         assert spell(tokens, text, model="gemma4", merges=map(" ".join, pairs)) == expected
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_byte_level_bpe_equals_plain_merging_where_merges_cross_characters(seed):
+    rng = random.Random(seed)
+    texts = ["".join(rng.choices("日本語éa", k=rng.randrange(30))) for _ in range(20)]
+    spelt = [[LETTERS[byte] for byte in text.encode()] for text in texts]
+    ranks = {}
+    for symbols in rng.choices(spelt, k=25):
+        if pairs := list(pairwise(plain_merges(lambda *pair: ranks.get(pair), list(symbols)))):
+            ranks[rng.choice(pairs)] = len(ranks)
+    tokens = list(dict.fromkeys([*LETTERS, *map("".join, ranks)]))
+    for text, symbols in zip(texts, spelt, strict=True):
+        expected = plain_merges(lambda *pair: ranks.get(pair), symbols)
+        assert spell(tokens, text, model="gpt2", pre="gpt-2", merges=map(" ".join, ranks)) == expected
+
+
+def test_a_merge_reaches_over_a_byte_that_hugging_face_drops():
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    first, _, third, lead = (LETTERS[byte] for byte in "日本".encode()[:4])  # the second byte gets no token
+    merges = [(first, third), (first + third, lead)]
+    tokens = list(dict.fromkeys([first, third, *map("".join, merges)]))
+    real = Tokenizer(models.BPE({text: token for token, text in enumerate(tokens)}, merges))
+    real.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    vocab = ggufvocab.Vocab().replace(model="gpt2", pre="gpt-2", tokens=tokens, merges=map(" ".join, merges))
+    assert ggufvocab.Tokenizer(vocab, dialect="hf").encode("日本").tolist() == real.encode("日本").ids == [3]
+
+
+@given(SCORES, TEXTS)
+def test_unigram_by_word_equals_hugging_face(scores, texts):
+    """Pieces may hold a U+2581 anywhere, and the vocabulary may lack the mark itself."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    pieces = {"<unk>": 0.0} | {text: score / 3 for text, score in scores.items()}
+    vocab = ggufvocab.Vocab().replace(
+        model="t5", tokens=list(pieces), scores=list(pieces.values()), types=[2] + [1] * len(scores)
+    )
+    real = Tokenizer(models.Unigram(list(zip(pieces, vocab.scores.tolist(), strict=True)), 0))
+    real.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
+    ours = ggufvocab.Tokenizer(vocab, dialect="hf").encode_batch(texts * 2, add_special=False)
+    assert ours.tolist() == [real.encode(text).ids for text in texts * 2]
+
+
+@pytest.mark.parametrize("scale", [0.1, 37.1, 3001.7])
+def test_cached_parts_keep_sentencepieces_rounding_and_rebasing(scale):
+    """Runs of one letter tie but for rounding, and the larger scores pass 100,000 again and again."""
+    from sentencepiece import SentencePieceProcessor
+
+    from ggufvocab.formats import to_sentencepiece
+
+    rng = random.Random(0)
+    tokens = ["<unk>", "▁", "a", "aa", "aaa", "b", "bb", "▁b", "日", "日日"]
+    vocab = ggufvocab.Vocab().replace(
+        model="t5",
+        tokens=tokens,
+        scores=[0] + [-scale * (1 + rng.random()) for _ in tokens[1:]],
+        types=[2] + [1] * (len(tokens) - 1),
+        special_ids={"unk": 0},
+        add_space_prefix=True,
+        remove_extra_whitespaces=True,
+    )
+    text = "".join(rng.choice("ab日本 ") * rng.randrange(1, 8) for _ in range(100_000))
+    expected = SentencePieceProcessor(model_proto=to_sentencepiece(vocab)).encode(text)
+    assert_same([text], [ggufvocab.Tokenizer(vocab, dialect="sentencepiece").encode(text).tolist()], [expected])
 
 
 @pytest.mark.parametrize("model", ["t5", "llama"])

@@ -14,7 +14,7 @@ ROWS = (
     ("errors", "escape", "limits", "stamp", "native", "lookup", "strings", "fields", "vocab", "additions"),
     ("container",),
     ("text",),
-    ("ugm", "spm", "wpm", "bpe", "rwkv", "plamo", "dna", "engine", "batch"),
+    ("ugm", "ugm_parts", "spm", "wpm", "bpe", "rwkv", "plamo", "dna", "engine", "batch", "threads"),
     ("dialects",),
     ("formats",),
     ("assembly", "tokenizer", "model_inputs"),

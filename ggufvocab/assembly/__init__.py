@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ggufvocab.assembly.front import Front, front_stages, kept_words
-from ggufvocab.assembly.models import fused_id, model_stage
+from ggufvocab.assembly.models import fused_id, model_stages
 from ggufvocab.assembly.observing import observer
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.text.stage import Stage, link
@@ -13,7 +13,7 @@ __all__ = ["chain", "fused_id", "observer", "stages_before_model"]
 
 def chain(recipe: Recipe, never_split: Sequence[str]) -> Stage:
     kept = kept_words(recipe, never_split)
-    return link([*(stage for stages in front_stages(recipe, kept) for stage in stages), model_stage(recipe, kept)])
+    return link([*(stage for stages in front_stages(recipe, kept) for stage in stages), *model_stages(recipe, kept)])
 
 
 def stages_before_model(recipe: Recipe, never_split: Sequence[str]) -> Front:

@@ -15,11 +15,12 @@ from ggufvocab.text.bert import BertNormalizer, BertWords, KeptWords
 from ggufvocab.text.bert_rules import BertRules
 from ggufvocab.text.charsmap import ByGrapheme, ByPrefix
 from ggufvocab.text.never_split import KeptGroup, NeverSplit, sort_words
+from ggufvocab.text.nfc import Nfc
 from ggufvocab.text.repair import Repair
 from ggufvocab.text.spaces import Spaces
 from ggufvocab.text.specials import LeftmostFirst, LongestFirst, Special
+from ggufvocab.text.splitting import splitters
 from ggufvocab.text.stage import Scripted, Stage
-from ggufvocab.text.words import compiled_splitter
 from ggufvocab.vocab import SPACE_MARK, TokenType
 
 
@@ -62,9 +63,7 @@ def _normalizers(recipe: Recipe, *, trusting: bool = False) -> list[Stage]:
     by_grapheme = recipe.charsmap is not None and recipe.charsmap_by_grapheme
     by_prefix = recipe.algorithm in ("ugm", "spm") and not recipe.charsmap_by_grapheme
     by_prefix = by_prefix and bool(recipe.charsmap or recipe.shielded or recipe.collapse_by_piece)
-    early = tuple(name for name in recipe.rewrites if name not in rewrites.AFTER_SPACES)
-    if early:
-        stages.append(Scripted(partial(rewrites.rewrite, early)))
+    stages += [_rewriter(name) for name in recipe.rewrites if name not in rewrites.AFTER_SPACES]
     if recipe.algorithm == "wpm":
         stages.append(BertNormalizer(_bert_rules(recipe)))
     if by_grapheme and recipe.charsmap:
@@ -85,6 +84,10 @@ def _normalizers(recipe: Recipe, *, trusting: bool = False) -> list[Stage]:
     return stages
 
 
+def _rewriter(name: str) -> Stage:
+    return Nfc(name.removeprefix("nfc-")) if name.startswith("nfc-") else Scripted(partial(rewrites.rewrite, name))
+
+
 def _spacers(recipe: Recipe) -> list[Stage]:
     stages: list[Stage] = []
     if recipe.escape_spaces or recipe.space_prefix:
@@ -103,8 +106,8 @@ def _spacers(recipe: Recipe) -> list[Stage]:
         )
     if recipe.byte_level_prefix:
         stages.append(Scripted(lambda text: [text if text.startswith(b" ") else b" " + text]))
-    if late := tuple(name for name in recipe.rewrites if name in rewrites.AFTER_SPACES):
-        stages += [Repair(allow_surrogates=True), Scripted(partial(rewrites.rewrite, late))]
+    if late := [_rewriter(name) for name in recipe.rewrites if name in rewrites.AFTER_SPACES]:
+        stages += [Repair(allow_surrogates=True), *late]
     return stages
 
 
@@ -118,13 +121,7 @@ def _splitters(recipe: Recipe) -> list[Stage]:
         stages.append(Scripted(rewrites.spaced_words))
     if recipe.merge_by_list and recipe.frozen:
         stages.append(LeftmostFirst([Special(token, recipe.tokens[token], False) for token in recipe.frozen]))
-    if recipe.patterns and (compiled := compiled_splitter(recipe.patterns, recipe.unicode)):
-        stages.append(compiled)
-    elif recipe.patterns:
-        from ggufvocab.text.regex_words import RegexWords
-
-        stages += [Repair(allow_surrogates=True), Scripted(RegexWords(recipe.patterns, recipe.unicode))]
-    return stages
+    return stages + splitters(recipe.patterns, recipe.unicode)
 
 
 def _bert_rules(recipe: Recipe) -> BertRules:

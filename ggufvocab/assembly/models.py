@@ -12,6 +12,7 @@ from ggufvocab.strings import Strings
 from ggufvocab.text.never_split import NeverSplit
 from ggufvocab.text.stage import Scripted, Stage
 from ggufvocab.ugm import Unigram
+from ggufvocab.ugm_parts import UnigramParts
 from ggufvocab.vocab import SPACE_MARK, TokenType
 from ggufvocab.wpm import WordPiece
 
@@ -19,7 +20,15 @@ from ggufvocab.wpm import WordPiece
 _PRIVATE_MARK = b"\xff"
 
 
-def model_stage(recipe: Recipe, kept: NeverSplit) -> Stage:
+def model_stages(recipe: Recipe, kept: NeverSplit) -> list[Stage]:
+    model = _model(recipe, kept)
+    if recipe.algorithm != "ugm":
+        return [model]
+    restarts = recipe.sums == "per-word"
+    return [UnigramParts(model, recipe.tokens, recipe.scores, pieces=recipe.pieces, restarts=restarts), model]
+
+
+def _model(recipe: Recipe, kept: NeverSplit) -> Stage:
     tokens, unknown_id = recipe.tokens, recipe.unknown_id
     on_unknown = "fail" if unknown_id is None and recipe.on_unknown != "drop" else recipe.on_unknown
     if recipe.algorithm == "ugm":
@@ -76,7 +85,7 @@ def model_stage(recipe: Recipe, kept: NeverSplit) -> Stage:
 def fused_id(recipe: Recipe) -> int | None:
     """The token that the engine must put for each run of unknown characters, if the model leaves any."""
     if recipe.algorithm == "ugm":
-        return None if recipe.sums == "per-word" else recipe.unknown_id
+        return recipe.unknown_id
     may_be_unknown = recipe.algorithm in ("spm", "bpe") and min(recipe.byte_ids or [-1]) < 0
     return recipe.unknown_id if may_be_unknown and recipe.on_unknown == "fuse" else None
 

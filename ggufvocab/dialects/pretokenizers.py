@@ -8,18 +8,27 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from ggufvocab.text.patterns import (
+    ASCII_CASES,
+    CASES,
     CONTRACTION,
+    DEEPSEEK3,
+    DEEPSEEK_WORD,
     DIGIT,
     FOLDED_CONTRACTION,
     GPT2,
     HAN,
+    KANA_HAN,
     LEAD,
     LINES,
     LLAMA3,
+    NO_CASES,
     QWEN2,
     QWEN35,
+    SLASH_TAIL,
     SPACES,
     SYMBOLS,
+    THREE_DIGITS,
+    cased,
 )
 
 _ESCAPE = re.compile(r"\\u[0-9a-f]{4}|\\U[0-9a-f]{8}")
@@ -52,35 +61,23 @@ def _split(*patterns: str, published: tuple[str, ...] | None = None) -> Pretoken
     )
 
 
-def _cased(upper: str, lower: str, ending: str) -> str:
-    """Words that break where lower case turns to upper."""
-    return f"{LEAD}{upper}*{lower}+{ending}|{LEAD}{upper}+{lower}*{ending}"
-
-
 def _by_case(
     *before: str, ending: str, tail: str, published: tuple[str, ...] = (), ascii_case: bool = True
 ) -> Pretokenizer:
     """llama.cpp tells case apart in ASCII only, or not at all."""
-    upper, lower = (r"[^\P{L}a-z]", r"[^\P{L}A-Z]") if ascii_case else (r"\p{L}", r"\p{L}")
-    ours = _cased(rf"(?:{upper}|\p{{M}})", rf"(?:{lower}|\p{{M}})", ending)
-    theirs = _cased(_UPPER, _LOWER, ending.replace(CONTRACTION, FOLDED_CONTRACTION))
+    ours = cased(ASCII_CASES if ascii_case else NO_CASES, ending)
+    theirs = cased(CASES, ending.replace(CONTRACTION, FOLDED_CONTRACTION))
     return _split(*before, f"{ours}|{tail}", published=(*(published or before), f"{theirs}|{tail}"))
 
 
-_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _ENDING = CONTRACTION + "?"
-_THREE_DIGITS = r"\p{N}{1,3}"
 # Groups of three counted from the right. Looking behind keeps the time linear in a long number.
 _THOUSANDS = r"(?<=\p{N})\p{N}{3}|\p{N}{1,3}(?=(?:\p{N}{3})*+(?!\p{N}))"
 # llama.cpp's own splitter for them leaves the text before a number joined to its first group.
 _JOINED_THOUSANDS = rf"\P{{N}}*+(?:{_THOUSANDS}|\Z)"
 _PUBLISHED_THOUSANDS = r"\d{1,3}(?=(?:\d{3})*\b)"
-_SLASH_TAIL = rf" ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}"
 _WORD = rf"{LEAD}\p{{L}}+"
-_KANA_HAN = r"[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+"
 _BLOOM = r" ?[^(\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+"
-_DEEPSEEK_WORD = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"""
-_DEEPSEEK3 = rf"{_DEEPSEEK_WORD}| ?[\p{{P}}\p{{S}}]+[\r\n]*|{SPACES}"
 _DEEPSEEK_LETTERS = (
     r"\s?[A-Za-z\u00b5\u00c0-\u00d6\u00d8-\u00f6\u00f8-\u01ba\u01bc-\u01bf\u01c4"
     r"-\u0293\u0295-\u02af\u0370-\u0373\u0376\u0377\u037b-\u037d\u037f\u0386\u0388-\u038a\u038c\u038e-\u03a1\u03a3-"
@@ -109,8 +106,8 @@ _YOUTU_SCRIPTS = (
 _JAIS2_SPACES = "".join(rf"\s{{{2**power}}}(?!\S)|" for power in range(9, 1, -1)) + r"\s{1,2}(?!\S)|\s{1}"
 
 _GPT2, _LLAMA3, _QWEN2, _STARCODER = _split(GPT2), _split(LLAMA3), _split(QWEN2), _split(DIGIT, GPT2)
-_TEKKEN = _by_case(ending="", tail=rf"\p{{N}}|{_SLASH_TAIL}")
-_GPT4O = _by_case(ending=_ENDING, tail=f"{_THREE_DIGITS}|{_SLASH_TAIL}")
+_TEKKEN = _by_case(ending="", tail=rf"\p{{N}}|{SLASH_TAIL}")
+_GPT4O = _by_case(ending=_ENDING, tail=f"{THREE_DIGITS}|{SLASH_TAIL}")
 _RAW = Pretokenizer((LINES,), (), byte_level=False, escape_spaces=True)
 
 
@@ -146,8 +143,8 @@ _ROWS = {
     "tekken pixtral": _exact(_with_bos(_TEKKEN)),
     "nemotron-3.5-embed": replace(_with_bos(_TEKKEN), rewrite="drop-zwnj"),
     "tekken-num3": replace(
-        _exact(_with_bos(_by_case(ending="", tail=f"{_THOUSANDS}|{_SLASH_TAIL}"))),
-        published=_by_case(ending="", tail=r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}|" + _SLASH_TAIL).published,
+        _exact(_with_bos(_by_case(ending="", tail=f"{_THOUSANDS}|{SLASH_TAIL}"))),
+        published=_by_case(ending="", tail=r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}|" + SLASH_TAIL).published,
     ),
     "gemma4 granite-embed-multi-311m": replace(_exact(_RAW), force_bos=True, whole_newlines=True),
     "mmbert": replace(
@@ -155,10 +152,8 @@ _ROWS = {
     ),
     "sarvam-moe": _exact(_RAW),
     "domyn-small": _RAW,
-    "deepseek-v3 hunyuan-dense hy_v4 joyai-llm": _exact(_split(_THREE_DIGITS, _KANA_HAN, _DEEPSEEK3)),
-    "spark2_5": _exact(
-        _split(_THREE_DIGITS, _KANA_HAN, _DEEPSEEK_WORD + r"| ?[\p{P}\p{S}]+|[\r\n]|\s+(?!\S)|\s+", DIGIT)
-    ),
+    "deepseek-v3 hunyuan-dense hy_v4 joyai-llm": _exact(_split(THREE_DIGITS, KANA_HAN, DEEPSEEK3)),
+    "spark2_5": _exact(_split(THREE_DIGITS, KANA_HAN, DEEPSEEK_WORD + r"| ?[\p{P}\p{S}]+|[\r\n]|\s+(?!\S)|\s+", DIGIT)),
     "deepseek-llm": _exact(
         _split(
             r"[\r\n]",
@@ -196,7 +191,7 @@ _ROWS = {
         _by_case(
             _JOINED_THOUSANDS,
             ending=_ENDING,
-            tail=f"{_THREE_DIGITS}|{_SLASH_TAIL}",
+            tail=f"{THREE_DIGITS}|{SLASH_TAIL}",
             published=(_PUBLISHED_THOUSANDS,),
             ascii_case=False,
         )
@@ -204,16 +199,16 @@ _ROWS = {
     "flint": replace(
         _exact(
             _by_case(
-                _THREE_DIGITS, _KANA_HAN, ending=_ENDING, tail=rf" ?[\p{{P}}\p{{S}}]+[\r\n]*|{SPACES}", ascii_case=False
+                THREE_DIGITS, KANA_HAN, ending=_ENDING, tail=rf" ?[\p{{P}}\p{{S}}]+[\r\n]*|{SPACES}", ascii_case=False
             )
         ),
         stop_names=("<|user|>", "<|observation|>"),
     ),
     "youtu": replace(
-        _exact(_by_case(_YOUTU_SCRIPTS, ending=_ENDING, tail=rf"\p{{N}}|{_SLASH_TAIL}", ascii_case=False)),
+        _exact(_by_case(_YOUTU_SCRIPTS, ending=_ENDING, tail=rf"\p{{N}}|{SLASH_TAIL}", ascii_case=False)),
         ignore_merges=True,
     ),
-    "minicpm5": replace(_exact(_split(_THREE_DIGITS, LLAMA3.replace("{1,3}", "+"))), ignore_merges=True),
+    "minicpm5": replace(_exact(_split(THREE_DIGITS, LLAMA3.replace("{1,3}", "+"))), ignore_merges=True),
     "falcon": _split(r"[\p{P}\$\+<=>\^~\|`]+", GPT2, "[0-9][0-9][0-9]"),
     "jais-2": _split(
         LLAMA3.replace(SPACES, rf"(?<![^\S\r\n])\s*[\r\n]+|{_JAIS2_SPACES}"),
@@ -248,21 +243,21 @@ _ROWS = {
     "seed-coder": _exact(_split(rf"{CONTRACTION}|{_WORD}|\p{{N}}{{1}}| ?[^\s\p{{L}}\p{{N}}\r\n]+|{SPACES}")),
     "kimi-k2": _exact(
         _split(
-            rf"{HAN}+|{LEAD}(?:(?!{HAN})\p{{L}})+{_ENDING}|{_THREE_DIGITS}|{SYMBOLS}|{SPACES}",
+            rf"{HAN}+|{LEAD}(?:(?!{HAN})\p{{L}})+{_ENDING}|{THREE_DIGITS}|{SYMBOLS}|{SPACES}",
             published=(
                 r"[\p{Han}]+|"
-                + _cased(rf"(?:(?!\p{{Han}}){_UPPER})", rf"(?:(?!\p{{Han}}){_LOWER})", FOLDED_CONTRACTION + "?")
-                + f"|{_THREE_DIGITS}|{SYMBOLS}|{SPACES}",
+                + cased([rf"(?:(?!\p{{Han}}){case})" for case in CASES], FOLDED_CONTRACTION + "?")
+                + f"|{THREE_DIGITS}|{SYMBOLS}|{SPACES}",
             ),
         )
     ),
     "ufakzeka": _exact(_split(rf"{_WORD}|\p{{N}}|{SYMBOLS}|{SPACES}")),
     "afmoe": _exact(
-        _split(_JOINED_THOUSANDS, _ASIAN_SCRIPTS, _DEEPSEEK3, published=(_THOUSANDS, _ASIAN_SCRIPTS, _DEEPSEEK3))
+        _split(_JOINED_THOUSANDS, _ASIAN_SCRIPTS, DEEPSEEK3, published=(_THOUSANDS, _ASIAN_SCRIPTS, DEEPSEEK3))
     ),
     "laguna": _exact(_split(LINES, QWEN2)),
     "k2-horizon": _exact(
-        _split(rf"{FOLDED_CONTRACTION}|{LEAD}(?:\p{{L}}|\p{{M}}|\u200C|\u200D)+|{_THREE_DIGITS}|{SYMBOLS}|{SPACES}")
+        _split(rf"{FOLDED_CONTRACTION}|{LEAD}(?:\p{{L}}|\p{{M}}|\u200C|\u200D)+|{THREE_DIGITS}|{SYMBOLS}|{SPACES}")
     ),
     "soprano": replace(
         _split(DIGIT, r"\s+|[\p{L}\p{N}_]+|[^\p{L}\p{N}_\s]+"), byte_level=False, rewrite="soprano", unknown_token=True

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ggufvocab.strings import Strings
 from ggufvocab.text import unicode
-from ggufvocab.text.rewrites import SYLLABLES, decompose, nfd
+from ggufvocab.text.normal_forms import SYLLABLES, decompose, nfd
 
 # In the table of actions; higher values index the replacements too.
 KEEP, ASK_RULES, PAD, DROP, TO_SPACE = range(5)

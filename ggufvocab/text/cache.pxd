@@ -8,6 +8,7 @@ from ggufvocab.text.stage cimport Stage, Work
 cdef enum:
     KEY_BYTES = 31
     ENTRY_IDS = 7
+    MOST_MARGIN = 65535
 
 cdef struct Key:
     uint64_t a, b, c, d  # the word padded with zeros, and in the last byte its length and a tag
@@ -26,9 +27,6 @@ cdef class WordModel(Stage):
     cdef int encode_word(self, Work work, Bytes word, Py_ssize_t size, bint is_part) except -1 nogil
 
 
-cdef int open_cache(Work work) except -1 nogil
-cdef Entry* remember(Work work, Key* key, Entry* place, Py_ssize_t first_id) noexcept nogil
-
 cdef extern from *:
     """
     static const unsigned char key_masks[64] = {
@@ -39,16 +37,15 @@ cdef extern from *:
 
 
 # Fills `key` and returns the word's first place. A word too long to cache gets a key that no entry has.
-cdef inline Entry* locate(Work work, Bytes word, Py_ssize_t size, uint64_t tag, Key* key) noexcept nogil:
-    cdef Entry* entries = <Entry*>((<size_t>work.cache | 2 * sizeof(Entry) - 1) + 1)  # aligned to a pair
+cdef inline Entry* locate(Entry* entries, uint64_t mask, Bytes word, Py_ssize_t size, uint64_t tag, Key* key) noexcept nogil:
     cdef Py_ssize_t kept = min(size, KEY_BYTES + 1)
     cdef Bytes masks = key_masks + 32 - kept
     key.a, key.b = load8(word) & load8(masks), load8(word + 8) & load8(masks + 8)
     key.c = load8(word + 16) & load8(masks + 16)
     key.d = load8(word + 24) & load8(masks + 24) & 0x00FFFFFFFFFFFFFFULL | (kept | tag << 7) << 56
     cdef uint64_t mixed = key.a * 0x9E3779B97F4A7C15ULL + key.b * 0xC2B2AE3D27D4EB4FULL
-    mixed += key.c * 0x165667B19E3779F9ULL + key.d
-    return entries + ((mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93ULL >> 40 & work.cache_mask)
+    mixed += (key.c + (key.d >> 32) + key.d) * 0xD6E8FEB86659FD93ULL
+    return entries + (mixed >> 49 & mask)
 
 
 cdef inline Entry* other_place(Entry* place) noexcept nogil:

@@ -56,9 +56,11 @@ class WordModel(Stage):
         keys = cython.declare(Key[WORDS_AT_ONCE])
         places = cython.declare(cython.pointer[Entry][WORDS_AT_ONCE])
         open_cache(work)
+        aligned = (cython.cast(cython.size_t, work.cache) | 2 * cython.sizeof(Entry) - 1) + 1  # to a pair of entries
+        entries, mask = cython.cast(cython.pointer[Entry], aligned), work.cache_mask
         # All the places are asked for first, so that the waits for memory overlap.
         for word in range(count):
-            places[word] = locate(work, text + starts[word], ends[word] - starts[word], parts, keys + word)
+            places[word] = locate(entries, mask, text + starts[word], ends[word] - starts[word], parts, keys + word)
             prefetch(places[word])
             prefetch(other_place(places[word]))
 
@@ -66,7 +68,7 @@ class WordModel(Stage):
         written = work.count
         for word in range(count):
             entry = recall(places[word], keys + word)
-            if entry:
+            if entry and entry.margin >= work.safe_margin and written < work.safe_ids:
                 memcpy(ids + written, entry.ids, 32)
                 written += entry.count
                 continue
@@ -81,6 +83,7 @@ class WordModel(Stage):
 
 @cython.cfunc
 @cython.nogil
+@cython.inline
 @cython.exceptval(-1, check=False)
 def open_cache(work: Work) -> cython.int:
     if not work.cache:
@@ -100,15 +103,14 @@ def open_cache(work: Work) -> cython.int:
 @cython.exceptval(check=False)
 def remember(
     work: Work, key: cython.pointer[Key], place: cython.pointer[Entry], first_id: cython.Py_ssize_t
-) -> cython.pointer[Entry]:
+) -> cython.void:
     """Stores the ids emitted from `first_id` on, if they and the word fit an entry."""
-    if key.d >> 56 & 0x7F > KEY_BYTES or work.count - first_id > ENTRY_IDS:
-        return cython.NULL
+    if key.d >> 56 & 0x7F > KEY_BYTES or work.count - first_id > ENTRY_IDS or work.margin < 0:
+        return
     work.cache_misses += 1
     if place.key.d and not recall(place, key):
         place = other_place(place)  # the first word to come keeps the first place: it is likely the commoner
     elif place.key.d:
         place = recall(place, key)
-    place.key, place.count = key[0], work.count - first_id
+    place.key, place.count, place.margin = key[0], work.count - first_id, work.margin
     memcpy(place.ids, cython.cast(cython.pointer[int32_t], work.output.data) + first_id, 4 * ENTRY_IDS)
-    return place

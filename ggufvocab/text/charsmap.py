@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.native import Bytes, char_size, items_of, valid_size
+from cython.cimports.ggufvocab.native import Bytes, byte_pair, char_size, code_point, items_of, valid_size
 from cython.cimports.ggufvocab.text.charsmap import Chunk
-from cython.cimports.ggufvocab.text.graphemes import cluster_size
+from cython.cimports.ggufvocab.text.graphemes import cluster_size, surely_starts_cluster
 from cython.cimports.ggufvocab.text.stage import Stage, Work, scratch, spend
 from cython.cimports.ggufvocab.text.trie import Trie, descend, longest_key
 from cython.cimports.libc.stdint import int32_t, uint32_t
 from cython.cimports.libc.string import memcpy, strlen
 
 from ggufvocab.strings import Strings
-from ggufvocab.text import unicode
-from ggufvocab.text.charsmap_format import CharsmapTables, parse_charsmap
+from ggufvocab.text import charsmap_format, unicode
+from ggufvocab.text.charsmap_format import CharsmapTables, character_roles, parse_charsmap
 
 SPACE = cython.declare(cython.uchar, 0x20)
 REPLACEMENT = cython.declare(Bytes, b"\xef\xbf\xbd")
-# Real rules are a few characters long. The bound keeps a trie with a cycle from taking quadratic time.
-LONGEST_RULE = cython.declare(cython.Py_ssize_t, 256)
+LONGEST_RULE = cython.declare(cython.Py_ssize_t, charsmap_format.LONGEST_RULE)
+REPLACED = cython.declare(cython.uchar, charsmap_format.REPLACED)
+CONTINUES = cython.declare(cython.uchar, charsmap_format.CONTINUES)
+BY_THIRD_BYTE = cython.declare(cython.uchar, charsmap_format.CONTINUES + 1)
 
 
 @cython.cclass
@@ -30,10 +32,19 @@ class Charsmap(Stage):
     # What an ASCII byte becomes when another follows it, or 0 where that takes a closer look.
     ascii: cython.uchar[256]
     valid_replacements: cython.bint
+    roles: Bytes
+    pair_roles: cython.uchar[65536]  # of the character that starts with a `byte_pair`
 
     def __init__(self, blob: bytes | None) -> None:
         tables = parse_charsmap(blob) if blob else CharsmapTables(np.zeros(256, np.uint32), b"\0")
-        self.tables = tables
+        roles = character_roles(blob) if blob else np.zeros(1 << 16, np.uint8)
+        self.tables = tables, roles
+        self.roles = cython.cast(Bytes, items_of(roles))
+        pairs = np.zeros((256, 256), np.uint8)
+        pairs[:, :0x80], pairs[:, 0xF0:] = roles[:0x80], CONTINUES
+        pairs[0x80:0xC0, 0xC0:0xE0] = roles[:0x800].reshape(32, 64).T
+        pairs[0x80:0xC0, 0xE0:0xF0] = roles.reshape(16, 64, 64).any(axis=2).T * BY_THIRD_BYTE
+        memcpy(self.pair_roles, items_of(pairs), 256 * 256)
         self.units = cython.cast(cython.pointer[uint32_t], items_of(tables.units))
         self.replacements = cython.cast(Bytes, items_of(tables.replacements))
         starts = np.frombuffer(tables.replacements, np.uint8)[tables.units[tables.units >> 31 != 0] & 0x7FFFFFFF]
@@ -55,6 +66,24 @@ class Charsmap(Stage):
                 if label(self.units[at ^ offset(self.units[at]) ^ following]) == following:
                     return True
         return False
+
+    @cython.cfunc
+    @cython.final
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def untouched_size(self, text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """How much of the start of valid text is sure to have no part in any rule."""
+        for at in range(size):
+            role = self.pair_roles[byte_pair(text + at)]
+            if role == BY_THIRD_BYTE:
+                role = self.roles[code_point(text + at, 3)]
+            if role:
+                end: cython.Py_ssize_t = at - (role == CONTINUES)
+                while end > 0 and text[end] & 0xC0 == 0x80:
+                    end -= 1
+                return max(end, 0)
+        return size
 
     @cython.cfunc
     @cython.final
@@ -117,6 +146,11 @@ class ByPrefix(Charsmap):
         self.shield_prefixes, self.squeeze, self.allow_surrogates = shield_prefixes, squeeze, allow_surrogates
         for text in filter(None, shielded):
             self.ascii[text[0]] = 0
+        for first in {text[0] for text in shielded if text}:
+            for second in range(256):
+                self.pair_roles[second << 8 | first] = CONTINUES
+        if squeeze:
+            self.pair_roles[0x2020] = max(self.pair_roles[0x2020], REPLACED)
 
     @cython.cfunc
     @cython.nogil
@@ -132,25 +166,28 @@ class ByPrefix(Charsmap):
         was_valid: cython.bint = work.valid
         work.valid = self.valid_replacements
         while at < size:
-            while at < size - 1 and text[at + 1] < 0x80:
-                byte = self.ascii[text[at]]
-                if not byte:
-                    break
+            if was_valid and text[at] != unwanted and text[at] & 0xC0 != 0x80:
+                untouched = self.untouched_size(text + at, size - at)
+                if untouched > 0:
+                    memcpy(out + written, text + at, untouched)
+                    written, at = written + untouched, at + untouched
+                    unwanted = squeeze if text[at - 1] == SPACE else 0
+                    if at == size:
+                        break
+
+            byte = self.ascii[text[at]] if text[at + 1] < 0x80 or at == size - 1 else 0
+            if byte:
                 out[written] = byte
-                written += byte != unwanted
+                written, at = written + (byte != unwanted), at + 1
                 unwanted = squeeze if byte == SPACE else 0
-                at += 1
+                continue
 
             chunk = self.shield(work, text + at, size - at)
             if not chunk.taken:
                 chunk = self.rule(text + at, size - at, False)
             if not chunk.taken:
                 length = valid_size(text + at, size - at, self.allow_surrogates)
-                if length > 1:  # the common case outside ASCII
-                    memcpy(out + written, text + at, 4)
-                    written, at, unwanted = written + length, at + length, 0
-                    continue
-                chunk = Chunk(text + at, 1, 1) if length else Chunk(REPLACEMENT, 3, 1)
+                chunk = Chunk(text + at, length, length) if length else Chunk(REPLACEMENT, 3, 1)
             at += chunk.taken
             blank = blank and chunk.size == 1
             while unwanted and chunk.size and chunk.text[0] == SPACE:
@@ -211,10 +248,20 @@ class ByGrapheme(Charsmap):
         out = scratch(work, self, 0, size)
         at: cython.Py_ssize_t = 0
         written: cython.Py_ssize_t = 0
+        touched: cython.Py_ssize_t = -1
         while at < size:
-            while at < size - 1 and text[at + 1] < 0x80 and self.ascii[text[at]]:
+            if at > touched:
+                end = touched = at + self.untouched_size(text + at, size - at)
+                while at < end < size and not surely_starts_cluster(self.class_of, text + end):
+                    end -= 1
+                memcpy(out + written, text + at, max(end - at, 0))
+                written, at = written + end - at, end
+                if at == size:
+                    break
+            if self.ascii[text[at]] and (text[at + 1] < 0x80 or at == size - 1):
                 out[written] = self.ascii[text[at]]
                 written, at = written + 1, at + 1
+                continue
 
             end = at + cluster_size(self.class_of, text + at, size - at)
             whole: cython.bint = end - at < 6

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.cpython.bytearray import PyByteArray_AS_STRING, PyByteArray_Resize
 from cython.cimports.ggufvocab.native import items_of
+from cython.cimports.ggufvocab.text.decoding import Joined, Piece
 from cython.cimports.libc.stdint import int32_t, int64_t
+from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memcpy
 
 from ggufvocab.errors import InputError
 from ggufvocab.text.streaming import DecodeRules, Stream, checked_id
 from ggufvocab.vocab import SPACE_MARK
 
-# `state` is 0 until the piece is known, then its length plus one, or LONG for a piece kept in a dict.
-Piece = cython.struct(text=cython.uchar[15], state=cython.uchar)
 LONG = cython.declare(cython.uchar, 255)
 ndarray = cython.declare(object, np.ndarray)
 INT32 = cython.declare(object, np.dtype(np.int32))
@@ -29,8 +29,8 @@ class Decoder:
     size: cython.Py_ssize_t
     table: object
     pieces: cython.pointer[Piece]
-    long_pieces: dict[int, bytes]
-    first_pieces: dict[int, bytes | None]
+    first_pieces: cython.pointer[Piece]  # for the start of a text
+    long_pieces: dict[int, bytes | None]
     cleanup: tuple[tuple[bytes, bytes], ...]
     strip_space: cython.bint
     by_sequence: cython.bint
@@ -41,9 +41,9 @@ class Decoder:
     def __init__(self, rules: DecodeRules) -> None:
         self.rules, self.size, self.cleanup = rules, rules.size, rules.cleanup
         self.strip_space, self.by_sequence = rules.strip_space, rules.replace == "sequence"
-        self.table = np.zeros((rules.size, cython.sizeof(Piece)), np.uint8)
+        self.table = np.zeros((2 * rules.size, cython.sizeof(Piece)), np.uint8)
         self.pieces = cython.cast(cython.pointer[Piece], items_of(self.table))
-        self.long_pieces, self.first_pieces = {}, {}
+        self.first_pieces, self.long_pieces = self.pieces + self.size, {}
         if rules.plain:
             tokens, is_plain = rules.plain
             self.is_plain = cython.cast(cython.p_uchar, items_of(is_plain))
@@ -54,64 +54,72 @@ class Decoder:
         return Stream(self.rules)
 
     def to_bytes(self, ids: Any) -> bytes:
-        interrupted: cython.bint = False
-        return bytes(self.join(as_ids(ids), cython.address(interrupted)))
+        return self.decode(as_ids(ids), False)  # type: ignore[no-any-return]
 
     def to_text(self, ids: Any) -> str:
-        ids = as_ids(ids)
-        interrupted: cython.bint = False
-        joined: bytearray = self.join(ids, cython.address(interrupted))
-        if self.by_sequence:
-            return joined.decode("utf-8", "replace")
+        return self.decode(as_ids(ids), True)  # type: ignore[no-any-return]
+
+    def to_texts(self, rows: Iterable[Any]) -> list[str]:
+        return [self.decode(as_ids(ids), True) for ids in rows]
+
+    @cython.cfunc
+    def decode(self, ids: Any, as_text: cython.bint) -> object:
+        short = cython.declare(cython.char[1024])  # a line of text needs no allocation
+        joined = Joined(cython.address(short[0]), 0, cython.sizeof(short), False, False)
         try:
-            if not interrupted:
-                return joined.decode("utf-8")
+            self.join(ids, cython.address(joined))
+            skipped: cython.Py_ssize_t = self.strip_space and joined.size > 0 and joined.text[0] in b" "
+            text: cython.p_char = joined.text + skipped
+            size: cython.Py_ssize_t = joined.size - skipped
+            if self.cleanup and may_need_cleanup(text, size):
+                cleaned: bytes = text[:size]
+                for old, new in self.cleanup:
+                    cleaned = cleaned.replace(old, new)
+                text, size = cleaned, len(cleaned)
+            if not as_text:
+                return text[:size]
+            if self.by_sequence:
+                return text[:size].decode("utf-8", "replace")
+            if not joined.interrupted:
+                return text[:size].decode("utf-8")
         except UnicodeDecodeError:
             pass
+        finally:
+            if joined.allocated:
+                free(joined.text)
         stream = self.stream()  # which knows where runs of byte tokens end
         return "".join([*map(stream.push, ids), stream.finish()])
 
     @cython.cfunc
-    def join(self, ids: Any, interrupted: cython.pointer[cython.bint]) -> bytearray:
-        """Sets `interrupted` if a token with no text stands inside a character."""
+    @cython.exceptval(-1, check=False)
+    def join(self, ids: Any, joined: cython.pointer[Joined]) -> cython.int:
         count: cython.Py_ssize_t = len(ids)
         array = cython.cast(cython.pointer[int32_t], cython.NULL if type(ids) is list else items_of(ids))
-        joined = bytearray()
-        room: cython.Py_ssize_t = 0
         written: cython.Py_ssize_t = 0
-        started: cython.bint = False
+        pieces = self.first_pieces
         after_empty: cython.bint = False
-        out: cython.p_char = cython.NULL
         token: cython.Py_ssize_t
         text: bytes | None
         for index in range(count):
-            token = array[index] if array else self.id_in(ids[index])
+            token = array[index] if array else self.id_in(cython.cast(list, ids)[index])
             if not 0 <= token < self.size:
                 checked_id(token, self.size)
-            piece = self.pieces + token
-            if started and 0 < piece.state < LONG and written + 16 <= room:
-                memcpy(out + written, piece, 16)
+            piece = pieces + token
+            if 0 < piece.state < LONG and written + 16 <= joined.room:
+                memcpy(joined.text + written, piece, 16)
                 length: cython.Py_ssize_t = piece.state - 1
             else:
-                text = self.piece_of(token) if started else self.first_piece_of(token)
+                text = self.piece_of(token, piece, pieces == self.first_pieces)
                 if text is None:
                     continue
-                started, length = True, len(text)
-                if written + length + 16 > room:
-                    room = 2 * written + length + 5 * (count - index) + 16
-                    PyByteArray_Resize(joined, room)
-                    out = PyByteArray_AS_STRING(joined)
-                memcpy(out + written, cython.cast(cython.p_char, text), length)
-            interrupted[0] |= after_empty and length > 0 and out[written] & 0xC0 == 0x80
-            after_empty = length == 0
-            written += length
-        PyByteArray_Resize(joined, written)
-        if self.strip_space and joined.startswith(b" "):
-            del joined[0]
-        if self.cleanup and may_need_cleanup(PyByteArray_AS_STRING(joined), len(joined)):
-            for old, new in self.cleanup:
-                joined = joined.replace(old, new)
-        return joined
+                length = len(text)
+                if written + length + 16 > joined.room:
+                    enlarge(joined, written, 2 * written + length + 5 * (count - index) + 16)
+                memcpy(joined.text + written, cython.cast(cython.p_char, text), length)
+            joined.interrupted |= after_empty and length > 0 and joined.text[written] & 0xC0 == 0x80
+            pieces, after_empty, written = self.pieces, length == 0, written + length
+        joined.size = written
+        return 0
 
     @cython.cfunc
     @cython.inline
@@ -123,27 +131,34 @@ class Decoder:
             return checked_id(item, self.size)
 
     @cython.cfunc
-    def first_piece_of(self, token: int) -> bytes | None:
-        if token not in self.first_pieces:
-            self.first_pieces[token] = self.rules.first_piece(token)
-        return self.first_pieces[token]
-
-    @cython.cfunc
-    def piece_of(self, token: cython.Py_ssize_t) -> bytes:
-        piece = self.pieces + token
+    def piece_of(self, token: cython.Py_ssize_t, piece: cython.pointer[Piece], is_first: cython.bint) -> bytes | None:
         if piece.state == LONG:
-            return self.long_pieces[token]
-        text: bytes
-        if self.is_plain and self.is_plain[token]:
+            return self.long_pieces[piece - self.pieces]
+        text: bytes | None
+        if is_first:
+            text = self.rules.first_piece(token)
+        elif self.is_plain and self.is_plain[token]:
             text = self.data[self.offsets[token] : self.offsets[token + 1]].replace(SPACE_MARK, b" ")
         else:
             text = self.rules.piece(token)
-        if len(text) > 15:
-            self.long_pieces[token], piece.state = text, LONG
+        if text is None or len(text) > 15:
+            self.long_pieces[piece - self.pieces], piece.state = text, LONG
         else:
             memcpy(piece.text, cython.cast(cython.p_char, text), len(text))
             piece.state = len(text) + 1
         return text
+
+
+@cython.cfunc
+@cython.exceptval(-1, check=False)
+def enlarge(joined: cython.pointer[Joined], used: cython.Py_ssize_t, room: cython.Py_ssize_t) -> cython.int:
+    text = cython.cast(cython.p_char, realloc(joined.text if joined.allocated else cython.NULL, room))
+    if not text:
+        raise MemoryError
+    if not joined.allocated:
+        memcpy(text, joined.text, used)
+    joined.text, joined.room, joined.allocated = text, room, True
+    return 0
 
 
 @cython.cfunc

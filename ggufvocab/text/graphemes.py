@@ -17,6 +17,7 @@ from cython.cimports.ggufvocab.text.graphemes import (
     HANGUL_V,
     LF,
     LINKER,
+    OTHER,
     PICTOGRAPH,
     PREPEND,
     REGIONAL,
@@ -65,3 +66,17 @@ def cluster_size(classes: Bytes, text: Bytes, size: cython.Py_ssize_t) -> cython
         last = kind
         at += length
     return min(at, size)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def surely_starts_cluster(classes: Bytes, at: Bytes) -> cython.bint:
+    """Whether one starts at `at`, going by the character there and the whole one that must lie before it."""
+    if at[0] & 0xC0 == 0x80:
+        return False
+    length: cython.int = 1
+    while at[-length] & 0xC0 == 0x80:
+        length += 1
+    last, kind = classes[code_point(at - length, length)], classes[code_point(at, char_size(at[0]))]
+    return kind in (CR, CONTROL) or (kind == LF and last != CR) or (kind == OTHER and last != PREPEND)

@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t, uint64_t
 
 from ggufvocab.native cimport Bytes
-from ggufvocab.text.cache cimport WordModel
+from ggufvocab.text.seams cimport SeamModel
 from ggufvocab.text.stage cimport Work
 
 cdef enum:
@@ -15,14 +15,12 @@ cdef struct Symbol:
     int32_t step  # when it was merged into the symbol before
 
 
-cdef class Merger(WordModel):
-    cdef unsigned char joined[256][256]
+cdef class Merger(SeamModel):
     cdef int32_t byte_ids[256]
     cdef bint use_bytes, must_spell
     cdef int32_t unknown
 
     cdef int encode_word(self, Work work, Bytes word, Py_ssize_t size, bint is_part) except -1 nogil
-    cdef int encode_parts(self, Work work, Bytes word, Py_ssize_t size) except -1 nogil
     cdef int merge(self, Work work, Bytes word, Py_ssize_t size) except -1 nogil
     cdef int merge_by_heap(self, Work work, Bytes word, Symbol* symbols, int32_t count) except -1 nogil
     cdef void join(self, Bytes word, Symbol* symbols, int32_t count, int32_t left, int32_t step) noexcept nogil

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 
 import cython
 from cython.cimports.ggufvocab.native import Bytes
-from cython.cimports.ggufvocab.text.cache import WordModel
 from cython.cimports.ggufvocab.text.merging import NO_MERGE, Symbol
+from cython.cimports.ggufvocab.text.seams import SeamModel
 from cython.cimports.ggufvocab.text.stage import (
-    BOUNDS_AT_ONCE,
     UNKNOWN,
-    WORDS_AT_ONCE,
     Work,
     emit,
     heap_pop,
@@ -28,13 +26,9 @@ DROPPED = cython.declare(int32_t, -2)
 
 
 @cython.cclass
-class Merger(WordModel):
-    """A model sets `joined[a][b]` wherever a merge can bring bytes `a` and `b` together.
-
-    Between other bytes lies a seam. The parts between seams merge independently, so they are cached like words.
-    """
-
+class Merger(SeamModel):
     def __init__(self, *, byte_ids: Sequence[int] | None, on_unknown: str, unknown_id: int | None) -> None:
+        super().__init__()
         self.use_bytes = byte_ids is not None
         for byte, token in enumerate((byte_ids or ())[:256]):
             self.byte_ids[byte] = token
@@ -51,25 +45,7 @@ class Merger(WordModel):
         if token >= 0:
             return emit(work, token)
         # In invalid UTF-8 a lead byte swallows whatever follows it, seam or not.
-        return self.encode_parts(work, word, size) if work.valid else self.merge(work, word, size)
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1, check=False)
-    def encode_parts(self, work: Work, word: Bytes, size: cython.Py_ssize_t) -> cython.int:
-        bounds = cython.declare(cython.Py_ssize_t[BOUNDS_AT_ONCE])
-        bounds[0] = 0
-        count: cython.Py_ssize_t = 0
-        for at in range(1, size):
-            bounds[count + 1] = at
-            count += not self.joined[word[at - 1]][word[at]]
-            if count == WORDS_AT_ONCE:
-                self.encode_cached(work, word, bounds, bounds + 1, count, True)
-                bounds[0], count = at, 0
-        if not bounds[count]:
-            return self.merge(work, word, size)
-        bounds[count + 1] = size
-        return self.encode_cached(work, word, bounds, bounds + 1, count + 1, True)
+        return self.encode_parts(work, word, size, True) if work.valid else self.merge(work, word, size)
 
     @cython.cfunc
     @cython.nogil

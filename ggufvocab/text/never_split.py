@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ggufvocab.text import bert_rules
-from ggufvocab.text.rewrites import nfd
+from ggufvocab.text.normal_forms import nfd
 
 
 class KeptGroup(NamedTuple):

@@ -1,26 +1,25 @@
-cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint16_t, uint64_t
 
-from ggufvocab.native cimport Bytes, load8
+from ggufvocab.native cimport Bytes
+from ggufvocab.text.cache cimport WordModel
+from ggufvocab.text.stage cimport Work
 
 cdef enum:
-    PAIR_BITS = 20
+    JOINED, SEAM, BY_CONTEXT
+
+cdef enum:
+    REACH = 3  # the most bytes of context on each side
+    CONTEXT_BITS = 19
+    CONTEXT_WORDS = 1 << CONTEXT_BITS - 6
 
 
-@cython.final
-cdef class Seams:
-    cdef object tables
-    cdef unsigned char* joined  # a bit for each pair of characters that some piece has
-    cdef unsigned char* joins_mark  # by the byte before a U+2581
+cdef class SeamModel(WordModel):
+    cdef unsigned char between[256][256]  # by a byte, and then the byte before it
+    cdef uint16_t shapes[32][64]  # the same for BY_CONTEXT: a bit for each pair of context lengths in use
+    cdef uint64_t masks[REACH * REACH]
+    cdef uint64_t contexts[CONTEXT_WORDS]
 
-    cdef Py_ssize_t at_marks(self, Bytes text, Py_ssize_t size, Py_ssize_t* bounds) noexcept nogil
-    cdef Py_ssize_t anywhere(self, Bytes text, Py_ssize_t size, Py_ssize_t* bounds) noexcept nogil
-
-
-# A character's bytes as one number. Eight bytes must be readable.
-cdef inline uint64_t packed_char(Bytes at, int size) noexcept nogil:
-    return load8(at) & 0xFFFFFFFFULL >> 32 - 8 * size
-
-
-cdef inline uint64_t pair_bit(uint64_t first, uint64_t second) noexcept nogil:
-    return (first << 32 | second) * 0x9E3779B97F4A7C15ULL >> 64 - PAIR_BITS
+    cdef void bridge(self, Bytes at, Py_ssize_t before, Py_ssize_t after) noexcept nogil
+    cdef int bridge_within(self, object tokens) except -1
+    cdef void forget_contexts(self) noexcept
+    cdef int encode_parts(self, Work work, Bytes text, Py_ssize_t size, bint whole_is_cached) except -1 nogil

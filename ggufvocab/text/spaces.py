@@ -30,7 +30,8 @@ class Spaces(Stage):
     is_whitespace: Bytes
     # Indexed by byte, so that the copying loops need no branch.
     escaped: cython.uchar[1024]  # four bytes each
-    ends_word: cython.uchar[256]
+    escaped_size: cython.Py_ssize_t[512]  # the second half is for use after a space
+    ends_word: cython.ushort[256]  # 256 or 0
     may_start_space: cython.uchar[256]
 
     def __init__(
@@ -53,15 +54,16 @@ class Spaces(Stage):
         for code in unicode.WHITESPACE if any_whitespace else [SPACE] * escape:
             whitespace[code] = True
             if code < 0x80:
-                self.ends_word[code] = True
+                self.ends_word[code] = 256
             else:
                 self.may_start_space[chr(code).encode()[0]] = True
         self.whitespace = whitespace
         self.is_whitespace = cython.cast(Bytes, items_of(whitespace))
         for byte in range(256):
-            self.escaped[4 * byte] = byte
+            self.escaped[4 * byte], self.escaped_size[byte], self.escaped_size[256 + byte] = byte, 1, 1
             if self.ends_word[byte]:
                 put_mark(self.escaped + 4 * byte)
+                self.escaped_size[byte], self.escaped_size[256 + byte] = 3, 0
 
     @cython.cfunc
     @cython.nogil
@@ -103,9 +105,9 @@ class Spaces(Stage):
     @cython.exceptval(check=False)
     def copy(self, text: Bytes, size: cython.Py_ssize_t, out: cython.p_uchar) -> cython.p_uchar:
         for at in range(size):
-            byte = text[at]
+            byte: cython.size_t = text[at]
             memcpy(out, self.escaped + 4 * byte, 4)
-            out += 1 + 2 * self.ends_word[byte]
+            out += self.escaped_size[byte]
         return out
 
     @cython.cfunc
@@ -113,21 +115,20 @@ class Spaces(Stage):
     @cython.exceptval(check=False)
     def copy_collapsed(self, text: Bytes, size: cython.Py_ssize_t, out: cython.p_uchar) -> cython.p_uchar:
         start = out
-        in_word: cython.int = 0
+        after_space: cython.size_t = 256
         at: cython.Py_ssize_t = 0
         while at < size:
-            byte = text[at]
+            byte: cython.size_t = text[at]
             if self.may_start_space[byte]:
                 if self.is_whitespace[code_point(text + at, char_size(byte))]:
                     at, byte = at + char_size(byte) - 1, SPACE
-                elif not in_word and out > start and is_space_mark(text + at):
+                elif after_space and out > start and is_space_mark(text + at):
                     out -= 3  # a word that has a mark of its own gets no other
-            is_space: cython.int = self.ends_word[byte]
             memcpy(out, self.escaped + 4 * byte, 4)
-            out += 1 - is_space + 3 * (is_space & in_word)
-            in_word = 1 - is_space
+            out += self.escaped_size[after_space + byte]
+            after_space = self.ends_word[byte]
             at += 1
-        return out if in_word or out == start else out - 3
+        return out - 3 if after_space and out > start else out
 
 
 @cython.cfunc

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.native import Bytes, bytes_before, char_size, code_point, items_of
+from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of
 from cython.cimports.ggufvocab.text.stage import Stage, Work, emit, heap_pop, heap_push, refuse_text, scratch, spend
 from cython.cimports.ggufvocab.text.trie import Trie, longest_key
 from cython.cimports.libc.stdint import int32_t, uint64_t
-from cython.cimports.libc.string import memset
+from cython.cimports.libc.string import memchr, memset
 
 from ggufvocab.strings import Strings
 from ggufvocab.text import unicode
@@ -62,9 +62,11 @@ class Cutter(Stage):
     ) -> cython.Py_ssize_t:
         """Where the next token starts, or `size`. The longest one there goes to `rank`."""
         while at < size:
-            if not self.first_bytes[text[at]]:
-                at += 1 if self.only_first_byte < 0 else bytes_before(text + at, self.only_first_byte)
-                continue
+            if self.only_first_byte >= 0:
+                found = cython.cast(Bytes, memchr(text + at, self.only_first_byte, size - at))
+                at = found - text if found else size
+            while at < size and not self.first_bytes[text[at]]:
+                at += 1
             spend(work, 64)
             if longest_key(self.trie.nodes, text + at, size - at, rank):
                 return at

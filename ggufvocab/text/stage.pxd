@@ -8,7 +8,10 @@ cdef enum:
     MAX_STAGES = 32
     WORDS_AT_ONCE = 128
     BOUNDS_AT_ONCE = WORDS_AT_ONCE + 1
-    UNKNOWN = -1  # stands for an unknown character until the engine fuses each run into one token
+    # These stand for the unknown token until the engine fuses each run of them into one.
+    UNKNOWN = -1  # a character with no token
+    UNKNOWN_PIECE = -2  # the token's own text, which has another score
+    UNKNOWN_APART = -2  # added to either where it must start a new run
 
 cdef struct Buffer:
     unsigned char* data
@@ -23,6 +26,10 @@ cdef class Work:
     cdef bint parse_special, at_start, valid
     cdef void* cache
     cdef uint64_t cache_mask, cache_misses
+    # For Unigram: an entry needs `safe_margin` and must start below `safe_ids`. `margin` is that of the last word.
+    cdef int margin, safe_margin
+    cdef Py_ssize_t safe_ids, summed
+    cdef double total  # of the scores of the first `summed` ids
 
     cdef int grow(self, Buffer* buffer, Py_ssize_t size) except -1 nogil
     cdef int check_signals(self) except -1 nogil
@@ -74,7 +81,7 @@ cdef inline void fuse_unknowns(Work work, Py_ssize_t first, int32_t token) noexc
     for index in range(first, work.count):
         current = ids[index]
         ids[kept] = token if current < 0 else current
-        kept += (current & previous) >= 0
+        kept += ((current & previous) >= 0) | (current < UNKNOWN_PIECE)
         previous = current
     work.count = kept
 

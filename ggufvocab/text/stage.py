@@ -8,6 +8,7 @@ Stages never change once they are linked. All that does change is in a `Work`, w
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 
 import cython
@@ -27,6 +28,9 @@ KEPT_BYTES = cython.declare(cython.Py_ssize_t, 1 << 22)
 @cython.final
 @cython.cclass
 class Work:
+    def __cinit__(self) -> None:
+        self.safe_ids = sys.maxsize
+
     def __dealloc__(self) -> None:
         for buffer in range(3 * MAX_STAGES):
             free(self.scratch[buffer // 3][buffer % 3].data)

@@ -10,8 +10,9 @@ from tokenizers import Regex, normalizers, pre_tokenizers
 from tokenizers import Tokenizer as Backend
 
 import ggufvocab
+from ggufvocab.assembly import observer
 from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
-from ggufvocab.text import rewrites
+from ggufvocab.text.nfc import Nfc
 from ggufvocab.text.regex_words import RegexWords
 
 MODELS = ("t5-small", "xlm-roberta-base", "mistral-v1", "gpt2", "roberta-base", "bert-base-uncased", "bert-base-cased")
@@ -101,7 +102,9 @@ def test_published_patterns_split_as_in_the_tokenizers_library(patterns):
 
 def test_nfc_is_the_tokenizers_librarys():
     inputs = [*random_texts(5000, "\u0301", "\u0327", "\u212b", "\u0958", "e"), "a".join(scalar_values()[:0x30000])]
-    assert_same(inputs, [rewrites.nfc(text, "9.0") for text in inputs], map(normalizers.NFC().normalize_str, inputs))
+    nfc = observer([Nfc("9.0")])
+    ours = [b"".join(nfc(text, False)).decode() for text in inputs]
+    assert_same(inputs, ours, map(normalizers.NFC().normalize_str, inputs))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,31 @@
+cimport cython
+from libc.stdint cimport int32_t
+
+from ggufvocab.native cimport Bytes
+from ggufvocab.text.stage cimport Stage, Work
+from ggufvocab.text.trie cimport Trie
+
+# The best way to reach a place in the text: its sum, the runner-up's, and its last piece.
+cdef struct Step:
+    double best, second
+    int32_t token, size
+
+# The running sum after a word, and the least lead that the word's path had over a rival.
+cdef struct Outcome:
+    double total, margin
+
+
+@cython.final
+cdef class Unigram(Stage):
+    cdef Trie trie
+    cdef int32_t unknown_id
+    cdef double unknown_score, rebase_above
+    cdef int32_t byte_ids[256]
+    cdef bint use_bytes, single_candidates, single_sums
+
+    cdef int viterbi(self, Work work, Bytes word, Py_ssize_t size, Outcome* outcome) except -1 nogil
+    cdef int emit_path(self, Work work, Bytes word, Py_ssize_t size, Step* steps, Outcome* outcome) except -1 nogil
+
+
+cdef inline double rounded(double total, bint single) noexcept nogil:
+    return <float>total if single else total
