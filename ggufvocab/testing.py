@@ -11,9 +11,9 @@ from ggufvocab.audit.verification import Difference, reach
 from ggufvocab.audit.verify import Corpus, verify
 from ggufvocab.container import Source, as_vocab
 from ggufvocab.container.atomic import new_files
-from ggufvocab.container.source import unreadable
 from ggufvocab.errors import DamagedFileError, InputError
 from ggufvocab.escape import printable, quoted
+from ggufvocab.formats.files import read_bytes
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.vocab import Vocab
@@ -62,7 +62,7 @@ def make_cases(source: Vocab | Source, texts: Iterable[str] | None = None, *, di
 def read_cases(path: str | os.PathLike[str]) -> list[Case]:
     """The cases in `path`.inp and `path`.out. `path` may also be either of the two."""
     paths = _paths(path)
-    texts, answers = (_read(one) for one in paths)
+    texts, answers = map(read_bytes, paths)
     inputs = texts.split(_SEPARATOR)
     if not inputs[-1]:
         inputs.pop()
@@ -112,10 +112,3 @@ def _paths(path: str | os.PathLike[str]) -> list[Path]:
     stem = os.fspath(path)
     stem = stem[:-4] if stem.endswith((".inp", ".out")) else stem
     return [Path(stem + ".inp"), Path(stem + ".out")]
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise unreadable(printable(str(path)), error) from None

@@ -34,6 +34,7 @@ class TokenType(IntEnum):
 
 
 _TYPE_NAMES = {int(kind): kind.name.lower().replace("_", "-") for kind in TokenType}
+TYPES_BY_NAME = {name: TokenType(kind) for kind, name in _TYPE_NAMES.items()}
 
 
 def type_name(kind: int) -> str:

@@ -11,7 +11,8 @@ from ggufvocab import stamp
 PACKAGE = Path(ggufvocab.__file__).parent
 # A module imports only from its own row and those above it.
 ROWS = (
-    ("errors", "escape", "limits", "stamp", "native", "lookup", "strings", "fields", "vocab", "additions"),
+    ("errors", "escape", "phrases", "limits", "stamp", "native", "lookup", "strings"),
+    ("fields", "vocab", "additions", "templates"),
     ("container",),
     ("text",),
     ("ugm", "ugm_parts", "spm", "wpm", "bpe", "rwkv", "plamo", "dna", "engine", "batch", "threads"),

@@ -18,7 +18,7 @@ class Table:
     def __init__(self, vocab: Vocab) -> None:
         self.vocab = vocab
         self.tokens = vocab.tokens
-        self.types = _filled(vocab.types, np.full(len(vocab), TokenType.NORMAL, np.int32))
+        self.types = stored_types(vocab)
         self.scores = _filled(vocab.scores, np.zeros(len(vocab), np.float32))
         # Where an array falls short, padding is known by its spelling alone, and has padding's values.
         typed = 0 if vocab.types is None else len(vocab.types)
@@ -107,6 +107,11 @@ def copy_values(vocab: Vocab, *, source: Table, name: str, ids: tuple[int, ...])
     values, chosen = getattr(Table(vocab), name), np.array(ids, np.intp)
     values[chosen] = getattr(source, name)[chosen]
     return vocab.replace(**{name: values})
+
+
+def stored_types(vocab: Vocab) -> NDArray[np.int32]:
+    """One type a token, with normal for those that the file leaves out."""
+    return _filled(vocab.types, np.full(len(vocab), TokenType.NORMAL, np.int32))
 
 
 def _filled(values: NDArray[Any] | None, defaults: NDArray[Any]) -> NDArray[Any]:

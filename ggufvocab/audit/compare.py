@@ -17,11 +17,10 @@ from ggufvocab.audit.arrays import (
     unequal_scores,
 )
 from ggufvocab.audit.compare_keys import compare_keys
-from ggufvocab.audit.difference import DataDifference, counted
+from ggufvocab.audit.difference import DataDifference
 from ggufvocab.escape import quoted
+from ggufvocab.phrases import counted
 from ggufvocab.vocab import ADDED_SCORE, SPACE_MARK, TokenOptions, TokenType, Vocab, type_name
-
-__all__ = ["DataDifference", "compare"]
 
 _OPTION_WORDS = {
     "lstrip": "takes the spaces before it",

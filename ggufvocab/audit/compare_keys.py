@@ -11,7 +11,8 @@ from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.escape import quoted
-from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, role_key, role_of
+from ggufvocab.fields import KEYS, PREFIX, role_key, role_of
+from ggufvocab.templates import with_templates
 from ggufvocab.vocab import Vocab
 
 # A reference that lacks one of these has no opinion; one that lacks a normalizer's flag has that flag off.
@@ -184,8 +185,7 @@ def _templates(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
             at = shared_start(ours, theirs)
             here, there = (quoted(text[at:], limit=24) for text in (ours, theirs))
             cause = f"The file's {what} has {here} at character {at:,}, not {there}."
-        key = KEYS["chat_template"].name if name == "default" else TEMPLATE_PREFIX + name
-        yield DataDifference("chat-template", cause, partial(_with_template, key=key, field=reference.fields[key]))
+        yield DataDifference("chat-template", cause, partial(with_templates, templates={name: theirs}))
 
 
 def _embedded(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
@@ -196,10 +196,3 @@ def _embedded(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         cause = f"The file's tokenizer.huggingface.json is {'damaged' if damaged else 'not that of the reference'}."
         apply = partial(Vocab.replace, huggingface_json=theirs)
         yield DataDifference("huggingface-json", cause, apply, conventional=not damaged)
-
-
-def _with_template(vocab: Vocab, *, key: str, field: Field) -> Vocab:
-    vocab = vocab.replace_fields({key: field})
-    named = [name for name in vocab.chat_templates if name != "default"]
-    names = KEYS["tokens"].field(named)  # any key of the type string[] serves
-    return vocab.replace_fields({"tokenizer.chat_templates": names}) if named else vocab

@@ -7,7 +7,6 @@ from itertools import chain
 from ggufvocab.audit.arrays import Table, align, merged_ids, shared_start, unequal_indexes, unequal_scores
 from ggufvocab.audit.causes import pieces
 from ggufvocab.audit.compare_keys import shown, token_label
-from ggufvocab.audit.difference import counted
 from ggufvocab.audit.experiments import runnable
 from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.probes import overlapping_probes, probes, probes_for
@@ -18,6 +17,8 @@ from ggufvocab.dialects import recipe_for
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, Field, role_of
+from ggufvocab.phrases import counted
+from ggufvocab.templates import TEMPLATE_NAMES
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.vocab import Vocab, type_name
 
@@ -176,7 +177,7 @@ def _keys(first: Vocab, second: Vocab) -> Iterator[Change]:
             message = f"{printable(role)}: {token_label(first, ids[0])} → {token_label(second, ids[1])}"
             yield Change("special", message, tuple(token for token in ids if token is not None))
         elif key.startswith(KEYS["chat_template"].name):
-            if key != "tokenizer.chat_templates":  # only their names
+            if key != TEMPLATE_NAMES.name:
                 yield Change("template", f"{name.removeprefix('tokenizer.')}: {_transition(old, new)}")
         elif key in _KINDS:
             yield Change(_KINDS[key], _transition(old, new))

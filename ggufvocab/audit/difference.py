@@ -16,7 +16,3 @@ class DataDifference:
     storable: bool = True  # GGUF has a key for it
     conventional: bool = False  # sound conversions differ so too; it is a fault only where it changes a result
     blame: Literal["file", "format", "reference"] = "file"  # of a storable one
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

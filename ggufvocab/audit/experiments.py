@@ -169,7 +169,7 @@ class Experiments:
 
 def runnable(recipe: Recipe) -> Tokenizer | None:
     try:
-        return tokenizer_for(dataclasses.replace(recipe, warnings=()))
+        return tokenizer_for(recipe)
     except GGUFVocabError:
         return None
 

@@ -4,13 +4,13 @@ import random
 import string
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from itertools import islice
 
 import numpy as np
 
 from ggufvocab.audit.arrays import Table
 from ggufvocab.errors import GGUFVocabError
+from ggufvocab.text.byte_alphabet import from_letters
 from ggufvocab.vocab import TokenType, Vocab
 
 PLAIN = ("Hello world", "The quick brown fox jumps over the lazy dog.")
@@ -94,18 +94,10 @@ def token_text(vocab: Vocab, token: int) -> str | None:
             return chr(int(text[3:5], 16)) if set(text[3:5]) <= set("0123456789ABCDEF") else None
         if kind != TokenType.NORMAL:
             return text.removeprefix("▁") if vocab.model == "bert" else text
-        if vocab.model in ("gpt2", "hybriddna") and all(char in _byte_of() for char in text):
-            return bytes(_byte_of()[char] for char in text).decode()
+        if vocab.model in ("gpt2", "hybriddna") and (data := from_letters(vocab.tokens[token])):
+            return data.decode()
         return text.replace("▁", " ")
     return None
-
-
-@cache
-def _byte_of() -> dict[str, int]:
-    """GPT-2's alphabet: a printable Latin-1 character stands for itself, and the rest follow U+00FF in order."""
-    plain = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-    others = [byte for byte in range(256) if byte not in plain]
-    return {chr(byte): byte for byte in plain} | {chr(256 + at): byte for at, byte in enumerate(others)}
 
 
 def _added(vocab: Vocab) -> Iterator[str]:

@@ -1,8 +1,8 @@
 """The last words of `verify`."""
 
-from ggufvocab.audit.difference import counted
 from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.verification import Difference, Result
+from ggufvocab.phrases import counted
 
 
 def shipping_verdict(

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from ggufvocab.audit.difference import counted
 from ggufvocab.audit.experiments import Blame
+from ggufvocab.phrases import counted
 
 Output = tuple[int, ...] | str | None  # ids, or decoded text; None where there is no example, or the tokenizer aborts
 
@@ -56,24 +56,6 @@ class Verification:
     results: tuple[Result, ...]
     differences: tuple[Difference, ...]
 
-    def overview(self) -> list[tuple[str, str]]:
-        """A label and a finding for the data, and for each dialect."""
-        rows = []
-        if self.data_differences is not None:
-            found = counted(self.data_differences, "difference") if self.data_differences else "equal"
-            rows.append(("data", f"{found} ({counted(self.tokens, 'token')} and all settings compared)"))
-        for result in self.results:
-            totals = [(result.probes, self.cases - self.corpus_cases, "probe")]
-            totals += [(result.corpus, self.corpus_cases, "corpus line")] if self.corpus_cases else []
-            if result.probes or result.corpus:
-                parts = (f"{wrong:,} of {counted(total, noun)}" for wrong, total, noun in totals)
-                ids = f"ids differ on {' and '.join(parts)}"
-            else:
-                ids = f"ids equal on {' and '.join(counted(total, noun) for _, total, noun in totals)}"
-            decoding = f"; decoding differs on {result.decoding:,}" if result.decoding else "; decoding equal"
-            rows.append((f"as {result.dialect}", ids + ("" if result.decoding is None else decoding)))
-        return rows
-
 
 class Side(NamedTuple):
     """One row of an example."""
@@ -100,3 +82,22 @@ def reach(difference: Difference) -> str:
     counts = (difference.count - difference.corpus_count, "probe"), (difference.corpus_count, "corpus line")
     cases = ", ".join(counted(number, noun) for number, noun in counts if number)
     return f"encoded, then decoded; {cases}" if difference.stage == "decode" else cases
+
+
+def overview(report: Verification) -> list[tuple[str, str]]:
+    """A label and a finding for the data, and for each dialect."""
+    rows = []
+    if report.data_differences is not None:
+        found = counted(report.data_differences, "difference") if report.data_differences else "equal"
+        rows.append(("data", f"{found} ({counted(report.tokens, 'token')} and all settings compared)"))
+    for result in report.results:
+        totals = [(result.probes, report.cases - report.corpus_cases, "probe")]
+        totals += [(result.corpus, report.corpus_cases, "corpus line")] if report.corpus_cases else []
+        if result.probes or result.corpus:
+            parts = (f"{wrong:,} of {counted(total, noun)}" for wrong, total, noun in totals)
+            ids = f"ids differ on {' and '.join(parts)}"
+        else:
+            ids = f"ids equal on {' and '.join(counted(total, noun) for _, total, noun in totals)}"
+        decoding = f"; decoding differs on {result.decoding:,}" if result.decoding else "; decoding equal"
+        rows.append((f"as {result.dialect}", ids + ("" if result.decoding is None else decoding)))
+    return rows

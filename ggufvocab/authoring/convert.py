@@ -1,34 +1,25 @@
-"""Between GGUF, SentencePiece's `.model` and Hugging Face's files. The output's name picks its format."""
+"""Between GGUF, SentencePiece's `.model` and Hugging Face's files."""
 
 import dataclasses
-import json
 import os
-import shutil
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from ggufvocab import formats
 from ggufvocab.authoring import losses
-from ggufvocab.authoring.export import Export, runnable
+from ggufvocab.authoring.export import Export, convertible
+from ggufvocab.authoring.outputs import Format, format_of, json_bytes, require_free, write_files, write_folder
 from ggufvocab.container import Source, read, write
-from ggufvocab.container.atomic import new_files, require_writable
+from ggufvocab.container.atomic import require_writable
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.recipe import Recipe
-from ggufvocab.errors import InputError, OutputError, VocabError
-from ggufvocab.escape import printable, quoted
-from ggufvocab.formats.files import read_bytes
+from ggufvocab.errors import InputError, VocabError
+from ggufvocab.escape import quoted
+from ggufvocab.formats.sources import kind_of
 from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
-
-Format = Literal["gguf", "sentencepiece", "json", "folder"]
-_FORMATS: dict[str, Format] = {".gguf": "gguf", ".model": "sentencepiece", ".json": "json"}
-_FOLDER_FILES = ("tokenizer.json", "tokenizer_config.json")
-# AutoTokenizer lets each of these overrule the two files above.
-_OVERRULING = ("added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "additional_chat_templates")
 
 
 @dataclass(frozen=True)
@@ -66,60 +57,13 @@ def convert(
         write_files({path: document}, force=force, inputs=inputs)
         lost += losses.in_lone_json(vocab)
     else:
-        _write_folder(path, (document, json_bytes(export.tokenizer_config(), indent=2)), force=force, inputs=inputs)
+        write_folder(path, (document, json_bytes(export.tokenizer_config(), indent=2)), force=force, inputs=inputs)
     return Conversion(str(path), target, len(export.texts), tuple(dict.fromkeys(lost)))
-
-
-def format_of(path: Path) -> Format:
-    return _FORMATS.get(path.suffix.lower(), "folder")
-
-
-def require_free(path: Path, *, force: bool, inputs: Sequence[str] = ()) -> None:
-    """Refuses an output that would replace something, before any long work."""
-    if format_of(path) != "folder":
-        require_writable(path, force=force, inputs=inputs)
-    elif not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        if os.path.lexists(path):
-            raise OutputError(
-                f"{printable(str(path))} is a file, and its name asks for a folder.\n"
-                "End the name in .gguf, .model or .json, or give a folder."
-            )
-        if path.suffix[1:].isalpha():  # a slip such as .guff, where a folder such as llama-3.1 is fine
-            raise OutputError(
-                f"{printable(str(path))} names no format.\n"
-                "End it in .gguf, .model or .json. For a folder of this name, create it first."
-            )
-        require_writable(path, force=force)
-    else:
-        for name in _FOLDER_FILES:
-            require_writable(path / name, force=force, inputs=inputs)
-        if found := [name for name in _OVERRULING if (path / name).exists()]:
-            raise OutputError(
-                f"{printable(str(path))} holds {found[0]}, which would overrule the new tokenizer.\n"
-                "Move it away, or give another folder."
-            )
-
-
-def write_files(contents: Mapping[Path, bytes], *, force: bool, inputs: Sequence[str] = ()) -> None:
-    with new_files(list(contents), force=force, inputs=inputs) as files:
-        for file, content in zip(files, contents.values(), strict=True):
-            file.write(content)
-
-
-def json_bytes(document: object, *, indent: int | None = None) -> bytes:
-    try:
-        return json.dumps(document, ensure_ascii=False, allow_nan=False, indent=indent).encode() + b"\n"
-    except ValueError as error:
-        raise VocabError(f"JSON cannot hold this vocabulary: {error}.\nRun `ggufvocab check` on it.") from None
 
 
 def _is_gguf(source: Source) -> bool:
     name = os.fspath(source)
-    if name.lower().endswith(".gguf"):
-        return True
-    if os.path.isfile(name):  # noqa: PTH113
-        return read_bytes(Path(name), limit=4) == b"GGUF"
-    return scheme_of(name) is not None
+    return name.lower().endswith(".gguf") or scheme_of(name) is not None or kind_of(name) == "gguf"
 
 
 def _files_of(source: Source) -> list[str]:
@@ -137,7 +81,7 @@ def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conv
         )
     fields = {key: found for key, found in vocab.fields.items() if not key.startswith("split.")}
     stored = Vocab(fields, vocab.source)
-    runnable(stored, "llama.cpp")
+    convertible(stored, "llama.cpp")
     if vocab.shards and not vocab.token_options:  # a GGUF loses nothing by becoming one
         write(stored, path, force=force)
         return Conversion(str(path), "gguf", len(stored), ())
@@ -175,7 +119,7 @@ def _model_bytes(vocab: Vocab) -> bytes:
             f"{vocab.source} is a {quoted(vocab.model or '')} tokenizer, and SentencePiece runs only Unigram and SPM.\n"
             "Give a folder as the output."
         )
-    recipe = runnable(vocab, "sentencepiece")
+    recipe = convertible(vocab, "sentencepiece")
     if recipe.unknown_id is None:
         raise VocabError(f"{vocab.source} has no unknown token.\nName one with `ggufvocab edit --set unk=ID`.")
     types = np.where(np.isin(recipe.types, list(TokenType)), recipe.types, TokenType.UNUSED)
@@ -204,25 +148,3 @@ def _model_bytes(vocab: Vocab) -> bytes:
             f"SentencePiece refuses {vocab.source}: {quoted(str(error), limit=160)}.\nRun `ggufvocab check` on it."
         ) from None
     return data
-
-
-def _write_folder(path: Path, contents: Sequence[bytes], *, force: bool, inputs: Sequence[str]) -> None:
-    def fill(folder: Path) -> None:
-        write_files(
-            dict(zip((folder / name for name in _FOLDER_FILES), contents, strict=True)), force=force, inputs=inputs
-        )
-
-    if path.is_dir():
-        fill(path)
-        return
-    draft = path.with_name(f".ggufvocab-{os.urandom(6).hex()}.part")
-    try:
-        draft.mkdir()
-        fill(draft)
-        draft.rename(path)
-    except OSError as error:
-        raise OutputError(
-            f"{printable(str(path))} cannot be written: {error.strerror}.\nWrite to another place."
-        ) from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

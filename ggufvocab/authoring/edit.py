@@ -7,23 +7,20 @@ from difflib import get_close_matches
 from ggufvocab.audit.check import Finding, report_on
 from ggufvocab.audit.rules import RULES, Rule, Subject
 from ggufvocab.audit.rules.repairs import respelling, retyping, with_declared_size
+from ggufvocab.dialects import llama_names
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
 from ggufvocab.limits import MAX_TOKEN_BYTES
 from ggufvocab.strings import as_bytes
-from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab, type_name
+from ggufvocab.templates import with_templates
+from ggufvocab.vocab import SPACE_MARK, TYPES_BY_NAME, Vocab
 
-ROLES = (
-    *("bos", "eos", "eot", "eom", "unk", "sep", "pad", "mask", "cls"),
-    *("fim_pre", "fim_suf", "fim_mid", "fim_pad", "fim_rep", "fim_sep"),
-)
+ROLES = (*llama_names.ROLES, "cls")
 # The architecture says how to read the tensors, so it is no setting of the tokenizer.
 SETTINGS = {name: key for name, key in KEYS.items() if key.type is not ValueType.ARRAY and name != "architecture"}
-TYPES = {type_name(kind): kind for kind in TokenType}
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _NUMBER = re.compile("-?[0-9]{1,20}")
-_TEMPLATE_NAMES = Key("tokenizer.chat_templates", ValueType.ARRAY, ValueType.STRING)
 
 
 def set_value(vocab: Vocab, name: str, value: str) -> Vocab:
@@ -55,9 +52,9 @@ def set_text(vocab: Vocab, token: str, text: str) -> Vocab:
 
 
 def set_type(vocab: Vocab, token: str, name: str) -> Vocab:
-    kind, found = TYPES.get(name.lower().replace("_", "-")), find_token(vocab, token)
+    kind, found = TYPES_BY_NAME.get(name.lower().replace("_", "-")), find_token(vocab, token)
     if kind is None:
-        raise InputError(f"{quoted(name)} is not a token type.\nUse one of: {', '.join(TYPES)}.")
+        raise InputError(f"{quoted(name)} is not a token type.\nUse one of: {', '.join(TYPES_BY_NAME)}.")
     if vocab.types is not None and found >= len(vocab.types):
         raise VocabError(f"{vocab.source} has fewer types than tokens.\nRun `ggufvocab fix --unsafe` on it first.")
     return retyping([found], kind)(vocab)
@@ -128,14 +125,12 @@ def _key(vocab: Vocab, name: str) -> Key:
         return role_key(role_of(PREFIX + bare) or bare.removesuffix("_token_id"))
     if found := re.fullmatch(r"(?:tokenizer\.)?chat_template\.(\w+)", name, re.ASCII):
         return KEYS["chat_template"] if found[1] == "default" else Key(TEMPLATE_PREFIX + found[1], ValueType.STRING)
-    near = get_close_matches(name.lower()[:100], keys, n=1)
+    near = [key for key in keys if sorted(key) == sorted(name)] or get_close_matches(name.lower()[:100], keys, n=1)
     hint = f"Did you mean {printable(near[0])}? " if near else ""
     raise InputError(f"{quoted(name)} is not a setting or a role.\n{hint}`ggufvocab edit --help` lists them.")
 
 
 def _store(vocab: Vocab, key: str, field: Field | None) -> Vocab:
-    vocab = vocab.replace_fields({key: field})
-    if not key.startswith(TEMPLATE_PREFIX):
-        return vocab
-    names = [name for name in vocab.chat_templates if name != "default"]
-    return vocab.replace_fields({_TEMPLATE_NAMES.name: _TEMPLATE_NAMES.field(names) if names else None})
+    if key.startswith(TEMPLATE_PREFIX):
+        return with_templates(vocab, {key.removeprefix(TEMPLATE_PREFIX): field.value if field else None})
+    return vocab.replace_fields({key: field})

@@ -1,8 +1,5 @@
 """A Vocab as the files that AutoTokenizer loads. They give the ids of the `hf` dialect."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from ggufvocab.additions import padding_ids
 from ggufvocab.authoring.export_stages import Document, stages
 from ggufvocab.dialects import recipe_for
@@ -10,12 +7,13 @@ from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.errors import VocabError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.layout import MARK
+from ggufvocab.formats.merges import merge_pairs
 from ggufvocab.vocab import ADDED_SCORE, TokenType, Vocab
 
 _STANDARD_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 
 
-def runnable(vocab: Vocab, dialect: str) -> Recipe:
+def convertible(vocab: Vocab, dialect: str) -> Recipe:
     recipe = recipe_for(vocab, dialect)
     if recipe.refusals:
         raise VocabError(f"{vocab.source} cannot be converted: {recipe.refusals[0].cause}.\n{recipe.refusals[0].step}")
@@ -25,7 +23,7 @@ def runnable(vocab: Vocab, dialect: str) -> Recipe:
 class Export:
     def __init__(self, vocab: Vocab) -> None:
         self.vocab = vocab
-        self.recipe = recipe = runnable(vocab, "hf")
+        self.recipe = recipe = convertible(vocab, "hf")
         self._added = {special.id: special for special in recipe.specials}
         size, padding = len(vocab), set(padding_ids(vocab))
         while size - 1 in padding:
@@ -111,7 +109,7 @@ class Export:
         if recipe.algorithm == "wpm":
             return {"vocab": ids}
         if recipe.algorithm == "spm":
-            return {"vocab": ids, "merges": _merges_by_score(ids, numbers)}
+            return {"vocab": ids, "merges": merge_pairs(recipe)}
         return {"vocab": ids, "merges": self._listed_merges(ids)}
 
     def _listed_merges(self, ids: dict[str, int]) -> list[list[str]]:
@@ -127,14 +125,3 @@ class Export:
                 )
             pairs.append([left, right])
         return pairs
-
-
-def _merges_by_score(ids: dict[str, int], scores: Sequence[float]) -> list[Any]:
-    """Every way to make a piece from two, best score first. Ties are in the order that transformers gives them."""
-    pairs = [
-        (-scores[token], -cut, cut - len(text), token, [text[:cut], text[cut:]])
-        for text, token in ids.items()
-        for cut in range(1, len(text))
-        if text[:cut] in ids and text[cut:] in ids
-    ]
-    return [pair[-1] for pair in sorted(pairs)]

@@ -6,11 +6,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ggufvocab.dialects.embedded import MALFORMED
 from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.errors import GGUFVocabError, VocabError
 from ggufvocab.formats.layout import MARK
-from ggufvocab.formats.pipeline import MALFORMED, Pipeline
+from ggufvocab.formats.pipeline import Pipeline
 from ggufvocab.text.patterns import GPT2
 from ggufvocab.vocab import TokenType, Vocab
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from ggufvocab.additions import padding_ids
 from ggufvocab.audit.check import Finding, report_on
-from ggufvocab.audit.compare import DataDifference, compare
+from ggufvocab.audit.compare import compare
+from ggufvocab.audit.difference import DataDifference
 from ggufvocab.audit.rules import RULES, Problem, Rule, Subject, rules_named
 from ggufvocab.audit.rules.repairs import with_declared_size
 from ggufvocab.authoring.changes import Change, changes_between

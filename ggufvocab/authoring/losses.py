@@ -6,6 +6,7 @@ import numpy as np
 
 from ggufvocab.dialects import recipe_for
 from ggufvocab.escape import printable, quoted
+from ggufvocab.phrases import first_few
 from ggufvocab.vocab import TokenType, Vocab
 
 _SENTENCEPIECE_ONLY = {
@@ -100,5 +101,4 @@ def _chat_templates(vocab: Vocab) -> Iterator[str]:
 
 
 def _some(vocab: Vocab, ids: list[int]) -> str:
-    more = f" and {len(ids) - 3:,} more" if len(ids) > 3 else ""
-    return ", ".join(quoted(vocab.tokens[token]) for token in ids[:3]) + more
+    return first_few(ids, lambda token: quoted(vocab.tokens[token]))

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ggufvocab import formats
-from ggufvocab.authoring.convert import Conversion, convert, format_of, json_bytes, require_free, write_files
+from ggufvocab.authoring.convert import Conversion, convert
 from ggufvocab.authoring.export import Export
 from ggufvocab.authoring.export_stages import Document, Template, post_processor
+from ggufvocab.authoring.outputs import format_of, json_bytes, require_free, write_files
 from ggufvocab.authoring.trainers import Lines, Plan, too_small, train_sentencepiece, train_tokenizers
 from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.escape import quoted

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ggufvocab.authoring.export_stages import Document
-from ggufvocab.errors import InputError, ReferenceFailedError
+from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
+from ggufvocab.formats.huggingface import needs_hf
 
 # Gives the corpus afresh on each call, a line at a time.
 Lines = Callable[[], Iterable[str]]
@@ -74,9 +75,7 @@ def train_tokenizers(lines: Lines, plan: Plan, *, whole_words_only: bool) -> Doc
     try:
         import tokenizers
     except ImportError:
-        raise ReferenceFailedError(
-            f"Training {plan.kind} needs the tokenizers library.\nInstall it with `pip install 'ggufvocab[hf]'`."
-        ) from None
+        raise needs_hf(f"Training {plan.kind}", "the tokenizers library") from None
 
     tokenizer, trainer, alphabet = (_byte_level if plan.kind == "bpe" else _word_piece)(lines, plan)
     if plan.split_chars:

@@ -18,6 +18,7 @@ from ggufvocab.container.tensors import missing_bytes
 from ggufvocab.errors import GGUFVocabWarning, OutputError, SourceError, TruncatedFileError, VocabError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS
+from ggufvocab.phrases import first_few
 from ggufvocab.vocab import Shard, Vocab
 
 # llama.cpp loads no file without an architecture that it knows, even for its vocabulary alone.
@@ -160,9 +161,8 @@ def _warn_of_losses(vocab: Vocab) -> None:
     for option in ("lstrip", "rstrip", "single_word"):
         ids = sorted(token for token, options in vocab.token_options.items() if getattr(options, option))
         if ids := [token for token in ids if token < len(vocab)]:
-            shown = ", ".join(quoted(vocab.tokens[token]) for token in ids[:3])
-            more = f" and {len(ids) - 3:,} more" if len(ids) > 3 else ""
-            _warn(f"GGUF has no key for {option}, so llama.cpp may match {shown}{more} differently.")
+            shown = first_few(ids, lambda token: quoted(vocab.tokens[token]))
+            _warn(f"GGUF has no key for {option}, so llama.cpp may match {shown} differently.")
     if vocab.extras:
         _warn(f"GGUF has no key for {', '.join(map(printable, vocab.extras))}, so the file does not keep it.")
 

@@ -12,6 +12,8 @@ from ggufvocab.text.patterns import GPT2
 from ggufvocab.vocab import TokenOptions
 
 Step = Mapping[str, Any]
+# What reading a JSON document of the wrong shape raises.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError, StopIteration)
 # The tokenizers library counts all of ASCII's symbols as punctuation.
 _PUNCTUATION = r"[\p{P}\$\+<=>\^~\|`]"
 # Normalizers whose effect the file's own keys hold, or that are read below.
@@ -36,16 +38,7 @@ def read(loader: Loader) -> Pipeline:
             )
         pipeline.settings.update(_text_settings(loader, config))
         _read_pair_template(loader, config, pipeline)
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        IndexError,
-        AttributeError,
-        OverflowError,
-        StopIteration,
-        RuntimeError,
-    ) as error:
+    except MALFORMED as error:
         key = KEYS["huggingface_json"].name
         cause = f"{key} is not a usable tokenizer.json ({type(error).__name__}: {quoted(str(error))})"
         loader.refuse("bad-huggingface-json", cause, "Convert the model again, or use another dialect.", key=key)

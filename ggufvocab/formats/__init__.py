@@ -15,9 +15,9 @@ from pathlib import Path
 
 from ggufvocab.errors import SourceError, WrongFormatError
 from ggufvocab.escape import printable
-from ggufvocab.formats.files import read_bytes
-from ggufvocab.formats.huggingface import auto_tokenizer, from_auto_tokenizer, from_json_file, is_hub_name
+from ggufvocab.formats.huggingface import auto_tokenizer, from_auto_tokenizer, from_json_file
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece, to_sentencepiece
+from ggufvocab.formats.sources import kind_of
 from ggufvocab.formats.tokenizer_json import from_tokenizer_json
 from ggufvocab.vocab import Vocab
 
@@ -34,17 +34,14 @@ __all__ = [
 def load(source: str | os.PathLike[str]) -> Vocab:
     """The vocabulary of a SentencePiece model, a tokenizer.json, a Hugging Face folder or a name on the Hub."""
     name = os.fspath(source)
-    path = Path(name)
-    if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-        start = read_bytes(path, limit=64).removeprefix(b"\xef\xbb\xbf")
-        if start.startswith(b"GGUF"):
-            raise WrongFormatError(f"{printable(name)} is a GGUF file.\nRead it with `ggufvocab.read`.")
-        # A model starts with a newline and the length of its first piece, which could be that of "{".
-        is_json = start.lstrip().startswith(b"{") and not start.startswith(b"\n{\n")
-        return from_json_file(path) if is_json or path.suffix == ".json" else from_sentencepiece(path)
-    if not os.path.isdir(path) and not is_hub_name(name):  # noqa: PTH112
+    kind = kind_of(name)
+    if kind == "gguf":
+        raise WrongFormatError(f"{printable(name)} is a GGUF file.\nRead it with `ggufvocab.read`.")
+    if kind is None:
         raise SourceError(
             f"{printable(name)} does not exist.\n"
             "Give a SentencePiece model, a tokenizer.json, a tokenizer's folder, or a Hub name such as owner/model."
         )
-    return from_auto_tokenizer(auto_tokenizer(name))
+    if kind == "auto":
+        return from_auto_tokenizer(auto_tokenizer(name))
+    return from_json_file(Path(name)) if kind == "json" else from_sentencepiece(name)

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ggufvocab.errors import DamagedFileError, LimitError, SourceError
+from ggufvocab.container.source import unreadable
+from ggufvocab.errors import DamagedFileError, LimitError
 from ggufvocab.escape import printable
 from ggufvocab.limits import MAX_HEADER_BYTES
 
@@ -17,7 +18,7 @@ def read_bytes(path: Path, *, limit: int = -1) -> bytes:
         with path.open("rb") as file:
             return file.read(limit)
     except OSError as error:
-        raise SourceError(f"Cannot read {name}: {error.strerror}.\nCheck the path and its permissions.") from None
+        raise unreadable(name, error) from None
 
 
 def parse_object(text: str | bytes, name: str) -> dict[str, Any]:

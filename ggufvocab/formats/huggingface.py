@@ -7,42 +7,50 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ggufvocab.dialects.embedded import MALFORMED
 from ggufvocab.errors import GGUFVocabError, ReferenceFailedError, SourceError, VocabError
 from ggufvocab.escape import printable
 from ggufvocab.formats.files import optional_object, read_bytes
-from ggufvocab.formats.pipeline import MALFORMED, Pipeline
+from ggufvocab.formats.pipeline import Pipeline
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
+from ggufvocab.formats.sources import is_hub_name
 from ggufvocab.formats.tokenizer_json import Config, from_tokenizer_json
 from ggufvocab.vocab import Vocab
 
-_FILE_SUFFIXES = (".model", ".json", ".gguf", ".txt", ".spm")
+_TOKENIZER_FILES = ("tok*", "vocab*", "*.model", "*.spm", "config.json", "tekken.json")
 
 
-def is_hub_name(name: str) -> bool:
-    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII)) and not name.endswith(_FILE_SUFFIXES)
+def needs_hf(what: str, library: str) -> ReferenceFailedError:
+    return ReferenceFailedError(f"{what} needs {library}.\nRun `pip install transformers`, which is ggufvocab[hf].")
 
 
 def auto_tokenizer(source: str | os.PathLike[str]) -> Any:
     """What AutoTokenizer makes of a folder or a Hub name."""
     name = os.fspath(source)
+    is_folder = Path(name).is_dir()
+    if is_folder and not any(any(Path(name).glob(pattern)) for pattern in _TOKENIZER_FILES):
+        raise SourceError(
+            f"{printable(name)} holds no tokenizer: it has no tokenizer.json, .model or vocab file.\n"
+            "Give the model's own folder. For llama.cpp, give the path of llama-tokenize itself."
+        )
     # Without this, transformers announces that PyTorch is absent, which a tokenizer does not need.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
         from transformers import AutoTokenizer
     except ImportError:
-        raise ReferenceFailedError(
-            f"Reading {printable(name)} needs transformers.\nInstall it with `pip install 'ggufvocab[hf]'`."
-        ) from None
+        what = f"Reading {printable(name)}" if is_folder else f"{printable(name)} is no path here, and a Hub name"
+        raise needs_hf(what, "transformers") from None
     try:
         return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except Exception as error:  # transformers and tokenizers raise every kind, the bare one included
-        cause = printable(str(error).strip().split("\n")[0][:200].rstrip(". ")) or type(error).__name__
+        cause = printable(str(error).strip().split("\n")[0][:200].rstrip(".: ")) or type(error).__name__
         if "trust_remote_code" in str(error):
             cause, step = "it needs the repository's own code, which is never run", "Give its tokenizer.json or .model."
-        elif Path(name).is_dir():
+        elif is_folder:
             step = "Check that the folder holds a tokenizer, or give its tokenizer.json or .model."
         else:
-            step = "No such path exists. For a Hub name, check its spelling, the network and HF_TOKEN."
+            cause = f"no such path exists, and the Hub does not give it ({cause})"
+            step = "Check its spelling; for a Hub name, the network and HF_TOKEN too."
         raise SourceError(f"AutoTokenizer cannot load {printable(name)}: {cause}.\n{step}") from None
 
 

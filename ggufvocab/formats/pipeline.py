@@ -12,8 +12,6 @@ from ggufvocab.formats.layout import MARK
 from ggufvocab.formats.splitting import recognise
 
 _WORD_LIMIT = 100
-# What reading a JSON document of the wrong shape raises.
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError)
 
 
 class Pipeline:
@@ -51,8 +49,7 @@ class Pipeline:
                 self.unsupported.append(f"BPE's {option}, {quoted(str(model[option]))}.")
 
     def _skip(self, stage: str, step: Step) -> None:
-        detail = next(iter(step.get("pattern", {}).values()), None)
-        self.unsupported.append(f"The {stage} {quoted(step['type'])}{f' of {quoted(detail)}' if detail else ''}.")
+        self.unsupported.append(f"The {step_name(stage, step)}.")
 
     def _post_process(self, step: Step) -> None:
         if step["type"] in ("BertProcessing", "RobertaProcessing"):
@@ -176,6 +173,11 @@ class Pipeline:
             return False
         self.whole_pieces += texts
         return True
+
+
+def step_name(stage: str, step: Step) -> str:
+    pattern = next(iter(step.get("pattern", {}).values()), None)
+    return f"{stage} {quoted(step['type'])}{f' of {quoted(pattern)}' if pattern else ''}"
 
 
 def _around_texts(step: Step, template: str) -> list[list[int]]:

@@ -73,7 +73,7 @@ def _parse(data: bytes, source: str) -> Any:
             raise WrongFormatError(f"{source} is a Git LFS pointer.\nRun `git lfs pull` to fetch the file itself.")
         raise WrongFormatError(
             f"{source} is not a whole SentencePiece model.\n"
-            "If it was downloaded, fetch it again. For a Hugging Face tokenizer, give its folder or tokenizer.json."
+            "Give a .model file, a tokenizer.json or a tokenizer's folder. If it is a .model, fetch it again."
         )
     return proto
 

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ggufvocab.dialects.embedded import MALFORMED
 from ggufvocab.errors import DamagedFileError, GGUFVocabError, VocabError
 from ggufvocab.escape import quoted
-from ggufvocab.fields import TEMPLATE_PREFIX, Key, ValueType
+from ggufvocab.fields import Key, ValueType
 from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.layout import Layout
-from ggufvocab.formats.pipeline import MALFORMED, Pipeline
+from ggufvocab.formats.pipeline import Pipeline
+from ggufvocab.templates import with_templates
 from ggufvocab.vocab import TokenType, Vocab
 
 # A tokenizer.json names no roles. With no config beside it, its special tokens get those that their spelling has.
@@ -24,7 +26,6 @@ USUAL_SPELLINGS = {
     "cls": ("[CLS]",),
     "sep": ("[SEP]",),
 }
-_TEMPLATE_NAMES = Key("tokenizer.chat_templates", ValueType.ARRAY, ValueType.STRING)
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,8 @@ def _read(document: dict[str, Any], source: str, config: Config) -> Vocab:
     if isinstance(config.max_length, int) and 0 < config.max_length < 1 << 31:
         key = Key(f"{vocab.get('architecture')}.context_length", ValueType.UINT32)
         vocab = vocab.replace_fields({key.name: key.field(config.max_length)})
-    return _with_templates(vocab, config.templates)
+    names = sorted(config.templates, key=lambda name: name != "default")
+    return with_templates(vocab, {re.sub(r"[^A-Za-z0-9]", "_", name): config.templates[name] for name in names})
 
 
 def _clean_spaces(document: Mapping[str, Any], config: Config) -> bool | None:
@@ -133,11 +135,3 @@ def _roles(layout: Layout, pipeline: Pipeline, config: Config) -> dict[str, int]
                 raise ValueError(f"the post-processor adds id {added[0]}, which no token has")
             roles |= dict.fromkeys(names, added[0])
     return roles
-
-
-def _with_templates(vocab: Vocab, templates: Mapping[str, str]) -> Vocab:
-    named = {re.sub(r"[^A-Za-z0-9]", "_", name): text for name, text in templates.items() if name != "default"}
-    fields = {TEMPLATE_PREFIX + name: Key(name, ValueType.STRING).field(text) for name, text in named.items()}
-    if named:
-        fields[_TEMPLATE_NAMES.name] = _TEMPLATE_NAMES.field(list(named))
-    return vocab.replace(chat_template=templates.get("default")).replace_fields(fields)

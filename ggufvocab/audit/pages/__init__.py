@@ -14,7 +14,7 @@ from ggufvocab.audit.experiments import runnable
 from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
 from ggufvocab.audit.probes import token_text
-from ggufvocab.audit.verification import reach, sides
+from ggufvocab.audit.verification import overview, reach, sides
 from ggufvocab.dialects import recipe_for
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable
@@ -46,6 +46,7 @@ def verify_page(report: Verification) -> str:
         name=_public_name(report.file),
         against=_public_name(report.against),
         report=report,
+        overview=overview(report),
         good=report.ok and report.safe is not False,
         differences=differences,
         blames=_BLAMES,

@@ -26,20 +26,19 @@ def open_reference(against: Against, vocab: Vocab) -> Reference:
         return open_llama_cpp(program, vocab)
 
     from ggufvocab.audit.references.libraries import AutoReference, JsonReference, SentencePieceReference
-    from ggufvocab.formats.files import read_bytes
-    from ggufvocab.formats.huggingface import is_hub_name
+    from ggufvocab.formats.sources import kind_of
 
-    if os.path.isfile(name):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
-        start = read_bytes(Path(name), limit=64).removeprefix(b"\xef\xbb\xbf")
-        if start.startswith(b"GGUF"):
-            raise WrongFormatError(
-                f"{printable(name)} is a GGUF file, not the tokenizer that one was made from.\n"
-                "To compare two GGUF files, run `ggufvocab diff`."
-            )
-        # A model can start with a newline, a "{" that is a length, and another newline.
-        is_json = name.endswith(".json") or (start.lstrip().startswith(b"{") and not start.startswith(b"\n{\n"))
-        return JsonReference(Path(name)) if is_json else SentencePieceReference(Path(name), vocab)
-    if os.path.isdir(name) or is_hub_name(name):  # noqa: PTH112
+    kind = kind_of(name)
+    if kind == "gguf":
+        raise WrongFormatError(
+            f"{printable(name)} is a GGUF file, not the tokenizer that one was made from.\n"
+            "Give that tokenizer's .model, folder or Hub name. To compare two GGUF files, run `ggufvocab diff`."
+        )
+    if kind == "json":
+        return JsonReference(Path(name))
+    if kind == "sentencepiece":
+        return SentencePieceReference(Path(name), vocab)
+    if kind == "auto":
         return AutoReference(name)
     raise SourceError(
         f"{printable(name)} does not exist.\n"

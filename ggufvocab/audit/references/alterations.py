@@ -6,12 +6,13 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ggufvocab.audit.arrays import Table
 from ggufvocab.audit.references.base import Alteration, Ids
+from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.embedded import Step, steps
-from ggufvocab.escape import quoted
 from ggufvocab.formats.files import read_bytes
-from ggufvocab.vocab import TokenType, Vocab
+from ggufvocab.formats.merges import merge_pairs
+from ggufvocab.formats.pipeline import step_name
+from ggufvocab.vocab import Vocab
 
 # The key in a tokenizer.json, the key of a sequence's parts, and the name that `formats` gives the stage.
 _STAGES = (("normalizer", "normalizers", "normalizer"), ("pre_tokenizer", "pretokenizers", "pre-tokenizer"))
@@ -28,9 +29,7 @@ def _without_lost_steps(tokenizer: Any, vocab: Vocab) -> Iterator[Alteration]:
     lost: dict[str, Step] = {}
     for key, _, stage in _STAGES:
         for step in steps(document.get(key)):
-            pattern = next(iter(step.get("pattern", {}).values()), None)
-            name = f"{stage} {quoted(step['type'])}{f' of {quoted(pattern)}' if pattern else ''}"
-            if f"The {name}." in sentences:
+            if f"The {(name := step_name(stage, step))}." in sentences:
                 lost[name] = step
     for names in [[name] for name in lost] + ([list(lost)] if len(lost) > 1 else []):
         build = partial(_without, tokenizer, [lost[name] for name in names])
@@ -44,13 +43,8 @@ def _with_merges_by_score(tokenizer: Any, vocab: Vocab) -> Alteration:
     def build() -> Any:
         from tokenizers import Tokenizer
 
-        document, table = json.loads(_without(tokenizer, []).to_str()), Table(vocab)
-        ids = {text: at for text, at in document["model"]["vocab"].items() if table.types[at] == TokenType.NORMAL}
-        splits = ((text[:cut], text[cut:]) for text in ids for cut in range(1, len(text)))
-        merges = [(left, right) for left, right in splits if left in ids and right in ids]
-        # The order in which transformers lists the merges of a SentencePiece model.
-        merges.sort(key=lambda pair: (table.scores[ids["".join(pair)]], *map(len, pair)), reverse=True)
-        document["model"]["merges"] = merges
+        document = json.loads(_without(tokenizer, []).to_str())
+        document["model"]["merges"] = merge_pairs(recipe_for(vocab, "hf"))
         return Tokenizer.from_str(json.dumps(document))
 
     cause = "GGUF cannot store the reference's list of merges, which is not in the order of the scores."

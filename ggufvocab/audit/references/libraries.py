@@ -12,6 +12,7 @@ from ggufvocab.audit.references.base import Alteration, Ids, Reference
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
 from ggufvocab.formats.files import read_bytes
+from ggufvocab.formats.huggingface import needs_hf
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import PADDING_SCORE, TokenType, Vocab
 
@@ -97,9 +98,7 @@ class JsonReference(Reference):
         try:
             from tokenizers import Tokenizer
         except ImportError:
-            raise ReferenceFailedError(
-                f"Running {self.source} needs the tokenizers library.\nInstall it with `pip install 'ggufvocab[hf]'`."
-            ) from None
+            raise needs_hf(f"Running {self.source}", "the tokenizers library") from None
         self.name = f"tokenizers {version('tokenizers')}"
         vocab = formats.load(path)
         if not (path.parent / "tokenizer_config.json").is_file() or path.name != "tokenizer.json":

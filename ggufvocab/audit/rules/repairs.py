@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ggufvocab.audit.arrays import stored_types
 from ggufvocab.audit.rules.base import Repair
-from ggufvocab.audit.rules.subject import stored_types
 from ggufvocab.fields import Field
 from ggufvocab.vocab import PADDING_SCORE, TokenType, Vocab
 

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.audit.arrays import stored_types
 from ggufvocab.audit.chat import SAMPLE, Job, Rendering, render_all
 from ggufvocab.audit.rules.guess_model import Guess, guess_model
 from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.recipe import Refusal, RefusalKind
 from ggufvocab.escape import quoted
+from ggufvocab.phrases import first_few
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
 
@@ -42,9 +44,8 @@ class Subject:
     def refusals(self, kind: RefusalKind) -> Iterator[Refusal]:
         return (refusal for refusal in self.recipe.refusals if refusal.kind == kind)
 
-    def show(self, ids: Sequence[int], *, limit: int = 3) -> str:
-        shown = ", ".join(f"{token} {quoted(self.vocab.tokens[token], limit=40)}" for token in ids[:limit])
-        return shown + (f" and {len(ids) - limit:,} more" if len(ids) > limit else "")
+    def show(self, ids: Sequence[int]) -> str:
+        return first_few(ids, lambda token: f"{token} {quoted(self.vocab.tokens[token], limit=40)}")
 
     def name(self, ids: Sequence[int]) -> str:
         return f"token{'s' * (len(ids) > 1)} {self.show(ids)}"
@@ -130,14 +131,6 @@ class Subject:
         present = {special.text: special.id for special in self.recipe.specials if special.text in text}
         pattern = b"|".join(map(re.escape, sorted(present, key=len, reverse=True)))
         return [present[found] for found in re.findall(pattern, text)] if present else []
-
-
-def stored_types(vocab: Vocab) -> NDArray[np.int32]:
-    """One type a token, with normal for those that the file leaves out."""
-    types = np.full(len(vocab), TokenType.NORMAL, np.int32)
-    if vocab.types is not None:
-        types[: len(vocab.types)] = vocab.types[: len(types)]
-    return types
 
 
 def lenient_bytes(text: str) -> bytes:

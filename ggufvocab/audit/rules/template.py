@@ -8,8 +8,10 @@ from ggufvocab.audit.rules.base import Problem, rule
 from ggufvocab.audit.rules.repairs import setting
 from ggufvocab.audit.rules.subject import SURE_MARKER, Subject, lenient_bytes
 from ggufvocab.escape import printable, quoted
-from ggufvocab.fields import KEYS, TEMPLATE_PREFIX
+from ggufvocab.fields import KEYS
+from ggufvocab.phrases import first_few
 from ggufvocab.strings import as_bytes, as_text
+from ggufvocab.templates import template_key
 
 _KEY = KEYS["chat_template"].name
 _REPLACE = "Replace the template with `ggufvocab edit --chat-template FILE`."
@@ -26,7 +28,7 @@ def template_broken(subject: Subject) -> Iterator[Problem]:
     but wants more of an answer than its text. Named templates often need tools or documents, so they may fail.
     """
     for name, chat in subject.chats.items():
-        key = _KEY if name == "default" else TEMPLATE_PREFIX + name
+        key = template_key(name)
         outcome, text = next((one for one in chat if one.outcome in _FAULTS), chat.prompt)
         if outcome in _FAULTS:
             yield Problem(f"{printable(key)} {_FAULTS[outcome]}, so chat fails: {printable(text)}.", _REPLACE, key=key)
@@ -55,7 +57,7 @@ def marker_not_a_token(subject: Subject) -> Iterator[Problem]:
     wholes = [subject.tokens[token] for token in set(subject.specials_in(subject.prompt or b""))]
     absent = [text for text in markers if text not in subject.vocab.tokens and not any(text in one for one in wholes)]
     if absent:
-        shown = ", ".join(map(quoted, absent[:5])) + (f" and {len(absent) - 5:,} more" if absent[5:] else "")
+        shown = first_few(absent, quoted, most=5)
         cause = f"The chat template writes {shown}, which the vocabulary lacks, so llama.cpp splits each into pieces."
         yield Problem(
             cause, "Restore the tokens with `ggufvocab fix --from SOURCE`, or replace the template.", key=_KEY

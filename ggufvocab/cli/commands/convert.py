@@ -1,3 +1,5 @@
+"""`ggufvocab convert`."""
+
 import dataclasses
 from typing import TYPE_CHECKING
 

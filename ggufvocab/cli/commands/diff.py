@@ -1,3 +1,5 @@
+"""`ggufvocab diff`."""
+
 from __future__ import annotations
 
 import dataclasses

@@ -14,11 +14,12 @@ from ggufvocab.cli.textinput import read_text
 from ggufvocab.container import read
 from ggufvocab.errors import InputError
 from ggufvocab.escape import json_text, quoted
+from ggufvocab.vocab import TYPES_BY_NAME
 
 _NAMES = (
     f"Roles, set to an id or a token's text: {', '.join(edit.ROLES)}, or NAME_token_id for any other.\n\n"
     f"Settings: {', '.join(edit.SETTINGS)}, chat_template.NAME.\n\n"
-    f"Types: {', '.join(edit.TYPES)}."
+    f"Types: {', '.join(TYPES_BY_NAME)}."
 )
 
 

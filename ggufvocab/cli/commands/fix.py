@@ -78,7 +78,7 @@ def command(
 
 def _data_of(source: str, vocab: Vocab) -> Vocab:
     with open_reference(source, vocab) as reference:
-        if reference.vocab is None or reference.vocab is vocab:
+        if reference.vocab is vocab:
             raise InputError(
                 f"{printable(source)} has no vocabulary to restore from.\n"
                 "Give the model's .model file, tokenizer.json, folder or Hub name."

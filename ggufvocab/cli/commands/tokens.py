@@ -15,9 +15,8 @@ from ggufvocab.dialects import recipe_for
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.text.byte_alphabet import LETTERS
-from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab, type_name
+from ggufvocab.vocab import SPACE_MARK, TYPES_BY_NAME, TokenType, Vocab, type_name
 
-_TYPES = {type_name(kind): kind for kind in TokenType}
 _ROWS_PER_WRITE = 4096
 
 
@@ -25,7 +24,9 @@ _ROWS_PER_WRITE = 4096
 @click.argument("model")
 @click.option("--id", "ids", metavar="IDS", multiple=True, help="Only these ids, as in 5 or 0-9,100.")
 @click.option("--search", metavar="TEXT", help="Only tokens that contain TEXT, as stored or as it would be encoded.")
-@click.option("--type", "types", type=click.Choice(list(_TYPES)), multiple=True, help="Only tokens of this type.")
+@click.option(
+    "--type", "types", type=click.Choice(list(TYPES_BY_NAME)), multiple=True, help="Only tokens of this type."
+)
 @json_option
 def command(model: str, ids: tuple[str, ...], search: str | None, types: tuple[str, ...], as_json: bool) -> None:
     """List, search and filter tokens as they are stored.
@@ -38,7 +39,7 @@ def command(model: str, ids: tuple[str, ...], search: str | None, types: tuple[s
     chosen = _with_ids(vocab, ids) if ids else np.ones(len(vocab), bool)
     kinds = np.full(len(vocab), TokenType.NORMAL) if vocab.types is None else vocab.types[: len(vocab)]
     if types:
-        chosen[: len(kinds)] &= np.isin(kinds, [_TYPES[name] for name in types])
+        chosen[: len(kinds)] &= np.isin(kinds, [TYPES_BY_NAME[name] for name in types])
         chosen[len(kinds) :] = False
     if search is not None:
         pattern = re.compile(b"|".join(map(re.escape, _spellings(vocab, os.fsencode(search)))))

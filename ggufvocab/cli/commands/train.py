@@ -1,3 +1,5 @@
+"""`ggufvocab train`."""
+
 import os
 import signal
 import threading

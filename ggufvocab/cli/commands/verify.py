@@ -1,3 +1,5 @@
+"""`ggufvocab verify`."""
+
 from __future__ import annotations
 
 import dataclasses
@@ -88,14 +90,14 @@ def _print(report: Verification, *, strict: bool) -> None:
     from rich.text import Text
 
     from ggufvocab.audit.alignment import shown_text
-    from ggufvocab.audit.verification import reach, sides
+    from ggufvocab.audit.verification import overview, reach, sides
     from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 
     out = console()
     out.print(Text.assemble((report.file, "bold"), f" against {report.against} ({report.reference})"), soft_wrap=True)
-    overview = report.overview()
-    for label, finding in overview:
-        print_paragraph(out, Text(f"  {label}", "dim"), Text(finding), indent=max(len(row[0]) for row in overview) + 4)
+    rows = overview(report)
+    for label, finding in rows:
+        print_paragraph(out, Text(f"  {label}", "dim"), Text(finding), indent=max(len(row[0]) for row in rows) + 4)
 
     indent = max((len(difference.blame) for difference in report.differences), default=0) + 2
     for one in report.differences:

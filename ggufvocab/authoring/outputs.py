@@ -1,0 +1,83 @@
+"""Where `convert` and `train` write. The output's name picks its format, and it appears whole or not at all."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from ggufvocab.container.atomic import new_files, require_writable
+from ggufvocab.errors import OutputError, VocabError
+from ggufvocab.escape import printable
+
+Format = Literal["gguf", "sentencepiece", "json", "folder"]
+_FORMATS: dict[str, Format] = {".gguf": "gguf", ".model": "sentencepiece", ".json": "json"}
+_FOLDER_FILES = ("tokenizer.json", "tokenizer_config.json")
+# AutoTokenizer lets each of these overrule the two files above.
+_OVERRULING = ("added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "additional_chat_templates")
+
+
+def format_of(path: Path) -> Format:
+    return _FORMATS.get(path.suffix.lower(), "folder")
+
+
+def require_free(path: Path, *, force: bool, inputs: Sequence[str] = ()) -> None:
+    """Refuses an output that would replace something, before any long work."""
+    if format_of(path) != "folder":
+        require_writable(path, force=force, inputs=inputs)
+    elif not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+        if os.path.lexists(path):
+            raise OutputError(
+                f"{printable(str(path))} is a file, and its name asks for a folder.\n"
+                "End the name in .gguf, .model or .json, or give a folder."
+            )
+        if path.suffix[1:].isalpha():  # a slip such as .guff, where a folder such as llama-3.1 is fine
+            raise OutputError(
+                f"{printable(str(path))} names no format.\n"
+                "End it in .gguf, .model or .json. For a folder of this name, create it first."
+            )
+        require_writable(path, force=force)
+    else:
+        for name in _FOLDER_FILES:
+            require_writable(path / name, force=force, inputs=inputs)
+        if found := [name for name in _OVERRULING if (path / name).exists()]:
+            raise OutputError(
+                f"{printable(str(path))} holds {found[0]}, which would overrule the new tokenizer.\n"
+                "Move it away, or give another folder."
+            )
+
+
+def write_files(contents: Mapping[Path, bytes], *, force: bool, inputs: Sequence[str] = ()) -> None:
+    with new_files(list(contents), force=force, inputs=inputs) as files:
+        for file, content in zip(files, contents.values(), strict=True):
+            file.write(content)
+
+
+def json_bytes(document: object, *, indent: int | None = None) -> bytes:
+    try:
+        return json.dumps(document, ensure_ascii=False, allow_nan=False, indent=indent).encode() + b"\n"
+    except ValueError as error:
+        raise VocabError(f"JSON cannot hold this vocabulary: {error}.\nRun `ggufvocab check` on it.") from None
+
+
+def write_folder(path: Path, contents: Sequence[bytes], *, force: bool, inputs: Sequence[str]) -> None:
+    def fill(folder: Path) -> None:
+        write_files(
+            dict(zip((folder / name for name in _FOLDER_FILES), contents, strict=True)), force=force, inputs=inputs
+        )
+
+    if path.is_dir():
+        fill(path)
+        return
+    draft = path.with_name(f".ggufvocab-{os.urandom(6).hex()}.part")
+    try:
+        draft.mkdir()
+        fill(draft)
+        draft.rename(path)
+    except OSError as error:
+        raise OutputError(
+            f"{printable(str(path))} cannot be written: {error.strerror}.\nWrite to another place."
+        ) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

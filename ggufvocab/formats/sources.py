@@ -1,0 +1,28 @@
+"""Which kind of tokenizer a path or a name stands for."""
+
+import os
+import re
+from pathlib import Path
+from typing import Literal
+
+from ggufvocab.formats.files import read_bytes
+
+Kind = Literal["gguf", "json", "sentencepiece", "auto"]  # "auto" is for AutoTokenizer: a folder or a Hub name
+
+
+def kind_of(name: str) -> Kind | None:
+    """None if nothing has that name. `os.path` is used because `Path` raises on a name that is too long."""
+    if not os.path.isfile(name):  # noqa: PTH113
+        return "auto" if os.path.isdir(name) or is_hub_name(name) else None  # noqa: PTH112
+    start = read_bytes(Path(name), limit=64).removeprefix(b"\xef\xbb\xbf")
+    if start.startswith(b"GGUF"):
+        return "gguf"
+    # A model starts with a newline and the length of its first piece, which could be that of "{".
+    is_json = start.lstrip().startswith(b"{") and not start.startswith(b"\n{\n")
+    return "json" if is_json or name.endswith(".json") else "sentencepiece"
+
+
+def is_hub_name(name: str) -> bool:
+    """One that ends as a file's name does, or that has no owner and any such ending, is a mistyped path."""
+    is_file_name = re.search(r"\.(model|json|gguf|txt|spm)$|^[^/]*\.[A-Za-z]+$", name)
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII)) and not is_file_name
