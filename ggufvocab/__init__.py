@@ -54,6 +54,8 @@ if not TYPE_CHECKING:  # to a type checker, a module's __getattr__ would make ev
             if name in names:
                 globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
                 return globals()[name]
+        if name in ("errors", "testing"):
+            return importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

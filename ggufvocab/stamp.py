@@ -16,7 +16,9 @@ def require_fresh_build(package: Path) -> None:
     try:
         lines = (package / NAME).read_text(encoding="utf-8").splitlines(keepends=True)
     except FileNotFoundError:
-        raise ImportError(f"{package} has not been compiled. {REBUILD}") from None
+        raise ImportError(
+            f"{package} has not been compiled. {REBUILD} For an installed copy, run Python elsewhere."
+        ) from None
     for line in lines:
         source = package / line.split()[1]
         if not source.exists() or checksums(package, [source]) != line:

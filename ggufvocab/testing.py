@@ -40,7 +40,11 @@ def assert_parity(
     """Fails unless the function `against` gives the dialect's ids for every probe and every text of `corpus`."""
     __tracebackhide__ = True  # pytest then points at the caller
     if not callable(against):
-        raise InputError("assert_parity tests a function from text to ids.\nFor a library, use `ggufvocab.verify`.")
+        raise InputError(
+            f"The second argument of assert_parity must be a function from text to ids, not {type(against).__name__}.\n"
+            "Write assert_parity(MODEL, engine.encode). For a .model or a Hub name, use `ggufvocab.verify`."
+        )
+    source = as_vocab(source)
     report = verify(
         source, against=against, corpus=corpus, dialect=dialect, add_special=add_special, parse_special=parse_special
     )
@@ -48,6 +52,9 @@ def assert_parity(
     if failures := [one for one in report.differences if one.blame in ("unexplained", "reference")]:
         wrong = report.results[0].probes + report.results[0].corpus
         head = f"{report.reference} and the {dialect} dialect differ on {wrong:,} of {report.cases:,} texts."
+        closest = verify(source, against=against, add_special=add_special, parse_special=parse_special).results[0]
+        if closest.dialect != report.results[0].dialect and not closest.probes:
+            head += f' On the probes it equals another: pass dialect="{closest.dialect}".'
         raise AssertionError("\n".join([head, *(line for one in failures for line in _described(one))]))
 
 

@@ -2,7 +2,7 @@ import pytest
 import sentencepiece
 from support import FIXTURES
 
-from ggufvocab import GGUFVocabError
+from ggufvocab import GGUFVocabError, Tokenizer
 from ggufvocab.testing import assert_parity, make_cases, read_cases, write_cases
 
 MODEL = FIXTURES / "spm.gguf"
@@ -21,17 +21,33 @@ def test_a_failure_shows_the_least_text_and_both_answers():
     assert f"should be {engine('Z9')}" in message and f"but is    {engine('9')}" in message
 
 
-def test_a_failure_hints_at_its_cause():
-    with pytest.raises(AssertionError, match="as if it added no special token"):
-        assert_parity(MODEL, engine)
+@pytest.mark.parametrize(
+    ("wrong", "dialect", "words"),
+    [
+        (engine, "llama.cpp", "acts as with add_special=False"),
+        (engine, "llama.cpp", 'pass dialect="sentencepiece"'),
+        (lambda text: [1, *engine(text)], "sentencepiece", "acts as with add_special=True"),
+        (lambda text: engine(text)[:8192], "sentencepiece", "differ on 1 of"),
+        (lambda text: engine(text.lstrip("\ufeff")), "sentencepiece", r'text +"\\ufeff"'),
+        (lambda text: 1 / 0, "sentencepiece", "ZeroDivisionError"),
+    ],
+)
+def test_common_slips_are_caught_and_named(wrong, dialect, words):
+    with pytest.raises(AssertionError, match=words):
+        assert_parity(MODEL, wrong, dialect=dialect)
 
 
 @pytest.mark.parametrize(
-    ("broken", "words"), [(lambda text: 1 / 0, "ZeroDivisionError"), (lambda text: ["a"], "TypeError")]
+    ("arguments", "words"),
+    [
+        ((MODEL, lambda text: ["a"]), "not a list of ids"),
+        ((engine, MODEL), "second argument"),
+        ((Tokenizer(MODEL), engine), "has its .vocab"),
+    ],
 )
-def test_an_engine_that_fails_is_reported(broken, words):
-    with pytest.raises(AssertionError, match=words):
-        assert_parity(MODEL, broken)
+def test_a_wrong_argument_is_an_error_and_no_verdict(arguments, words):
+    with pytest.raises(GGUFVocabError, match=words):
+        assert_parity(*arguments)
 
 
 def test_cases_survive_the_round_trip(tmp_path):

@@ -144,6 +144,7 @@ def kept_words(recipe: Recipe, words: Sequence[str]) -> NeverSplit:
         return NeverSplit(KeptGroup({}, set()), KeptGroup({}, set()), {})
     if recipe.algorithm != "wpm":
         raise InputError(
-            "never_split works with WordPiece only.\nFor this model, use add_tokens(words, single_word=True)."
+            "never_split works with WordPiece only.\n"
+            "Add the words as tokens: `ggufvocab edit --add-token`, or in Python add_tokens(words, single_word=True)."
         )
     return sort_words(words, _bert_rules(recipe), id_of)

@@ -70,6 +70,11 @@ def unequal_scores(first: Table, second: Table, ids: NDArray[np.intp]) -> NDArra
     return np.compress((one != other) & ~(np.isnan(one) & np.isnan(other)), ids)
 
 
+def shown_score(score: np.float32) -> str:
+    """With just the digits that tell it from every other score."""
+    return np.format_float_positional(score, trim="-") if abs(score) < 1e12 else str(score)
+
+
 def shared_start(first: Sequence[object], second: Sequence[object]) -> int:
     """How many items the two have in common before they part."""
     unequal = (at for at, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
@@ -84,19 +89,20 @@ def merged_ids(vocab: Vocab, ranks: list[int], *lists: Strings) -> tuple[int, ..
 
 def copy_tokens(vocab: Vocab, *, source: Table, ids: tuple[int, ...]) -> Vocab:
     """`vocab` with the source's text, type and score at each id, or with padding where the source has none."""
-    table, size = Table(vocab), max(len(vocab), max(ids) + 1)
+    table, old_size = Table(vocab), len(vocab)
+    size = max(old_size, max(ids) + 1)
     types, scores, lengths = (
-        np.pad(values, (0, size - len(vocab))) for values in (table.types, table.scores, table.tokens.lengths)
+        np.pad(values, (0, size - old_size)) for values in (table.types, table.scores, table.tokens.lengths)
     )
     # The bytes between two changed tokens are copied in one piece: experiments repeat this on large vocabularies.
     data, offsets, parts, copied = table.tokens.data, table.tokens.offsets, [], 0
-    for token in sorted({*ids, *range(len(vocab), size)}):
+    for token in sorted({*ids, *range(old_size, size)}):
         if (text := source.text(token)) is None:
             text, types[token], scores[token] = b"[PAD%d]" % token, TokenType.UNUSED, PADDING_SCORE
         else:
             types[token], scores[token] = source.types[token], source.scores[token]
-        parts += [data[offsets[copied] : offsets[min(token, len(vocab))]], text]
-        lengths[token], copied = len(text), min(token + 1, len(vocab))
+        parts += [data[offsets[copied] : offsets[min(token, old_size)]], text]
+        lengths[token], copied = len(text), min(token + 1, old_size)
     tokens = Strings(b"".join([*parts, data[offsets[copied] :]]), np.concatenate([[0], np.cumsum(lengths)]))
     scored = vocab.scores is not None or source.vocab.scores is not None
     return vocab.replace(tokens=tokens, types=types, scores=scores if scored else None)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import get_args
 
@@ -69,7 +70,7 @@ class Causes:
             alteration = self._reference.alterations()[first.alteration]
             return Difference(blame=alteration.blame, cause=alteration.cause, kind=alteration.kind)
         settings = [setting for setting in TOPICS if any(change.setting == setting for change in changes)]
-        topics, kind = ", and in ".join(TOPICS[setting] for setting in settings), "+".join(settings).replace("_", "-")
+        topics, kind = "; and in ".join(TOPICS[setting] for setting in settings), "+".join(settings).replace("_", "-")
         library = LIBRARY_NAMES[self._reference.dialect]
         if first.blame == "runtime":
             cause = f"llama.cpp and {library} differ in {topics}."
@@ -88,21 +89,29 @@ class Causes:
         expected, _ = self._survey.observe(example)
         if expected is None:
             return f"The reference fails on this text ({self._reference.last_failure.rstrip('.')})."
-        cause = "No change of data or setting gives the reference's answer."
+        cause = "The reference's answer follows from no change of data or setting."
         if example.stage == "decode":
             return cause
+        if hint := self._other_flags(example.text, expected):
+            return f"The reference acts as with {hint}."
         # A lead for whoever looks into it: one setting borrowed from elsewhere that happens to fit this text.
         recipe = self._experiments.recipe(self._reference.dialect, self._experiments.complete)
-        lenders = {"as if it added no special token": replace(recipe, prefix=(), suffix=())}
-        lenders |= {f"as {name} does": recipe_for(self._reference.vocab, one) for one, name in LIBRARY_NAMES.items()}
-        for manner, lender in lenders.items():
+        for dialect, name in LIBRARY_NAMES.items():
+            lender = recipe_for(self._reference.vocab, dialect)
             for setting in () if lender.refusals else unequal_settings(recipe, lender):
                 if ask(runnable(with_settings(recipe, lender, [setting])), example.text, self._reference) == expected:
-                    topic = (
-                        "" if setting == "prefix" and not lender.prefix + lender.suffix else f" in {TOPICS[setting]}"
-                    )
-                    return f"The reference departs from the {self._reference.dialect} dialect, acting {manner}{topic}."
+                    return f"The reference departs from its dialect, and follows {name} in {TOPICS[setting]}."
         return cause
+
+    def _other_flags(self, text: str, expected: Answer) -> str | None:
+        """The option of `encode` whose other value gives the reference's answer."""
+        tokenizer = runnable(self._experiments.recipe(self._reference.dialect, self._experiments.complete))
+        for flag in ("add_special", "parse_special"):
+            flipped = copy(self._reference)
+            setattr(flipped, flag, not getattr(flipped, flag))
+            if ask(tokenizer, text, flipped) == expected:
+                return f"{flag}={getattr(flipped, flag)}"
+        return None
 
     def _with_example(self, difference: Difference, example: Example) -> Difference:
         expected, actual = self._survey.observe(example, NOTHING)

@@ -1,8 +1,9 @@
 """Everything in which a file's data departs from its reference's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +14,13 @@ from ggufvocab.audit.arrays import (
     copy_tokens,
     copy_values,
     merged_ids,
+    shown_score,
     unequal_indexes,
     unequal_scores,
 )
 from ggufvocab.audit.compare_keys import compare_keys
 from ggufvocab.audit.difference import DataDifference
+from ggufvocab.audit.verification import Difference
 from ggufvocab.escape import quoted
 from ggufvocab.phrases import counted
 from ggufvocab.vocab import ADDED_SCORE, SPACE_MARK, TokenOptions, TokenType, Vocab, type_name
@@ -40,8 +43,14 @@ def compare(vocab: Vocab, reference: Vocab, *, conventional: bool = False) -> li
     aligned = vocab
     for difference in found:
         aligned = difference.apply(aligned)
-    found += [*compare_keys(aligned, reference), *_unstorable(vocab, reference)]
+    found += [*compare_keys(aligned, reference, vocab), *_unstorable(vocab, reference)]
     return [difference for difference in found if conventional or not difference.conventional]
+
+
+def foreign_tokens(differences: Iterable[DataDifference | Difference], size: int) -> int:
+    """How many ids have another text, if over half do: the reference is then likely another model's. Otherwise 0."""
+    count = sum(len(one.ids) for one in differences if one.kind in ("changed-tokens", "moved-tokens"))
+    return count if 2 * count > size else 0
 
 
 def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
@@ -58,7 +67,13 @@ def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
             apply = partial(copy_tokens, source=reference, ids=tuple(ids))
             yield DataDifference(kind, cause, apply, tuple(ids), conventional=conventional)
 
-    yield from tokens("lost-tokens", aligned.only_second, "The file lacks {}")
+    for lost in tokens("lost-tokens", aligned.only_second, "The file lacks {}"):
+        # Tokens put in at the start push others to the end, and it is not those that are lacking.
+        absent = (token for token in (lost.ids[0], *wrong) if reference.tokens[token] not in file.tokens)
+        if (first := next(absent, lost.ids[0])) != lost.ids[0]:
+            example = f"{quoted(reference.tokens[first])}, the reference's id {first}"
+            lost = replace(lost, cause=f"The file lacks {counted(len(lost.ids), 'token')}, such as {example}.")
+        yield lost
     for extra in tokens("extra-tokens", aligned.only_first, "The file has {} that the reference lacks"):
         if file.types[extra.ids[0]] == TokenType.USER_DEFINED and "huggingface_json" not in reference.vocab.extras:
             extra = replace(extra, cause=f"{extra.cause} A .model lists no added token; its folder may.")
@@ -102,7 +117,7 @@ def _values(
     elif stored is None:
         cause = f"The file has no {name}."
     else:
-        show = type_name if name == "types" else str
+        show: Callable[[Any], str] = type_name if name == "types" else shown_score
         here, there = (show(getattr(table, name)[ids[0]]) for table in (file, reference))
         cause = (
             f"The file has the wrong {name[:-1]} for {counted(len(ids), 'token')}: "

@@ -20,9 +20,10 @@ _POLICIES = ("add_bos", "add_eos", "add_sep")
 _NORMALIZER = ("add_space_prefix", "remove_extra_whitespaces", "nfc", "lowercase", "strip_accents", "prepend_scheme")
 
 
-def compare_keys(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
-    """`vocab` already has the reference's tokens. Each step sees the file as the earlier ones repaired it."""
-    for step in (_model, _widths, _pre, _charsmap, _flags, _clean_spaces, _roles, _name, _templates, _embedded):
+def compare_keys(vocab: Vocab, reference: Vocab, file: Vocab) -> Iterator[DataDifference]:
+    """`vocab` is `file` with the reference's tokens. Each step sees it as the earlier ones repaired it."""
+    roles = partial(_roles, file=file)
+    for step in (_model, _widths, _pre, _charsmap, _flags, _clean_spaces, roles, _name, _templates, _embedded):
         for difference in list(step(vocab, reference)):
             vocab = difference.apply(vocab)
             yield difference
@@ -128,7 +129,7 @@ def _clean_spaces(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         yield _setting("clean_spaces", vocab, reference, conventional=ours is None)
 
 
-def _roles(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
+def _roles(vocab: Vocab, reference: Vocab, *, file: Vocab) -> Iterator[DataDifference]:
     recipe = recipe_for(vocab)
     needed = {"eos", *recipe.prefix, *recipe.suffix, *(() if recipe.algorithm == "bpe" else ("unk",))}
     for role, theirs in reference.special_ids.items():
@@ -139,9 +140,9 @@ def _roles(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
             continue
         right = token_label(reference, theirs)
         if stored is not None:
-            cause = f"The file's {role} id is {token_label(vocab, stored)}, not {right}."
+            cause = f"The file's {role} id is {token_label(file, stored)}, not {right}."
         elif used is not None:
-            cause = f"The file names no {role} id, so llama.cpp takes {token_label(vocab, used)}, not {right}."
+            cause = f"The file names no {role} id, so llama.cpp takes {token_label(file, used)}, not {right}."
         else:
             cause = f"The file names no {role} id; the reference's is {right}."
         apply = partial(Vocab.replace, special_ids={role: theirs})

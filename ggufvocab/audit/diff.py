@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from ggufvocab.audit.arrays import Table, align, merged_ids, shared_start, unequal_indexes, unequal_scores
+from ggufvocab.audit.arrays import Table, align, merged_ids, shared_start, shown_score, unequal_indexes, unequal_scores
 from ggufvocab.audit.causes import pieces
 from ggufvocab.audit.compare_keys import shown, token_label
 from ggufvocab.audit.experiments import runnable
@@ -124,7 +124,10 @@ def _tokens(first: Table, second: Table) -> Iterator[Change]:
     retyped += [token for token, was in moved.items() if first.types[was] != second.types[token]]
     rescored = unequal_scores(first, second, aligned.same).tolist()
     rescored += [token for token, was in moved.items() if first.scores[was] != second.scores[token]]
-    for kind, ids, name, show in (("retyped", retyped, "types", type_name), ("scores", rescored, "scores", str)):
+    for kind, ids, name, show in (
+        ("retyped", retyped, "types", type_name),
+        ("scores", rescored, "scores", shown_score),
+    ):
         before, after = getattr(first, name), getattr(second, name)
         samples = [
             f"{token} {quoted(second.tokens[token])} {show(before[moved.get(token, token)])} → {show(after[token])}"

@@ -56,6 +56,7 @@ class Experiments:
         room = min(64, max(12, _CACHED_TOKENS // max(len(file), 1)))
         self._tokenizer = lru_cache(room)(self._build)
         self._plain_recipe = lru_cache(room)(self._read)
+        self._with_data = lru_cache(4 * room)(self._apply)
         self._older = cache(lambda: older_references(self.recipe(reference.dialect, self.complete)))
         self._useful: dict[str, Changes] = defaultdict(frozenset)
 
@@ -156,12 +157,20 @@ class Experiments:
         return sides
 
     def _read(self, dialect: str, data: Changes, unstored: bool) -> Recipe:
-        vocab = self._file
-        for at, difference in enumerate(self._differences):
-            if Change("file", data=at) in data or (unstored and not difference.storable):
-                vocab = difference.apply(vocab)
+        chosen = (
+            at
+            for at, one in enumerate(self._differences)
+            if Change("file", data=at) in data or (unstored and not one.storable)
+        )
+        vocab = self._with_data(tuple(chosen))
         overrides = self._reference.overrides if dialect == self._reference.dialect else {}
         return dataclasses.replace(recipe_for(vocab, dialect), **overrides)
+
+    def _apply(self, differences: tuple[int, ...]) -> Vocab:
+        """The costly differences, those of the tokens, come first, so most sets share them through the cache."""
+        return (
+            self._differences[differences[-1]].apply(self._with_data(differences[:-1])) if differences else self._file
+        )
 
     def _build(self, dialect: str, changes: Changes) -> Tokenizer | None:
         return runnable(self.recipe(dialect, changes))

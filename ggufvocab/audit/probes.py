@@ -44,6 +44,7 @@ _SCRIPTS = (
 _CHARACTERS = (
     *("a", "cafe\u0301", "Vie\u0323\u0302t", "\u1112\u1161\u11ab", "か\u3099", "\u0301a", "a \u0301", "ﬁ\u0301"),
     *("ﬁne ① Ａｂｃ ½ ㎏ x² ſ Ⅳ", "a \U00013000\U00013000 b", "\U0001fae8", "a\ue000b", "a\ufffdb", "\U0010ffff"),
+    *("\ufeffa", "\na", "a\n", "\ta", "a\x00"),  # what readers of text strip from its ends
     *("\u1c89's", "a\u2e55b", "a\u08e2b", "\U00011f50\U0001e4f0", "a▁b", "a▁", "▁a", "▁ ▁", "aĠb", "##ing a##b"),
     *("1234567", "1 22 333 4444 55555", "3.14159 1,000,000 2026-01-31", "a1b22c333", "1234567 I'M here.\n\n"),
     *("", " ", "  ", "\n", " a", "a ", "  a  ", "a  b", "a   b", "a    b", "a\n\nb", "a \n b", "a\r\n\r\nb", ".\n\n"),
@@ -63,6 +64,12 @@ def probes(vocab: Vocab) -> list[str]:
     texts += [char * length for char in _REPEATED for length in (*range(2, 13), 17, 33)]
     texts += [*_chat(vocab), *_added(vocab), *_ordinary(vocab)]
     return list(dict.fromkeys(texts))
+
+
+def long_probe() -> str:
+    """Over 8,192 words, for an engine that cuts its input short or encodes it in blocks."""
+    words = " ".join((*_PROSE, *_SCRIPTS)).split()
+    return " ".join(random.Random(0).choices(words, k=8200))
 
 
 def probes_for(vocab: Vocab, ids: Iterable[int]) -> Iterator[str]:

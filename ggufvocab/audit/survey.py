@@ -12,6 +12,7 @@ Stage = Literal["encode", "decode"]
 
 _BATCH_CHARACTERS = 1 << 21
 _BATCH_TEXTS = 1 << 15
+_CHARACTERS_TRIED = 1 << 21  # in shrinking one example
 # An abort costs llama.cpp a restart, so after this many the dialect's word is taken for it.
 _ABORTS_CONFIRMED = 20
 
@@ -89,7 +90,8 @@ class Survey:
 
         if not holds(example.text):  # a second cause lies in the reference
             return example
-        example = example._replace(text=shrink(example.text, holds, budget=40 if self._reference.slow else 2000))
+        budget = 40 if self._reference.slow else min(2000, 100 + _CHARACTERS_TRIED // (len(example.text) + 1))
+        example = example._replace(text=shrink(example.text, holds, budget=budget))
         causes = self._causes(example, *self._question(example.text, example.stage))
         return example._replace(changes=causes) if change in causes else example
 

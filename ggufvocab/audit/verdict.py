@@ -1,12 +1,21 @@
 """The last words of `verify`."""
 
+from collections.abc import Sequence
+
+from ggufvocab.audit.check import Finding
 from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.verification import Difference, Result
 from ggufvocab.phrases import counted
 
 
 def shipping_verdict(
-    differences: list[Difference], results: list[Result], *, lines: int, plain_text_agrees: bool
+    differences: list[Difference],
+    results: list[Result],
+    *,
+    lines: int,
+    plain_text_agrees: bool,
+    refusals: Sequence[str],
+    findings: Sequence[Finding],
 ) -> tuple[bool, str]:
     """Whether the file is safe to ship, and why. llama.cpp's is the last of the results."""
     blames = [difference.blame for difference in differences]
@@ -14,6 +23,11 @@ def shipping_verdict(
     safe = False
     if "file" in blames:
         verdict = f"Not safe to ship: the file has {counted(blames.count('file'), 'fault')}."
+        verdict += f" llama.cpp refuses it: {refusals[0]}." if refusals else ""
+    elif findings and findings[0].severity != "info":
+        verdict = "Not safe" if findings[0].severity == "error" else "Not known to be safe"
+        verdict += f" to ship: the file holds the reference's data, but `ggufvocab check` finds {findings[0].code}. "
+        verdict += findings[0].message.partition("\n")[0]
     elif "unexplained" in blames:
         verdict = "Not known to be safe to ship: a difference has no explanation."
     elif results[-1].aborts:
@@ -29,6 +43,13 @@ def shipping_verdict(
         if blames and not results[-1].probes and not lines:
             verdict += " llama.cpp gives the reference's ids on every probe."
     return safe, f"{verdict} {_share(results[-1].corpus, lines)}" if lines else verdict
+
+
+def wrong_source(strangers: int, size: int) -> str:
+    return (
+        f"Not safe to ship, if this is the model's own tokenizer: {strangers:,} of {counted(size, 'token')} differ. "
+        "It looks like another model's, so only plain English was compared."
+    )
 
 
 def agreement(differences: list[Difference], results: list[Result], reference: Reference) -> str:

@@ -51,6 +51,7 @@ class Verification:
     reference: str  # the library and its version
     tokens: int
     data_differences: int | None  # None if the reference has no data of its own
+    uncompared: tuple[str, ...]  # settings of the file that the reference does not have
     cases: int
     corpus_cases: int
     results: tuple[Result, ...]
@@ -89,7 +90,8 @@ def overview(report: Verification) -> list[tuple[str, str]]:
     rows = []
     if report.data_differences is not None:
         found = counted(report.data_differences, "difference") if report.data_differences else "equal"
-        rows.append(("data", f"{found} ({counted(report.tokens, 'token')} and all settings compared)"))
+        save = f", save {' and '.join(report.uncompared)}, which the reference lacks" if report.uncompared else ""
+        rows.append(("data", f"{found} ({counted(report.tokens, 'token')} and all settings compared{save})"))
     for result in report.results:
         totals = [(result.probes, report.cases - report.corpus_cases, "probe")]
         totals += [(result.corpus, report.corpus_cases, "corpus line")] if report.corpus_cases else []

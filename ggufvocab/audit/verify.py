@@ -6,13 +6,14 @@ from itertools import islice
 from pathlib import Path
 
 from ggufvocab.audit.causes import LIBRARY_NAMES, Causes
-from ggufvocab.audit.compare import compare
+from ggufvocab.audit.check import check
+from ggufvocab.audit.compare import compare, foreign_tokens
 from ggufvocab.audit.difference import DataDifference
 from ggufvocab.audit.experiments import NOTHING, Experiments, ask, runnable
-from ggufvocab.audit.probes import PLAIN, probes, probes_for
+from ggufvocab.audit.probes import PLAIN, long_probe, probes, probes_for
 from ggufvocab.audit.references import Against, Reference, open_reference
 from ggufvocab.audit.survey import Survey, Tally
-from ggufvocab.audit.verdict import agreement, shipping_verdict
+from ggufvocab.audit.verdict import agreement, shipping_verdict, wrong_source
 from ggufvocab.audit.verification import Difference, Result, Verification
 from ggufvocab.container import Source, as_vocab
 from ggufvocab.container.source import unreadable
@@ -25,6 +26,7 @@ from ggufvocab.vocab import Vocab
 Corpus = str | os.PathLike[str] | Iterable[str | bytes]
 
 _TEXTS_PER_PROCESS = 200
+_FLAG_RULES = ("decoder-adds-eos", "encoder-flag-missing", "bos-never-added")
 
 
 def verify(
@@ -52,9 +54,12 @@ def verify(
     with open_reference(against, file) as reference:
         own_data = reference.vocab is not file
         data = compare(file, reference.vocab, conventional=True) if own_data else []
-        texts = _probes(file, reference.vocab, data)
+        # Against another model's tokenizer every text differs, and explaining each would take minutes.
+        strangers = foreign_tokens(data, len(file))
+        texts, corpus = (list(PLAIN), ()) if strangers else (_probes(file, reference.vocab, data), corpus)
         if callable(against):
             _choose_dialect(reference, texts, dialect, add_special, parse_special)
+            texts.append(long_probe())
 
         experiments = Experiments(file, data, reference)
         refusals = experiments.recipe("llama.cpp", experiments.repairs).refusals
@@ -75,8 +80,20 @@ def verify(
 
     results = [_result(one, on_probes, on_corpus, reference) for one in survey.dialects if on_probes.cases]
     blames = [difference.blame for difference in differences]
-    if own_data:
-        safe, summary = shipping_verdict(differences, results, lines=on_corpus.cases, plain_text_agrees=plain)
+    uncompared = tuple(name for name in ("add_bos", "add_eos") if own_data and reference.vocab.get(name) is None)
+    safe: bool | None
+    if strangers:
+        safe, summary = False, wrong_source(strangers, len(file))
+    elif own_data:
+        safe, summary = shipping_verdict(
+            differences,
+            results,
+            lines=on_corpus.cases,
+            plain_text_agrees=plain,
+            refusals=[one.cause for one in recipe_for(file).refusals if one not in refusals],
+            # What no reference can tell: whether the model loads, and which tokens it wants added.
+            findings=check(file, select=["F", *(_FLAG_RULES if uncompared else ())]).findings,
+        )
     else:
         safe, summary = None, agreement(differences, results, reference)
     return Verification(
@@ -88,6 +105,7 @@ def verify(
         reference=reference.name,
         tokens=len(file),
         data_differences=blames.count("file") if own_data else None,
+        uncompared=uncompared,
         cases=on_probes.cases + on_corpus.cases,
         corpus_cases=on_corpus.cases,
         results=tuple(results),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,9 +17,10 @@ from ggufvocab.container.atomic import require_writable
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.recipe import Recipe
-from ggufvocab.errors import InputError, VocabError
+from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.sources import kind_of
+from ggufvocab.phrases import counted
 from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
 
 
@@ -44,6 +46,7 @@ def convert(
             raise InputError(f"{vocab.source} is no byte-level BPE, so it has no pre-tokenizer to name.\nDrop --pre.")
         vocab = vocab.replace(pre=pre)
     target = format_of(path)
+    _warn_of_faults(vocab)
     if target == "gguf":
         require_writable(path, force=force, inputs=inputs)
         return _to_gguf(vocab, path, embed_json=embed_json, force=force)
@@ -59,6 +62,18 @@ def convert(
     else:
         write_folder(path, (document, json_bytes(export.tokenizer_config(), indent=2)), force=force, inputs=inputs)
     return Conversion(str(path), target, len(export.texts), tuple(dict.fromkeys(lost)))
+
+
+def _warn_of_faults(vocab: Vocab) -> None:
+    """Other formats load these without a word, and `check` cannot read them."""
+    from ggufvocab.audit.check import check
+
+    for finding in check(vocab, select=["wrong-model", "A"]).findings if vocab.shards else ():
+        if finding.severity == "error":
+            cause = finding.message.partition("\n")[0]
+            warnings.warn(
+                f"The output inherits {finding.code}: {cause} Run `ggufvocab fix` first.", GGUFVocabWarning, 3
+            )
 
 
 def _is_gguf(source: Source) -> bool:
@@ -82,9 +97,10 @@ def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conv
     fields = {key: found for key, found in vocab.fields.items() if not key.startswith("split.")}
     stored = Vocab(fields, vocab.source)
     convertible(stored, "llama.cpp")
-    if vocab.shards and not vocab.token_options:  # a GGUF loses nothing by becoming one
+    if vocab.shards and not vocab.token_options:  # a GGUF keeps all its keys
+        weights = (f"The model's {counted(len(vocab.tensors), 'tensor')}.",) if vocab.tensors else ()
         write(stored, path, force=force)
-        return Conversion(str(path), "gguf", len(stored), ())
+        return Conversion(str(path), "gguf", len(stored), weights)
     lost = list(losses.in_gguf(vocab))
     embedded = False
     if "huggingface_json" in vocab.extras:

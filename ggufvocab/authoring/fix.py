@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ggufvocab.additions import padding_ids
 from ggufvocab.audit.check import Finding, report_on
-from ggufvocab.audit.compare import compare
+from ggufvocab.audit.compare import compare, foreign_tokens
 from ggufvocab.audit.difference import DataDifference
 from ggufvocab.audit.rules import RULES, Problem, Rule, Subject, rules_named
 from ggufvocab.audit.rules.repairs import with_declared_size
@@ -68,17 +68,13 @@ def _restorable(vocab: Vocab, reference: Vocab) -> list[DataDifference]:
 
 
 def _restore(vocab: Vocab, reference: Vocab, changes: list[Change], *, unsafe: bool) -> Vocab:
-    restored = vocab
-    for difference in _restorable(vocab, reference):
-        if (
-            difference.kind in ("changed-tokens", "moved-tokens")
-            and 2 * len(difference.ids) > len(vocab)
-            and not unsafe
-        ):
-            raise VocabError(
-                f"{reference.source} does not look like the source of {vocab.source}: {len(difference.ids):,} of "
-                f"{len(vocab):,} tokens differ.\nGive the model's own tokenizer, or add --unsafe to replace them all."
-            )
+    restored, differences = vocab, _restorable(vocab, reference)
+    if not unsafe and (strangers := foreign_tokens(differences, len(vocab))):
+        raise VocabError(
+            f"{reference.source} does not look like the source of {vocab.source}: {strangers:,} of "
+            f"{len(vocab):,} tokens differ.\nGive the model's own tokenizer, or add --unsafe to replace them all."
+        )
+    for difference in differences:
         if unsafe or not _may_harm(difference, restored):
             restored = difference.apply(restored)
     rows = vocab.embedding_rows

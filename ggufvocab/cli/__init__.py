@@ -12,14 +12,13 @@ from contextlib import contextmanager, suppress
 import click
 
 from ggufvocab import __version__
-from ggufvocab.cli import commands
+from ggufvocab.cli import commands, hints
 from ggufvocab.cli.output import print_error
-from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning
+from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, SourceError, WrongFormatError
 from ggufvocab.escape import printable, quoted
 
 # As a shell reports a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
-_SYNONYMS = {"tokenize": "encode", "detokenize": "decode", "info": "inspect", "show": "inspect", "lint": "check"}
 
 
 class _Commands(click.Group):
@@ -42,19 +41,28 @@ class _Commands(click.Group):
             gc.enable()
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["words"] = list(args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if not set(self.list_commands(ctx)) & set(ctx.meta["words"]):
+                raise
+            raise click.UsageError(f"Put {quoted(error.option_name)} after the command.", ctx) from None
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, known = args[0], self.list_commands(ctx)
         if name not in known and not name.startswith("-") and not ctx.resilient_parsing:
-            raise click.UsageError(f"No such command {quoted(name)}. {_suggestion(name, known)}".strip(), ctx)
+            raise click.UsageError(f"No such command {quoted(name)}. {hints.for_command(name, known)}".strip(), ctx)
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> object:
         # No command multiplies matrices, and numpy would start a thread for each core as it loads.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         _prepare_streams()
-        with _clean_exits(), _plain_warnings():
+        with _clean_exits(ctx.meta["words"]), _plain_warnings():
             try:
                 return super().invoke(ctx)
             finally:
@@ -70,15 +78,6 @@ def main() -> None:
 
     Exit 0 means clean, 1 findings, 2 could not run.
     """
-
-
-def _suggestion(name: str, known: list[str]) -> str:
-    import difflib
-
-    if name.endswith(".gguf") or "/" in name or ":" in name:
-        return "Put a command before the model, as in `ggufvocab inspect MODEL`."
-    near = difflib.get_close_matches(name.lower(), [*known, *_SYNONYMS], 1)
-    return f"Did you mean {_SYNONYMS.get(near[0], near[0])}?" if near else ""
 
 
 def _prepare_streams() -> None:
@@ -105,14 +104,17 @@ def _plain_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def _clean_exits() -> Iterator[None]:
+def _clean_exits(words: list[str]) -> Iterator[None]:
     try:
         yield
+    except (SourceError, WrongFormatError) as error:
+        print_error(hints.for_unreadable_model(str(error), words))
+        sys.exit(2)
     except GGUFVocabError as error:
         print_error(error)
         sys.exit(2)
     except click.UsageError as error:  # click quotes some arguments as they came
-        lines = error.format_message().split("\n")
+        lines = hints.for_usage(error, words).split("\n")
         raise click.UsageError("\n".join(map(printable, lines)), error.ctx) from None
     except KeyboardInterrupt:
         click.echo("\ninterrupted", err=True)

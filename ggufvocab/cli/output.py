@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -53,15 +54,26 @@ def print_error(error: object, label: str = "error") -> None:
 
 
 @contextmanager
-def progress(description: str) -> Iterator[Callable[[int, int | None], None]]:
-    """Yields a callback for bytes done and bytes in all. The bar shows only on a terminal."""
-    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn
+def progress(description: str) -> Iterator[Callable[..., None]]:
+    """Yields a callback for the work done, all of it if known, and a new description. Only a terminal gets the bar."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
     errors = console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn(), TimeRemainingColumn()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     # rich would otherwise send results that are printed meanwhile to the bar's stream.
-    with Progress(
-        *columns, console=errors, transient=True, redirect_stdout=False, disable=not errors.is_terminal
-    ) as bar:
+    with Progress(*columns, console=errors, transient=True, redirect_stdout=False) as bar:
+        errors.show_cursor()  # a signal may leave no chance to bring it back
         task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+        def update(done: int, total: int | None, stage: str = description) -> None:
+            nonlocal task
+            if stage != bar.tasks[0].description:
+                bar.remove_task(task)
+                task = bar.add_task(stage, total=total)
+            shown = min(done, total - 1) if total else done  # a full bar would stop its clock
+            bar.update(task, completed=shown, total=total)
+
+        yield update

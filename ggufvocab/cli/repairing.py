@@ -42,6 +42,8 @@ def destination(output: Path | None, vocab: Vocab, *, dry_run: bool, force: bool
         return None
     if output is None:
         raise click.UsageError("Give -o OUT, or --dry-run to see the changes only.")
+    if output.suffix.lower() in (".model", ".json"):
+        raise click.UsageError("The output is always a GGUF. For another format, run `ggufvocab convert` on it.")
     if len(vocab.shards) == 1:  # shards get other names
         require_writable(output, force=force, inputs=[shard.location for shard in vocab.shards])
     return output

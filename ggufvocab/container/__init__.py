@@ -5,7 +5,7 @@ import os
 from ggufvocab.container.shards import read_model
 from ggufvocab.container.sniff import explain_no_tokenizer
 from ggufvocab.container.writer import write
-from ggufvocab.errors import VocabError
+from ggufvocab.errors import InputError, VocabError
 from ggufvocab.fields import PREFIX
 from ggufvocab.vocab import Vocab
 
@@ -19,6 +19,10 @@ def read(source: Source) -> Vocab:
 
     Only the header is read. A vocabulary that makes no sense still reads; a file that has none is an error.
     """
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"A model cannot be given as {type(source).__name__}.\nGive a GGUF's path; a Tokenizer has its .vocab."
+        )
     name, fields, shards = read_model(os.fspath(source))
     if not any(key.startswith(PREFIX) for key in fields):
         raise VocabError(explain_no_tokenizer(name, fields))

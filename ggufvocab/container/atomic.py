@@ -31,7 +31,9 @@ def require_writable(path: Path, *, force: bool, inputs: Iterable[str | Path] = 
         if any(_same_file(path, source) for source in inputs):
             raise OutputError(f"{name} is the input, which is never overwritten.\nGive another name for the output.")
         if os.path.lexists(path) and not force:
-            raise OutputError(f"{name} exists already.\nGive another name, or replace it with --force (force=True).")
+            raise OutputError(
+                f"{name} exists already.\nGive another name, or --force (in Python, force=True) to replace it."
+            )
 
 
 @contextmanager

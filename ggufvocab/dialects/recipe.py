@@ -73,7 +73,7 @@ class Recipe:
 
     # Special tokens
     invalid_utf8: Literal["replace", "allow-surrogates", "keep"] = _setting("replace", "how invalid UTF-8 is read")
-    specials: tuple[Special, ...] = _setting((), "which tokens are cut out of the text first, and the spaces they take")
+    specials: tuple[Special, ...] = _setting((), "how special tokens are cut out of the text")
     longest_special_first: bool = _setting(False, "which of two overlapping special tokens wins")
 
     # Normalize
@@ -97,7 +97,7 @@ class Recipe:
     drop_control_spaces: bool = _setting(False, "whether U+000B, U+000C and U+0085 are deleted or end a word")
 
     # Pre-tokenize
-    unicode: str = _setting("15.1", "the version of their Unicode tables")
+    unicode: str = _setting("15.1", "the version of Unicode")
     patterns: tuple[str, ...] = _setting((), "the pattern that splits text into words")
     byte_level: bool = False
     byte_level_prefix: bool = _setting(False, "whether a space is put before byte-level text")

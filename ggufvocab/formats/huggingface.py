@@ -17,7 +17,7 @@ from ggufvocab.formats.sources import is_hub_name
 from ggufvocab.formats.tokenizer_json import Config, from_tokenizer_json
 from ggufvocab.vocab import Vocab
 
-_TOKENIZER_FILES = ("tok*", "vocab*", "*.model", "*.spm", "config.json", "tekken.json")
+_TOKENIZER_FILES = ("*.json", "*.model", "*.spm", "vocab*")
 
 
 def needs_hf(what: str, library: str) -> ReferenceFailedError:

@@ -15,6 +15,7 @@ from ggufvocab.audit.references import open_reference
 from ggufvocab.audit.references.libraries import SentencePieceReference
 from ggufvocab.audit.verify import verify
 from ggufvocab.errors import GGUFVocabError, InputError
+from ggufvocab.fields import KEYS
 from ggufvocab.vocab import TokenType
 
 SOURCES = {"unigram": "unigram.model", "spm": "spm.model", "bpe": "bpe", "wordpiece": "wordpiece"}
@@ -147,6 +148,29 @@ def test_the_wrong_source_altogether_is_explained():
     report = verify(fixture("bpe"), against=FIXTURES / "spm.model")
     assert {"model", "changed-tokens"} <= {fault.kind for fault in blamed(report, "file")}
     assert not blamed(report, "unexplained")
+    assert (report.safe, report.cases) == (False, 2) and "another model's" in report.summary
+    assert any('eos id is 599 ("<|im_end|>")' in fault.cause for fault in blamed(report, "file"))
+
+
+def test_tokens_put_in_at_the_start_are_named_as_the_lost_ones():
+    vocab = fixture("wordpiece")
+    shorter = vocab.replace(tokens=vocab.tokens[:500] + vocab.tokens[501:], types=np.delete(vocab.types, 500))
+    causes = {fault.kind: fault.cause for fault in blamed(verify(shorter, against=FIXTURES / "wordpiece"), "file")}
+    assert f'"{vocab.tokens[500].decode()}", the reference\'s id 500' in causes["lost-tokens"]
+
+
+def test_the_verdict_says_why_llama_cpp_refuses_the_file():
+    vocab = fixture("spm")
+    report = verify(with_item(vocab, "tokens", 400, vocab.tokens[401]), against=FIXTURES / "spm.model")
+    assert "tokens 400 and 401 are both" in report.summary
+
+
+def test_flags_that_a_model_lacks_are_named_and_left_to_check():
+    vocab = fixture("spm").replace_fields({"llama.block_count": KEYS["token_type_count"].field(1)})
+    sound, doubtful = (verify(vocab.replace(add_eos=flag), against=FIXTURES / "spm.model") for flag in (False, True))
+    assert (sound.uncompared, sound.safe, doubtful.safe) == (("add_bos", "add_eos"), True, False)
+    assert "B001" in doubtful.summary
+    assert verify(fixture("bpe"), against=FIXTURES / "bpe").uncompared == ()
 
 
 def test_the_example_is_minimal_and_real():
@@ -273,11 +297,14 @@ def test_a_faulty_function_is_unexplained():
     [
         ({"against": FIXTURES / "spm.gguf"}, "ggufvocab diff"),
         ({"against": "absent/tokenizer.model"}, "does not exist"),
+        ({"against": "tokenizer.modle"}, "does not exist"),
+        ({"against": FIXTURES.parent / "stored"}, "holds no tokenizer"),
+        ({"against": str.split}, "returns .*Hello.* not a list of ids"),
         ({"against": __file__}, "not a whole SentencePiece model"),
         ({"against": FIXTURES / "spm.model", "corpus": "absent.txt"}, "absent.txt"),
         ({"against": FIXTURES / "spm.model", "corpus": [b"caf\xe9"]}, "not UTF-8"),
         ({"against": FIXTURES / "spm.model", "dialect": "hf"}, "describe a function"),
-        ({"against": list, "dialect": "nonsense"}, "nonsense"),
+        ({"against": str.encode, "dialect": "nonsense"}, "nonsense"),
     ],
 )
 def test_bad_input(options, words):

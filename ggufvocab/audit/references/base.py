@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self
 
-from ggufvocab.escape import printable
+from ggufvocab.errors import InputError
+from ggufvocab.escape import printable, quoted
 from ggufvocab.vocab import Vocab
 
 Ids = tuple[int, ...]
@@ -80,6 +81,21 @@ class FunctionReference(Reference):
         self._function = function
         self.name = printable(getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2])
         self.source, self.vocab = self.name, vocab
+        try:
+            answer = function("Hello world")
+        except Exception:  # the report says where it fails
+            return
+        try:
+            _ids_in(answer)
+        except TypeError:
+            raise InputError(
+                f"{self.name} returns {quoted(repr(answer))}, not a list of ids.\n"
+                "Give a function from text to ids, such as tokenizer.encode or lambda text: tokenizer.encode(text).ids."
+            ) from None
 
     def _encode(self, text: str) -> Iterable[int]:
-        return [operator.index(token) for token in self._function(text)]
+        return _ids_in(self._function(text))
+
+
+def _ids_in(answer: Iterable[int]) -> list[int]:
+    return [operator.index(token) for token in answer]

@@ -16,7 +16,7 @@ from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
 
 _SCORES, _MERGES, _CHARSMAP = (KEYS[name].name for name in ("scores", "merges", "charsmap"))
-_STANDARD_CHARSMAP = "Store SentencePiece's default, nmt_nfkc, or the model's own with `ggufvocab fix --from SOURCE`."
+_STANDARD_CHARSMAP = "Store SentencePiece's default, nmt_nfkc, or the model's own with `ggufvocab fix --from REF`."
 _LONGEST_LEARNT_TOKEN = 512  # rebuilding a merge takes quadratic time
 
 
@@ -44,7 +44,7 @@ def scores_flat(subject: Subject) -> Iterator[Problem]:
         yield Problem(cause, RESTORE, key=_SCORES)
     else:
         order = "the merges" if subject.vocab.merges else "id"
-        step = f"Rank the tokens by {order}, or restore the scores with `ggufvocab fix --from SOURCE`."
+        step = f"Rank the tokens by {order}, or restore the scores with `ggufvocab fix --from REF`."
         yield Problem(cause, step, _rank_scores, key=_SCORES)
 
 
@@ -102,7 +102,7 @@ def merges_missing(subject: Subject) -> Iterator[Problem]:
         )
     else:
         return
-    step = "Rebuild them from the order of the tokens, or restore them with `ggufvocab fix --from SOURCE`."
+    step = "Rebuild them from the order of the tokens, or restore them with `ggufvocab fix --from REF`."
     repair = _rebuild_merges if subject.recipe.byte_level else None
     severity: Severity | None = None if share > 0.5 else "warning"
     yield Problem(cause, step if repair else RESTORE, repair, ids=ids, key=_MERGES, severity=severity)
@@ -149,7 +149,7 @@ def merge_names_absent_token(subject: Subject) -> Iterator[Problem]:
         yield Problem(
             f"{len(broken):,} of the entries in {_MERGES} name{'s' * (len(broken) == 1)} a token that is absent, "
             f"such as number {first}, {quoted(merges[first])}, so llama.cpp {effect}.",
-            "Remove those merges, or restore the tokens with `ggufvocab fix --from SOURCE`.",
+            "Remove those merges, or restore the tokens with `ggufvocab fix --from REF`.",
             lambda vocab: vocab.replace(merges=[merge for rank, merge in enumerate(merges) if rank not in broken]),
             key=_MERGES,
             severity=None if harmful else "warning",
@@ -188,7 +188,8 @@ def charsmap_missing(subject: Subject) -> Iterator[Problem]:
         )
     else:
         cause = f"{_CHARSMAP} is missing, so llama.cpp turns characters such as ﬁ, ① and Ａ into unknown tokens."
-        yield Problem(cause, _STANDARD_CHARSMAP, _store_standard_charsmap, key=_CHARSMAP)
+        step = f"{_STANDARD_CHARSMAP} For a model trained on raw text, which `verify` can confirm, ignore this."
+        yield Problem(cause, step, _store_standard_charsmap, key=_CHARSMAP)
 
 
 def _store_standard_charsmap(vocab: Vocab) -> Vocab:

@@ -10,7 +10,7 @@ from ggufvocab.vocab import Vocab
 
 Severity = Literal["error", "warning", "info"]
 Repair = Callable[[Vocab], Vocab]
-RESTORE = "Restore it from the model's source with `ggufvocab fix --from SOURCE`."
+RESTORE = "Restore it from the model's source with `ggufvocab fix --from REF`."
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 
 _KEY = KEYS["pre"].name
-_FROM_SOURCE = "Take it from the model's source with `ggufvocab fix --from SOURCE`."
+_FROM_SOURCE = "Take it from the model's source with `ggufvocab fix --from REF`."
 # Any real corpus gives a vocabulary of this size tokens for numbers, if the pre-tokenizer lets it.
 _LARGE = 20_000
 
@@ -105,6 +105,7 @@ def pre_wrong(subject: Subject) -> Iterator[Problem]:
             adds_bos = subject.recipe.add_bos and subject.recipe.origins.get("add_bos") == "pre"
             effect = "adds a BOS and splits text" if adds_bos else "splits text"
             cause = (
-                f"{start}, which keeps numbers whole, but no token is one, so llama.cpp {effect} as for another family."
+                f"{start}, which was made for vocabularies with tokens such as 10. This one has none, "
+                f"so llama.cpp {effect} as for another family."
             )
             yield _proposing(family, cause, severity=None if adds_bos else "warning")

@@ -59,9 +59,7 @@ def marker_not_a_token(subject: Subject) -> Iterator[Problem]:
     if absent:
         shown = first_few(absent, quoted, most=5)
         cause = f"The chat template writes {shown}, which the vocabulary lacks, so llama.cpp splits each into pieces."
-        yield Problem(
-            cause, "Restore the tokens with `ggufvocab fix --from SOURCE`, or replace the template.", key=_KEY
-        )
+        yield Problem(cause, "Restore the tokens with `ggufvocab fix --from REF`, or replace the template.", key=_KEY)
 
 
 @rule("C003", "error")

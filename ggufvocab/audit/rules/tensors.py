@@ -30,7 +30,7 @@ def embedding_size(subject: Subject) -> Iterator[Problem]:
     key, surplus = KEYS["tokens"].name, range(rows, len(vocab))
     if not surplus:
         repair = resizing(rows) if rows <= min(2 * len(vocab), limits.MAX_ARRAY_ITEMS) else None
-        yield Problem(cause, "Add padding, or the lost tokens with `ggufvocab fix --from SOURCE`.", repair, key=key)
+        yield Problem(cause, "Add padding, or the lost tokens with `ggufvocab fix --from REF`.", repair, key=key)
     elif not rows or any(token in surplus for token in vocab.special_ids.values()):
         yield Problem(cause, "Resize the model's embedding and convert it again.", ids=surplus, key=key)
     else:

@@ -79,7 +79,7 @@ def token_not_utf8(subject: Subject) -> Iterator[Problem]:
     """
     if ids := [token for token, text in enumerate(subject.tokens) if not _is_utf8(text)]:
         cause = f"There is invalid UTF-8 in {subject.name(ids)}. llama.cpp loads the file, but other readers fail."
-        yield Problem(cause, "Restore the text with `ggufvocab fix --from SOURCE` or `edit --set-text`.", ids=ids)
+        yield Problem(cause, "Restore the text with `ggufvocab fix --from REF` or `edit --set-text`.", ids=ids)
 
 
 def _is_utf8(text: bytes) -> bool:

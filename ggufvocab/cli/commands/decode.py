@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import click
 
 from ggufvocab.cli.idinput import parse_ids
-from ggufvocab.cli.output import dialect_option, echo, json_option, print_json
+from ggufvocab.cli.output import dialect_option, echo, json_option, print_error, print_json
 from ggufvocab.cli.textinput import encoding_option, read_lines, read_text
 from ggufvocab.errors import InputError
 from ggufvocab.escape import json_text, printable
@@ -16,6 +16,7 @@ from ggufvocab.tokenizer import Tokenizer
 
 # What a terminal would act on, and stray bytes. Tabs, line ends, joiners and wide spaces belong to ordinary text.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]|\r(?!\n)")
+_SEVERAL_ROWS = re.compile(r"\d+( \d+)+\r?\n\d")
 
 
 # Unknown options are let through so that -100 is reported as an id.
@@ -60,6 +61,8 @@ def command(
             texts = [tokenizer.decode_bytes(row, skip_special=skip_special, clean_spaces=clean_spaces) for row in rows]
         except InputError as error:
             raise InputError(f"Line {number:,}: {error}" if lines else str(error)) from None
+        if len(rows) == 1 and _SEVERAL_ROWS.match(given):
+            print_error("All the lines are decoded as one text. For a text a line, give --lines.", "warning")
         for text in texts:
             if as_json:
                 print_json({"text": json_text(text)})

@@ -13,11 +13,11 @@ from typing import Any
 
 import click
 
-from ggufvocab.cli.output import dialect_option, echo, json_option, progress
-from ggufvocab.cli.pieces import piece_rows
+from ggufvocab.cli.output import dialect_option, echo, json_option, print_error, progress
+from ggufvocab.cli.pieces import piece_rows, readable
 from ggufvocab.cli.textinput import encoding_option, raw_option, read_blocks, read_lines, read_text
 from ggufvocab.errors import InputError
-from ggufvocab.escape import json_text, printable
+from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokenizer import Tokenizer
 
@@ -77,6 +77,8 @@ def command(
         if not chat:
             raise click.UsageError("Give TEXT or --file, or pipe the text in.")
         text = ""
+    if text and os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
+        print_error(f"{quoted(text)} is taken as the text itself. To encode that file, give --file.", "warning")
     path = "-" if file is None else file
     tokenizer = Tokenizer(model, dialect=dialect, never_split=_words(never_split, encoding))
     if chat:
@@ -98,7 +100,7 @@ def command(
         _print_lines([os.fsencode(text).splitlines()], result)
     else:
         # Results that go to the terminal would run through the bar.
-        with progress("Encoding") if sys.stderr.isatty() and not sys.stdout.isatty() else nullcontext() as report:
+        with progress("Encoding") if not sys.stdout.isatty() else nullcontext() as report:
             _print_lines(read_blocks(path, encoding=encoding, raw=raw, progress=report), result)
 
 
@@ -153,12 +155,13 @@ class _Layout:
         self.ids_only, self.width = ids_only, shutil.get_terminal_size().columns
         self.number = cache(str)
         self.piece = cache(lambda token: tokenizer.pieces([token])[0])
+        self.shown_piece = cache(lambda token: readable(self.piece(token), token, tokenizer.recipe))
         self.json_piece = cache(lambda token: json.dumps(json_text(self.piece(token))))
 
     def as_text(self, ids: list[int], stages: _Trace | None, prompt: bytes | None) -> Iterable[str]:
         if self.ids_only:
             return [" ".join(map(self.number, ids))]
-        rows = piece_rows(map(self.piece, ids), map(self.number, ids), self.width)
+        rows = piece_rows(map(self.shown_piece, ids), map(self.number, ids), self.width)
         count = f"{len(ids):,} token{'' if len(ids) == 1 else 's'}"
         return chain(_trace_rows(stages) if stages else (), rows, [count])
 

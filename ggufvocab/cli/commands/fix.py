@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @click.option(
     "--from",
     "source",
-    metavar="SOURCE",
+    metavar="REF",
     help="Restore what the conversion lost from a .model, a tokenizer.json, a folder or a Hub name, then verify.",
 )
 @click.option("--unsafe", is_flag=True, help="Also apply the repairs that are guesses.")
@@ -87,13 +87,16 @@ def _data_of(source: str, vocab: Vocab) -> Vocab:
 
 
 def _print_outcome(fixed: Fixed, verified: "Verification | None") -> None:
-    if fixed.remaining:
-        click.echo("Still wrong:")
-    for finding in fixed.remaining:
-        print_finding(finding)
     if verified is not None:
         verdict = "Verified" if verified.ok else "Does not verify"
         click.echo(f"{verdict} against {verified.reference} on {verified.cases:,} cases.")
         for difference in verified.differences:
             click.echo(f"  {difference.blame}: {printable(difference.cause)}")
-        click.echo(verified.summary)
+        if not (verified.safe and fixed.remaining):
+            click.echo(verified.summary)
+    if fixed.remaining:
+        click.echo("Still wrong:")
+    for finding in fixed.remaining:
+        print_finding(finding)
+    if any(finding.fix == "unsafe" for finding in fixed.remaining) and verified is None:
+        click.echo("To apply the guesses too, run it again with --unsafe. --dry-run shows them first.")

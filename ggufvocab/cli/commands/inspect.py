@@ -13,10 +13,12 @@ from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.cli.output import echo, json_number, json_option, print_json
 from ggufvocab.container import read
 from ggufvocab.container.atomic import new_files
+from ggufvocab.container.tensors import missing_bytes
 from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import Field, ValueType
+from ggufvocab.phrases import counted
 from ggufvocab.vocab import Vocab, type_name
 
 _ALGORITHMS = {"ugm": "Unigram", "spm": "SentencePiece BPE", "bpe": "BPE", "wpm": "WordPiece"}
@@ -53,7 +55,7 @@ def command(model: str, keys: bool, html: Path | None, force: bool, as_json: boo
             summary["keys"] = {json_text(key): _described(found) for key, found in vocab.fields.items()}
         print_json(summary)
         return
-    width = max(shutil.get_terminal_size().columns - _LABEL_WIDTH, 40)
+    width = max(shutil.get_terminal_size().columns - _LABEL_WIDTH, 20)
     for label, text in _rows(vocab, recipe, summary):
         for index, line in enumerate(textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)):
             echo(click.style(("" if index else label).ljust(_LABEL_WIDTH), bold=True) + line)
@@ -84,8 +86,16 @@ def _summary(vocab: Vocab, recipe: Recipe) -> dict[str, Any]:
         "embedding_rows": vocab.embedding_rows,
         "fingerprint": fingerprint(vocab),
         "refusals": [json_text(refusal.cause) for refusal in recipe.refusals],
-        "warnings": list(map(json_text, recipe.warnings)),
+        "warnings": list(map(json_text, _warnings(vocab, recipe))),
     }
+
+
+def _warnings(vocab: Vocab, recipe: Recipe) -> Iterator[str]:
+    yield from recipe.warnings
+    if any(missing_bytes(shard, exact=False) for shard in vocab.shards):
+        yield "The tensor data is cut short, so the model will not load.\nFetch the file again."
+    if len(vocab) and vocab.embedding_rows not in (None, len(vocab)):
+        yield "The tokens do not match the embedding's rows, so the model will not load.\nRun `ggufvocab check` on it."
 
 
 def _origin(recipe: Recipe, setting: str) -> str:
@@ -110,10 +120,11 @@ def _rows(vocab: Vocab, recipe: Recipe, summary: dict[str, Any]) -> Iterator[tup
         ("Adds EOS", "add_eos", recipe.add_eos),
         ("Space prefix", "add_space_prefix", recipe.space_prefix),
         ("Lower-cases", "lowercase", recipe.lowercase),
-        ("Cleans spaces", "clean_spaces", recipe.clean_spaces),
     ):
         if value or setting in ("add_bos", "add_eos"):
             yield label, f"{'yes' if value else 'no'} ({_ORIGINS[_origin(recipe, setting)]})"
+    if recipe.clean_spaces:
+        yield "Decoding", f"drops the space before punctuation ({_ORIGINS[_origin(recipe, 'clean_spaces')]})"
     stops = (f"{token} {quoted(recipe.tokens[token])}" for token in summary["stop_ids"])
     yield "Stops at", ", ".join(stops) or "no token"
     ignored = "" if recipe.charsmap else ", which llama.cpp does not apply"
@@ -122,8 +133,8 @@ def _rows(vocab: Vocab, recipe: Recipe, summary: dict[str, Any]) -> Iterator[tup
     yield "Templates", ", ".join(templates) or "none"
     yield "Embedding", _embedding(vocab)
     yield "Fingerprint", summary["fingerprint"]
-    for warning in recipe.warnings:
-        yield "Warning", printable(warning)
+    for warning in summary["warnings"]:
+        yield "Warning", printable(warning.replace("\n", " "))
     for refusal in recipe.refusals:
         yield "Will not load", printable(f"{refusal.cause}. {refusal.step}")
 
@@ -136,7 +147,7 @@ def _container(vocab: Vocab) -> str:
     first = vocab.shards[0]
     order = ", big-endian" if first.byte_order == ">" else ""
     shards = f", {len(vocab.shards):,} shards" if len(vocab.shards) > 1 else ""
-    return f" (GGUF v{first.version}{order}{shards}, {len(vocab.tensors):,} tensors)"
+    return f" (GGUF v{first.version}{order}{shards}, {counted(len(vocab.tensors), 'tensor')})"
 
 
 def _special_lines(recipe: Recipe) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from ggufvocab.cli.commands.convert import report
-from ggufvocab.cli.output import console, json_option
+from ggufvocab.cli.output import json_option, progress
 from ggufvocab.cli.textinput import encoding_option, read_lines
 
 
@@ -56,7 +56,7 @@ def command(
 
     paths = [path for name in corpus for path in ([name] if os.path.lexists(name) else name.split(",")) if path]
     words = [line.decode().strip() for line in read_lines(never_split, encoding=encoding)] if never_split else []
-    with _progress() as show, _interruptible():
+    with progress("Starting") as show, _interruptible():
         result = train(
             _Corpus(paths, encoding, show),
             Path(output),
@@ -68,7 +68,7 @@ def command(
     report(result, as_json=as_json)
 
 
-Show = Callable[[str, int, int | None], None]
+Show = Callable[[int, int | None, str], None]
 
 
 class _Corpus:
@@ -85,33 +85,12 @@ class _Corpus:
                 self._piped[path] = list(self._read(path))
         for path in self._paths:
             yield from self._piped[path] if path in self._piped else self._read(path)
-        self._show("Training", 0, None)
+        self._show(0, None, "Training")  # neither library reports how far it is
 
     def _read(self, path: str) -> Iterator[str]:
         stage = f"Reading corpus {self._paths.index(path) + 1} of {len(self._paths)}"
-        lines = read_lines(path, encoding=self._encoding, progress=lambda done, total: self._show(stage, done, total))
+        lines = read_lines(path, encoding=self._encoding, progress=lambda done, total: self._show(done, total, stage))
         return (line.decode() for line in lines)
-
-
-@contextmanager
-def _progress() -> Iterator[Show]:
-    """A bar while the corpus is read, which pulses while the trainer works: neither library reports how far it is."""
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
-    errors = console(stderr=True)
-    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        errors.show_cursor()  # Ctrl-C leaves no chance to bring it back
-        task = bar.add_task("Starting", total=None)
-
-        def show(stage: str, done: int, total: int | None) -> None:
-            nonlocal task
-            if stage != bar.tasks[0].description:
-                bar.remove_task(task)
-                task = bar.add_task(stage, total=total)
-            bar.update(task, completed=min(done, total - 1) if total else done)
-
-        yield show
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import shlex
 import sys
-from collections.abc import Generator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +28,7 @@ _STYLES = {"file": "bold red", "unexplained": "bold magenta"}
     "--corpus",
     "corpora",
     multiple=True,
+    metavar="FILE",
     type=click.Path(exists=True, dir_okay=False, allow_dash=True),
     help="Also compare on each line of this text file. May be repeated.",
 )
@@ -63,11 +64,9 @@ def command(
     inputs = (model, against, *corpora)
     if html:
         require_writable(html, force=force, inputs=inputs)
-    lines = _lines(corpora, encoding)
-    try:
+    with progress("Comparing") as advance:
+        lines = (line for path in corpora for line in read_lines(path, encoding=encoding, progress=advance))
         report = verify(read(model), against=against, corpus=lines, strict=strict)
-    finally:
-        lines.close()  # takes the progress bar down before an error is shown
     if html:
         from ggufvocab.audit.pages import verify_page
 
@@ -80,16 +79,11 @@ def command(
     sys.exit(0 if report.ok else 1)
 
 
-def _lines(corpora: tuple[str, ...], encoding: str | None) -> Generator[bytes]:
-    for path in corpora:
-        with progress("Comparing") as advance:
-            yield from read_lines(path, encoding=encoding, progress=advance)
-
-
 def _print(report: Verification, *, strict: bool) -> None:
     from rich.text import Text
 
     from ggufvocab.audit.alignment import shown_text
+    from ggufvocab.audit.compare import foreign_tokens
     from ggufvocab.audit.verification import overview, reach, sides
     from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 
@@ -111,7 +105,9 @@ def _print(report: Verification, *, strict: bool) -> None:
     summary.highlight_regex(r"^(Not )?[Ss]afe to ship|^Not known[^:]*", "bold green" if report.safe else "bold red")
     out.print()
     print_paragraph(out, Text(), summary, indent=0)
-    if any(one.blame == "file" for one in report.differences):
-        out.print("To copy the reference's values, run `ggufvocab fix MODEL --from REF -o OUT`.", soft_wrap=True)
-    elif strict and not report.ok:
+    if any(one.blame == "file" for one in report.differences) and not foreign_tokens(report.differences, report.tokens):
+        repair = shlex.join(["ggufvocab", "fix", report.file, "--from", report.against, "-o", "fixed.gguf"])
+        print_paragraph(out, Text(), Text("To copy the reference's values:"), indent=0)
+        out.print(f"  {repair}", soft_wrap=True)
+    elif strict and not report.ok and not report.data_differences:
         out.print("With --strict, any difference fails.")
