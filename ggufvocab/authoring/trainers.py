@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ggufvocab.authoring.export_stages import Document
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
-from ggufvocab.formats.huggingface import needs_hf
+from ggufvocab.formats.huggingface import require_tokenizers
 
 # Gives the corpus afresh on each call, a line at a time.
 Lines = Callable[[], Iterable[str]]
@@ -72,10 +72,8 @@ def train_sentencepiece(lines: Lines, plan: Plan) -> bytes:
 
 def train_tokenizers(lines: Lines, plan: Plan, *, whole_words_only: bool) -> Document:
     """`whole_words_only` keeps a never-split word from matching inside a longer one, which GGUF cannot store."""
-    try:
-        import tokenizers
-    except ImportError:
-        raise needs_hf(f"Training {plan.kind}", "the tokenizers library") from None
+    require_tokenizers(f"Training {plan.kind}")
+    import tokenizers
 
     tokenizer, trainer, alphabet = (_byte_level if plan.kind == "bpe" else _word_piece)(lines, plan)
     if plan.split_chars:

@@ -20,8 +20,19 @@ from ggufvocab.vocab import Vocab
 _TOKENIZER_FILES = ("*.json", "*.model", "*.spm", "vocab*")
 
 
-def needs_hf(what: str, library: str) -> ReferenceFailedError:
-    return ReferenceFailedError(f"{what} needs {library}.\nRun `pip install transformers`, which is ggufvocab[hf].")
+def require_tokenizers(what: str) -> None:
+    """Version 1 has no trainers, and another interface for the rest."""
+    try:
+        from tokenizers import __version__ as version
+    except ImportError:
+        raise _needs(what, "the tokenizers library") from None
+    if not version.startswith("0."):
+        raise _needs(what, f"a tokenizers library before version 1, and {version} is installed")
+
+
+def _needs(what: str, library: str) -> ReferenceFailedError:
+    step = "Run `pip install transformers 'tokenizers<1'`, which is the extra ggufvocab[hf]."
+    return ReferenceFailedError(f"{what} needs {library}.\n{step}")
 
 
 def auto_tokenizer(source: str | os.PathLike[str]) -> Any:
@@ -39,7 +50,7 @@ def auto_tokenizer(source: str | os.PathLike[str]) -> Any:
         from transformers import AutoTokenizer
     except ImportError:
         what = f"Reading {printable(name)}" if is_folder else f"{printable(name)} is no path here, and a Hub name"
-        raise needs_hf(what, "transformers") from None
+        raise _needs(what, "transformers") from None
     try:
         return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except Exception as error:  # transformers and tokenizers raise every kind, the bare one included

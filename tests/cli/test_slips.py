@@ -1,6 +1,8 @@
 """What people get wrong on their first day, and what they are told."""
 
 import shlex
+import sys
+from types import SimpleNamespace
 
 import pytest
 from support import FIXTURES, run
@@ -78,3 +80,14 @@ def test_convert_warns_of_a_fault_that_it_passes_on(tmp_path):
 
 def test_convert_lists_the_weights_as_lost(faults, tmp_path):
     assert "The model's 1 tensor." in run("convert", faults / "fine-embedding.gguf", "-o", tmp_path / "out.gguf").stdout
+
+
+@pytest.mark.parametrize("installed", [None, SimpleNamespace(__version__="1.0.0")])
+def test_a_missing_or_too_new_tokenizers_library_is_named(monkeypatch, tmp_path, installed):
+    monkeypatch.setitem(sys.modules, "tokenizers", installed)
+    for arguments in (
+        ("verify", BPE, "--against", FIXTURES / "bpe/tokenizer.json"),
+        ("train", __file__, "-o", tmp_path / "out.gguf", "--kind", "bpe", "--vocab-size", 300),
+    ):
+        result = run(*arguments)
+        assert result.exit_code == 2 and "'tokenizers<1'" in result.stderr

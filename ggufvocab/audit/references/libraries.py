@@ -12,7 +12,7 @@ from ggufvocab.audit.references.base import Alteration, Ids, Reference
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
 from ggufvocab.formats.files import read_bytes
-from ggufvocab.formats.huggingface import needs_hf
+from ggufvocab.formats.huggingface import require_tokenizers
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import PADDING_SCORE, TokenType, Vocab
 
@@ -95,10 +95,9 @@ class JsonReference(Reference):
 
     def __init__(self, path: Path) -> None:
         self.source = printable(str(path))
-        try:
-            from tokenizers import Tokenizer
-        except ImportError:
-            raise needs_hf(f"Running {self.source}", "the tokenizers library") from None
+        require_tokenizers(f"Running {self.source}")
+        from tokenizers import Tokenizer
+
         self.name = f"tokenizers {version('tokenizers')}"
         vocab = formats.load(path)
         if not (path.parent / "tokenizer_config.json").is_file() or path.name != "tokenizer.json":
