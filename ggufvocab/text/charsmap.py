@@ -144,9 +144,8 @@ class ByPrefix(Charsmap):
         super().__init__(blob)
         self.shielded = Trie(shielded)
         self.shield_prefixes, self.squeeze, self.allow_surrogates = shield_prefixes, squeeze, allow_surrogates
-        for text in filter(None, shielded):
-            self.ascii[text[0]] = 0
         for first in {text[0] for text in shielded if text}:
+            self.ascii[first] = 0
             for second in range(256):
                 self.pair_roles[second << 8 | first] = CONTINUES
         if squeeze:
@@ -156,8 +155,7 @@ class ByPrefix(Charsmap):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
-        room: cython.Py_ssize_t = size
-        out = scratch(work, self, 0, room)
+        out = scratch(work, self, 0, size)
         at: cython.Py_ssize_t = 0
         written: cython.Py_ssize_t = 0
         squeeze: cython.uchar = SPACE if self.squeeze else 0
