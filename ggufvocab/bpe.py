@@ -12,7 +12,7 @@ from cython.cimports.ggufvocab.text.merging import NO_MERGE, Merger, Symbol
 from cython.cimports.ggufvocab.text.seams import JOINED, REACH
 from cython.cimports.ggufvocab.text.stage import Work, emit, scratch
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
-from cython.cimports.libc.string import memchr, memcpy, memset
+from cython.cimports.libc.string import memchr, memcmp, memcpy, memset
 
 from ggufvocab.strings import Strings
 from ggufvocab.text.byte_alphabet import LETTERS
@@ -88,34 +88,49 @@ class Bpe(Merger):
     def add_merges(self, merges: Strings, last_wins: cython.bint) -> cython.int:
         data = cython.cast(Bytes, items_of(merges.data))
         offsets = cython.cast(cython.pointer[int64_t], items_of(merges.offsets))
-        # Three queries a merge: its left part, its right part, and the two joined in `room`.
-        queries = cython.declare(Query[LOOKUPS_AT_ONCE])
-        ranks = cython.declare(int32_t[LOOKUPS_AT_ONCE])
+        queries = cython.declare(Query[LOOKUPS_AT_ONCE])  # two a merge: its left part and its right part
+        results = cython.declare(Pair[LOOKUPS_AT_ONCE])
         total: int32_t = len(merges)
-        room = np.empty(min(len(merges.data), LOOKUPS_AT_ONCE * merges.lengths.max(initial=0)), np.uint8)
+        room = np.empty(merges.lengths.max(initial=0), np.uint8)
+        both = cython.cast(cython.p_uchar, items_of(room))
+        merged: int32_t = 0
         first: int32_t
-        for first in range(0, total, LOOKUPS_AT_ONCE // 3):
-            both = cython.cast(cython.p_uchar, items_of(room))
+        for first in range(0, total, LOOKUPS_AT_ONCE // 2):
             count: cython.Py_ssize_t = 0
-            for rank in range(first, min(first + LOOKUPS_AT_ONCE // 3, total)):
+            for rank in range(first, min(first + LOOKUPS_AT_ONCE // 2, total)):
                 text, size = data + offsets[rank], offsets[rank + 1] - offsets[rank] - 1
                 space = cython.cast(Bytes, memchr(text + 1, 0x20, size - 1) if size > 1 else cython.NULL)
                 if space:
                     cut: cython.Py_ssize_t = space - text
                     memcpy(both, text, cut)
                     memcpy(both + cut, space + 1, size - cut)
+                    merged = self.name_of_result(both, size, merged)
                     queries[count], queries[count + 1] = Query(text, cut, 0, 0), Query(space + 1, size - cut, 0, 0)
-                    queries[count + 2], ranks[count] = Query(both, size, 0, 0), rank
-                    both, count = both + size, count + 3
+                    results[count], count = Pair(0, 0, rank, merged), count + 2
             self.tokens.answer(queries, count)
             for at in range(count):
-                if queries[at].index < 0 and self.unknown_merges:
-                    self.name_phantom(queries + at)
-            for at in range(0, count, 3):
-                prefetch(self.pairs + (self.hash_of(queries[at].index, queries[at + 1].index) & self.pair_mask))
-            for at in range(0, count, 3):
-                self.add_merge(queries + at, queries + at + 1, queries[at + 2].index, ranks[at], last_wins)
+                if queries[at].index < 0:
+                    queries[at].index = self.name_phantom(queries[at].key, queries[at].size)
+            for at in range(0, count, 2):
+                slot = self.hash_of(queries[at].index, queries[at + 1].index) & self.pair_mask
+                prefetch(self.pairs + slot)
+                prefetch(self.sieve + (slot >> 4))
+            for at in range(0, count, 2):
+                self.add_merge(queries + at, queries + at + 1, results[at].merged, results[at].rank, last_wins)
         return 0
+
+    @cython.cfunc
+    @cython.exceptval(-2, check=False)
+    def name_of_result(self, text: Bytes, size: cython.Py_ssize_t, previous: int32_t) -> int32_t:
+        """Trainers number tokens in the order of the merges, so two neighbours are tried before any lookup."""
+        offsets = self.tokens.offsets
+        for token in range(max(previous, 0), min(previous + 2, self.token_count)):
+            if offsets[token + 1] - offsets[token] == size and not memcmp(
+                self.tokens.data + offsets[token], text, size
+            ):
+                return token
+        found = self.tokens.index_of(text, size)
+        return found if found >= 0 else self.name_phantom(text, size)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -142,23 +157,27 @@ class Bpe(Merger):
         middle: cython.p_uchar = around + REACH
         before: cython.int = 0
         after: cython.int = 0
+        reach: cython.int = REACH if right.key[0] >= 0xC3 else 1  # only a wide character's first byte needs more
         at: cython.Py_ssize_t = left.size
-        while at and before < REACH:
+        while at and before < reach:
             wide: cython.bint = self.byte_level and at > 1 and left.key[at - 1] >= 0x80
             at, before = at - 1 - wide, before + 1
             middle[-before] = self.byte_of_letter[code_point(left.key + at, 2) & 511] if wide else left.key[at]
         at = 0
-        while at < right.size and after < REACH:
+        while at < right.size and after < reach:
             wide = self.byte_level and at < right.size - 1 and right.key[at] >= 0x80
             middle[after] = self.byte_of_letter[code_point(right.key + at, 2) & 511] if wide else right.key[at]
             at, after = at + 1 + wide, after + 1
         self.bridge(middle, before, after)
 
     @cython.cfunc
-    def name_phantom(self, query: cython.pointer[Query]) -> cython.int:
-        query.index = self.phantoms.setdefault(query.key[: query.size], self.token_count + len(self.phantoms))
-        self.note_character(query.key, query.size, query.index)
-        return 0
+    @cython.exceptval(-2, check=False)
+    def name_phantom(self, text: Bytes, size: cython.Py_ssize_t) -> int32_t:
+        if not self.unknown_merges:
+            return -1
+        name: int32_t = self.phantoms.setdefault(text[:size], self.token_count + len(self.phantoms))
+        self.note_character(text, size, name)
+        return name
 
     @cython.cfunc
     @cython.exceptval(check=False)

@@ -144,7 +144,7 @@ def startup(setup: Setup) -> Iterator[str]:
         best = [min(runs) for runs in zip(*rounds, strict=True)]
         require_equal(model, command == "inspect" or best[1][2].strip() in best[0][2], True)
         yield _row(
-            f"`{command}`, {Path(model).stem}",
+            f"`{command}`, {_name(model)}",
             [f"{seconds:.2f} s, {peak:.0f} MB" for seconds, peak, _ in best],
             best[1][0] / best[0][0],
         )
@@ -170,8 +170,12 @@ def growth(setup: Setup) -> Iterator[str]:
             makers = [partial(partial, tokenizer.encode, unit * (size // len(unit))) for size in (10**6, 10**7)]
             (small, large), _ = race(min(setup.passes, 2), *makers)
             cells.append(f"{large:.2f} ({large / small:.0f}x)")
-        yield f"| {Path(model).stem} | {' | '.join(cells)} |"
+        yield f"| {_name(model)} | {' | '.join(cells)} |"
 
 
 def _row(label: str, figures: list[str], ratio: float) -> str:
     return f"| {label} | {' | '.join(figures)} | {ratio:,.2f}x |"
+
+
+def _name(model: str) -> str:
+    return Path(model).stem.removeprefix("ggml-vocab-")

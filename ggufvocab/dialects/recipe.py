@@ -50,7 +50,7 @@ def _setting(default: Any, topic: str) -> Any:
     return field(default_factory=lambda: default, metadata={"topic": topic})
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Recipe:
     dialect: str
     algorithm: Algorithm

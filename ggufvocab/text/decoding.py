@@ -64,8 +64,8 @@ class Decoder:
 
     @cython.cfunc
     def decode(self, ids: Any, as_text: cython.bint) -> object:
-        short = cython.declare(cython.char[1024])  # a line of text needs no allocation
-        joined = Joined(cython.address(short[0]), 0, cython.sizeof(short), False, False)
+        on_stack = cython.declare(cython.char[1024])  # a line of text needs no allocation
+        joined = Joined(cython.address(on_stack[0]), 0, cython.sizeof(on_stack), False, False)
         try:
             self.join(ids, cython.address(joined))
             skipped: cython.Py_ssize_t = self.strip_space and joined.size > 0 and joined.text[0] in b" "
