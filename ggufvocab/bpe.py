@@ -12,7 +12,7 @@ from cython.cimports.ggufvocab.text.merging import NO_MERGE, Merger, Symbol
 from cython.cimports.ggufvocab.text.seams import JOINED, REACH
 from cython.cimports.ggufvocab.text.stage import Work, emit, scratch
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
-from cython.cimports.libc.string import memchr, memcmp, memcpy, memset
+from cython.cimports.libc.string import memchr, memcmp, memcpy
 
 from ggufvocab.strings import Strings
 from ggufvocab.text.byte_alphabet import LETTERS
@@ -143,10 +143,10 @@ class Bpe(Merger):
         last_wins: cython.bint,
     ) -> cython.void:
         if min(left.index, right.index, merged) >= 0:
-            pair = self.find_pair(left.index, right.index)
+            hashed = self.hash_of(left.index, right.index)
+            pair = self.find_pair(left.index, right.index, hashed)
             if pair.left < 0 or last_wins:
                 pair[0] = Pair(left.index, right.index, rank, merged)
-            hashed = self.hash_of(left.index, right.index)
             self.sieve[(hashed & self.pair_mask) >> 4] |= sieve_bits(hashed)
             self.bridge_merge(left, right)
 
@@ -191,12 +191,15 @@ class Bpe(Merger):
         """No seam lies inside a character, nor beside one whose loss brings its neighbours together."""
         byte: cython.int
         if not self.byte_level:
-            memset(self.between + 0x80, JOINED, 0x40 * 256)
+            self.bridge_characters()
+        loses_text: cython.bint = False
         for byte in range(256):
             if self.skip_unknown and not (self.byte_level and self.char_names[self.letters[byte]]):
+                loses_text = True
                 for other in range(256):
                     self.between[byte][other] = self.between[other][byte] = JOINED
-                self.forget_contexts()
+        if loses_text:
+            self.forget_contexts()
 
     @cython.cfunc
     @cython.inline
@@ -210,9 +213,9 @@ class Bpe(Merger):
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def find_pair(self, left: int32_t, right: int32_t) -> cython.pointer[Pair]:
+    def find_pair(self, left: int32_t, right: int32_t, hashed: uint64_t) -> cython.pointer[Pair]:
         """The slot that holds the pair, or the empty one where it belongs."""
-        pair = self.pairs + (self.hash_of(left, right) & self.pair_mask)
+        pair = self.pairs + (hashed & self.pair_mask)
         while pair.left >= 0 and (pair.left != left or pair.right != right):
             pair = self.pairs if pair == self.pairs + self.pair_mask else pair + 1
         return pair
@@ -252,7 +255,7 @@ class Bpe(Merger):
         hashed = self.hash_of(left.name, symbols[left.next].name)
         if sieve_bits(hashed) & ~self.sieve[(hashed & self.pair_mask) >> 4]:
             return NO_MERGE
-        pair = self.find_pair(left.name, symbols[left.next].name)
+        pair = self.find_pair(left.name, symbols[left.next].name, hashed)
         left.merged = pair.merged
         return pair.rank & NO_MERGE  # an empty slot holds -1
 

@@ -23,6 +23,10 @@ def as_text(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
+def is_utf8(data: bytes) -> bool:
+    return data.isascii() or data.decode(errors="ignore").encode() == data
+
+
 class Strings(Sequence[bytes]):
     def __init__(self, data: bytes, offsets: NDArray[np.int64]) -> None:
         offsets = np.ascontiguousarray(offsets, np.int64)

@@ -35,7 +35,7 @@ class UnigramParts(SeamModel):
     restarts: cython.bint
     tables: object
     scores: cython.p_double  # by id, the negative ones included
-    starts_word: Bytes  # the same
+    starts_word: Bytes  # the same, and only with `restarts`
     largest_score: cython.double
     epsilon: cython.double
 
@@ -47,7 +47,10 @@ class UnigramParts(SeamModel):
         self.model, self.restarts = model, restarts
         unknowns = [scores[max(model.unknown_id, 0)], model.unknown_score]
         all_scores = np.concatenate([unknowns, unknowns, scores], dtype=np.float64)
-        starts_word = np.concatenate([[True, True, False, False], tokens.starting_with(SPACE_MARK)])
+        no_ids = np.zeros(0, bool)
+        starts_word = np.concatenate(
+            [[True, True, False, False], tokens.starting_with(SPACE_MARK) if restarts else no_ids]
+        )
         self.tables = all_scores, starts_word
         self.scores = cython.cast(cython.p_double, items_of(all_scores)) + STAND_INS
         self.starts_word = cython.cast(Bytes, items_of(starts_word)) + STAND_INS

@@ -92,26 +92,20 @@ class Causes:
         cause = "The reference's answer follows from no change of data or setting."
         if example.stage == "decode":
             return cause
-        if hint := self._other_flags(example.text, expected):
-            return f"The reference acts as with {hint}."
-        # A lead for whoever looks into it: one setting borrowed from elsewhere that happens to fit this text.
+        # A lead for whoever looks into it: one option of `encode`, or one borrowed setting, that fits this text.
         recipe = self._experiments.recipe(self._reference.dialect, self._experiments.complete)
+        tokenizer = runnable(recipe)
+        for flag in ("add_special", "parse_special"):
+            flipped = copy(self._reference)
+            setattr(flipped, flag, not getattr(flipped, flag))
+            if ask(tokenizer, example.text, flipped) == expected:
+                return f"The reference acts as with {flag}={getattr(flipped, flag)}."
         for dialect, name in LIBRARY_NAMES.items():
             lender = recipe_for(self._reference.vocab, dialect)
             for setting in () if lender.refusals else unequal_settings(recipe, lender):
                 if ask(runnable(with_settings(recipe, lender, [setting])), example.text, self._reference) == expected:
                     return f"The reference departs from its dialect, and follows {name} in {TOPICS[setting]}."
         return cause
-
-    def _other_flags(self, text: str, expected: Answer) -> str | None:
-        """The option of `encode` whose other value gives the reference's answer."""
-        tokenizer = runnable(self._experiments.recipe(self._reference.dialect, self._experiments.complete))
-        for flag in ("add_special", "parse_special"):
-            flipped = copy(self._reference)
-            setattr(flipped, flag, not getattr(flipped, flag))
-            if ask(tokenizer, text, flipped) == expected:
-                return f"{flag}={getattr(flipped, flag)}"
-        return None
 
     def _with_example(self, difference: Difference, example: Example) -> Difference:
         expected, actual = self._survey.observe(example, NOTHING)

@@ -120,10 +120,8 @@ def _added(vocab: Vocab) -> Iterator[str]:
         yield from (f" {text}\n", f"{text}  a", text + following, f"{text} {following}", wide, text.swapcase())
         yield from (text[:-1], f"{text[:2]}\u0301", f"{text}\u0301", f"{text[:1]}\x01{text[1:]}")
     # llama.cpp makes control tokens of some ordinary ones, by their spelling.
-    normal = np.flatnonzero(table.types == TokenType.NORMAL)
-    normal = normal[(vocab.tokens.lengths[normal] > 3)]
-    first_bytes = np.frombuffer(vocab.tokens.data, np.uint8)[vocab.tokens.offsets[normal]]
-    for token in normal[np.isin(first_bytes, list(b"<["))].tolist():
+    bracketed = vocab.tokens.starting_with(b"<") | vocab.tokens.starting_with(b"[")
+    for token in np.flatnonzero(bracketed & (table.types == TokenType.NORMAL) & (vocab.tokens.lengths > 3)).tolist():
         if (text := token_text(vocab, token)) and text.endswith((">", "]")):
             yield f"a {text} b"
 

@@ -90,7 +90,7 @@ def verify(
             results,
             lines=on_corpus.cases,
             plain_text_agrees=plain,
-            refusals=[one.cause for one in recipe_for(file).refusals if one not in refusals],
+            refusals=[one.cause for one in experiments.recipe("llama.cpp", NOTHING).refusals if one not in refusals],
             # What no reference can tell: whether the model loads, and which tokens it wants added.
             findings=check(file, select=["F", *(_FLAG_RULES if uncompared else ())]).findings,
         )

@@ -13,7 +13,7 @@ from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
 from ggufvocab.limits import MAX_TOKEN_BYTES
 from ggufvocab.strings import as_bytes
-from ggufvocab.templates import with_templates
+from ggufvocab.templates import template_key, with_templates
 from ggufvocab.vocab import SPACE_MARK, TYPES_BY_NAME, Vocab
 
 ROLES = (*llama_names.ROLES, "cls")
@@ -124,7 +124,7 @@ def _key(vocab: Vocab, name: str) -> Key:
     if re.fullmatch(r"\w+_token_id", bare := name.removeprefix(PREFIX), re.ASCII):
         return role_key(role_of(PREFIX + bare) or bare.removesuffix("_token_id"))
     if found := re.fullmatch(r"(?:tokenizer\.)?chat_template\.(\w+)", name, re.ASCII):
-        return KEYS["chat_template"] if found[1] == "default" else Key(TEMPLATE_PREFIX + found[1], ValueType.STRING)
+        return Key(template_key(found[1]), ValueType.STRING)
     near = [key for key in keys if sorted(key) == sorted(name)] or get_close_matches(name.lower()[:100], keys, n=1)
     hint = f"Did you mean {printable(near[0])}? " if near else ""
     raise InputError(f"{quoted(name)} is not a setting or a role.\n{hint}`ggufvocab edit --help` lists them.")

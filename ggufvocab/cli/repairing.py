@@ -11,6 +11,7 @@ import click
 
 from ggufvocab.audit.check import Finding
 from ggufvocab.authoring.changes import Change
+from ggufvocab.authoring.outputs import format_of
 from ggufvocab.cli.output import progress
 from ggufvocab.container import write
 from ggufvocab.container.atomic import require_writable
@@ -42,7 +43,7 @@ def destination(output: Path | None, vocab: Vocab, *, dry_run: bool, force: bool
         return None
     if output is None:
         raise click.UsageError("Give -o OUT, or --dry-run to see the changes only.")
-    if output.suffix.lower() in (".model", ".json"):
+    if format_of(output) in ("sentencepiece", "json"):
         raise click.UsageError("The output is always a GGUF. For another format, run `ggufvocab convert` on it.")
     if len(vocab.shards) == 1:  # shards get other names
         require_writable(output, force=force, inputs=[shard.location for shard in vocab.shards])

@@ -12,7 +12,7 @@ from cython.cimports.ggufvocab.text.trie import Trie, descend, longest_key
 from cython.cimports.libc.stdint import int32_t, uint32_t
 from cython.cimports.libc.string import memcpy, strlen
 
-from ggufvocab.strings import Strings
+from ggufvocab.strings import Strings, is_utf8
 from ggufvocab.text import charsmap_format, unicode
 from ggufvocab.text.charsmap_format import CharsmapTables, character_roles, parse_charsmap
 
@@ -48,8 +48,7 @@ class Charsmap(Stage):
         self.units = cython.cast(cython.pointer[uint32_t], items_of(tables.units))
         self.replacements = cython.cast(Bytes, items_of(tables.replacements))
         starts = np.frombuffer(tables.replacements, np.uint8)[tables.units[tables.units >> 31 != 0] & 0x7FFFFFFF]
-        intact = tables.replacements.decode(errors="ignore").encode() == tables.replacements
-        self.valid_replacements = intact and not (starts & 0xC0 == 0x80).any()
+        self.valid_replacements = is_utf8(tables.replacements) and not (starts & 0xC0 == 0x80).any()
         byte: cython.uchar
         for byte in range(1, 128):
             chunk = self.rule(cython.address(byte), 1, False)

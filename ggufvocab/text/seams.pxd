@@ -21,5 +21,6 @@ cdef class SeamModel(WordModel):
 
     cdef void bridge(self, Bytes at, Py_ssize_t before, Py_ssize_t after) noexcept nogil
     cdef int bridge_within(self, object tokens) except -1
+    cdef void bridge_characters(self) noexcept
     cdef void forget_contexts(self) noexcept
     cdef int encode_parts(self, Work work, Bytes text, Py_ssize_t size, bint whole_is_cached) except -1 nogil

@@ -53,8 +53,13 @@ class SeamModel(WordModel):
         for token in range(len(tokens)):
             for at in range(offsets[token] + 1, offsets[token + 1]):
                 SeamModel.bridge(self, data + at, at - offsets[token], offsets[token + 1] - at)
-        memset(self.between + 0x80, JOINED, 0x40 * 256)
+        self.bridge_characters()
         return 0
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def bridge_characters(self) -> cython.void:
+        memset(self.between + 0x80, JOINED, 0x40 * 256)
 
     @cython.cfunc
     @cython.exceptval(check=False)

@@ -13,7 +13,7 @@ from cython.cimports.ggufvocab.text.trie import Trie, longest_key
 from cython.cimports.libc.stdint import int32_t, uint64_t
 from cython.cimports.libc.string import memchr, memset
 
-from ggufvocab.strings import Strings
+from ggufvocab.strings import Strings, is_utf8
 from ggufvocab.text import unicode
 from ggufvocab.vocab import TokenOptions
 
@@ -52,7 +52,7 @@ class Cutter(Stage):
         for byte in first_bytes:
             self.first_bytes[byte] = True
         self.only_first_byte = first_bytes.pop() if len(first_bytes) == 1 else -1
-        self.splits_characters = any(one.text.decode(errors="ignore").encode() != one.text for one in ranked)
+        self.splits_characters = not all(is_utf8(one.text) for one in ranked)
 
     @cython.cfunc
     @cython.nogil

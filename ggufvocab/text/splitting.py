@@ -23,7 +23,11 @@ def splitters(passes: tuple[str, ...], version: str) -> list[Stage]:
 def compiled_splitters(passes: tuple[str, ...], version: str) -> list[Stage] | None:
     if passes == (DIGIT, patterns.GPT2):
         return [Gpt2Words(version, lone_digits=True)]
-    stages = [stage for pattern in passes[:_MOST_PASSES] if (stage := _compiled(pattern, version))]
+    stages = []
+    for pattern in passes[:_MOST_PASSES]:
+        if (stage := _compiled(pattern, version)) is None:
+            return None
+        stages.append(stage)
     return stages if len(stages) == len(passes) else None
 
 

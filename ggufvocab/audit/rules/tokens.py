@@ -11,6 +11,7 @@ from ggufvocab.audit.rules.repairs import respelling, retiring, retyping
 from ggufvocab.audit.rules.subject import Subject
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
+from ggufvocab.strings import is_utf8
 from ggufvocab.text.byte_alphabet import LETTERS
 from ggufvocab.vocab import SPACE_MARK, TokenType
 
@@ -77,13 +78,9 @@ def token_not_utf8(subject: Subject) -> Iterator[Problem]:
 
     GGUF requires UTF-8. llama.cpp loads the file, but several other readers fail on it.
     """
-    if ids := [token for token, text in enumerate(subject.tokens) if not _is_utf8(text)]:
+    if ids := [token for token, text in enumerate(subject.tokens) if not is_utf8(text)]:
         cause = f"There is invalid UTF-8 in {subject.name(ids)}. llama.cpp loads the file, but other readers fail."
         yield Problem(cause, "Restore the text with `ggufvocab fix --from REF` or `edit --set-text`.", ids=ids)
-
-
-def _is_utf8(text: bytes) -> bool:
-    return text.isascii() or text.decode(errors="ignore").encode() == text
 
 
 @rule("T005", "error", always=True)

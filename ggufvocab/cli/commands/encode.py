@@ -18,6 +18,7 @@ from ggufvocab.cli.pieces import piece_rows, readable
 from ggufvocab.cli.textinput import encoding_option, raw_option, read_blocks, read_lines, read_text
 from ggufvocab.errors import InputError
 from ggufvocab.escape import json_text, printable, quoted
+from ggufvocab.phrases import counted
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokenizer import Tokenizer
 
@@ -162,8 +163,7 @@ class _Layout:
         if self.ids_only:
             return [" ".join(map(self.number, ids))]
         rows = piece_rows(map(self.shown_piece, ids), map(self.number, ids), self.width)
-        count = f"{len(ids):,} token{'' if len(ids) == 1 else 's'}"
-        return chain(_trace_rows(stages) if stages else (), rows, [count])
+        return chain(_trace_rows(stages) if stages else (), rows, [counted(len(ids), "token")])
 
     def as_json(self, ids: list[int], stages: _Trace | None, prompt: bytes | None) -> Iterable[str]:
         members = [f'"ids": [{", ".join(map(self.number, ids))}]']
