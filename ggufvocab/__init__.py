@@ -11,14 +11,16 @@ __version__ = "0.1.0"
 require_fresh_build(Path(__file__).parent)
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.check import check
-    from ggufvocab.audit.diff import diff
-    from ggufvocab.audit.verify import verify
+    from ggufvocab.audit.check.checker import check
+    from ggufvocab.audit.compare.diff import diff
+    from ggufvocab.audit.verify.verifier import verify
     from ggufvocab.batch import Batch
-    from ggufvocab.container import read, write
+    from ggufvocab.container import write
     from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning
+    from ggufvocab.formats.reading import read
     from ggufvocab.tokenizer import Tokenizer
-    from ggufvocab.vocab import TokenOptions, TokenType, Vocab
+    from ggufvocab.tokens import TokenOptions, TokenType
+    from ggufvocab.vocab import Vocab
 
 __all__ = [
     "Batch",
@@ -37,14 +39,16 @@ __all__ = [
 
 # Each name is imported when it is first used, so that a command pays only for what it needs.
 _MODULES = {
-    "audit.check": ("check",),
-    "audit.diff": ("diff",),
-    "audit.verify": ("verify",),
+    "audit.check.checker": ("check",),
+    "audit.compare.diff": ("diff",),
+    "audit.verify.verifier": ("verify",),
     "batch": ("Batch",),
-    "container": ("read", "write"),
+    "container": ("write",),
+    "formats.reading": ("read",),
     "errors": ("GGUFVocabError", "GGUFVocabWarning"),
     "tokenizer": ("Tokenizer",),
-    "vocab": ("TokenOptions", "TokenType", "Vocab"),
+    "tokens": ("TokenOptions", "TokenType"),
+    "vocab": ("Vocab",),
 }
 
 if not TYPE_CHECKING:  # to a type checker, a module's __getattr__ would make every misspelling valid

@@ -10,8 +10,10 @@ from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.escape import quoted
 from ggufvocab.fields import role_key, role_of
 from ggufvocab.limits import MAX_TOKEN_BYTES
+from ggufvocab.spelling import SPACE_MARK
 from ggufvocab.strings import as_bytes
-from ggufvocab.vocab import ADDED_SCORE, SPACE_MARK, TokenOptions, TokenType, Vocab
+from ggufvocab.tokens import ADDED_SCORE, TokenOptions, TokenType
+from ggufvocab.vocab import Vocab
 
 _PADDING = re.compile(f"(?:{SPACE_MARK.decode()})?".encode() + rb"\[PAD\d+\]")
 

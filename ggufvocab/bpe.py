@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.engine.merging import NO_MERGE, Merger, Symbol
+from cython.cimports.ggufvocab.engine.seams import JOINED, REACH
+from cython.cimports.ggufvocab.engine.stage import Work, emit, scratch
 from cython.cimports.ggufvocab.lookup import LOOKUPS_AT_ONCE, Lookup, Query
 from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, prefetch, put_char, valid_size
-from cython.cimports.ggufvocab.text.merging import NO_MERGE, Merger, Symbol
-from cython.cimports.ggufvocab.text.seams import JOINED, REACH
-from cython.cimports.ggufvocab.text.stage import Work, emit, scratch
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
 from cython.cimports.libc.string import memchr, memcmp, memcpy
 
+from ggufvocab.spelling import LETTERS
 from ggufvocab.strings import Strings
-from ggufvocab.text.byte_alphabet import LETTERS
 
 Pair = cython.struct(left=int32_t, right=int32_t, rank=int32_t, merged=int32_t)
 
@@ -32,11 +32,11 @@ class Bpe(Merger):
     token_count: int32_t
     longest_token: cython.Py_ssize_t
     tables: object
-    phantoms: dict[bytes, int]
+    merge_only: dict[bytes, int]
     unknown_merges: cython.bint
     pairs: cython.pointer[Pair]
     pair_mask: uint64_t
-    sieve: cython.pointer[uint64_t]  # two bits for each pair: most misses end here, in a 32nd of the memory
+    bloom: cython.pointer[uint64_t]  # two bits for each pair: most misses end here, in a 32nd of the memory
     seed: uint64_t
     char_names: cython.pointer[int32_t]  # by code point, plus one
     letters: cython.uint[256]
@@ -67,12 +67,12 @@ class Bpe(Merger):
             whole_words == "newlines",
         )
         self.skip_unknown = on_unknown == "drop" and byte_ids is None and not unknown_merges
-        self.phantoms, self.unknown_merges = {}, unknown_merges
+        self.merge_only, self.unknown_merges = {}, unknown_merges
         pairs = np.full((1 << (len(merges) * 3 // 2).bit_length(), 4), -1, np.int32)
         char_names = np.zeros(0x110000, np.int32)
-        sieve = np.zeros(len(pairs) // 16 + 1, np.uint64)
-        self.tables = pairs, sieve, char_names
-        self.sieve = cython.cast(cython.pointer[uint64_t], items_of(sieve))
+        bloom = np.zeros(len(pairs) // 16 + 1, np.uint64)
+        self.tables = pairs, bloom, char_names
+        self.bloom = cython.cast(cython.pointer[uint64_t], items_of(bloom))
         self.pairs, self.pair_mask = cython.cast(cython.pointer[Pair], items_of(pairs)), len(pairs) - 1
         self.seed = self.tokens.seed | 1
         self.char_names = cython.cast(cython.pointer[int32_t], items_of(char_names))
@@ -110,11 +110,11 @@ class Bpe(Merger):
             self.tokens.answer(queries, count)
             for at in range(count):
                 if queries[at].index < 0:
-                    queries[at].index = self.name_phantom(queries[at].key, queries[at].size)
+                    queries[at].index = self.name_merge_only(queries[at].key, queries[at].size)
             for at in range(0, count, 2):
                 slot = self.hash_of(queries[at].index, queries[at + 1].index) & self.pair_mask
                 prefetch(self.pairs + slot)
-                prefetch(self.sieve + (slot >> 4))
+                prefetch(self.bloom + (slot >> 4))
             for at in range(0, count, 2):
                 self.add_merge(queries + at, queries + at + 1, results[at].merged, results[at].rank, last_wins)
         return 0
@@ -130,7 +130,7 @@ class Bpe(Merger):
             ):
                 return token
         found = self.tokens.index_of(text, size)
-        return found if found >= 0 else self.name_phantom(text, size)
+        return found if found >= 0 else self.name_merge_only(text, size)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -147,7 +147,7 @@ class Bpe(Merger):
             pair = self.find_pair(left.index, right.index, hashed)
             if pair.left < 0 or last_wins:
                 pair[0] = Pair(left.index, right.index, rank, merged)
-            self.sieve[(hashed & self.pair_mask) >> 4] |= sieve_bits(hashed)
+            self.bloom[(hashed & self.pair_mask) >> 4] |= bloom_bits(hashed)
             self.bridge_merge(left, right)
 
     @cython.cfunc
@@ -172,10 +172,10 @@ class Bpe(Merger):
 
     @cython.cfunc
     @cython.exceptval(-2, check=False)
-    def name_phantom(self, text: Bytes, size: cython.Py_ssize_t) -> int32_t:
+    def name_merge_only(self, text: Bytes, size: cython.Py_ssize_t) -> int32_t:
         if not self.unknown_merges:
             return -1
-        name: int32_t = self.phantoms.setdefault(text[:size], self.token_count + len(self.phantoms))
+        name: int32_t = self.merge_only.setdefault(text[:size], self.token_count + len(self.merge_only))
         self.note_character(text, size, name)
         return name
 
@@ -253,7 +253,7 @@ class Bpe(Merger):
     @cython.exceptval(check=False)
     def rank(self, word: Bytes, symbols: cython.pointer[Symbol], left: cython.pointer[Symbol]) -> int32_t:
         hashed = self.hash_of(left.name, symbols[left.next].name)
-        if sieve_bits(hashed) & ~self.sieve[(hashed & self.pair_mask) >> 4]:
+        if bloom_bits(hashed) & ~self.bloom[(hashed & self.pair_mask) >> 4]:
             return NO_MERGE
         pair = self.find_pair(left.name, symbols[left.next].name, hashed)
         left.merged = pair.merged
@@ -273,5 +273,5 @@ class Bpe(Merger):
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def sieve_bits(hashed: uint64_t) -> uint64_t:
+def bloom_bits(hashed: uint64_t) -> uint64_t:
     return cython.cast(uint64_t, 1) << (hashed >> 34) | cython.cast(uint64_t, 1) << (hashed >> 28 & 63)

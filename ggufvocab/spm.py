@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.engine.merging import NO_MERGE, Merger, Symbol
+from cython.cimports.ggufvocab.engine.stage import Work, emit
 from cython.cimports.ggufvocab.native import Bytes, char_size, items_of
-from cython.cimports.ggufvocab.text.merging import NO_MERGE, Merger, Symbol
-from cython.cimports.ggufvocab.text.stage import Work, emit
-from cython.cimports.ggufvocab.text.trie import Trie, descend, longest_key
+from cython.cimports.ggufvocab.trie import Trie, descend, longest_key
 from cython.cimports.libc.stdint import int32_t
 from numpy.typing import NDArray
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from ggufvocab.audit.alignment import shown_text
 from ggufvocab.audit.probes import probes
-from ggufvocab.audit.verification import Difference, reach
-from ggufvocab.audit.verify import Corpus, verify
-from ggufvocab.container import Source, as_vocab
+from ggufvocab.audit.verify.verification import Difference, reach
+from ggufvocab.audit.verify.verifier import Corpus, verify
+from ggufvocab.container import Source
 from ggufvocab.container.atomic import new_files
 from ggufvocab.errors import DamagedFileError, InputError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats.files import read_bytes
+from ggufvocab.formats.reading import as_vocab
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.vocab import Vocab

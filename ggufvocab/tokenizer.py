@@ -15,17 +15,18 @@ from numpy.typing import NDArray
 
 from ggufvocab import assembly
 from ggufvocab.batch import Batch
-from ggufvocab.container import Source, as_vocab
+from ggufvocab.container import Source
 from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.dialects.rendering import decode_rules
-from ggufvocab.engine import Engine
+from ggufvocab.engine.decoders.decoding import Decoder
+from ggufvocab.engine.decoders.streaming import Stream, checked_id
+from ggufvocab.engine.runner import Engine
+from ggufvocab.engine.threads import encode_on_threads
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.fields import KEYS
+from ggufvocab.formats.reading import as_vocab
 from ggufvocab.model_inputs import model_inputs
-from ggufvocab.text.decoding import Decoder
-from ggufvocab.text.streaming import Stream, checked_id
-from ggufvocab.threads import encode_on_threads
 from ggufvocab.vocab import Vocab
 
 Text = str | bytes
@@ -45,7 +46,7 @@ class Tokenizer:
         for refusal in recipe.refusals:
             raise VocabError(f"{vocab.source} cannot be run: {refusal.cause}.\n{refusal.step}")
         self.vocab, self.dialect, self.recipe, self._never_split = vocab, dialect, recipe, never_split
-        ids = recipe.special_ids
+        self.loaded, ids = recipe, recipe.special_ids
         self._missing_role = next((role for role in (*recipe.prefix, *recipe.suffix) if role not in ids), None)
         self._engine = Engine(
             assembly.chain(recipe, never_split),

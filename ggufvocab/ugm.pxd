@@ -2,8 +2,8 @@ cimport cython
 from libc.stdint cimport int32_t
 
 from ggufvocab.native cimport Bytes
-from ggufvocab.text.stage cimport Stage, Work
-from ggufvocab.text.trie cimport Trie
+from ggufvocab.engine.stage cimport Stage, Work
+from ggufvocab.trie cimport Trie
 
 # The best way to reach a place in the text: its sum, the runner-up's, and its last piece.
 cdef struct Step:

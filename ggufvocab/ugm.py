@@ -9,18 +9,18 @@ from collections.abc import Sequence
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.native import Bytes, char_size
-from cython.cimports.ggufvocab.text.stage import (
+from cython.cimports.ggufvocab.engine.stage import (
     UNKNOWN,
     UNKNOWN_PIECE,
     Stage,
     Work,
     output,
+    poll_signals,
     refuse_text,
     scratch,
-    spend,
 )
-from cython.cimports.ggufvocab.text.trie import Trie
+from cython.cimports.ggufvocab.native import Bytes, char_size
+from cython.cimports.ggufvocab.trie import Trie
 from cython.cimports.ggufvocab.ugm import Outcome, Step, rounded
 from cython.cimports.libc.math import INFINITY, fabs
 from cython.cimports.libc.stdint import int32_t
@@ -94,7 +94,7 @@ class Unigram(Stage):
             if not is_known:
                 offer(steps + char_end, rounded(total + self.unknown_score, single), single, UNKNOWN, char_end - start)
             frontier = max(frontier, end)
-            spend(work, end - start + 1)
+            poll_signals(work, end - start + 1)
             start = char_end
         outcome.total = steps[size].best
         self.emit_path(work, word, size, steps, outcome)

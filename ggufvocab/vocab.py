@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, cast
@@ -17,38 +16,7 @@ from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
 from ggufvocab.strings import Strings
-
-SPACE_MARK = "▁".encode()
-# The scores that llama.cpp's converter gives to tokens that the model's own file does not have.
-ADDED_SCORE = -1000.0
-PADDING_SCORE = -10000.0
-
-
-class TokenType(IntEnum):
-    NORMAL = 1
-    UNKNOWN = 2
-    CONTROL = 3
-    USER_DEFINED = 4
-    UNUSED = 5
-    BYTE = 6
-
-
-_TYPE_NAMES = {int(kind): kind.name.lower().replace("_", "-") for kind in TokenType}
-TYPES_BY_NAME = {name: TokenType(kind) for kind, name in _TYPE_NAMES.items()}
-
-
-def type_name(kind: int) -> str:
-    """A token's type as commands spell it. One that GGUF does not define is its number."""
-    return _TYPE_NAMES.get(kind) or str(kind)
-
-
-class TokenOptions(NamedTuple):
-    """How Hugging Face matches an added token. GGUF has no key for these."""
-
-    lstrip: bool = False
-    rstrip: bool = False
-    single_word: bool = False
-    normalized: bool = False
+from ggufvocab.tokens import TokenOptions  # stored pickles look for it in this module too
 
 
 class Tensor(NamedTuple):

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.engine.cache import WordModel
+from cython.cimports.ggufvocab.engine.stage import Work, emit, poll_signals, refuse_text, scratch
 from cython.cimports.ggufvocab.lookup import Lookup
 from cython.cimports.ggufvocab.native import Bytes, items_of
-from cython.cimports.ggufvocab.text.cache import WordModel
-from cython.cimports.ggufvocab.text.stage import Work, emit, refuse_text, scratch, spend
-from cython.cimports.ggufvocab.text.trie import Trie, longest_key
+from cython.cimports.ggufvocab.trie import Trie, longest_key
 from cython.cimports.libc.stdint import int32_t
 from cython.cimports.libc.string import memcpy
 from numpy.typing import NDArray
@@ -68,7 +68,7 @@ class WordPiece(WordModel):
         while fits and at < end:
             length = longest_key(self.trie.nodes, marked + at, end - at, cython.address(token))
             emit(work, token)
-            spend(work, 16)
+            poll_signals(work, 16)
             fits, at = length > 0, at + length
         if fits:
             return 0

@@ -26,8 +26,8 @@ import numpy as np
 import ggufvocab
 from ggufvocab import GGUFVocabError, Tokenizer, Vocab
 from ggufvocab.container.header import read_header
-from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
-from ggufvocab.vocab import TokenOptions
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.tokens import TokenOptions
 
 FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
 NAMES = ("unigram", "spm", "bpe", "wordpiece")

@@ -14,8 +14,8 @@ from typing import Any
 import sentencepiece
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from ggufvocab import formats
 from ggufvocab.container import write
+from ggufvocab.formats.reading import read_source
 
 FIXTURES = Path(__file__).parent.parent / "tests" / "fixtures"
 SIZE = 600
@@ -169,7 +169,7 @@ def main() -> None:
     FIXTURES.mkdir(exist_ok=True)
     for make in (make_unigram, make_spm, make_bpe, make_wordpiece):
         source = make()
-        write(formats.load(source).replace(extras=None), source.with_suffix(".gguf"), force=True)
+        write(read_source(source).replace(extras=None), source.with_suffix(".gguf"), force=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ggufvocab.audit.rules import GROUPS, RULES
+from ggufvocab.audit.check.rules import GROUPS, RULES
 
 PAGE = Path(__file__).parent.parent / "docs/rules.md"
 INTRODUCTION = """\

@@ -8,7 +8,7 @@ from ggufvocab import Tokenizer, formats
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.authoring.convert import convert
 from ggufvocab.errors import GGUFVocabWarning, InputError
-from ggufvocab.vocab import TokenType
+from ggufvocab.tokens import TokenType
 
 NAMES = ["unigram", "spm", "bpe", "wordpiece"]
 GLM = ["<|startofpiece|>", "<|endofpiece|>", "[gMASK]", "[sMASK]", "[dBLOCK]", "[MASK1]", "[MASK2]"]

@@ -11,14 +11,14 @@ from ggufvocab import stamp
 PACKAGE = Path(ggufvocab.__file__).parent
 # A module imports only from its own row and those above it.
 ROWS = (
-    ("errors", "escape", "phrases", "limits", "stamp", "native", "lookup", "strings"),
-    ("fields", "vocab", "additions", "templates"),
+    ("errors", "escape", "phrases", "limits", "stamp", "spelling"),
+    ("native", "lookup", "strings", "trie", "fields", "tokens", "additions", "vocab"),
+    ("unicode", "patterns"),
+    ("recipe",),
     ("container",),
-    ("text",),
-    ("ugm", "ugm_parts", "spm", "wpm", "bpe", "rwkv", "plamo", "dna", "engine", "batch", "threads"),
-    ("dialects",),
-    ("formats",),
-    ("assembly", "tokenizer", "model_inputs"),
+    ("formats", "dialects", "engine", "ugm", "spm", "wpm", "bpe", "batch", "assembly"),
+    ("chat",),
+    ("tokenizer", "model_inputs"),
     ("audit", "testing"),
     ("authoring",),
     ("cli",),
@@ -71,4 +71,4 @@ def test_a_stale_or_missing_build_is_noticed(tmp_path):
 
 def test_the_stamp_covers_every_compiled_source():
     stamped = {line.split()[1] for line in (PACKAGE / stamp.NAME).read_text().splitlines()}
-    assert {"ugm.py", "spm.py", "wpm.py", "bpe.py", "native.pxd", "text/stage.pxd"} <= stamped
+    assert {"ugm.py", "spm.py", "wpm.py", "bpe.py", "native.pxd", "engine/stage.pxd"} <= stamped

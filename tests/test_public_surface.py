@@ -8,14 +8,21 @@ import click
 from support import FIXTURES, run
 
 import ggufvocab
-from ggufvocab.audit.rules import RULES
+from ggufvocab.audit.check.rules import RULES
 from ggufvocab.cli import main
 from ggufvocab.dialects import DIALECTS
 from ggufvocab.fields import KEYS
 
 STORED = Path(__file__).parent / "stored/public-surface.txt"
 # Other modules of the package use these. docs/api.md says that programs must not.
-INTERNAL = {"Vocab.fields", "Vocab.shards", "Vocab.extras", "Vocab.replace_fields", "Tokenizer.recipe"}
+INTERNAL = {
+    "Vocab.fields",
+    "Vocab.shards",
+    "Vocab.extras",
+    "Vocab.replace_fields",
+    "Tokenizer.recipe",
+    "Tokenizer.loaded",
+}
 
 
 def parameters(name, function):

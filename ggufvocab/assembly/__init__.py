@@ -6,7 +6,7 @@ from ggufvocab.assembly.front import Front, front_stages, kept_words
 from ggufvocab.assembly.models import fused_id, model_stages
 from ggufvocab.assembly.observing import observer
 from ggufvocab.dialects.recipe import Recipe
-from ggufvocab.text.stage import Stage, link
+from ggufvocab.engine.stage import Stage, link
 
 __all__ = ["chain", "fused_id", "observer", "stages_before_model"]
 

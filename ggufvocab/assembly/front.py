@@ -6,22 +6,24 @@ from typing import NamedTuple
 
 from ggufvocab.assembly.observing import observer
 from ggufvocab.dialects.recipe import Recipe
-from ggufvocab.dna import DnaSplitter
+from ggufvocab.engine.models.dna import DnaSplitter
+from ggufvocab.engine.normalizers import rewrites
+from ggufvocab.engine.normalizers.bert import BertNormalizer, BertWords, KeptWords
+from ggufvocab.engine.normalizers.bert_rules import BertRules
+from ggufvocab.engine.normalizers.charsmap import ByGrapheme, ByPrefix
+from ggufvocab.engine.normalizers.nfc import Nfc
+from ggufvocab.engine.normalizers.repair import Repair
+from ggufvocab.engine.normalizers.spaces import Spaces
+from ggufvocab.engine.splitters.never_split import KeptGroup, NeverSplit, sort_words
+from ggufvocab.engine.splitters.specials import LeftmostFirst, LongestFirst
+from ggufvocab.engine.splitters.splitting import splitters
+from ggufvocab.engine.stage import Scripted, Stage
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
+from ggufvocab.recipe.specials import Special
+from ggufvocab.spelling import SPACE_MARK
 from ggufvocab.strings import Strings
-from ggufvocab.text import rewrites
-from ggufvocab.text.bert import BertNormalizer, BertWords, KeptWords
-from ggufvocab.text.bert_rules import BertRules
-from ggufvocab.text.charsmap import ByGrapheme, ByPrefix
-from ggufvocab.text.never_split import KeptGroup, NeverSplit, sort_words
-from ggufvocab.text.nfc import Nfc
-from ggufvocab.text.repair import Repair
-from ggufvocab.text.spaces import Spaces
-from ggufvocab.text.specials import LeftmostFirst, LongestFirst, Special
-from ggufvocab.text.splitting import splitters
-from ggufvocab.text.stage import Scripted, Stage
-from ggufvocab.vocab import SPACE_MARK, TokenType
+from ggufvocab.tokens import TokenType
 
 
 class Front(NamedTuple):
@@ -42,18 +44,23 @@ def front_stages(recipe: Recipe, kept: NeverSplit) -> Front:
             for one in late
         ]
     return Front(
-        _cutter(recipe, raw),
-        [*_keeper(recipe, kept.before_normalizing), *_normalizers(recipe), *_cutter(recipe, late), *_spacers(recipe)],
-        [*_keeper(recipe, kept.before_splitting), *_splitters(recipe)],
+        _special_matcher(recipe, raw),
+        [
+            *_whole_words(recipe, kept.before_normalizing),
+            *_normalizers(recipe),
+            *_special_matcher(recipe, late),
+            *_spacers(recipe),
+        ],
+        [*_whole_words(recipe, kept.before_splitting), *_splitters(recipe)],
     )
 
 
-def _cutter(recipe: Recipe, specials: Sequence[Special]) -> list[Stage]:
+def _special_matcher(recipe: Recipe, specials: Sequence[Special]) -> list[Stage]:
     return [(LongestFirst if recipe.longest_special_first else LeftmostFirst)(specials)] if specials else []
 
 
-def _keeper(recipe: Recipe, group: KeptGroup) -> list[Stage]:
-    return [KeptWords(recipe.unicode, group.ids, group.telltales)] if group.ids else []
+def _whole_words(recipe: Recipe, group: KeptGroup) -> list[Stage]:
+    return [KeptWords(recipe.unicode, group.ids, group.trigger_bytes)] if group.ids else []
 
 
 def _normalizers(recipe: Recipe, *, trusting: bool = False) -> list[Stage]:

@@ -5,15 +5,16 @@ from functools import partial
 
 from ggufvocab.bpe import Bpe
 from ggufvocab.dialects.recipe import Recipe
-from ggufvocab.plamo import Plamo
-from ggufvocab.rwkv import Rwkv
+from ggufvocab.engine.models.plamo import Plamo
+from ggufvocab.engine.models.rwkv import Rwkv
+from ggufvocab.engine.splitters.never_split import NeverSplit
+from ggufvocab.engine.stage import Scripted, Stage
+from ggufvocab.engine.ugm_parts import UnigramParts
+from ggufvocab.spelling import SPACE_MARK
 from ggufvocab.spm import Spm, merges_by_score
 from ggufvocab.strings import Strings
-from ggufvocab.text.never_split import NeverSplit
-from ggufvocab.text.stage import Scripted, Stage
+from ggufvocab.tokens import TokenType
 from ggufvocab.ugm import Unigram
-from ggufvocab.ugm_parts import UnigramParts
-from ggufvocab.vocab import SPACE_MARK, TokenType
 from ggufvocab.wpm import WordPiece
 
 # Starts a word where a literal U+2581 must not. Valid UTF-8 never holds it.

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from ggufvocab.engine import Engine
-from ggufvocab.text.stage import Scripted, Stage, link
+from ggufvocab.engine.runner import Engine
+from ggufvocab.engine.stage import Scripted, Stage, link
 
 
 def observer(stages: Sequence[Stage]) -> Callable[[str | bytes, bool], list[int | bytes]]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from unicodedata import category, normalize
 
-from ggufvocab.audit.arrays import shared_start
+from ggufvocab.audit.compare.arrays import shared_start
 from ggufvocab.escape import printable
 
 _PIECE_CHARACTERS = 24

@@ -8,10 +8,11 @@ from itertools import islice
 
 import numpy as np
 
-from ggufvocab.audit.arrays import Table
+from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.errors import GGUFVocabError
-from ggufvocab.text.byte_alphabet import from_letters
-from ggufvocab.vocab import TokenType, Vocab
+from ggufvocab.spelling import from_letters
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
 
 PLAIN = ("Hello world", "The quick brown fox jumps over the lazy dog.")
 _PROSE = (
@@ -136,7 +137,7 @@ def _ordinary(vocab: Vocab) -> Iterator[str]:
 
 def _chat(vocab: Vocab) -> Iterator[str]:
     if vocab.chat_templates:
-        from ggufvocab.audit.chat import render_chat
+        from ggufvocab.chat.rendering import render_chat
 
         for name in vocab.chat_templates:
             with suppress(GGUFVocabError, UnicodeError):  # `check` reports a template that does not render

@@ -7,7 +7,8 @@ from typing import Any
 
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import KEYS, Field, ValueType, role_of
-from ggufvocab.vocab import Vocab, type_name
+from ggufvocab.tokens import type_name
+from ggufvocab.vocab import Vocab
 
 _NAMES = {key.name: name for name, key in KEYS.items()}
 _BY_ID = ("tokens", "types", "scores")

@@ -8,20 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
-from ggufvocab import formats
 from ggufvocab.authoring import losses
 from ggufvocab.authoring.export import Export, convertible
 from ggufvocab.authoring.outputs import Format, format_of, json_bytes, require_free, write_files, write_folder
-from ggufvocab.container import Source, read, write
+from ggufvocab.container import Source, write
 from ggufvocab.container.atomic import require_writable
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.dialects import recipe_for
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.escape import quoted
+from ggufvocab.formats.reading import read, read_source
+from ggufvocab.formats.sentencepiece_model import to_sentencepiece
 from ggufvocab.formats.sources import kind_of
 from ggufvocab.phrases import counted
-from ggufvocab.vocab import SPACE_MARK, TokenType, Vocab
+from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ def convert(
     path = Path(output)
     inputs = [shard.location for shard in source.shards] if isinstance(source, Vocab) else _files_of(source)
     require_free(path, force=force, inputs=inputs)
-    vocab = source if isinstance(source, Vocab) else read(source) if _is_gguf(source) else formats.load(source)
+    vocab = source if isinstance(source, Vocab) else read(source) if _is_gguf(source) else read_source(source)
     inputs += [shard.location for shard in vocab.shards]
     if pre is not None:
         if vocab.model != "gpt2":
@@ -66,7 +69,7 @@ def convert(
 
 def _warn_of_faults(vocab: Vocab) -> None:
     """Other formats load these without a word, and `check` cannot read them."""
-    from ggufvocab.audit.check import check
+    from ggufvocab.audit.check.checker import check
 
     for finding in check(vocab, select=["wrong-model", "A"]).findings if vocab.shards else ():
         if finding.severity == "error":
@@ -147,7 +150,7 @@ def _model_bytes(vocab: Vocab) -> bytes:
         if (marked := tokens[token].replace(b" ", SPACE_MARK)) not in vocab.tokens:
             tokens[token] = marked
     roles = dict.fromkeys(vocab.special_ids) | dict(recipe.special_ids) | {"unk": recipe.unknown_id}
-    data = formats.to_sentencepiece(
+    data = to_sentencepiece(
         vocab.replace(
             tokens=tokens,
             types=types,

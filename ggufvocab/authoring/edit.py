@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
-from ggufvocab.audit.check import Finding, report_on
-from ggufvocab.audit.rules import RULES, Rule, Subject
-from ggufvocab.audit.rules.repairs import respelling, retyping, with_declared_size
+from ggufvocab.audit.check.checker import Finding, report_on
+from ggufvocab.audit.check.rules import RULES, Rule, Subject
+from ggufvocab.audit.check.rules.repairs import respelling, retyping, with_declared_size
 from ggufvocab.dialects import llama_names
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
+from ggufvocab.formats.templates import template_key, with_templates
 from ggufvocab.limits import MAX_TOKEN_BYTES
+from ggufvocab.spelling import SPACE_MARK
 from ggufvocab.strings import as_bytes
-from ggufvocab.templates import template_key, with_templates
-from ggufvocab.vocab import SPACE_MARK, TYPES_BY_NAME, Vocab
+from ggufvocab.tokens import TYPES_BY_NAME
+from ggufvocab.vocab import Vocab
 
 ROLES = (*llama_names.ROLES, "cls")
 # The architecture says how to read the tensors, so it is no setting of the tokenizer.

@@ -8,7 +8,8 @@ from ggufvocab.errors import VocabError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.layout import MARK
 from ggufvocab.formats.merges import merge_pairs
-from ggufvocab.vocab import ADDED_SCORE, TokenType, Vocab
+from ggufvocab.tokens import ADDED_SCORE, TokenType
+from ggufvocab.vocab import Vocab
 
 _STANDARD_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 

@@ -7,13 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ggufvocab.dialects.embedded import MALFORMED
-from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.errors import GGUFVocabError, VocabError
 from ggufvocab.formats.layout import MARK
 from ggufvocab.formats.pipeline import Pipeline
-from ggufvocab.text.patterns import GPT2
-from ggufvocab.vocab import TokenType, Vocab
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.patterns.known import GPT2
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
 
 Document = dict[str, Any]
 Template = Sequence[tuple[str, int]]  # "$A", "$B" or a token's text, with its type id

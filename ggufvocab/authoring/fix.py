@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ggufvocab.additions import padding_ids
-from ggufvocab.audit.check import Finding, report_on
-from ggufvocab.audit.compare import compare, foreign_tokens
-from ggufvocab.audit.difference import DataDifference
-from ggufvocab.audit.rules import RULES, Problem, Rule, Subject, rules_named
-from ggufvocab.audit.rules.repairs import with_declared_size
+from ggufvocab.audit.check.checker import Finding, report_on
+from ggufvocab.audit.check.rules import RULES, Problem, Rule, Subject, rules_named
+from ggufvocab.audit.check.rules.repairs import with_declared_size
+from ggufvocab.audit.compare.difference import DataDifference
+from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
 from ggufvocab.authoring.changes import Change, changes_between
 from ggufvocab.errors import VocabError
-from ggufvocab.vocab import PADDING_SCORE, Vocab
+from ggufvocab.tokens import PADDING_SCORE
+from ggufvocab.vocab import Vocab
 
 # One repair can uncover the next, as a marker's type does a turn that never stops. No real chain is this long.
 _MAX_PASSES = 8

@@ -7,7 +7,8 @@ import numpy as np
 from ggufvocab.dialects import recipe_for
 from ggufvocab.escape import printable, quoted
 from ggufvocab.phrases import first_few
-from ggufvocab.vocab import TokenType, Vocab
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
 
 _SENTENCEPIECE_ONLY = {
     "whitespace_as_suffix": "The space mark at the end of a word (treat_whitespace_as_suffix), so the ids will differ.",

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from ggufvocab import formats
 from ggufvocab.authoring.convert import Conversion, convert
 from ggufvocab.authoring.export import Export
 from ggufvocab.authoring.export_stages import Document, Template, post_processor
@@ -14,9 +13,10 @@ from ggufvocab.authoring.trainers import Lines, Plan, too_small, train_sentencep
 from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.sentencepiece_model import from_model_bytes
-from ggufvocab.formats.tokenizer_json import Config
+from ggufvocab.formats.tokenizer_json import Config, from_tokenizer_json
 from ggufvocab.limits import MAX_ARRAY_ITEMS, MAX_TOKEN_BYTES
-from ggufvocab.vocab import TokenOptions, Vocab
+from ggufvocab.tokens import TokenOptions
+from ggufvocab.vocab import Vocab
 
 # Each kind's own special tokens, in the order of their ids, and its template.
 KINDS = {
@@ -70,7 +70,7 @@ def train(
     ids = {entry["content"]: entry["id"] for entry in document["added_tokens"]}
     document["post_processor"] = post_processor(single, pair, ids)
     text = json_bytes(document)
-    vocab = formats.from_tokenizer_json(text, source="the trained tokenizer", config=Config(pieces=pieces))
+    vocab = from_tokenizer_json(text, source="the trained tokenizer", config=Config(pieces=pieces))
     if len(vocab) < vocab_size:
         warnings.warn(f"The corpus is too small for more than {len(vocab):,} tokens.", GGUFVocabWarning, stacklevel=2)
     if target == "json":

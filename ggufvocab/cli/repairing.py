@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ggufvocab.audit.check import Finding
+from ggufvocab.audit.check.checker import Finding
 from ggufvocab.authoring.changes import Change
 from ggufvocab.authoring.outputs import format_of
 from ggufvocab.cli.output import progress

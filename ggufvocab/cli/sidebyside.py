@@ -4,7 +4,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ggufvocab.audit.alignment import Cell, columns, shown_text
-from ggufvocab.audit.verification import Side
+from ggufvocab.audit.verify.verification import Side
 
 _MOST_TOKENS = 9
 

@@ -9,12 +9,12 @@ from ggufvocab.errors import InputError, VocabError
 from ggufvocab.fields import PREFIX
 from ggufvocab.vocab import Vocab
 
-__all__ = ["Source", "as_vocab", "read", "write"]
+__all__ = ["Source", "read_gguf", "write"]
 
 Source = str | os.PathLike[str]
 
 
-def read(source: Source) -> Vocab:
+def read_gguf(source: Source) -> Vocab:
     """The vocabulary of a GGUF: a path, any shard of a split model, an http(s) URL, `hf://…` or `ollama:name`.
 
     Only the header is read. A vocabulary that makes no sense still reads; a file that has none is an error.
@@ -27,7 +27,3 @@ def read(source: Source) -> Vocab:
     if not any(key.startswith(PREFIX) for key in fields):
         raise VocabError(explain_no_tokenizer(name, fields))
     return Vocab(fields, name, shards)
-
-
-def as_vocab(source: Vocab | Source) -> Vocab:
-    return source if isinstance(source, Vocab) else read(source)

@@ -22,3 +22,6 @@ def recipe_for(vocab: Vocab, dialect: str = "llama.cpp") -> Recipe:
     if dialect not in DIALECTS:
         raise InputError(f"{quoted(str(dialect))} is not a dialect.\nUse one of: {', '.join(DIALECTS)}.")
     return DIALECTS[dialect](vocab)
+
+
+load = recipe_for

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from ggufvocab.dialects.loading import Loader
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
-from ggufvocab.text.patterns import GPT2
-from ggufvocab.vocab import TokenOptions
+from ggufvocab.patterns.known import GPT2
+from ggufvocab.tokens import TokenOptions
 
 Step = Mapping[str, Any]
 # What reading a JSON document of the wrong shape raises.
@@ -107,7 +107,7 @@ def _text_settings(loader: Loader, config: Step) -> dict[str, Any]:
 
 
 def _checked(pattern: str) -> str:
-    from ggufvocab.text.regex_words import pattern_problem
+    from ggufvocab.patterns.regex_words import pattern_problem
 
     if problem := pattern_problem(pattern):
         raise ValueError(problem)

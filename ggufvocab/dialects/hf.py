@@ -9,7 +9,9 @@ from ggufvocab.dialects import embedded
 from ggufvocab.dialects.loading import UNKNOWN_PENALTY, flag_settings, pair_settings
 from ggufvocab.dialects.recipe import Recipe, Special
 from ggufvocab.dialects.source_loading import ABSENT, SourceLoader
-from ggufvocab.vocab import ADDED_SCORE, PADDING_SCORE, SPACE_MARK, TokenOptions, TokenType, Vocab
+from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.tokens import ADDED_SCORE, PADDING_SCORE, TokenOptions, TokenType
+from ggufvocab.vocab import Vocab
 
 _SENTINEL = re.compile(rb"<extra_id_\d+>")
 

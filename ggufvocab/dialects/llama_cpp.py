@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab import dna
 from ggufvocab.dialects import llama_names, llama_tokens
 from ggufvocab.dialects.loading import CONVERT_AGAIN, Loader, flag_settings, pair_settings
-from ggufvocab.dialects.pretokenizers import PRETOKENIZERS, Pretokenizer
 from ggufvocab.dialects.recipe import Recipe, Special
+from ggufvocab.engine.models import dna
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS, ValueType, role_key
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
 from ggufvocab.strings import Strings
-from ggufvocab.vocab import TokenOptions, TokenType, Vocab
+from ggufvocab.tokens import TokenOptions, TokenType
+from ggufvocab.vocab import Vocab
 
 _UNREAD = ("chat_template", "huggingface_json")
 _ALSO_ACCEPTED = {KEYS["scores"].name: ValueType.INT32, KEYS["charsmap"].name: ValueType.INT8}

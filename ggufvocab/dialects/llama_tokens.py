@@ -5,7 +5,7 @@ from ggufvocab.dialects.loading import Loader
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.strings import as_bytes
-from ggufvocab.vocab import TokenOptions, TokenType
+from ggufvocab.tokens import TokenOptions, TokenType
 
 
 def assign_roles(loader: Loader, *, default_bos: bool) -> None:

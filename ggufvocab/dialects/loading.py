@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.dialects.models import MODELS
-from ggufvocab.dialects.pretokenizers import PRETOKENIZERS, Pretokenizer
 from ggufvocab.dialects.recipe import Origin, Recipe, Refusal, RefusalKind
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
+from ggufvocab.formats.charsmap_format import parse_charsmap
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
 from ggufvocab.strings import Strings
-from ggufvocab.text.charsmap_format import parse_charsmap
-from ggufvocab.vocab import TokenType, Vocab
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
 
 T = TypeVar("T")
 CONVERT_AGAIN = "Convert the model again, or restore it with `ggufvocab fix --from`."

@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.recipe.specials import Special as Special
 from ggufvocab.strings import Strings
-from ggufvocab.text.specials import Special as Special
 
 Algorithm = Literal["ugm", "spm", "bpe", "wpm", "rwkv", "plamo2", "plamo3", "hybriddna", "test", "none"]
 # "pre" is a default of the pre-tokenizer, "type" a token's type, "spelling" its text, "name" the model's name.

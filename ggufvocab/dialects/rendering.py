@@ -2,13 +2,13 @@
 
 import re
 
-from ggufvocab import dna, rwkv
 from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.dialects.source_loading import ABSENT
+from ggufvocab.engine.decoders.streaming import DecodeRules
+from ggufvocab.engine.models import dna, rwkv
 from ggufvocab.errors import InputError
-from ggufvocab.text.byte_alphabet import from_letters
-from ggufvocab.text.streaming import DecodeRules
-from ggufvocab.vocab import SPACE_MARK, TokenType
+from ggufvocab.spelling import SPACE_MARK, from_letters
+from ggufvocab.tokens import TokenType
 
 _SPECIAL = (TokenType.CONTROL, TokenType.UNKNOWN)
 _BYTE = re.compile(rb"<0x([0-9A-Fa-f]{2})>")

@@ -6,7 +6,8 @@ from ggufvocab.dialects.loading import flag_settings
 from ggufvocab.dialects.recipe import Recipe, Special
 from ggufvocab.dialects.source_loading import SourceLoader
 from ggufvocab.strings import as_bytes
-from ggufvocab.vocab import TokenType, Vocab
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
 
 
 def recipe(vocab: Vocab) -> Recipe:

@@ -6,7 +6,8 @@ from ggufvocab.additions import padding_ids
 from ggufvocab.dialects.loading import Loader
 from ggufvocab.dialects.recipe import Algorithm
 from ggufvocab.escape import quoted
-from ggufvocab.vocab import TokenType, Vocab
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
 
 # In `Recipe.types`, a slot that the source does not have.
 ABSENT = 0

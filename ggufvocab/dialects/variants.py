@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ggufvocab.dialects.recipe import Recipe
-from ggufvocab.vocab import TokenType
+from ggufvocab.tokens import TokenType
 
 
 def older_references(recipe: Recipe) -> dict[str, Recipe]:

@@ -8,7 +8,8 @@ from ggufvocab.errors import LimitError
 from ggufvocab.escape import quoted
 from ggufvocab.limits import MAX_ARRAY_ITEMS
 from ggufvocab.strings import as_text
-from ggufvocab.vocab import ADDED_SCORE, PADDING_SCORE, TokenOptions, TokenType, Vocab
+from ggufvocab.tokens import ADDED_SCORE, PADDING_SCORE, TokenOptions, TokenType
+from ggufvocab.vocab import Vocab
 
 MARK = "▁"
 _BYTE = re.compile(r"<0x[0-9A-F]{2}>")

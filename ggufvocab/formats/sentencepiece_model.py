@@ -10,7 +10,8 @@ from ggufvocab.errors import VocabError, WrongFormatError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats.files import read_bytes
 from ggufvocab.strings import as_bytes, as_text
-from ggufvocab.vocab import TokenType, Vocab
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
 
 _UNIGRAM, _BPE = 1, 2
 _MODELS = {_UNIGRAM: "t5", _BPE: "llama"}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 
 _ESCAPE = re.compile(r"\\(?:[rnt]|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5})")
 # Older builds of llama.cpp know these too, and none of them changes a token's options.

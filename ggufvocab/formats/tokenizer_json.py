@@ -13,8 +13,9 @@ from ggufvocab.fields import Key, ValueType
 from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.layout import Layout
 from ggufvocab.formats.pipeline import Pipeline
-from ggufvocab.templates import with_templates
-from ggufvocab.vocab import TokenType, Vocab
+from ggufvocab.formats.templates import with_templates
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
 
 # A tokenizer.json names no roles. With no config beside it, its special tokens get those that their spelling has.
 USUAL_SPELLINGS = {

@@ -2,9 +2,9 @@ import pytest
 from support import FIXTURES, auto_tokenizer
 
 import ggufvocab
-from ggufvocab.audit import chat
-from ggufvocab.audit.chat import SAMPLE, render_chat, without_added_tokens
-from ggufvocab.dialects import recipe_for
+from ggufvocab.chat import rendering as chat
+from ggufvocab.chat.rendering import SAMPLE, render_chat, without_added_tokens
+from ggufvocab.dialects import load
 from ggufvocab.errors import InputError, VocabError
 
 BPE = ggufvocab.read(FIXTURES / "bpe.gguf")
@@ -67,5 +67,5 @@ def test_errors_name_the_cause():
 
 
 def test_bos_is_dropped_only_where_it_is_added_again():
-    assert without_added_tokens("<|endoftext|>a", recipe_for(BPE.replace(add_bos=True))) == "a"
-    assert without_added_tokens("<|endoftext|>a", recipe_for(BPE)) == "<|endoftext|>a"
+    assert without_added_tokens("<|endoftext|>a", load(BPE.replace(add_bos=True))) == "a"
+    assert without_added_tokens("<|endoftext|>a", load(BPE)) == "<|endoftext|>a"

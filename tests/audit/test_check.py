@@ -3,7 +3,7 @@
 import pytest
 
 import ggufvocab
-from ggufvocab.audit.check import check
+from ggufvocab.audit.check.checker import check
 
 # The rule, its severity, ids that it must give, and words that it must say.
 FAULTS = {

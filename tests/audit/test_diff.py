@@ -2,8 +2,8 @@ import pytest
 from support import FIXTURES, llama_cpp_pinned
 
 import ggufvocab
-from ggufvocab.audit.diff import diff
-from ggufvocab.audit.fingerprint import fingerprint
+from ggufvocab.audit.compare.diff import diff
+from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.references.llama_cpp import LibLlama
 
 NAMES = ("unigram", "spm", "bpe", "wordpiece")

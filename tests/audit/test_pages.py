@@ -9,10 +9,10 @@ import pytest
 from support import FIXTURES
 
 import ggufvocab
-from ggufvocab.audit.arrays import Table
+from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.audit.pages import inspect_page, verify_page
 from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
-from ggufvocab.audit.verify import verify
+from ggufvocab.audit.verify.verifier import verify
 
 MARKUP = "<img src=x>&lt;"
 

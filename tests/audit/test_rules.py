@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from support import FIXTURES
 
 import ggufvocab
-from ggufvocab.audit.check import check
-from ggufvocab.audit.rules import RULES
+from ggufvocab.audit.check.checker import check
+from ggufvocab.audit.check.rules import RULES
 from ggufvocab.authoring.fix import fix
 from ggufvocab.errors import InputError
 from ggufvocab.fields import KEYS, Field, ValueType, role_key
@@ -285,6 +285,6 @@ def test_any_nonsense_is_reported_and_repaired_without_a_crash(vocab, changes):
     vocab = vocab.replace_fields(changes)
     report = check(vocab)
     assert all(line.isprintable() for finding in report.findings for line in finding.message.split("\n"))
-    if ggufvocab.dialects.recipe_for(vocab).refusals and vocab.model != "none":
+    if ggufvocab.dialects.load(vocab).refusals and vocab.model != "none":
         assert report.findings[0].severity == "error"
     assert not [finding for finding in fix(vocab, unsafe=True).remaining if finding.fix]

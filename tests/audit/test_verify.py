@@ -10,13 +10,13 @@ import sentencepiece
 from support import FIXTURES, auto_tokenizer, llama_cpp_pinned, llama_cpp_release
 
 import ggufvocab
-from ggufvocab.audit.compare import compare
+from ggufvocab.audit.compare.vocabs import compare
 from ggufvocab.audit.references import open_reference
 from ggufvocab.audit.references.libraries import SentencePieceReference
-from ggufvocab.audit.verify import verify
+from ggufvocab.audit.verify.verifier import verify
 from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.fields import KEYS
-from ggufvocab.vocab import TokenType
+from ggufvocab.tokens import TokenType
 
 SOURCES = {"unigram": "unigram.model", "spm": "spm.model", "bpe": "bpe", "wordpiece": "wordpiece"}
 

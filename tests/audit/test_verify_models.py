@@ -6,7 +6,7 @@ import pytest
 from support import auto_tokenizer, hf_source, hub, llama_cpp_release, sentencepiece_source
 
 from ggufvocab import Tokenizer
-from ggufvocab.audit.verify import verify
+from ggufvocab.audit.verify.verifier import verify
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ import pytest
 from support import FIXTURES, hf_source, llama_cpp_pinned, llama_cpp_release, run
 
 import ggufvocab
+from ggufvocab.audit.check.rules import chosen_rules, rules_named
 from ggufvocab.audit.references.llama_cpp import LibLlama
-from ggufvocab.audit.rules import chosen_rules, rules_named
 from ggufvocab.authoring.fix import fix
 from ggufvocab.container import write
 from ggufvocab.container.serialize import header_bytes

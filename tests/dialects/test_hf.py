@@ -11,9 +11,9 @@ from tokenizers import Tokenizer as Backend
 
 import ggufvocab
 from ggufvocab.assembly import observer
-from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
-from ggufvocab.text.nfc import Nfc
-from ggufvocab.text.regex_words import RegexWords
+from ggufvocab.engine.normalizers.nfc import Nfc
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.patterns.regex_words import RegexWords
 
 MODELS = ("t5-small", "xlm-roberta-base", "mistral-v1", "gpt2", "roberta-base", "bert-base-uncased", "bert-base-cased")
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import ggufvocab
-from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 
 MODELS = """bert-base-cased bert-base-uncased flan-t5-small gpt2 mistral-v1 mistral-v3 mistral-v3-added roberta-base
 t5-small t5-small-added xlm-roberta-base xlm-roberta-base-from-json""".split()  # noqa: SIM905
@@ -35,8 +35,8 @@ def test_no_recorded_file_is_left_out(shared):
 def test_recorded_settings_ids_and_decoding(shared, path):
     expected = recorded(shared, path.split("/")[1])
     tok = ggufvocab.Tokenizer(shared / f"{path}.gguf")
-    settings = {role: tok.recipe.special_ids.get(role) for role in ("bos", "eos", "sep", "pad", "mask")}
-    settings |= {"add_bos": tok.recipe.add_bos, "add_eos": tok.recipe.add_eos, "stop_ids": list(tok.recipe.stop_ids)}
+    settings = {role: tok.loaded.special_ids.get(role) for role in ("bos", "eos", "sep", "pad", "mask")}
+    settings |= {"add_bos": tok.loaded.add_bos, "add_eos": tok.loaded.add_eos, "stop_ids": list(tok.loaded.stop_ids)}
     assert settings == expected["settings"]
     for case in expected["cases"]:
         text = case["text"]

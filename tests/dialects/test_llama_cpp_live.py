@@ -11,9 +11,9 @@ from support import FIXTURES, llama_cpp_pinned
 import ggufvocab
 from ggufvocab import TokenType
 from ggufvocab.audit.references.llama_cpp import LibLlama
-from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
 from ggufvocab.errors import InputError, ReferenceFailedError, VocabError
-from ggufvocab.text.byte_alphabet import LETTERS
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.spelling import LETTERS
 
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 

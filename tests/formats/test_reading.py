@@ -7,10 +7,12 @@ from support import FIXTURES, auto_tokenizer, hf_source
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
 
 import ggufvocab
-from ggufvocab import formats
-from ggufvocab.dialects.pretokenizers import PRETOKENIZERS
 from ggufvocab.errors import DamagedFileError, LimitError, SourceError, VocabError, WrongFormatError
-from ggufvocab.vocab import ADDED_SCORE, TokenType
+from ggufvocab.formats.huggingface import from_auto_tokenizer
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.formats.reading import read_source
+from ggufvocab.formats.tokenizer_json import from_tokenizer_json
+from ggufvocab.tokens import ADDED_SCORE, TokenType
 
 LLAMA_3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -23,19 +25,19 @@ def backend(name):
 
 
 def read(tokenizer):
-    return formats.from_tokenizer_json(tokenizer.to_str())
+    return from_tokenizer_json(tokenizer.to_str())
 
 
 @pytest.mark.parametrize("source", ["unigram.model", "spm.model", "bpe", "wordpiece"])
 def test_fixtures_are_what_their_sources_read_as(source):
     path = FIXTURES / source
-    assert dict(formats.load(path).fields) == dict(ggufvocab.read(path.with_suffix(".gguf")).fields)
+    assert dict(read_source(path).fields) == dict(ggufvocab.read(path.with_suffix(".gguf")).fields)
 
 
 @pytest.mark.parametrize("name", ["unigram", "spm"])
 def test_a_model_reads_as_sentencepiece_sees_it(name):
     real = SentencePieceProcessor(str(FIXTURES / f"{name}.model"))
-    vocab = formats.load(FIXTURES / f"{name}.model")
+    vocab = read_source(FIXTURES / f"{name}.model")
     ids = list(range(len(real)))
     assert [token.decode() for token in vocab.tokens] == real.id_to_piece(ids)
     assert vocab.scores.tolist() == real.get_score(ids)
@@ -56,7 +58,7 @@ def test_a_model_reads_as_sentencepiece_sees_it(name):
     ],
 )
 def test_the_layout_is_the_converters_but_for_what_it_loses(shared, name, restored):
-    ours = formats.from_auto_tokenizer(auto_tokenizer(hf_source(name)))
+    ours = from_auto_tokenizer(auto_tokenizer(hf_source(name)))
     theirs = ggufvocab.read(shared / f"models/{name}.gguf")
     rows = zip(ours.tokens, ours.types, theirs.tokens, theirs.types, strict=True)
     assert [at for at, row in enumerate(rows) if row[:2] != row[2:]] == list(restored)
@@ -75,9 +77,9 @@ def test_user_defined_pieces_are_found_without_the_model_file(shared):
 
 
 def test_what_gguf_has_no_key_for_is_kept(shared):
-    assert formats.from_auto_tokenizer(auto_tokenizer(hf_source("roberta-base"))).token_options[50264].lstrip
-    assert formats.load(shared / "models/options/ugm-suffix.model").extras == {"whitespace_as_suffix": True}
-    slim = json.loads(formats.load(FIXTURES / "bpe").extras["huggingface_json"])
+    assert from_auto_tokenizer(auto_tokenizer(hf_source("roberta-base"))).token_options[50264].lstrip
+    assert read_source(shared / "models/options/ugm-suffix.model").extras == {"whitespace_as_suffix": True}
+    slim = json.loads(read_source(FIXTURES / "bpe").extras["huggingface_json"])
     assert (slim["model"]["vocab"], slim["model"]["merges"], len(slim["added_tokens"])) == ({}, [], 3)
 
 
@@ -115,7 +117,7 @@ def test_every_published_pre_tokenizer_gets_a_name_that_splits_alike():
             "pretokenizers": [*steps, {"type": "ByteLevel", "use_regex": False}],
         }
         document["model"]["ignore_merges"] = row.ignore_merges
-        found = PRETOKENIZERS[formats.from_tokenizer_json(json.dumps(document)).pre]
+        found = PRETOKENIZERS[from_tokenizer_json(json.dumps(document)).pre]
         assert (found.published, found.ignore_merges) == (row.published, row.ignore_merges)
 
 
@@ -125,7 +127,7 @@ def test_the_post_processor_and_not_the_config_says_what_is_added(tmp_path):
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     config = {"bos_token": {"content": "<|endoftext|>"}, "add_bos_token": False, "add_eos_token": True}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
-    vocab = formats.load(tmp_path / "tokenizer.json")
+    vocab = read_source(tmp_path / "tokenizer.json")
     assert (vocab.get("add_bos"), vocab.get("add_eos"), vocab.special_ids["bos"]) == (True, False, 598)
 
 
@@ -135,7 +137,7 @@ def test_named_chat_templates(tmp_path, source):
     (tmp_path / "chat_template.jinja").write_text("plain")
     (tmp_path / "additional_chat_templates").mkdir()
     (tmp_path / "additional_chat_templates/tool_use.jinja").write_text("tools")
-    vocab = formats.load(tmp_path / source)
+    vocab = read_source(tmp_path / source)
     assert vocab.chat_templates == {"default": "plain", "tool_use": "tools"}
     assert list(vocab.metadata["tokenizer.chat_templates"]) == [b"tool_use"]
 
@@ -151,14 +153,14 @@ def test_a_repositorys_code_is_never_run(tmp_path):
     config = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own", None]}}
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     with pytest.raises(SourceError):
-        formats.load(tmp_path)
+        read_source(tmp_path)
     assert not (tmp_path / "ran").exists()
 
 
 def test_a_folder_with_only_a_config_is_refused(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "bert"}')
     with pytest.raises(SourceError):
-        formats.load(tmp_path)
+        read_source(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -181,10 +183,10 @@ def test_a_folder_with_only_a_config_is_refused(tmp_path):
 def test_bad_files(tmp_path, content, error, words):
     (tmp_path / "file").write_bytes(content)
     with pytest.raises(error, match=words):
-        formats.load(tmp_path / "file")
+        read_source(tmp_path / "file")
 
 
 @pytest.mark.parametrize("name", ["absent.model", "./absent", "a/b/c", pytest.param("x/" * 3000, id="long")])
 def test_a_missing_path_is_not_looked_for_on_the_hub(name):
     with pytest.raises(SourceError, match="does not exist"):
-        formats.load(name)
+        read_source(name)

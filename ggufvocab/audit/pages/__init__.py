@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 from ggufvocab import __version__
 from ggufvocab.audit.alignment import Cell, Column, columns, shown_piece, shown_text
-from ggufvocab.audit.arrays import Table
-from ggufvocab.audit.experiments import runnable
-from ggufvocab.audit.fingerprint import fingerprint
+from ggufvocab.audit.compare.arrays import Table
+from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
 from ggufvocab.audit.probes import token_text
-from ggufvocab.audit.verification import overview, reach, sides
-from ggufvocab.dialects import recipe_for
+from ggufvocab.audit.verify.experiments import runnable
+from ggufvocab.audit.verify.verification import overview, reach, sides
+from ggufvocab.dialects import load
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable
 from ggufvocab.strings import as_text
-from ggufvocab.vocab import TokenType, Vocab, type_name
+from ggufvocab.tokens import TokenType, type_name
+from ggufvocab.vocab import Vocab
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.verification import Difference, Verification
+    from ggufvocab.audit.verify.verification import Difference, Verification
 
 _MOST_TOKENS = 40
 _SAMPLES = (
@@ -54,11 +55,11 @@ def verify_page(report: Verification) -> str:
 
 
 def inspect_page(vocab: Vocab) -> str:
-    table, recipe = Table(vocab), recipe_for(vocab)
+    table, loaded = Table(vocab), load(vocab)
     ordinary = [token for token, kind in enumerate(table.types.tolist()) if kind == TokenType.NORMAL]
     texts = [token_text(vocab, token) for token in ordinary]
     types = Counter(table.types.tolist())
-    added = [role.upper() for role in (*recipe.prefix, *recipe.suffix)]
+    added = [role.upper() for role in (*loaded.prefix, *loaded.suffix)]
     facts = {
         "Model": printable(vocab.model or "absent"),
         "Pre-tokenizer": printable(vocab.pre or "absent"),
@@ -74,11 +75,11 @@ def inspect_page(vocab: Vocab) -> str:
         "inspect.html",
         name=_public_name(vocab.source),
         facts={label: value for label, value in facts.items() if value},
-        refusals=[printable(refusal.cause) for refusal in recipe.refusals],
+        refusals=[printable(refusal.cause) for refusal in loaded.refusals],
         roles=[
-            (printable(role), _cell(vocab, at), recipe.origins.get(role)) for role, at in recipe.special_ids.items()
+            (printable(role), _cell(vocab, at), loaded.origins.get(role)) for role, at in loaded.special_ids.items()
         ],
-        stops=[_cell(vocab, token) for token in recipe.stop_ids],
+        stops=[_cell(vocab, token) for token in loaded.stop_ids],
         samples=_samples(vocab),
         lengths=length_bars(texts),
         scores=score_plot(table, ordinary),
@@ -87,7 +88,7 @@ def inspect_page(vocab: Vocab) -> str:
 
 
 def _samples(vocab: Vocab) -> list[tuple[str, list[Cell]]]:
-    tokenizer = runnable(recipe_for(vocab))
+    tokenizer = runnable(load(vocab))
     samples = []
     for text in _SAMPLES:
         try:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ggufvocab.audit.arrays import Table
+from ggufvocab.audit.compare.arrays import Table
 
 _LONGEST_BAR = 20
 _SCORE_COLUMNS = 320

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.audit.references.llama_cpp import LibLlama, LlamaTokenize
-from ggufvocab.container import read, write
+from ggufvocab.container import write
 from ggufvocab.errors import GGUFVocabError, ReferenceFailedError
 from ggufvocab.escape import printable
+from ggufvocab.formats.reading import read
 from ggufvocab.vocab import Vocab
 
 _LIBRARY_NAMES = ("libllama.so", "libllama.dylib", "llama.dll")

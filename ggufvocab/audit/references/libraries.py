@@ -5,16 +5,18 @@ from importlib.metadata import version
 from pathlib import Path
 from types import MappingProxyType
 
-from ggufvocab import formats
-from ggufvocab.audit.arrays import Table
+from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.audit.references.alterations import for_pipeline, with_exact_scores
 from ggufvocab.audit.references.base import Alteration, Ids, Reference
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
 from ggufvocab.formats.files import read_bytes
-from ggufvocab.formats.huggingface import require_tokenizers
+from ggufvocab.formats.huggingface import auto_tokenizer, from_auto_tokenizer, require_tokenizers
+from ggufvocab.formats.reading import read_source
+from ggufvocab.formats.sentencepiece_model import from_sentencepiece
 from ggufvocab.strings import as_bytes
-from ggufvocab.vocab import PADDING_SCORE, TokenType, Vocab
+from ggufvocab.tokens import PADDING_SCORE, TokenType
+from ggufvocab.vocab import Vocab
 
 # fairseq, and so XLM-R and its kin, puts these before the pieces of a model that starts with the second three.
 _FAIRSEQ_START = [b"<s>", b"<pad>", b"</s>", b"<unk>"]
@@ -30,7 +32,7 @@ class SentencePieceReference(Reference):
 
         self.name, self.source = f"sentencepiece {sentencepiece.__version__}", printable(str(path))
         self.current = sentencepiece.__version__ not in ("0.2.0", "0.2.1")
-        model = formats.from_sentencepiece(path)
+        model = from_sentencepiece(path)
         try:
             self._processor = sentencepiece.SentencePieceProcessor(model_proto=read_bytes(path))
         except (RuntimeError, OSError, ValueError) as error:
@@ -72,9 +74,9 @@ class AutoReference(Reference):
     dialect = "hf"
 
     def __init__(self, source: str) -> None:
-        self._tokenizer = formats.auto_tokenizer(source)
+        self._tokenizer = auto_tokenizer(source)
         self.name, self.source = f"transformers {version('transformers')}", printable(source)
-        vocab = formats.from_auto_tokenizer(self._tokenizer)
+        vocab = from_auto_tokenizer(self._tokenizer)
         self.vocab = vocab.replace(clean_spaces=bool(vocab.get("clean_spaces")))
         self._alterations = for_pipeline(self._tokenizer.backend_tokenizer, self.vocab)
 
@@ -99,7 +101,7 @@ class JsonReference(Reference):
         from tokenizers import Tokenizer
 
         self.name = f"tokenizers {version('tokenizers')}"
-        vocab = formats.load(path)
+        vocab = read_source(path)
         if not (path.parent / "tokenizer_config.json").is_file() or path.name != "tokenizer.json":
             # Roles were guessed from spelling, save those that the pipeline uses.
             used = {"unk", *(role for role in ("bos", "eos") if vocab.get(f"add_{role}"))}

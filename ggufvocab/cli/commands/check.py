@@ -9,15 +9,15 @@ from pathlib import Path
 
 import click
 
-from ggufvocab.audit.check import CheckReport, report_on
-from ggufvocab.audit.rules import Rule, Subject, chosen_rules, rules_named
+from ggufvocab.audit.check.checker import CheckReport, report_on
+from ggufvocab.audit.check.rules import Rule, Subject, chosen_rules, rules_named
 from ggufvocab.cli.output import json_option, print_error, print_json
 from ggufvocab.cli.repairing import print_finding, rule_options
-from ggufvocab.container import read
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.container.shards import SHARD_SUFFIX
 from ggufvocab.errors import GGUFVocabError, SourceError, VocabError
 from ggufvocab.escape import printable
+from ggufvocab.formats.reading import read
 
 
 @click.command()

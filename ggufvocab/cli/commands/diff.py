@@ -11,7 +11,7 @@ import click
 from ggufvocab.cli.output import console, json_option, print_json
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.diff import Diff
+    from ggufvocab.audit.compare.diff import Diff
 
 
 @click.command("diff")
@@ -24,7 +24,7 @@ def command(a: str, b: str, as_json: bool) -> None:
     Lists what changed from A to B, and gives a short text on which they part. Exits 1 unless llama.cpp turns every
     text into the same ids for both.
     """
-    from ggufvocab.audit.diff import diff
+    from ggufvocab.audit.compare.diff import diff
 
     report = diff(a, b)
     if as_json:
@@ -38,7 +38,7 @@ def _print(report: Diff) -> None:
     from rich.text import Text
 
     from ggufvocab.audit.alignment import shown_text
-    from ggufvocab.audit.verification import Side
+    from ggufvocab.audit.verify.verification import Side
     from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 
     out = console()

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import click
 
-from ggufvocab.audit.rules import rules_named
+from ggufvocab.audit.check.rules import rules_named
 from ggufvocab.authoring import edit
 from ggufvocab.authoring.changes import changes_between
 from ggufvocab.cli.output import json_option, print_json
 from ggufvocab.cli.repairing import destination, output_options, print_changes, print_finding, save
 from ggufvocab.cli.textinput import read_text
-from ggufvocab.container import read
 from ggufvocab.errors import InputError
 from ggufvocab.escape import json_text, quoted
-from ggufvocab.vocab import TYPES_BY_NAME
+from ggufvocab.formats.reading import read
+from ggufvocab.tokens import TYPES_BY_NAME
 
 _NAMES = (
     f"Roles, set to an id or a token's text: {', '.join(edit.ROLES)}, or NAME_token_id for any other.\n\n"

@@ -131,10 +131,10 @@ def _words(path: str | None, encoding: str | None) -> list[str]:
 
 
 def _prompt(tokenizer: Tokenizer, given: bytes, template: str | None, add_special: bool) -> bytes:
-    from ggufvocab.audit.chat import render_chat, without_added_tokens
+    from ggufvocab.chat.rendering import render_chat, without_added_tokens
 
     prompt = render_chat(tokenizer.vocab, _messages(given) if given else None, template=template or "default")
-    return as_bytes(without_added_tokens(prompt, tokenizer.recipe) if add_special else prompt)
+    return as_bytes(without_added_tokens(prompt, tokenizer.loaded) if add_special else prompt)
 
 
 def _messages(given: bytes) -> Any:
@@ -156,7 +156,7 @@ class _Layout:
         self.ids_only, self.width = ids_only, shutil.get_terminal_size().columns
         self.number = cache(str)
         self.piece = cache(lambda token: tokenizer.pieces([token])[0])
-        self.shown_piece = cache(lambda token: readable(self.piece(token), token, tokenizer.recipe))
+        self.shown_piece = cache(lambda token: readable(self.piece(token), token, tokenizer.loaded))
         self.json_piece = cache(lambda token: json.dumps(json_text(self.piece(token))))
 
     def as_text(self, ids: list[int], stages: _Trace | None, prompt: bytes | None) -> Iterable[str]:

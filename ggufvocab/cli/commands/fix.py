@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ggufvocab.audit.check.rules import chosen_rules
 from ggufvocab.audit.references import open_reference
-from ggufvocab.audit.rules import chosen_rules
 from ggufvocab.authoring.fix import Fixed, fix
 from ggufvocab.cli.output import json_option, print_json
 from ggufvocab.cli.repairing import destination, output_options, print_changes, print_finding, rule_options, save
-from ggufvocab.container import read
 from ggufvocab.errors import InputError
 from ggufvocab.escape import json_text, printable
+from ggufvocab.formats.reading import read
 from ggufvocab.vocab import Vocab
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.verification import Verification
+    from ggufvocab.audit.verify.verification import Verification
 
 
 @click.command()
@@ -55,7 +55,7 @@ def command(
     fixed = fix(vocab, reference=None if source is None else _data_of(source, vocab), unsafe=unsafe, rules=rules)
     verified = None
     if source is not None:
-        from ggufvocab.audit.verify import verify
+        from ggufvocab.audit.verify.verifier import verify
 
         verified = verify(fixed.vocab, against=source)
     written = save(fixed.vocab, path, force=force)

@@ -9,17 +9,18 @@ from typing import Any
 import click
 import numpy as np
 
-from ggufvocab.audit.fingerprint import fingerprint
+from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.cli.output import echo, json_number, json_option, print_json
-from ggufvocab.container import read
 from ggufvocab.container.atomic import new_files
 from ggufvocab.container.tensors import missing_bytes
-from ggufvocab.dialects import recipe_for
-from ggufvocab.dialects.recipe import Recipe
+from ggufvocab.dialects import load
+from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import Field, ValueType
+from ggufvocab.formats.reading import read
 from ggufvocab.phrases import counted
-from ggufvocab.vocab import Vocab, type_name
+from ggufvocab.tokens import type_name
+from ggufvocab.vocab import Vocab
 
 _ALGORITHMS = {"ugm": "Unigram", "spm": "SentencePiece BPE", "bpe": "BPE", "wpm": "WordPiece"}
 _ORIGINS = {
@@ -43,8 +44,8 @@ _ITEMS_IN_JSON, _ITEMS_ON_SCREEN = 32, 5
 def command(model: str, keys: bool, html: Path | None, force: bool, as_json: bool) -> None:
     """Say what a file's tokenizer is, as llama.cpp will load it."""
     vocab = read(model)
-    recipe = recipe_for(vocab)
-    summary = _summary(vocab, recipe)
+    loaded = load(vocab)
+    summary = _summary(vocab, loaded)
     if html:
         from ggufvocab.audit.pages import inspect_page
 
@@ -56,78 +57,78 @@ def command(model: str, keys: bool, html: Path | None, force: bool, as_json: boo
         print_json(summary)
         return
     width = max(shutil.get_terminal_size().columns - _LABEL_WIDTH, 20)
-    for label, text in _rows(vocab, recipe, summary):
+    for label, text in _rows(vocab, loaded, summary):
         for index, line in enumerate(textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)):
             echo(click.style(("" if index else label).ljust(_LABEL_WIDTH), bold=True) + line)
     if keys:
         _print_keys(vocab)
 
 
-def _summary(vocab: Vocab, recipe: Recipe) -> dict[str, Any]:
-    stored_types = recipe.types if vocab.types is None else vocab.types[: len(vocab)]
+def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:
+    stored_types = loaded.types if vocab.types is None else vocab.types[: len(vocab)]
     kinds, counts = np.unique(stored_types, return_counts=True)
     texts = {name: vocab.get(name) for name in ("name", "architecture", "model", "pre")}
     return {
         "file": vocab.source,
         **{name: None if text is None else json_text(text) for name, text in texts.items()},
-        "algorithm": recipe.algorithm,
+        "algorithm": loaded.algorithm,
         "size": len(vocab),
         "types": dict(zip(map(type_name, kinds.tolist()), counts.tolist(), strict=True)),
         "merges": None if vocab.merges is None else len(vocab.merges),
         "special": {
-            json_text(role): {"id": token, "text": json_text(recipe.tokens[token]), "origin": _origin(recipe, role)}
-            for role, token in recipe.special_ids.items()
+            json_text(role): {"id": token, "text": json_text(loaded.tokens[token]), "origin": _origin(loaded, role)}
+            for role, token in loaded.special_ids.items()
         },
-        "add_bos": recipe.add_bos,
-        "add_eos": recipe.add_eos,
-        "stop_ids": sorted(recipe.stop_ids),
+        "add_bos": loaded.add_bos,
+        "add_eos": loaded.add_eos,
+        "stop_ids": sorted(loaded.stop_ids),
         "charsmap_bytes": None if vocab.charsmap is None else len(vocab.charsmap),
         "chat_templates": list(map(json_text, vocab.chat_templates)),
         "embedding_rows": vocab.embedding_rows,
         "fingerprint": fingerprint(vocab),
-        "refusals": [json_text(refusal.cause) for refusal in recipe.refusals],
-        "warnings": list(map(json_text, _warnings(vocab, recipe))),
+        "refusals": [json_text(refusal.cause) for refusal in loaded.refusals],
+        "warnings": list(map(json_text, _warnings(vocab, loaded))),
     }
 
 
-def _warnings(vocab: Vocab, recipe: Recipe) -> Iterator[str]:
-    yield from recipe.warnings
+def _warnings(vocab: Vocab, loaded: Loaded) -> Iterator[str]:
+    yield from loaded.warnings
     if any(missing_bytes(shard, exact=False) for shard in vocab.shards):
         yield "The tensor data is cut short, so the model will not load.\nFetch the file again."
     if len(vocab) and vocab.embedding_rows not in (None, len(vocab)):
         yield "The tokens do not match the embedding's rows, so the model will not load.\nRun `ggufvocab check` on it."
 
 
-def _origin(recipe: Recipe, setting: str) -> str:
-    return recipe.origins.get(setting, "default")
+def _origin(loaded: Loaded, setting: str) -> str:
+    return loaded.origins.get(setting, "default")
 
 
-def _rows(vocab: Vocab, recipe: Recipe, summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "File", vocab.source + _container(vocab)
     if summary["name"] or summary["architecture"]:
         name = f"{quoted(summary['name'])}, " if summary["name"] else ""
         yield "Model", f"{name}architecture {_word(summary['architecture'])}"
-    algorithm = ("byte-level " if recipe.byte_level else "") + _ALGORITHMS.get(recipe.algorithm, recipe.algorithm)
+    algorithm = ("byte-level " if loaded.byte_level else "") + _ALGORITHMS.get(loaded.algorithm, loaded.algorithm)
     yield "Tokenizer", f"{algorithm} (model {_word(vocab.model)}, pre {_word(vocab.pre)})"
     counts = ", ".join(f"{count:,} {kind}" for kind, count in list(summary["types"].items())[:8])
     yield "Tokens", f"{len(vocab):,}: {counts}" if counts else f"{len(vocab):,}"
     if vocab.merges is not None:
         yield "Merges", f"{len(vocab.merges):,}"
-    for index, text in enumerate(list(_special_lines(recipe)) or ["none"]):
+    for index, text in enumerate(list(_special_lines(loaded)) or ["none"]):
         yield "" if index else "Special", text
     for label, setting, value in (
-        ("Adds BOS", "add_bos", recipe.add_bos),
-        ("Adds EOS", "add_eos", recipe.add_eos),
-        ("Space prefix", "add_space_prefix", recipe.space_prefix),
-        ("Lower-cases", "lowercase", recipe.lowercase),
+        ("Adds BOS", "add_bos", loaded.add_bos),
+        ("Adds EOS", "add_eos", loaded.add_eos),
+        ("Space prefix", "add_space_prefix", loaded.space_prefix),
+        ("Lower-cases", "lowercase", loaded.lowercase),
     ):
         if value or setting in ("add_bos", "add_eos"):
-            yield label, f"{'yes' if value else 'no'} ({_ORIGINS[_origin(recipe, setting)]})"
-    if recipe.clean_spaces:
-        yield "Decoding", f"drops the space before punctuation ({_ORIGINS[_origin(recipe, 'clean_spaces')]})"
-    stops = (f"{token} {quoted(recipe.tokens[token])}" for token in summary["stop_ids"])
+            yield label, f"{'yes' if value else 'no'} ({_ORIGINS[_origin(loaded, setting)]})"
+    if loaded.clean_spaces:
+        yield "Decoding", f"drops the space before punctuation ({_ORIGINS[_origin(loaded, 'clean_spaces')]})"
+    stops = (f"{token} {quoted(loaded.tokens[token])}" for token in summary["stop_ids"])
     yield "Stops at", ", ".join(stops) or "no token"
-    ignored = "" if recipe.charsmap else ", which llama.cpp does not apply"
+    ignored = "" if loaded.charsmap else ", which llama.cpp does not apply"
     yield "Charsmap", f"{len(vocab.charsmap):,} bytes{ignored}" if vocab.charsmap else "none"
     templates = (f"{_word(name)} ({len(text):,} characters)" for name, text in vocab.chat_templates.items())
     yield "Templates", ", ".join(templates) or "none"
@@ -135,7 +136,7 @@ def _rows(vocab: Vocab, recipe: Recipe, summary: dict[str, Any]) -> Iterator[tup
     yield "Fingerprint", summary["fingerprint"]
     for warning in summary["warnings"]:
         yield "Warning", printable(warning.replace("\n", " "))
-    for refusal in recipe.refusals:
+    for refusal in loaded.refusals:
         yield "Will not load", printable(f"{refusal.cause}. {refusal.step}")
 
 
@@ -150,10 +151,10 @@ def _container(vocab: Vocab) -> str:
     return f" (GGUF v{first.version}{order}{shards}, {counted(len(vocab.tensors), 'tensor')})"
 
 
-def _special_lines(recipe: Recipe) -> Iterator[str]:
+def _special_lines(loaded: Loaded) -> Iterator[str]:
     rows = [
-        (printable(role), str(token), quoted(recipe.tokens[token], limit=30), _ORIGINS[_origin(recipe, role)])
-        for role, token in recipe.special_ids.items()
+        (printable(role), str(token), quoted(loaded.tokens[token], limit=30), _ORIGINS[_origin(loaded, role)])
+        for role, token in loaded.special_ids.items()
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for role, token, text, origin in rows:

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from ggufvocab.cli.output import echo, json_number, json_option
 from ggufvocab.cli.pieces import readable
-from ggufvocab.container import read
-from ggufvocab.dialects import recipe_for
-from ggufvocab.dialects.recipe import Recipe
+from ggufvocab.dialects import load
+from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import json_text, printable, quoted
-from ggufvocab.text.byte_alphabet import LETTERS
-from ggufvocab.vocab import SPACE_MARK, TYPES_BY_NAME, TokenType, Vocab, type_name
+from ggufvocab.formats.reading import read
+from ggufvocab.spelling import LETTERS, SPACE_MARK
+from ggufvocab.tokens import TYPES_BY_NAME, TokenType, type_name
+from ggufvocab.vocab import Vocab
 
 _ROWS_PER_WRITE = 4096
 
@@ -38,14 +39,14 @@ def command(model: str, ids: tuple[str, ...], search: str | None, types: tuple[s
     vocab = read(model)
     if not len(vocab):
         raise VocabError(f"{vocab.source} has no tokens.\nRun `ggufvocab check` on it.")
-    recipe = recipe_for(vocab)
+    loaded = load(vocab)
     chosen = _with_ids(vocab, ids) if ids else np.ones(len(vocab), bool)
     kinds = np.full(len(vocab), TokenType.NORMAL) if vocab.types is None else vocab.types[: len(vocab)]
     if types:
         chosen[: len(kinds)] &= np.isin(kinds, [TYPES_BY_NAME[name] for name in types])
         chosen[len(kinds) :] = False
     if search is not None:
-        pattern = _pattern(os.fsencode(search), recipe)
+        pattern = _pattern(os.fsencode(search), loaded)
         chosen &= np.fromiter((bool(pattern.search(token)) for token in vocab.tokens), bool, len(vocab))
     found = np.flatnonzero(chosen)
     if not len(found):
@@ -53,10 +54,10 @@ def command(model: str, ids: tuple[str, ...], search: str | None, types: tuple[s
     elif not as_json:
         echo(click.style(f"{'id':>7}  {'type':<12}  {'score':>10}  text", bold=True))
     for start in range(0, len(found), _ROWS_PER_WRITE):
-        echo("\n".join(_lines(vocab, recipe, kinds, found[start : start + _ROWS_PER_WRITE].tolist(), as_json)))
+        echo("\n".join(_lines(vocab, loaded, kinds, found[start : start + _ROWS_PER_WRITE].tolist(), as_json)))
 
 
-def _lines(vocab: Vocab, recipe: Recipe, kinds: NDArray[np.int32], ids: Sequence[int], as_json: bool) -> Iterator[str]:
+def _lines(vocab: Vocab, loaded: Loaded, kinds: NDArray[np.int32], ids: Sequence[int], as_json: bool) -> Iterator[str]:
     scores = np.zeros(0) if vocab.scores is None else vocab.scores
     for token in ids:
         text = vocab.tokens[token]
@@ -66,7 +67,7 @@ def _lines(vocab: Vocab, recipe: Recipe, kinds: NDArray[np.int32], ids: Sequence
             yield json.dumps({"id": token, "text": json_text(text), "type": kind, "score": json_number(score)})
         else:
             shown = f'"{printable(text)}"' if not text or b" " in text else printable(text)
-            if (plain := readable(text, token, recipe)) != text:
+            if (plain := readable(text, token, loaded)) != text:
                 shown += f"  ({printable(plain)})"
             yield f"{token:>7}  {kind or '-':<12}  {'-' if score is None else format(score, '.6g'):>10}  {shown}"
 
@@ -85,9 +86,9 @@ def _with_ids(vocab: Vocab, specifications: Sequence[str]) -> NDArray[np.bool_]:
     return chosen
 
 
-def _pattern(text: bytes, recipe: Recipe) -> re.Pattern[bytes]:
-    spelt = "".join(LETTERS[byte] for byte in text).encode() if recipe.byte_level else text.replace(b" ", SPACE_MARK)
+def _pattern(text: bytes, loaded: Loaded) -> re.Pattern[bytes]:
+    spelt = "".join(LETTERS[byte] for byte in text).encode() if loaded.byte_level else text.replace(b" ", SPACE_MARK)
     forms = [re.escape(text), re.escape(spelt)]
-    if recipe.algorithm == "wpm" and text.startswith(b"##"):  # GGUF marks the other pieces instead
+    if loaded.algorithm == "wpm" and text.startswith(b"##"):  # GGUF marks the other pieces instead
         forms.append(b"^(?!%b)%b" % (SPACE_MARK, re.escape(text[2:])))
     return re.compile(b"|".join(forms))

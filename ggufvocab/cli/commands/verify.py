@@ -12,11 +12,11 @@ import click
 
 from ggufvocab.cli.output import console, json_option, print_json, progress
 from ggufvocab.cli.textinput import encoding_option, read_lines
-from ggufvocab.container import read
 from ggufvocab.container.atomic import new_files, require_writable
+from ggufvocab.formats.reading import read
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.verification import Verification
+    from ggufvocab.audit.verify.verification import Verification
 
 _STYLES = {"file": "bold red", "unexplained": "bold magenta"}
 
@@ -59,7 +59,7 @@ def command(
       reference    that library or release is the odd one out
       unexplained  no experiment found a cause (exit 1)
     """
-    from ggufvocab.audit.verify import verify
+    from ggufvocab.audit.verify.verifier import verify
 
     inputs = (model, against, *corpora)
     if html:
@@ -83,8 +83,8 @@ def _print(report: Verification, *, strict: bool) -> None:
     from rich.text import Text
 
     from ggufvocab.audit.alignment import shown_text
-    from ggufvocab.audit.compare import foreign_tokens
-    from ggufvocab.audit.verification import overview, reach, sides
+    from ggufvocab.audit.compare.vocabs import foreign_tokens
+    from ggufvocab.audit.verify.verification import overview, reach, sides
     from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 
     out = console()

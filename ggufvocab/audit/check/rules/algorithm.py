@@ -1,0 +1,225 @@
+"""Rules on scores, merges and the charsmap."""
+
+import unicodedata
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from ggufvocab.audit.check.rules.base import RESTORE, Problem, Severity, rule
+from ggufvocab.audit.check.rules.guess_model import ordinary_scores
+from ggufvocab.audit.check.rules.repairs import setting
+from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.escape import quoted
+from ggufvocab.fields import KEYS
+from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.strings import as_bytes, as_text
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
+
+_SCORES, _MERGES, _CHARSMAP = (KEYS[name].name for name in ("scores", "merges", "charsmap"))
+_STANDARD_CHARSMAP = "Store SentencePiece's default, nmt_nfkc, or the model's own with `ggufvocab fix --from REF`."
+_LONGEST_LEARNT_TOKEN = 512  # rebuilding a merge takes quadratic time
+
+
+@rule("A001", "error")
+def scores_flat(subject: Subject) -> Iterator[Problem]:
+    """The scores are missing, or nearly all the same.
+
+    The models `llama` and `t5` choose between splits by score, so llama.cpp silently splits words wrongly. For `llama`
+    the repair ranks tokens by the file's merges, or else by id with runs of spaces last. That is a guess.
+    """
+    if subject.loaded.algorithm not in ("spm", "ugm"):
+        return
+    scores = ordinary_scores(subject.vocab, subject.types)
+    values, counts = np.unique(scores, return_counts=True)
+    if _SCORES not in subject.vocab.fields:
+        cause = f"{_SCORES} is missing"
+    elif len(scores) > 8 and counts.max() > 0.9 * len(scores):
+        cause = (
+            f"{_SCORES} is flat: {counts.max():,} of {len(scores):,} normal tokens score {values[counts.argmax()]:g}"
+        )
+    else:
+        return
+    cause += ", so llama.cpp silently splits words wrongly."
+    if subject.loaded.algorithm == "ugm":
+        yield Problem(cause, RESTORE, key=_SCORES)
+    else:
+        order = "the merges" if subject.vocab.merges else "id"
+        step = f"Rank the tokens by {order}, or restore the scores with `ggufvocab fix --from REF`."
+        yield Problem(cause, step, _rank_scores, key=_SCORES)
+
+
+def _rank_scores(vocab: Vocab) -> Vocab:
+    subject = Subject(vocab)
+    ranks = {left + right: rank for rank, (left, right) in reversed(list(enumerate(subject.merge_pairs())))}
+    scores = np.zeros(len(vocab), np.float32)
+    for token in subject.normal_ids:
+        text = subject.tokens[token]
+        if ranks:
+            scores[token] = -ranks.get(text, len(vocab.merges or ()))
+        else:
+            scores[token] = -token if text.replace(SPACE_MARK, b"") else -1e9
+    return vocab.replace(scores=scores)
+
+
+@rule("A002", "error")
+def scores_not_finite(subject: Subject) -> Iterator[Problem]:
+    """A score is NaN or infinite.
+
+    Comparisons with it mean nothing, so words near that token split arbitrarily. The repair gives it the score of the
+    nearest sound token before it, since trainers sort by score. That is a guess.
+    """
+    if subject.loaded.algorithm in ("spm", "ugm", "plamo2", "plamo3") and subject.vocab.scores is not None:
+        scores = subject.vocab.scores
+        sound = np.isfinite(scores)
+        if ids := np.flatnonzero(~sound[: len(subject.vocab)]).tolist():
+            nearest = np.maximum.accumulate(np.where(sound, np.arange(len(scores)), sound.argmax()))
+            repair = setting(scores=np.where(sound, scores, scores[nearest])) if sound.any() else None
+            cause = f"The score of {subject.name(ids)} is not finite, so llama.cpp splits words there arbitrarily."
+            yield Problem(cause, "Use a neighbour's score." if repair else RESTORE, repair, ids=ids, key=_SCORES)
+
+
+@rule("A003", "error")
+def merges_missing(subject: Subject) -> Iterator[Problem]:
+    """A BPE vocabulary has no merges, or too few to build its tokens.
+
+    llama.cpp refuses a file without the key. With too few, words come out in small pieces; that is a warning while
+    most tokens can still be built. For byte-level BPE the repair rebuilds the merges from the order of the tokens,
+    which is a guess.
+    """
+    vocab = subject.vocab
+    if any(subject.refusals("missing-merges")):
+        cause = f"{_MERGES} is missing (0 merges for {len(vocab):,} tokens), so llama.cpp refuses the file."
+        ids, share = [], 1.0
+    elif subject.loaded.algorithm == "bpe" and vocab.merges is not None:
+        unbuilt = (token for token in subject.normal_ids if subject.tokens[token] not in subject.merged)
+        ids = [token for token in unbuilt if len(as_text(subject.tokens[token])) > 1 and not subject.is_marker(token)]
+        if len(ids) <= max(len(vocab) // 50, 8):
+            return
+        share = len(ids) / len(vocab)
+        cause = (
+            f"{_MERGES} has {len(vocab.merges):,} merges for {len(vocab):,} tokens, and none builds "
+            f"{subject.name(ids)}, so llama.cpp splits those into smaller pieces."
+        )
+    else:
+        return
+    step = "Rebuild them from the order of the tokens, or restore them with `ggufvocab fix --from REF`."
+    repair = _rebuild_merges if subject.loaded.byte_level else None
+    severity: Severity | None = None if share > 0.5 else "warning"
+    yield Problem(cause, step if repair else RESTORE, repair, ids=ids, key=_MERGES, severity=severity)
+
+
+def _rebuild_merges(vocab: Vocab) -> Vocab:
+    """A trainer adds one token for each merge, so the earlier tokens split each one into its two halves."""
+    ranks: dict[str, int] = {}
+    merges = []
+    for token in Subject(vocab).normal_ids:
+        text = as_text(vocab.tokens[token])
+        parts = list(text[:_LONGEST_LEARNT_TOKEN])
+        while len(parts) > 2:
+            rank, at = min((ranks.get(left + right, token), at) for at, (left, right) in enumerate(pairwise(parts)))
+            if rank == token:
+                break
+            parts[at : at + 2] = [parts[at] + parts[at + 1]]
+        if len(parts) == 2 and all(as_bytes(part) in vocab.tokens for part in parts):
+            merges.append(as_bytes(" ".join(parts)))
+            ranks[text] = token
+    return vocab.replace(merges=merges)
+
+
+@rule("A004", "error")
+def merge_names_absent_token(subject: Subject) -> Iterator[Problem]:
+    """A merge is not two tokens that join into a third.
+
+    When llama.cpp applies a merge whose result is no token, it falls back to single bytes and drops those it cannot
+    find. Where the results exist and only halves are absent, it is a warning. The repair removes the merges, which is a
+    guess: more likely a token was lost.
+    """
+    if subject.loaded.algorithm != "bpe" or not (merges := subject.vocab.merges):
+        return
+    known = set(filter(None, subject.tokens))
+    broken = {
+        rank: (left, right)
+        for rank, (left, right) in enumerate(subject.merge_pairs())
+        if left not in known or right not in known or left + right not in known
+    }
+    if broken:
+        harmful = [rank for rank, (left, right) in broken.items() if right and left + right not in known]
+        first = min(harmful or broken)
+        effect = "gives wrong ids or drops text where one applies" if harmful else "may never apply them"
+        yield Problem(
+            f"{len(broken):,} of the entries in {_MERGES} name{'s' * (len(broken) == 1)} a token that is absent, "
+            f"such as number {first}, {quoted(merges[first])}, so llama.cpp {effect}.",
+            "Remove those merges, or restore the tokens with `ggufvocab fix --from REF`.",
+            lambda vocab: vocab.replace(merges=[merge for rank, merge in enumerate(merges) if rank not in broken]),
+            key=_MERGES,
+            severity=None if harmful else "warning",
+        )
+
+
+@rule("A005", "error")
+def charsmap_damaged(subject: Subject) -> Iterator[Problem]:
+    """The charsmap is cut short or points outside itself.
+
+    llama.cpp refuses the file, or aborts on text that reaches the damage. The repair stores SentencePiece's default
+    charsmap, which is a guess.
+    """
+    for refusal in subject.refusals("bad-charsmap"):
+        size = len(subject.vocab.charsmap or b"")
+        cause = f"{_CHARSMAP} ({size:,} bytes) makes llama.cpp refuse the file or abort: {refusal.cause}."
+        yield Problem(cause, _STANDARD_CHARSMAP, _store_standard_charsmap, key=_CHARSMAP)
+
+
+@rule("A006", "warning")
+def charsmap_missing(subject: Subject) -> Iterator[Problem]:
+    """A Unigram vocabulary has no charsmap.
+
+    Nearly every one was trained on normalized text. Without the charsmap, ligatures, full-width forms and newlines
+    become unknown tokens. It is info where the tokens show that there was no such normalization. The repair stores
+    SentencePiece's default charsmap, which is a guess.
+    """
+    if subject.loaded.algorithm != "ugm" or _CHARSMAP in subject.vocab.fields:
+        return
+    texts = (as_text(subject.tokens[token]) for token in subject.normal_ids)
+    unnormalized = sum("\t" in text or "\n" in text or not unicodedata.is_normalized("NFKC", text) for text in texts)
+    if unnormalized > len(subject.vocab) // 2000:
+        cause = f"{_CHARSMAP} is missing, so llama.cpp does not normalize text."
+        yield Problem(
+            cause, "The tokens are not normalized either, so this looks right.", key=_CHARSMAP, severity="info"
+        )
+    else:
+        cause = f"{_CHARSMAP} is missing, so llama.cpp turns characters such as ﬁ, ① and Ａ into unknown tokens."
+        step = f"{_STANDARD_CHARSMAP} For a model trained on raw text, which `verify` can confirm, ignore this."
+        yield Problem(cause, step, _store_standard_charsmap, key=_CHARSMAP)
+
+
+def _store_standard_charsmap(vocab: Vocab) -> Vocab:
+    import io
+
+    from sentencepiece import SentencePieceTrainer, sentencepiece_model_pb2
+
+    # A model trained on one letter is the only way to the built-in rules that every release offers.
+    model = io.BytesIO()
+    SentencePieceTrainer.train(
+        sentence_iterator=iter("a"), model_writer=model, model_type="char", vocab_size=5, minloglevel=2
+    )
+    spec = sentencepiece_model_pb2.ModelProto.FromString(model.getvalue()).normalizer_spec
+    return vocab.replace(charsmap=spec.precompiled_charsmap)
+
+
+@rule("A007", "info")
+def setting_ignored(subject: Subject) -> Iterator[Problem]:
+    """The file asks for something that llama.cpp does not do with this algorithm.
+
+    It has no byte fallback for Unigram, and for SentencePiece BPE it neither applies a charsmap nor collapses spaces.
+    The file is right, and no change to it helps.
+    """
+    vocab, loaded = subject.vocab, subject.loaded
+    step = "The `sentencepiece` and `hf` dialects honour it."
+    if loaded.algorithm == "ugm" and loaded.byte_ids is None and (subject.types == TokenType.BYTE).any():
+        yield Problem("llama.cpp has no byte fallback for Unigram, so characters with no token become unknown.", step)
+    if loaded.algorithm == "spm":
+        for name, used in (("charsmap", loaded.charsmap), ("remove_extra_whitespaces", loaded.collapse_spaces)):
+            if np.any(vocab.get(name)) and not used:
+                yield Problem(f"llama.cpp ignores {KEYS[name].name} for this algorithm.", step, key=KEYS[name].name)

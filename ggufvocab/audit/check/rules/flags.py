@@ -1,0 +1,111 @@
+"""Rules on the flags: whether BOS and EOS are added, the space prefix, and casing."""
+
+import re
+from collections.abc import Iterator
+
+from ggufvocab.audit.check.rules.base import Problem, rule
+from ggufvocab.audit.check.rules.repairs import setting
+from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.chat.rendering import role_text
+from ggufvocab.fields import KEYS
+from ggufvocab.strings import as_text
+
+_EMBEDDER_NAME = re.compile(r"embed|rerank|\b(e5|gte|bge)\b", re.IGNORECASE)
+
+
+@rule("B001", "warning")
+def decoder_adds_eos(subject: Subject) -> Iterator[Problem]:
+    """A model that generates text has EOS added to every prompt.
+
+    The model takes the prompt as finished and starts on something unrelated. The flag is right only for encoders and
+    embedders, so it is info where the name suggests one, or the file is a bare tokenizer. The repair is a guess.
+    """
+    if "eos" in subject.loaded.suffix and not subject.is_encoder:
+        key = KEYS["add_eos"].name
+        cause = (
+            f"{key} is on, so llama.cpp ends every prompt with EOS, and a model that generates takes it as finished."
+        )
+        if not subject.describes_model or _EMBEDDER_NAME.search(subject.vocab.get("name") or ""):
+            yield Problem(cause, "That is right for an encoder or an embedder.", key=key, severity="info")
+        else:
+            yield Problem(cause, "Turn it off, unless the model is an embedder.", setting(add_eos=False), key=key)
+
+
+@rule("B002", "error")
+def encoder_flag_missing(subject: Subject) -> Iterator[Problem]:
+    """An encoder does not get the BOS or EOS that it was trained with.
+
+    BERT's relatives read their result from the first token and expect both; T5 expects EOS. Without them embeddings
+    are silently worse. It is a warning where the file turns the flag off itself. The repair is a guess.
+    """
+    vocab, loaded, architecture = subject.vocab, subject.loaded, subject.architecture
+    if loaded.algorithm == "wpm" or not subject.describes_model:
+        return
+    # EuroBERT has a decoder's tokenizer.
+    bert = "bert" in architecture and architecture != "eurobert"
+    for role in ("bos", "eos") if bert else ("eos",) if architecture.startswith("t5") else ():
+        flag = f"add_{role}"
+        if role in vocab.special_ids and role in loaded.special_ids and not getattr(loaded, flag):
+            token, key, stored = loaded.special_ids[role], KEYS[flag].name, vocab.get(flag) is not None
+            yield Problem(
+                f"{key} is {'off' if stored else 'missing'}, so llama.cpp does not add {role.upper()}, "
+                f"{subject.name([token])}, which this kind of encoder was trained with.",
+                "Turn it on.",
+                setting(**{flag: True}),
+                ids=[token],
+                key=key,
+                severity="warning" if stored else None,
+            )
+
+
+@rule("B003", "warning")
+def bos_never_added(subject: Subject) -> Iterator[Problem]:
+    """A Llama, Mistral or Gemma model gets no BOS, from the flag or from its chat template.
+
+    These families were trained with BOS first and answer much worse without it. The repair is a guess.
+    """
+    loaded = subject.loaded
+    family = re.match("llama|gemma|mistral", subject.architecture) and subject.describes_model
+    if not family or subject.vocab.get("add_bos") is not False or loaded.add_bos or subject.is_encoder:
+        return
+    if role_text(loaded, "bos") in ("<s>", "<bos>", "<|begin_of_text|>"):
+        token, key = loaded.special_ids["bos"], KEYS["add_bos"].name
+        if not subject.vocab.chat_templates or (subject.prompt and token not in subject.specials_in(subject.prompt)):
+            cause = f"{key} is off and no chat template writes BOS, so prompts lack {subject.name([token])}."
+            step = "Turn it on, unless the model was trained without BOS."
+            yield Problem(cause, step, setting(add_bos=True), ids=[token], key=key)
+
+
+@rule("B004", "warning")
+def space_prefix_defaulted(subject: Subject) -> Iterator[Problem]:
+    """A Unigram vocabulary does not say whether a space goes before the text.
+
+    SentencePiece's default is yes and llama.cpp's is no, so the first word is split as if it continued another. The
+    repair is a guess.
+    """
+    key = KEYS["add_space_prefix"].name
+    if subject.loaded.algorithm == "ugm" and key not in subject.vocab.fields and not subject.loaded.space_prefix:
+        cause = f"{key} is missing, so llama.cpp splits the first word as if it continued another."
+        yield Problem(cause, "Turn it on, as SentencePiece does by default.", setting(add_space_prefix=True), key=key)
+
+
+@rule("B005", "error")
+def wrong_casing(subject: Subject) -> Iterator[Problem]:
+    """A WordPiece vocabulary is cased and the text is lower-cased, or the reverse.
+
+    llama.cpp lower-cases unless the file says not to, so a cased model silently loses its capitals. In the reverse case
+    every word with a capital becomes unknown. The repair is a guess.
+    """
+    if subject.loaded.algorithm != "wpm":
+        return
+    texts = {token: as_text(subject.tokens[token]) for token in subject.normal_ids if not subject.is_marker(token)}
+    upper = [token for token, text in texts.items() if text != text.lower()]
+    key = KEYS["lowercase"].name
+    if subject.loaded.lowercase and len(upper) > len(texts) / 50:
+        cause = f"llama.cpp lower-cases the text, so it never produces {subject.name(upper)}: the vocabulary is cased."
+        yield Problem(cause, f"Turn {key} off.", setting(lowercase=False), ids=upper, key=key)
+    elif not subject.loaded.lowercase and not upper and sum(map(str.islower, texts.values())) > 1000:
+        cause = (
+            f"{key} is off but no token has a capital, so llama.cpp turns every word with one into the unknown token."
+        )
+        yield Problem(cause, "Turn it on.", setting(lowercase=True), key=key)

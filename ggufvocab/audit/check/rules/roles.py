@@ -1,0 +1,182 @@
+"""Rules on the special ids: BOS, EOS, the unknown token and the others."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ggufvocab.audit.check.rules.base import Problem, Repair, rule
+from ggufvocab.audit.check.rules.repairs import setting
+from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.escape import printable
+from ggufvocab.fields import role_key
+from ggufvocab.tokens import TokenType
+
+# The usual spellings, likeliest first.
+_SPELLINGS = {
+    "bos": ("<s>", "<|begin_of_text|>", "<bos>", "<BOS_TOKEN>", "<｜begin▁of▁sentence｜>", "<|startoftext|>", "[CLS]"),
+    "eos": ("<|end_of_text|>", "<|endoftext|>", "</s>", "<eos>", "<EOS_TOKEN>", "<｜end▁of▁sentence｜>", "[SEP]"),
+    "unk": ("<unk>", "[UNK]", "<UNK>"),
+    "sep": ("[SEP]", "<sep>", "</s>"),
+    "pad": ("<pad>", "[PAD]", "<PAD>"),
+    "mask": ("<mask>", "[MASK]"),
+}
+# Keys that mean the same, and that llama.cpp does not read.
+_UNREAD = {"bos": "cls", "sep": "separator"}
+_STOPPING = ("eos", "eot", "eom")
+_TEXT_TYPES = (TokenType.NORMAL, TokenType.UNUSED, TokenType.BYTE)
+
+
+def _effect(subject: Subject, role: str) -> str | None:
+    """What llama.cpp does with a role's token, if anything."""
+    loaded = subject.loaded
+    if role in loaded.prefix:
+        return "starts every prompt with"
+    if role in loaded.suffix:
+        return "ends every input with"
+    if role in _STOPPING and (not subject.is_encoder or subject.architecture == "t5"):
+        return "stops generating at"
+    if role == "unk" and loaded.algorithm in ("ugm", "wpm"):
+        return "turns unknown characters into"
+    if role == "bos" and any("bos_token" in source for source in subject.vocab.chat_templates.values()):
+        return "fills the chat template's bos_token with"
+    return None
+
+
+def _is_ordinary(subject: Subject, token: int) -> bool:
+    special = subject.types[token] in (TokenType.CONTROL, TokenType.UNKNOWN) or token in subject.special
+    return not special and (subject.types[token] != TokenType.NORMAL or not subject.is_marker(token))
+
+
+def _has_other_role(subject: Subject, role: str, token: int) -> bool:
+    text = subject.tokens[token].decode(errors="replace")
+    return text not in _SPELLINGS.get(role, ()) and any(text in spellings for spellings in _SPELLINGS.values())
+
+
+def _typed_unknown(subject: Subject) -> int | None:
+    ids = np.flatnonzero(subject.types == TokenType.UNKNOWN)
+    return int(ids[0]) if len(ids) == 1 else None
+
+
+def _likely(subject: Subject, role: str) -> tuple[int | None, bool]:
+    """The token that should have a role, and whether the file proves it."""
+    vocab = subject.vocab
+    proven = _typed_unknown(subject) if role == "unk" else vocab.special_ids.get(_UNREAD.get(role, ""))
+    if proven is not None and 0 <= proven < len(vocab):
+        return proven, True
+    spelt = [vocab.id_of(text) for text in _SPELLINGS.get(role, ())]
+    if role == "eos":
+        spelt += subject.loaded.stop_ids
+    # Qwen has <s> and </s> as ordinary words.
+    found = (token for token in spelt if token is not None and subject.tokens[token] not in subject.merged)
+    return next(found, None), False
+
+
+def _remedy(subject: Subject, role: str) -> tuple[str, Repair | None, bool]:
+    token, proven = _likely(subject, role)
+    if token is not None:
+        return f"Set {printable(role)} to {subject.show([token])}.", setting(special_ids={role: token}), proven
+    by_hand = f"name the token with `ggufvocab edit --set {printable(role)}=ID`."
+    if role in ("bos", "eos") and getattr(subject.loaded, f"add_{role}") and subject.loaded.algorithm != "wpm":
+        return f"Stop adding {role.upper()}, or {by_hand}", setting(**{f"add_{role}": False}), False
+    return by_hand[0].upper() + by_hand[1:], None, False
+
+
+@rule("S001", "warning")
+def id_out_of_range(subject: Subject) -> Iterator[Problem]:
+    """A special id is not the id of any token.
+
+    llama.cpp falls back to its default, and other programs fail. It is an error where llama.cpp then uses a wrong
+    token. The repair is safe when it only writes down what llama.cpp does anyway.
+    """
+    for role, stored in subject.vocab.special_ids.items():
+        if 0 <= stored < len(subject.vocab):
+            continue
+        key, used, effect = role_key(role).name, subject.loaded.special_ids.get(role), _effect(subject, role)
+        outcome = "ignores it" if used is None else f"{effect or 'falls back to'} {subject.name([used])}"
+        cause = f"{printable(key)} is {stored}, but ids end at {len(subject.vocab) - 1}, so llama.cpp {outcome}."
+        likely = _likely(subject, role)[0]
+        if likely is None and (not effect or role not in _SPELLINGS):
+            yield Problem(cause, "Remove the key.", setting(special_ids={role: None}), True, [stored], key)
+            continue
+        step, repair, proven = _remedy(subject, role)
+        recovers = used is not None and used == likely
+        yield Problem(
+            cause, step, repair, proven or recovers, [stored], key, "error" if effect and not recovers else None
+        )
+
+
+@rule("S002", "error")
+def id_defaulted(subject: Subject) -> Iterator[Problem]:
+    """llama.cpp needs a special id that the file does not name, and its default is wrong.
+
+    The default for BPE is 11, often a comma. The unknown token of `t5` defaults to 2, which is `</s>` in XLM-R. With no
+    default, llama.cpp aborts when it adds the token, or never stops generating. The repair is safe for an unknown token
+    that is typed so, and otherwise a guess from the usual spellings.
+    """
+    for role in ("bos", "eos", "unk", "sep"):
+        key, used, effect = role_key(role).name, subject.loaded.special_ids.get(role), _effect(subject, role)
+        if key in subject.vocab.fields or not effect:
+            continue
+        added = role in subject.loaded.prefix + subject.loaded.suffix
+        likely, proven = _likely(subject, role)
+        start = f"{role.upper()} is added but not named: {key} is missing" if added else f"{key} is missing"
+        if used is None and added:
+            yield Problem(f"{start}, so llama.cpp aborts on any text.", *_remedy(subject, role), key=key)
+        elif used is None and role == "eos" and not subject.loaded.stop_ids and subject.describes_model:
+            yield Problem(f"{start}, so llama.cpp never stops generating.", *_remedy(subject, role), key=key)
+        elif used is None or used == likely:
+            continue
+        elif proven or _is_ordinary(subject, used) or _has_other_role(subject, role, used):
+            cause = f"{start}, so llama.cpp {effect} its default, {subject.name([used])}."
+            # A bare tokenizer with no such token has nothing to name, and generates nothing.
+            idle = role == "eos" and not added and likely is None and not subject.describes_model
+            yield Problem(cause, *_remedy(subject, role), [used], key, "info" if idle else None)
+
+
+@rule("S003", "error")
+def id_of_ordinary_token(subject: Subject) -> Iterator[Problem]:
+    """A special id points at an ordinary token.
+
+    As EOS it ends generation in mid-sentence, and as BOS it puts a stray word before every prompt. It is info for a
+    role that llama.cpp does not use with this file. The repair is a guess from the usual spellings.
+    """
+    if subject.loaded.algorithm == "rwkv":  # its turns do end with an ordinary blank line
+        return
+    for role, token in subject.vocab.special_ids.items():
+        if not 0 <= token < len(subject.vocab) or subject.types[token] not in _TEXT_TYPES:
+            continue
+        if subject.types[token] == TokenType.NORMAL and subject.is_marker(token):
+            continue
+        key, effect = role_key(role).name, _effect(subject, role)
+        cause = f"{printable(key)} points at the ordinary {subject.name([token])}"
+        if not effect:
+            yield Problem(
+                f"{cause}.", "llama.cpp does not use it with this file.", ids=[token], key=key, severity="info"
+            )
+        elif role in ("eot", "eom"):
+            remove = setting(special_ids={role: None})
+            yield Problem(f"{cause}, so llama.cpp {effect} it.", "Remove the key.", remove, ids=[token], key=key)
+        else:
+            yield Problem(f"{cause}, so llama.cpp {effect} it.", *_remedy(subject, role), ids=[token], key=key)
+
+
+@rule("S004", "warning")
+def id_of_other_role(subject: Subject) -> Iterator[Problem]:
+    """BOS, EOS or the unknown id points at the token of another role, though its own token exists.
+
+    An example is an EOS that points at `<s>` in a vocabulary with `</s>`. It is an error, with a safe repair, where
+    another token is typed as unknown. Otherwise the repair is a guess.
+    """
+    for role in ("bos", "eos", "unk"):
+        token, effect = subject.vocab.special_ids.get(role, -1), _effect(subject, role)
+        if not effect or not 0 <= token < len(subject.vocab) or _is_ordinary(subject, token):
+            continue
+        likely, proven = _likely(subject, role)
+        # In the GPT-2 tradition this one token has every role.
+        conventional = subject.tokens[token] == b"<|endoftext|>"
+        if likely not in (None, token) and (
+            (proven and role == "unk") or (_has_other_role(subject, role, token) and not conventional)
+        ):
+            key = role_key(role).name
+            cause = f"{key} points at another role's token, so llama.cpp {effect} {subject.name([token])}."
+            yield Problem(cause, *_remedy(subject, role), [token], key, "error" if proven else None)

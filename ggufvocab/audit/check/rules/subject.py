@@ -1,0 +1,142 @@
+"""The vocabulary under examination, with the facts that several rules share."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.audit.check.rules.guess_model import Guess, guess_model
+from ggufvocab.audit.compare.arrays import stored_types
+from ggufvocab.chat.rendering import SAMPLE, Job, Rendering, render_all
+from ggufvocab.dialects import load
+from ggufvocab.dialects.loaded import Refusal, RefusalKind
+from ggufvocab.escape import quoted
+from ggufvocab.phrases import first_few
+from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.strings import as_bytes
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
+
+if TYPE_CHECKING:
+    from ggufvocab.audit.check.rules.base import Problem
+
+# Spelt as special tokens are: <s>, <|im_start|>, [INST], [gMASK].
+MARKER = re.compile(rb"<[^<>\s]*[A-Za-z][^<>\s]*>|\[/?[a-z]?[A-Z][A-Z_0-9]{2,}\]")
+# Spelt as nothing but special tokens are: between bars, ASCII or full-width, or like <end_of_turn>.
+SURE_MARKER = re.compile(r"<(?:\||｜)[^<>\s]+(?:\||｜)>|<[a-z]+_of_[a-z]+>".encode())
+
+
+class Chat(NamedTuple):
+    """A template's renderings of the sample conversation."""
+
+    prompt: Rendering  # two questions and one answer, ready for the next
+    finished: Rendering  # one question and its answer
+    first: Rendering  # one question
+
+
+class Subject:
+    def __init__(self, vocab: Vocab) -> None:
+        self.vocab = vocab
+        self.loaded = load(vocab)
+        self.problems: dict[str, tuple[Problem, ...]] = {}  # by rule, since `fix` asks again
+
+    def refusals(self, kind: RefusalKind) -> Iterator[Refusal]:
+        return (refusal for refusal in self.loaded.refusals if refusal.kind == kind)
+
+    def show(self, ids: Sequence[int]) -> str:
+        return first_few(ids, lambda token: f"{token} {quoted(self.vocab.tokens[token], limit=40)}")
+
+    def name(self, ids: Sequence[int]) -> str:
+        return f"token{'s' * (len(ids) > 1)} {self.show(ids)}"
+
+    @cached_property
+    def tokens(self) -> list[bytes]:
+        return list(self.vocab.tokens)
+
+    @cached_property
+    def types(self) -> NDArray[np.int32]:
+        return stored_types(self.vocab)
+
+    @cached_property
+    def normal_ids(self) -> list[int]:
+        return np.flatnonzero(self.types == TokenType.NORMAL).tolist()
+
+    @cached_property
+    def special(self) -> frozenset[int]:
+        """The tokens that llama.cpp matches whole in text."""
+        return frozenset(special.id for special in self.loaded.specials)
+
+    def merge_pairs(self) -> Iterator[tuple[bytes, bytes]]:
+        """Both halves of each merge. The second is empty where the merge has no space."""
+        halves = ((merge[:1], merge[1:].partition(b" ")) for merge in self.vocab.merges or ())
+        return ((first + left, right) for first, (left, _, right) in halves)
+
+    @cached_property
+    def merged(self) -> frozenset[bytes]:
+        return frozenset(left + right for left, right in self.merge_pairs())
+
+    def is_marker(self, token: int) -> bool:
+        text = self.vocab.tokens[token]
+        return bool(MARKER.fullmatch(text.removeprefix(SPACE_MARK))) and not text.startswith(b"<0x")
+
+    @cached_property
+    def likely_model(self) -> Guess | None:
+        return guess_model(self.vocab, self.types)
+
+    @cached_property
+    def is_labelled_right(self) -> bool:
+        if not len(self.vocab) or self.loaded.algorithm == "none" or any(self.refusals("unknown-model")):
+            return False
+        return self.likely_model is None or self.likely_model.admits(self.vocab.model)
+
+    @property
+    def architecture(self) -> str:
+        return self.vocab.get("architecture") or ""
+
+    @property
+    def describes_model(self) -> bool:
+        """False for a bare tokenizer, whose architecture is only a placeholder."""
+        return bool(self.vocab.tensors) or f"{self.architecture}.block_count" in self.vocab.fields
+
+    @cached_property
+    def is_encoder(self) -> bool:
+        """Whether the model embeds or encodes its input, rather than continuing it."""
+        causal, pooling = (
+            self.vocab.metadata.get(f"{self.architecture}.{name}") for name in ("attention.causal", "pooling_type")
+        )
+        return (
+            causal is False
+            or (isinstance(pooling, int) and pooling > 0)
+            or self.loaded.algorithm == "wpm"
+            or bool(re.search("bert|embed|^t5", self.architecture))
+        )
+
+    @cached_property
+    def chats(self) -> dict[str, Chat]:
+        # The default one goes first, so that no other can use up the time before it.
+        templates = dict(sorted(self.vocab.chat_templates.items(), key=lambda item: item[0] != "default"))
+        jobs = [Job(text, SAMPLE[:count], count != 2) for text in templates.values() for count in (3, 2, 1)]
+        done = render_all(self.loaded, jobs)
+        return {name: Chat(*done[3 * index : 3 * index + 3]) for index, name in enumerate(templates)}
+
+    @cached_property
+    def prompt(self) -> bytes | None:
+        """The sample conversation in the default template, if that renders."""
+        chat = self.chats.get("default")
+        return lenient_bytes(chat.prompt.text) if chat and chat.prompt.outcome == "ok" else None
+
+    def specials_in(self, text: bytes) -> list[int]:
+        """The special tokens of a text, in order."""
+        present = {special.text: special.id for special in self.loaded.specials if special.text in text}
+        pattern = b"|".join(map(re.escape, sorted(present, key=len, reverse=True)))
+        return [present[found] for found in re.findall(pattern, text)] if present else []
+
+
+def lenient_bytes(text: str) -> bytes:
+    try:
+        return as_bytes(text)
+    except UnicodeEncodeError:  # a template can spell any surrogate
+        return text.encode(errors="replace")

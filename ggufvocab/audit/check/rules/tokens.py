@@ -1,0 +1,173 @@
+"""Rules on the tokens' texts and types."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+
+from ggufvocab.audit.check.rules.base import RESTORE, Problem, rule
+from ggufvocab.audit.check.rules.repairs import respelling, retiring, retyping
+from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.escape import quoted
+from ggufvocab.fields import KEYS
+from ggufvocab.spelling import LETTERS, SPACE_MARK
+from ggufvocab.strings import is_utf8
+from ggufvocab.tokens import TokenType
+
+_BYTE_TOKENS = [b"<0x%02X>" % byte for byte in range(256)]
+# No assigned character outside the last private-use plane has these in its UTF-8.
+_UNUSED_BYTES = {0xC0, 0xC1, 0xF1, 0xF2, *range(0xF4, 0x100)}
+_CONTROL_BYTES = {*range(0x20), 0x7F} - set(b"\t\n")
+
+
+@rule("T001", "error", always=True)
+def nul_in_token(subject: Subject) -> Iterator[Problem]:
+    """A token contains a NUL byte.
+
+    llama.cpp cuts the token there, and aborts if what is left equals another token. The repair turns it into padding,
+    which is a guess.
+    """
+    if b"\0" in subject.vocab.tokens.data:
+        ids = [token for token, text in enumerate(subject.tokens) if b"\0" in text]
+        left = subject.tokens[ids[0]].partition(b"\0")[0]
+        twin = subject.vocab.id_of(left) if left else None
+        effect = f"becomes {quoted(left)}" + ("" if twin is None else f", a duplicate of {twin}, and llama.cpp aborts")
+        cause = f"llama.cpp cuts {subject.name(ids)} at the NUL byte: {ids[0]} {effect}."
+        yield Problem(cause, "Turn each into unused padding.", retiring(ids), ids=ids)
+
+
+@rule("T002", "error", always=True)
+def duplicate_token(subject: Subject) -> Iterator[Problem]:
+    """Two tokens have the same text.
+
+    llama.cpp aborts while loading, and names neither. The repair keeps the first of each and turns the others into
+    padding, which is a guess; `fix --from` restores what they were.
+    """
+    if not any(subject.refusals("duplicate-token")):
+        return
+    by_text = defaultdict(list)
+    for token, text in enumerate(subject.loaded.tokens):
+        by_text[text].append(token)
+    groups = {text: ids for text, ids in by_text.items() if len(ids) > 1}
+    pairs = [f"{ids[0]} and {ids[1]} are both {quoted(text)}" for text, ids in list(groups.items())[:3]]
+    more = f", and {len(groups) - 3:,} more texts repeat" if len(groups) > 3 else ""
+    yield Problem(
+        f"Tokens {', '.join(pairs)}{more}, so llama.cpp aborts while loading.",
+        "Turn each later one into unused padding.",
+        retiring(token for ids in groups.values() for token in ids[1:]),
+        ids=sorted(token for ids in groups.values() for token in ids),
+    )
+
+
+@rule("T003", "warning", always=True)
+def empty_token(subject: Subject) -> Iterator[Problem]:
+    """A token has no text.
+
+    llama.cpp calls it `[EMPTY_n]` and prints that if the model produces it. The repair turns it into padding, which is
+    a guess.
+    """
+    if ids := np.flatnonzero(subject.vocab.tokens.lengths == 0).tolist():
+        cause = f"There is no text in {subject.name(ids)}, so llama.cpp makes one up, such as [EMPTY_{ids[0]}]."
+        yield Problem(cause, "Turn each into unused padding.", retiring(ids), ids=ids)
+
+
+@rule("T004", "warning", always=True)
+def token_not_utf8(subject: Subject) -> Iterator[Problem]:
+    """A token is not valid UTF-8.
+
+    GGUF requires UTF-8. llama.cpp loads the file, but several other readers fail on it.
+    """
+    if ids := [token for token, text in enumerate(subject.tokens) if not is_utf8(text)]:
+        cause = f"There is invalid UTF-8 in {subject.name(ids)}. llama.cpp loads the file, but other readers fail."
+        yield Problem(cause, "Restore the text with `ggufvocab fix --from REF` or `edit --set-text`.", ids=ids)
+
+
+@rule("T005", "error", always=True)
+def undefined_type(subject: Subject) -> Iterator[Problem]:
+    """A token's type is not one of the six that GGUF defines.
+
+    llama.cpp decodes such a token as nothing. The repair types it as normal, which is a guess.
+    """
+    if ids := np.flatnonzero(~np.isin(subject.types, list(TokenType))).tolist():
+        cause = f"The type of {subject.name(ids)} is not from 1 to 6, so llama.cpp decodes each as nothing."
+        yield Problem(cause, "Type each as normal.", retyping(ids, TokenType.NORMAL), ids=ids, key=KEYS["types"].name)
+
+
+def _has_byte_tokens(subject: Subject) -> bool:
+    loaded = subject.loaded
+    return loaded.algorithm in ("spm", "ugm", "plamo2", "plamo3") or (
+        loaded.algorithm == "bpe" and loaded.escape_spaces
+    )
+
+
+@rule("T006", "error")
+def bytes_missing(subject: Subject) -> Iterator[Problem]:
+    """Some bytes have no token to fall back on.
+
+    With the model `llama`, llama.cpp aborts on the first character that needs one, often a newline. Byte-level BPE
+    silently drops the byte, which is a warning. It is info where no ordinary text has the byte. The repair, a guess,
+    puts the byte tokens back into a run of exactly 256 unused ones.
+    """
+    tokens, loaded = subject.vocab.tokens, subject.loaded
+    if loaded.algorithm == "spm":
+        missing = [byte for byte in range(256) if loaded.byte_ids and loaded.byte_ids[byte] < 0]
+        # A space is looked up as U+2581.
+        rare, effect = _UNUSED_BYTES | {0x20}, "aborts on text that needs one"
+    elif loaded.algorithm == "bpe" and loaded.byte_level:
+        missing = [byte for byte in range(256) if LETTERS[byte].encode() not in tokens]
+        rare, effect = _UNUSED_BYTES | _CONTROL_BYTES, "silently drops them from text"
+    else:
+        return
+    if not missing:
+        return
+    runs = [[byte for _, byte in run] for _, run in groupby(enumerate(missing), lambda pair: pair[1] - pair[0])]
+    spans = ", ".join(f"<0x{run[0]:02X}>" + f" to <0x{run[-1]:02X}>" * (len(run) > 1) for run in runs)
+    cause = f"There is no token for {len(missing)} of the 256 bytes ({spans}), so llama.cpp {effect}."
+    if rare.issuperset(missing):
+        yield Problem(cause, "No ordinary text has these bytes.", severity="info")
+    elif loaded.algorithm == "bpe":
+        yield Problem(cause, "Compare the file with its source: `ggufvocab verify`.", severity="warning")
+    elif (first := _vacated_run(subject)) is not None and not any(text in tokens for text in _BYTE_TOKENS):
+        repair = respelling(dict(enumerate(_BYTE_TOKENS, first)), TokenType.BYTE)
+        step = f"Make the unused ids {first} to {first + 255} the byte tokens."
+        yield Problem(cause, step, repair, ids=range(first, first + 256))
+    else:
+        yield Problem(cause, f"{RESTORE} If the source has none either, llama.cpp cannot run it safely.")
+
+
+def _vacated_run(subject: Subject) -> int | None:
+    edges = np.flatnonzero(np.diff(subject.types == TokenType.UNUSED, prepend=False, append=False)).tolist()
+    runs = zip(edges[::2], edges[1::2], strict=True)
+    return next((start for start, end in runs if end - start == 256 and end < len(subject.vocab)), None)
+
+
+@rule("T007", "error")
+def bytes_mistyped(subject: Subject) -> Iterator[Problem]:
+    """Tokens spelt `<0xNN>` are not typed as bytes.
+
+    llama.cpp then decodes a newline as the text `<0x0A>`, or as nothing. The repair is safe.
+    """
+    found = map(subject.vocab.id_of, _BYTE_TOKENS) if _has_byte_tokens(subject) else ()
+    if ids := [token for token in found if token is not None and subject.types[token] != TokenType.BYTE]:
+        cause = f"The file does not type {subject.name(ids)} as bytes, so llama.cpp does not decode them to their byte."
+        yield Problem(cause, "Type each as a byte token.", retyping(ids, TokenType.BYTE), safe=True, ids=ids)
+
+
+@rule("T008", "error")
+def wordpiece_unconverted(subject: Subject) -> Iterator[Problem]:
+    """WordPiece tokens are still spelt with `##`.
+
+    llama.cpp expects `▁` before a word's first piece and nothing before the others, so every word becomes unknown.
+    The repair is safe.
+    """
+    if subject.loaded.algorithm != "wpm":
+        return
+    texts = {token: subject.tokens[token] for token in subject.normal_ids if not subject.is_marker(token)}
+    continuing = sum(text.startswith(b"##") for text in texts.values())
+    if continuing > sum(text.startswith(SPACE_MARK) for text in texts.values()):
+        spelt = {
+            token: text[2:] if text[:2] == b"##" and text[2:] else SPACE_MARK + text for token, text in texts.items()
+        }
+        cause = f"{continuing:,} tokens start with ## and words do not start with ▁, so llama.cpp finds no word."
+        yield Problem(cause, "Respell the tokens.", respelling(spelt), safe=True, key=KEYS["tokens"].name)

@@ -1,0 +1,1 @@
+"""How two vocabularies differ, for `diff`, `verify` and `fix`."""

@@ -1,0 +1,180 @@
+"""Runs texts through the reference and the dialects, and keeps a tally of what explains each mismatch."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from ggufvocab.audit.references.base import Ids, Reference
+from ggufvocab.audit.shrink import shrink
+from ggufvocab.audit.verify.experiments import NOTHING, Answer, Change, Changes, Experiments, Question, Trial
+
+Stage = Literal["encode", "decode"]
+
+_BATCH_CHARACTERS = 1 << 21
+_BATCH_TEXTS = 1 << 15
+_CHARACTERS_TRIED = 1 << 21  # in shrinking one example
+# An abort costs llama.cpp a restart, so after this many the dialect's word is taken for it.
+_ABORTS_CONFIRMED = 20
+
+
+class Example(NamedTuple):
+    text: str
+    stage: Stage
+    dialect: str
+    changes: Changes  # all that it needs
+
+    @property
+    def rank(self) -> tuple[bool, bool, int, int]:
+        """Lower is better: ids before text, llama.cpp before another dialect, one cause before many, plain first."""
+        return self.stage == "decode", self.dialect != "llama.cpp", len(self.changes), _awkwardness(self.text)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.cases = 0
+        self.mismatches: Counter[tuple[str, Stage]] = Counter()  # by dialect
+        self.aborts: Counter[str] = Counter()
+        self.causes: Counter[Changes] = Counter()  # cases, by everything that is wrong with them
+
+    def count(self, changes: Changes) -> int:
+        return sum(number for causes, number in self.causes.items() if causes & changes)
+
+
+class Survey:
+    def __init__(self, experiments: Experiments, reference: Reference, *, unloadable: bool) -> None:
+        """`unloadable` says that llama.cpp refuses even the repaired file, so that nothing can explain its answers."""
+        self._experiments, self._reference, self._unloadable = experiments, reference, unloadable
+        self.dialects = tuple(dict.fromkeys((reference.dialect, "llama.cpp")))
+        self.examples: dict[Change, Example] = {}
+        self._aborts = 0
+
+    def run(self, texts: Iterable[str]) -> Tally:
+        tally = Tally()
+        for batch in _batches(texts):
+            causes: dict[int, set[Change]] = defaultdict(set)
+            truths = self._experiments.truths(batch)
+            expected = [self._encode(text, truth) for text, truth in zip(batch, truths, strict=True)]
+            trials = [Trial(case, batch[case], ids) for case, ids in enumerate(expected)]
+            self._compare("encode", batch, trials, truths, tally, causes)
+            if self._reference.decodes:
+                trials = [Trial(case, ids, self._reference.decode(ids)) for case, ids in enumerate(expected) if ids]
+                truths = self._experiments.truths([trial.question for trial in trials])
+                self._compare("decode", batch, trials, truths, tally, causes)
+            tally.cases += len(batch)
+            tally.causes.update(map(frozenset, causes.values()))
+        return tally
+
+    def observe(self, example: Example, changes: Changes = NOTHING) -> tuple[Answer, Answer]:
+        """The reference's answer for the example's text, and its dialect's under `changes`."""
+        question, expected = self._question(example.text, example.stage)
+        return expected, self._experiments.answers(example.dialect, changes, [question])[0]
+
+    def shrunk(self, change: Change) -> Example:
+        """The change's example, cut down while it still needs that change."""
+        example = self.examples[change]
+        experiments = self._experiments
+        about_reference = change.blame in ("reference", "unexplained") or change.alteration >= 0
+        base = experiments.complete if about_reference else NOTHING
+
+        def holds(text: str) -> bool:
+            question, expected = self._question(text, example.stage)
+
+            def agrees(changes: Changes) -> bool:
+                return experiments.answers(example.dialect, base | changes, [question]) == [expected]
+
+            if agrees(NOTHING):
+                return False
+            if change.blame == "unexplained" or change.alteration >= 0:
+                return change in self._causes(example._replace(text=text), question, expected)
+            return agrees(example.changes) and not agrees(example.changes - {change})
+
+        if not holds(example.text):  # a second cause lies in the reference
+            return example
+        budget = 40 if self._reference.slow else min(2000, 100 + _CHARACTERS_TRIED // (len(example.text) + 1))
+        example = example._replace(text=shrink(example.text, holds, budget=budget))
+        causes = self._causes(example, *self._question(example.text, example.stage))
+        return example._replace(changes=causes) if change in causes else example
+
+    def _causes(self, example: Example, question: Question, expected: Answer) -> Changes:
+        (truth,) = self._experiments.truths([question])
+        if truth != expected:
+            return next(self._blame_reference(example.stage, [Trial(0, question, expected)]))[0]
+        return next(self._blame_dialect(example.stage, example.dialect, [Trial(0, question, truth)]))[0]
+
+    def _compare(
+        self,
+        stage: Stage,
+        texts: list[str],
+        trials: list[Trial],
+        truths: list[Answer],
+        tally: Tally,
+        causes: dict[int, set[Change]],
+    ) -> None:
+        def record(dialect: str, groups: Iterator[tuple[Changes, list[Trial]]]) -> None:
+            for changes, group in groups:
+                example = Example(
+                    min((texts[trial.case] for trial in group), key=_awkwardness), stage, dialect, changes
+                )
+                for change in changes:
+                    self.examples[change] = min(self.examples.get(change, example), example, key=lambda one: one.rank)
+                for trial in group:
+                    causes[trial.case] |= changes
+
+        odd = [trial for trial, truth in zip(trials, truths, strict=True) if truth != trial.wanted]
+        record(self._reference.dialect, self._blame_reference(stage, odd))
+        questions = [trial.question for trial in trials]
+        for dialect in self.dialects:
+            as_it_is = dialect == self._reference.dialect and not self._experiments.complete
+            answers = truths if as_it_is else self._experiments.answers(dialect, NOTHING, questions)
+            rows = zip(trials, truths, answers, strict=True)
+            wrong = [(trial, truth, answer) for trial, truth, answer in rows if answer != trial.wanted]
+            tally.mismatches[dialect, stage] += len(wrong)
+            tally.aborts[dialect] += answers.count(None) if stage == "encode" else 0
+            if dialect != "llama.cpp" or not self._unloadable:
+                # Where the reference is the odd one, what is left to explain is the distance to its dialect.
+                ours = [trial._replace(wanted=truth) for trial, truth, answer in wrong if answer != truth]
+                record(dialect, self._blame_dialect(stage, dialect, ours))
+
+    def _blame_dialect(self, stage: Stage, dialect: str, trials: list[Trial]) -> Iterator[tuple[Changes, list[Trial]]]:
+        for changes, group in self._experiments.explain(dialect, trials):
+            yield changes or frozenset({Change("unexplained", stage)}), group
+
+    def _blame_reference(self, stage: Stage, trials: list[Trial]) -> Iterator[tuple[Changes, list[Trial]]]:
+        for at, alteration in enumerate(self._reference.alterations() if stage == "encode" else ()):
+            texts = [str(trial.question) for trial in trials]
+            truths = self._experiments.truths(texts)
+            agree = [alteration.encode(text) == truth for text, truth in zip(texts, truths, strict=True)]
+            if cured := [trial for trial, agrees in zip(trials, agree, strict=True) if agrees]:
+                yield frozenset({Change(alteration.blame, alteration=at)}), cured
+            trials = [trial for trial, agrees in zip(trials, agree, strict=True) if not agrees]
+        for changes, group in self._experiments.explain_reference(trials):
+            yield changes or frozenset({Change("unexplained", stage)}), group
+
+    def _question(self, text: str, stage: Stage) -> tuple[Question, Answer]:
+        ids = self._reference.encode(text)
+        return (text, ids) if stage == "encode" else (ids or (), self._reference.decode(ids or ()))
+
+    def _encode(self, text: str, truth: Answer) -> Ids | None:
+        if truth is None and self._aborts >= _ABORTS_CONFIRMED and self._reference.restarts:
+            return None
+        ids = self._reference.encode(text)
+        self._aborts += ids is None and truth is None
+        return ids
+
+
+def _awkwardness(text: str) -> int:
+    """Length, in which a character outside ASCII counts several times."""
+    return len(ascii(text))
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch: list[str] = []
+    size = 0
+    for text in texts:
+        batch.append(text)
+        size += len(text)
+        if size >= _BATCH_CHARACTERS or len(batch) >= _BATCH_TEXTS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

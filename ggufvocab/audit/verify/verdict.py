@@ -1,0 +1,71 @@
+"""The last words of `verify`."""
+
+from collections.abc import Sequence
+
+from ggufvocab.audit.check.checker import Finding
+from ggufvocab.audit.references.base import Reference
+from ggufvocab.audit.verify.verification import Difference, Result
+from ggufvocab.phrases import counted
+
+
+def shipping_verdict(
+    differences: list[Difference],
+    results: list[Result],
+    *,
+    lines: int,
+    plain_text_agrees: bool,
+    refusals: Sequence[str],
+    findings: Sequence[Finding],
+) -> tuple[bool, str]:
+    """Whether the file is safe to ship, and why. llama.cpp's is the last of the results."""
+    blames = [difference.blame for difference in differences]
+    faithful = "Not safe to ship: the file holds the reference's data, but llama.cpp"
+    safe = False
+    if "file" in blames:
+        verdict = f"Not safe to ship: the file has {counted(blames.count('file'), 'fault')}."
+        verdict += f" llama.cpp refuses it: {refusals[0]}." if refusals else ""
+    elif findings and findings[0].severity != "info":
+        verdict = "Not safe" if findings[0].severity == "error" else "Not known to be safe"
+        verdict += f" to ship: the file holds the reference's data, but `ggufvocab check` finds {findings[0].code}. "
+        verdict += findings[0].message.partition("\n")[0]
+    elif "unexplained" in blames:
+        verdict = "Not known to be safe to ship: a difference has no explanation."
+    elif results[-1].aborts:
+        verdict = f"{faithful} aborts on {counted(results[-1].aborts, 'case')}."
+    elif not plain_text_agrees:
+        verdict = f"{faithful} gives other ids even for plain English."
+    elif 2 * results[-1].corpus > lines:
+        verdict = f"{faithful} does not follow the reference on text like yours."
+    else:
+        safe, verdict = True, "Safe to ship: the file holds the reference's data"
+        others = "that difference" if len(blames) == 1 else f"the {len(blames)} differences"
+        verdict += f", and is not to blame for {others}." if blames else "."
+        if blames and not results[-1].probes and not lines:
+            verdict += " llama.cpp gives the reference's ids on every probe."
+    return safe, f"{verdict} {_share(results[-1].corpus, lines)}" if lines else verdict
+
+
+def wrong_source(strangers: int, size: int) -> str:
+    return (
+        f"Not safe to ship, if this is the model's own tokenizer: {strangers:,} of {counted(size, 'token')} differ. "
+        "It looks like another model's, so only plain English was compared."
+    )
+
+
+def agreement(differences: list[Difference], results: list[Result], reference: Reference) -> str:
+    """For a reference that reads the file itself, and so cannot tell whether the file is right."""
+    blames = {difference.blame for difference in differences}
+    verb = "departs from" if "unexplained" in blames else "agrees with"
+    save = ", save where its release is known to differ" if blames == {"reference"} else ""
+    aborts = f" llama.cpp aborts on {counted(results[-1].aborts, 'case')}." if results[-1].aborts else ""
+    return (
+        f"{reference.name} {verb} the {reference.dialect} dialect on this file{save}.{aborts} "
+        "To learn whether the file is safe to ship, verify it against its source."
+    )
+
+
+def _share(wrong: int, lines: int) -> str:
+    if not wrong:
+        return "llama.cpp gives the reference's ids on all of the corpus."
+    share = f"{wrong / lines:.2%}" if wrong * 10_000 >= lines else "under 0.01%"
+    return f"llama.cpp gives other ids on {share} of the corpus ({wrong:,} of {counted(lines, 'line')})."

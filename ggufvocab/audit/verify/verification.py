@@ -1,0 +1,105 @@
+"""The report that `verify` returns. Its attributes are the fields of `verify --json`."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ggufvocab.audit.verify.experiments import Blame
+from ggufvocab.phrases import counted
+
+Output = tuple[int, ...] | str | None  # ids, or decoded text; None where there is no example, or the tokenizer aborts
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    blame: Blame
+    cause: str
+    kind: str  # the piece of data or the setting
+    ids: tuple[int, ...] = ()  # the tokens whose data differs
+    count: int = 0  # cases affected; data can differ where no case shows it
+    corpus_count: int = 0  # how many of those are corpus lines
+    stage: Literal["data", "encode", "decode"] = "data"
+    dialect: str | None = None  # whose answer `actual` is
+    text: str | None = None
+    expected: Output = None
+    actual: Output = None
+    expected_pieces: tuple[str, ...] = ()
+    actual_pieces: tuple[str, ...] = ()
+    # Where the example also trips over a fault of the file: the dialect's answer with that fault repaired.
+    needs_fix: bool = False
+    once_fixed: Output = None
+    once_fixed_pieces: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """How many cases one dialect, run on the file as it is, answers unlike the reference."""
+
+    dialect: str
+    probes: int
+    corpus: int
+    decoding: int | None  # None if the reference cannot decode
+    aborts: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    ok: bool
+    safe: bool | None  # to ship; None if the reference has no data of its own
+    summary: str
+    file: str
+    against: str
+    reference: str  # the library and its version
+    tokens: int
+    data_differences: int | None  # None if the reference has no data of its own
+    uncompared: tuple[str, ...]  # settings of the file that the reference does not have
+    cases: int
+    corpus_cases: int
+    results: tuple[Result, ...]
+    differences: tuple[Difference, ...]
+
+
+class Side(NamedTuple):
+    """One row of an example."""
+
+    label: str
+    output: Output
+    pieces: tuple[str, ...]
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return self.output if isinstance(self.output, tuple) else ()
+
+
+def sides(difference: Difference) -> tuple[Side, Side]:
+    """The two answers that show a difference's own effect."""
+    expected = Side("reference", difference.expected, difference.expected_pieces)
+    if difference.needs_fix:
+        return expected, Side(f"{difference.dialect}, file fixed", difference.once_fixed, difference.once_fixed_pieces)
+    return expected, Side(difference.dialect or "", difference.actual, difference.actual_pieces)
+
+
+def reach(difference: Difference) -> str:
+    """How many cases a difference touches, in words."""
+    counts = (difference.count - difference.corpus_count, "probe"), (difference.corpus_count, "corpus line")
+    cases = ", ".join(counted(number, noun) for number, noun in counts if number)
+    return f"encoded, then decoded; {cases}" if difference.stage == "decode" else cases
+
+
+def overview(report: Verification) -> list[tuple[str, str]]:
+    """A label and a finding for the data, and for each dialect."""
+    rows = []
+    if report.data_differences is not None:
+        found = counted(report.data_differences, "difference") if report.data_differences else "equal"
+        save = f", save {' and '.join(report.uncompared)}, which the reference lacks" if report.uncompared else ""
+        rows.append(("data", f"{found} ({counted(report.tokens, 'token')} and all settings compared{save})"))
+    for result in report.results:
+        totals = [(result.probes, report.cases - report.corpus_cases, "probe")]
+        totals += [(result.corpus, report.corpus_cases, "corpus line")] if report.corpus_cases else []
+        if result.probes or result.corpus:
+            parts = (f"{wrong:,} of {counted(total, noun)}" for wrong, total, noun in totals)
+            ids = f"ids differ on {' and '.join(parts)}"
+        else:
+            ids = f"ids equal on {' and '.join(counted(total, noun) for _, total, noun in totals)}"
+        decoding = f"; decoding differs on {result.decoding:,}" if result.decoding else "; decoding equal"
+        rows.append((f"as {result.dialect}", ids + ("" if result.decoding is None else decoding)))
+    return rows

@@ -1,0 +1,172 @@
+"""Will llama.cpp tokenize this file as its model was trained, and if not, whose fault is it?"""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from ggufvocab.audit.check.checker import check
+from ggufvocab.audit.compare.difference import DataDifference
+from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
+from ggufvocab.audit.probes import PLAIN, long_probe, probes, probes_for
+from ggufvocab.audit.references import Against, Reference, open_reference
+from ggufvocab.audit.verify.causes import LIBRARY_NAMES, Causes
+from ggufvocab.audit.verify.experiments import NOTHING, Experiments, ask, runnable
+from ggufvocab.audit.verify.survey import Survey, Tally
+from ggufvocab.audit.verify.verdict import agreement, shipping_verdict, wrong_source
+from ggufvocab.audit.verify.verification import Difference, Result, Verification
+from ggufvocab.container import Source
+from ggufvocab.container.source import unreadable
+from ggufvocab.dialects import recipe_for
+from ggufvocab.errors import InputError
+from ggufvocab.escape import printable, quoted
+from ggufvocab.formats.reading import as_vocab
+from ggufvocab.tokenizer import Tokenizer, tokenizer_for
+from ggufvocab.vocab import Vocab
+
+Corpus = str | os.PathLike[str] | Iterable[str | bytes]
+
+_TEXTS_PER_PROCESS = 200
+_FLAG_RULES = ("decoder-adds-eos", "encoder-flag-missing", "bos-never-added")
+
+
+def verify(
+    source: Vocab | Source,
+    *,
+    against: Against,
+    corpus: Corpus = (),
+    strict: bool = False,
+    dialect: str | None = None,
+    add_special: bool | None = None,
+    parse_special: bool | None = None,
+) -> Verification:
+    """Compares a GGUF's data and behaviour with a real tokenizer's, and finds the cause of each difference.
+
+    `against` is a SentencePiece model, a tokenizer.json, a Hugging Face folder or Hub name, llama-tokenize, libllama,
+    or a function from text to ids. `corpus` is a UTF-8 file, read by lines, or the texts themselves. With `strict`,
+    any difference makes `ok` false. The last three options say what a function is meant to do; without `dialect` it
+    is held to the one that it comes closest to.
+    """
+    if not callable(against) and (dialect, add_special, parse_special) != (None, None, None):
+        raise InputError("dialect, add_special and parse_special describe a function.\nLeave them out for a library.")
+    file = as_vocab(source)
+    if not len(file):
+        Tokenizer(file)  # raises the error that says what the file is instead
+    with open_reference(against, file) as reference:
+        own_data = reference.vocab is not file
+        data = compare(file, reference.vocab, conventional=True) if own_data else []
+        # Against another model's tokenizer every text differs, and explaining each would take minutes.
+        strangers = foreign_tokens(data, len(file))
+        texts, corpus = (list(PLAIN), ()) if strangers else (_probes(file, reference.vocab, data), corpus)
+        if callable(against):
+            _choose_dialect(reference, texts, dialect, add_special, parse_special)
+            texts.append(long_probe())
+
+        experiments = Experiments(file, data, reference)
+        refusals = experiments.recipe("llama.cpp", experiments.repairs).refusals
+        survey = Survey(experiments, reference, unloadable=bool(refusals))
+        truth = experiments.recipe(reference.dialect, experiments.complete)
+        if truth.refusals and not (refusals and own_data):
+            tokenizer_for(truth)  # raises: there is nothing to compare the reference with
+        on_probes = on_corpus = Tally()
+        if not truth.refusals:
+            on_probes = survey.run(_packed(texts) if reference.slow else texts)
+            on_corpus = survey.run(_packed(_lines(corpus)) if reference.slow else _lines(corpus))
+        differences = [
+            Difference(blame="file", cause=f"llama.cpp refuses the file: {one.cause}.", kind=one.kind, ids=one.ids)
+            for one in refusals
+        ]
+        differences += Causes(file, data, reference, experiments, survey).differences(on_probes, on_corpus)
+        plain = experiments.answers("llama.cpp", NOTHING, PLAIN) == [*map(reference.encode, PLAIN)]
+
+    results = [_result(one, on_probes, on_corpus, reference) for one in survey.dialects if on_probes.cases]
+    blames = [difference.blame for difference in differences]
+    uncompared = tuple(name for name in ("add_bos", "add_eos") if own_data and reference.vocab.get(name) is None)
+    safe: bool | None
+    if strangers:
+        safe, summary = False, wrong_source(strangers, len(file))
+    elif own_data:
+        safe, summary = shipping_verdict(
+            differences,
+            results,
+            lines=on_corpus.cases,
+            plain_text_agrees=plain,
+            refusals=[one.cause for one in experiments.recipe("llama.cpp", NOTHING).refusals if one not in refusals],
+            # What no reference can tell: whether the model loads, and which tokens it wants added.
+            findings=check(file, select=["F", *(_FLAG_RULES if uncompared else ())]).findings,
+        )
+    else:
+        safe, summary = None, agreement(differences, results, reference)
+    return Verification(
+        ok=not blames if strict else not {"file", "unexplained"} & set(blames),
+        safe=safe,
+        summary=summary,
+        file=file.source,
+        against=reference.source,
+        reference=reference.name,
+        tokens=len(file),
+        data_differences=blames.count("file") if own_data else None,
+        uncompared=uncompared,
+        cases=on_probes.cases + on_corpus.cases,
+        corpus_cases=on_corpus.cases,
+        results=tuple(results),
+        differences=tuple(differences),
+    )
+
+
+def _probes(file: Vocab, reference: Vocab, data: list[DataDifference]) -> list[str]:
+    texts = probes(reference)
+    for difference in data:
+        texts += (text for vocab in (reference, file) for text in probes_for(vocab, difference.ids))
+    return list(dict.fromkeys(texts))
+
+
+def _choose_dialect(
+    reference: Reference, texts: list[str], dialect: str | None, add_special: bool | None, parse_special: bool | None
+) -> None:
+    sample = texts[:: len(texts) // 400 + 1] if dialect is None else []
+    answers = [reference.encode(text) for text in sample]
+
+    def adopt(name: str) -> int:
+        recipe = recipe_for(reference.vocab, name)
+        reference.dialect = name.partition("@")[0]
+        reference.add_special = recipe.add_special if add_special is None else add_special
+        reference.parse_special = recipe.parse_special if parse_special is None else parse_special
+        tokenizer = runnable(recipe) if sample else None
+        return sum(
+            ask(tokenizer, text, reference) == ids is not None for text, ids in zip(sample, answers, strict=True)
+        )
+
+    adopt(dialect or max(LIBRARY_NAMES, key=adopt))
+
+
+def _lines(corpus: Corpus) -> Iterator[str]:
+    name = printable(os.fspath(corpus)) if isinstance(corpus, str | os.PathLike) else "The corpus"
+    try:
+        if isinstance(corpus, str | os.PathLike):
+            with Path(corpus).open(encoding="utf-8-sig") as file:
+                yield from (line.removesuffix("\n") for line in file)
+        else:
+            yield from ((text.encode() if isinstance(text, str) else text).decode() for text in corpus)
+    except (UnicodeDecodeError, UnicodeEncodeError) as error:
+        near = quoted(error.object[error.start :], limit=20)
+        raise InputError(f"{name} is not UTF-8 text at {near}.\nDecode it, and pass the texts.") from None
+    except OSError as error:
+        raise unreadable(name, error) from None
+
+
+def _packed(texts: Iterable[str]) -> Iterator[str]:
+    rest = iter(texts)
+    while chunk := list(islice(rest, _TEXTS_PER_PROCESS)):
+        yield "\n".join(chunk)
+
+
+def _result(dialect: str, on_probes: Tally, on_corpus: Tally, reference: Reference) -> Result:
+    decoding = on_probes.mismatches[dialect, "decode"] + on_corpus.mismatches[dialect, "decode"]
+    return Result(
+        dialect=dialect,
+        probes=on_probes.mismatches[dialect, "encode"],
+        corpus=on_corpus.mismatches[dialect, "encode"],
+        decoding=decoding if reference.decodes else None,
+        aborts=on_probes.aborts[dialect] + on_corpus.aborts[dialect],
+    )

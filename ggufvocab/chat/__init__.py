@@ -1,0 +1,1 @@
+"""Chat templates: from a conversation to the prompt that a model gets."""

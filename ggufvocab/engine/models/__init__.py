@@ -1,0 +1,1 @@
+"""The rare models, in plain Python. The four common ones are `ugm`, `spm`, `bpe` and `wpm`."""

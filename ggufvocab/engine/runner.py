@@ -1,0 +1,199 @@
+"""Feeds Python's texts to a chain of stages, without the GIL, and returns numpy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.cpython.bytes import PyBytes_AS_STRING
+from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
+from cython.cimports.ggufvocab.engine.runner import Text, Unit
+from cython.cimports.ggufvocab.engine.stage import Stage, Work, emit, fuse_unknowns, poll_signals, refuse_text, reserve
+from cython.cimports.ggufvocab.native import Bytes, is_ascii_str, items_of, load8, put_char, store4, valid_size
+from cython.cimports.libc.stdint import int32_t, int64_t, uint32_t, uint64_t
+from cython.cimports.libc.string import memcpy
+from numpy.typing import NDArray
+
+from ggufvocab.errors import InputError
+
+BYTES = cython.declare(cython.int, -1)
+ASCII = cython.declare(cython.int, 0)
+# Below this, giving up the GIL costs more than other threads gain.
+RELEASE_ABOVE = cython.declare(cython.Py_ssize_t, 512)
+LONE_SURROGATE = cython.declare(
+    cython.p_const_char, b"The text has a lone surrogate after {}, which UTF-8 cannot hold.\nRemove it, or pass bytes."
+)
+TOO_LARGE = "There is not enough memory to encode this much text at once.\nEncode it in parts."
+
+empty = cython.declare(object, np.empty)
+INT32 = cython.declare(object, np.dtype(np.int32))
+
+
+@cython.final
+@cython.cclass
+class Engine:
+    first: Stage
+    idle: list[Any]  # each call takes a Work of its own, which makes an Engine safe to share between threads
+    affixes: object
+    affix_ids: cython.pointer[int32_t]
+    prefix_size: cython.Py_ssize_t
+    affix_size: cython.Py_ssize_t
+    fused_id: int32_t
+
+    def __init__(self, first: Stage, *, prefix: Sequence[int], suffix: Sequence[int], fused_id: int | None) -> None:
+        """Each run of unknown characters becomes one `fused_id`."""
+        self.first, self.idle = first, []
+        self.affixes = np.array([*prefix, *suffix], np.int32)
+        self.affix_ids = cython.cast(cython.pointer[int32_t], items_of(self.affixes))
+        self.prefix_size, self.affix_size = len(prefix), len(prefix) + len(suffix)
+        self.fused_id = -1 if fused_id is None else fused_id
+
+    def encode(self, text: object, add_special: cython.bint, parse_special: cython.bint) -> NDArray[np.int32]:
+        view = view_of(text)
+        end: int64_t = 0
+        return self.encode_views(cython.address(view), 1, cython.address(end), add_special, parse_special)  # type: ignore[no-any-return]
+
+    def encode_rows(
+        self, texts: tuple[object, ...], add_special: cython.bint, parse_special: cython.bint
+    ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        """All the ids, and where each text's ids start and the last one's end."""
+        count: cython.Py_ssize_t = len(texts)
+        room, starts = empty(count * cython.sizeof(Text), np.uint8), np.zeros(count + 1, np.int64)
+        views = cython.cast(cython.pointer[Text], items_of(room))
+        for row in range(count):
+            views[row] = view_of(texts[row])
+        ends = cython.cast(cython.pointer[int64_t], items_of(starts)) + 1
+        return self.encode_views(views, count, ends, add_special, parse_special), starts
+
+    @cython.cfunc
+    def encode_views(
+        self,
+        views: cython.pointer[Text],
+        count: cython.Py_ssize_t,
+        ends: cython.pointer[int64_t],
+        add_special: cython.bint,
+        parse_special: cython.bint,
+    ) -> object:
+        work: Work = self.idle.pop() if self.idle else Work()
+        work.count, work.parse_special = 0, parse_special
+        is_small: cython.bint = count == 1 and views.length <= RELEASE_ABOVE
+        try:
+            if is_small:
+                ends[0] = self.encode_row(work, views, add_special)
+            else:
+                with cython.nogil:
+                    for row in range(count):
+                        ends[row] = self.encode_row(work, views + row, add_special)
+            ids = empty(work.count, INT32)
+            if work.count:
+                memcpy(items_of(ids), work.output.data, 4 * work.count)
+            return ids
+        except MemoryError:
+            raise InputError(TOO_LARGE) from None
+        finally:
+            if not is_small:
+                work.shrink()
+            self.idle.append(work)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def encode_row(self, work: Work, view: cython.pointer[Text], add_special: cython.bint) -> cython.Py_ssize_t:
+        for index in range(self.prefix_size if add_special else 0):
+            emit(work, self.affix_ids[index])
+        first: cython.Py_ssize_t = work.count
+        size = load_text(work, view)
+        if size:
+            work.at_start = True
+            self.first.run(work, work.text.data, size)
+        if self.fused_id >= 0:
+            fuse_unknowns(work, first, self.fused_id)
+        for index in range(self.prefix_size, self.affix_size if add_special else 0):
+            emit(work, self.affix_ids[index])
+        poll_signals(work, 16)
+        return work.count
+
+
+@cython.cfunc
+def view_of(text: object) -> Text:
+    if isinstance(text, str):
+        return Text(
+            PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), ASCII if is_ascii_str(text) else PyUnicode_KIND(text)
+        )
+    if isinstance(text, bytes):
+        return Text(PyBytes_AS_STRING(text), len(text), BYTES)
+    raise InputError(f"Text must be str or bytes, not {type(text).__name__}.\nFor many texts, use encode_batch.")
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(-1, check=False)
+def load_text(work: Work, view: cython.pointer[Text]) -> cython.Py_ssize_t:
+    """Puts the text in `work.text` as UTF-8, and returns its size. Python's own encoder would need the GIL."""
+    length = view.length
+    if view.width <= ASCII:
+        memcpy(reserve(work, cython.address(work.text), length), view.data, length)
+        work.valid = view.width == ASCII or is_valid(work.text.data, length)
+        return length
+    out = reserve(work, cython.address(work.text), length * min(view.width + 1, 4))
+    work.valid = True
+    if view.width == 1:
+        return transcode(cython.cast(cython.p_uchar, view.data), length, out)
+    if view.width == 2:
+        return transcode(cython.cast(cython.p_ushort, view.data), length, out)
+    return transcode(cython.cast(cython.p_uint, view.data), length, out)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(-1, check=False)
+def transcode(units: cython.pointer[Unit], length: cython.Py_ssize_t, out: cython.p_uchar) -> cython.Py_ssize_t:
+    size: cython.Py_ssize_t = 0
+    narrowed = cython.declare(cython.uchar[16])
+    spelt = cython.declare(uint32_t[16])
+    sizes = cython.declare(uint32_t[16])
+    for start in range(0, length, 16):
+        if length - start >= 16:  # whole blocks have no branch for each character, so they become vector code
+            seen: uint32_t = 0
+            for at in range(16):
+                seen |= units[start + at]
+                narrowed[at] = units[start + at]
+            if seen < 0x80:
+                memcpy(out + size, narrowed, 16)
+                size += 16
+                continue
+            is_odd: cython.int = seen > 0xFFFF
+            for at in range(16):
+                code: int32_t = units[start + at]
+                two = 0x80C0 | code >> 6 | (code & 0x3F) << 8
+                three = 0x8080E0 | code >> 12 | (code & 0xFC0) << 2 | (code & 0x3F) << 16
+                spelt[at] = code if code < 0x80 else two if code < 0x800 else three
+                sizes[at] = 1 + (code >= 0x80) + (code >= 0x800)
+                is_odd |= code >> 11 == 0xD800 >> 11
+            if not is_odd:
+                for at in range(16):
+                    store4(out + size, spelt[at])
+                    size += sizes[at]
+                continue
+        for at in range(start, min(start + 16, length)):
+            if units[at] >> 11 == 0xD800 >> 11:
+                refuse_text(LONE_SURROGATE, out + max(size - 30, 0), min(size, 30))
+            size += put_char(out + size, units[at])
+    return size
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def is_valid(text: Bytes, size: cython.Py_ssize_t) -> cython.bint:
+    at: cython.Py_ssize_t = 0
+    while at < size:
+        length: cython.int = 8
+        if load8(text + at) & cython.cast(uint64_t, 0x8080808080808080):
+            length = valid_size(text + at, size - at, False)
+        if not length:
+            return False
+        at += length
+    return True

@@ -1,0 +1,1 @@
+"""Stages that cut text into special tokens and words."""

@@ -1,0 +1,227 @@
+"""Cuts special tokens out of text, and hands on what lies between them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import cython
+import numpy as np
+from cython.cimports.ggufvocab.engine.stage import (
+    Stage,
+    Work,
+    emit,
+    heap_pop,
+    heap_push,
+    poll_signals,
+    refuse_text,
+    scratch,
+)
+from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of
+from cython.cimports.ggufvocab.trie import Trie, longest_key
+from cython.cimports.libc.stdint import int32_t, uint64_t
+from cython.cimports.libc.string import memchr, memset
+
+from ggufvocab import unicode
+from ggufvocab.recipe.specials import Special
+from ggufvocab.strings import Strings, is_utf8
+
+Entry = cython.struct(id=int32_t, size=int32_t, control=int32_t, lstrip=int32_t, rstrip=int32_t, single_word=int32_t)
+POSITION_BITS = cython.declare(cython.int, 39)  # the other 25 bits of a heap key hold the token's rank
+# What `LongestFirst` knows of each byte. TOKEN_START comes with the token's id in a second array.
+UNCLAIMED = cython.declare(cython.uchar, 0)
+CLAIMED = cython.declare(cython.uchar, 1)
+TOKEN_START = cython.declare(cython.uchar, 2)
+
+
+@cython.cclass
+class SpecialMatcher(Stage):
+    trie: Trie
+    tables: object
+    entries: cython.pointer[Entry]
+    first_bytes: cython.uchar[256]
+    only_first_byte: cython.int  # where all tokens start alike, else -1
+    splits_characters: cython.bint
+
+    def __init__(self, specials: Sequence[Special]) -> None:
+        ranked = sorted((one for one in specials if one.text), key=lambda one: (-len(one.text), one.id))
+        self.trie = Trie(Strings.of([one.text for one in ranked]))
+        self.tables = np.array([(one.id, len(one.text), one.control, *one.options[:3]) for one in ranked], np.int32)
+        self.entries = cython.cast(cython.pointer[Entry], items_of(self.tables))
+        first_bytes = {one.text[0] for one in ranked}
+        for byte in first_bytes:
+            self.first_bytes[byte] = True
+        self.only_first_byte = first_bytes.pop() if len(first_bytes) == 1 else -1
+        self.splits_characters = not all(is_utf8(one.text) for one in ranked)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def find(
+        self, work: Work, text: Bytes, at: cython.Py_ssize_t, size: cython.Py_ssize_t, rank: cython.pointer[int32_t]
+    ) -> cython.Py_ssize_t:
+        """Where the next token starts, or `size`. The longest one there goes to `rank`."""
+        while at < size:
+            if self.only_first_byte >= 0:
+                found = cython.cast(Bytes, memchr(text + at, self.only_first_byte, size - at))
+                at = found - text if found else size
+            while at < size and not self.first_bytes[text[at]]:
+                at += 1
+            poll_signals(work, 64)
+            if longest_key(self.trie.nodes, text + at, size - at, rank):
+                return at
+            at += 1
+        return size
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def hand_on(self, work: Work, text: Bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.int:
+        if start < end:
+            work.at_start = work.at_start and start == 0
+            work.valid = work.valid and not self.splits_characters
+            self.next.run(work, text + start, end - start)
+        return 0
+
+
+@cython.final
+@cython.cclass
+class LeftmostFirst(SpecialMatcher):
+    """Takes the leftmost token, and the longest of those that start there. One that is passed over hides others."""
+
+    classes: object
+    is_space: Bytes
+    is_word: Bytes
+
+    def __init__(self, specials: Sequence[Special]) -> None:
+        super().__init__(specials)
+        spaces = np.zeros(0x110000, bool)
+        spaces[list(unicode.WHITESPACE)] = True
+        words = unicode.word_characters() if any(one.options.single_word for one in specials) else spaces
+        self.classes = spaces, words
+        self.is_space, self.is_word = cython.cast(Bytes, items_of(spaces)), cython.cast(Bytes, items_of(words))
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        rank: int32_t = 0
+        done: cython.Py_ssize_t = 0
+        at: cython.Py_ssize_t = 0
+        while True:
+            start = self.find(work, text, at, size, cython.address(rank))
+            if start == size:
+                return self.hand_on(work, text, done, size)
+            entry = self.entries[rank]
+            at = end = start + entry.size
+            if entry.control and not work.parse_special:
+                continue
+            if entry.single_word and (
+                size_before(self.is_word, text, start) or size_after(self.is_word, text, end, size)
+            ):
+                continue
+            while entry.lstrip and start > done and size_before(self.is_space, text, start):
+                start -= size_before(self.is_space, text, start)
+            if entry.rstrip:
+                end = max(end, done)  # spaces that an earlier token took need no second look
+                while size_after(self.is_space, text, end, size):
+                    end += size_after(self.is_space, text, end, size)
+            self.hand_on(work, text, done, start)
+            emit(work, entry.id)
+            done = end
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def size_after(members: Bytes, text: Bytes, at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.int:
+    """The length of the character at `at` if it is one of `members`, else 0."""
+    if at >= size:
+        return 0
+    length: cython.int = min(char_size(text[at]), size - at)
+    return length if members[code_point(text + at, length)] else 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def size_before(members: Bytes, text: Bytes, at: cython.Py_ssize_t) -> cython.int:
+    length: cython.int
+    for length in range(1, min(at, 4) + 1):
+        if text[at - length] & 0xC0 != 0x80:
+            return length if members[code_point(text + at - length, length)] else 0
+    return 0
+
+
+@cython.final
+@cython.cclass
+class LongestFirst(SpecialMatcher):
+    """Cuts the longest token out of all the text, then the next longest out of what is left, and so on."""
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        rank: int32_t = 0
+        at: cython.Py_ssize_t = self.find(work, text, 0, size, cython.address(rank))
+        if at == size:
+            return self.hand_on(work, text, 0, size)
+        if size >> POSITION_BITS:
+            refuse_text(b"The text {} is too long.\nEncode it in parts.", text, size)
+
+        heap: cython.pointer[uint64_t] = cython.NULL
+        waiting: cython.Py_ssize_t = 0
+        while at < size:
+            heap = cython.cast(cython.pointer[uint64_t], scratch(work, self, 0, 8 * waiting + 8))
+            heap_push(heap, waiting, cython.cast(uint64_t, rank) << POSITION_BITS | at)
+            waiting += 1
+            at = self.find(work, text, at + 1, size, cython.address(rank))
+
+        states = scratch(work, self, 1, size)
+        tokens = cython.cast(cython.pointer[int32_t], scratch(work, self, 2, 4 * size))
+        memset(states, UNCLAIMED, size)
+        while waiting:
+            waiting -= 1
+            key = heap_pop(heap, waiting)
+            at = key & ((cython.cast(uint64_t, 1) << POSITION_BITS) - 1)
+            entry = self.entries + (key >> POSITION_BITS)
+            poll_signals(work, 64)
+            if states[at]:
+                continue
+            # Whatever was claimed earlier is at least as long, so it cannot lie between two free ends.
+            if not states[at + entry.size - 1] and (work.parse_special or not entry.control):
+                claim(text, size, states, at, entry)
+                tokens[at] = entry.id
+            elif longest_key(self.trie.nodes, text + at, entry.size - 1, cython.address(rank)):
+                heap_push(heap, waiting, cython.cast(uint64_t, rank) << POSITION_BITS | at)
+                waiting += 1
+
+        done: cython.Py_ssize_t = 0
+        for at in range(size):
+            if states[at]:
+                self.hand_on(work, text, done, at)
+                done = at + 1
+                if states[at] == TOKEN_START:
+                    emit(work, tokens[at])
+        return self.hand_on(work, text, done, size)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def claim(
+    text: Bytes, size: cython.Py_ssize_t, states: cython.p_uchar, at: cython.Py_ssize_t, entry: cython.pointer[Entry]
+) -> cython.void:
+    start, end = at, at + entry.size
+    while entry.lstrip and start > 0 and not states[start - 1] and is_ascii_space(text[start - 1]):
+        start -= 1
+    while entry.rstrip and end < size and not states[end] and is_ascii_space(text[end]):
+        end += 1
+    memset(states + start, CLAIMED, end - start)
+    states[at] = TOKEN_START
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def is_ascii_space(byte: cython.uchar) -> cython.bint:
+    return byte == 0x20 or 0x09 <= byte <= 0x0D

@@ -1,0 +1,116 @@
+cimport cython
+from libc.stdint cimport int32_t, uint64_t
+
+from ggufvocab.native cimport Bytes
+
+cdef enum:
+    PADDING = 64  # bytes past the end of any buffer that may be read or written, for loads of a whole word
+    MAX_STAGES = 32
+    WORDS_AT_ONCE = 128
+    BOUNDS_AT_ONCE = WORDS_AT_ONCE + 1
+    # These stand for the unknown token until the engine fuses each run of them into one.
+    UNKNOWN = -1  # a character with no token
+    UNKNOWN_PIECE = -2  # the token's own text, which has another score
+    UNKNOWN_APART = -2  # added to either where it must start a new run
+
+cdef struct Buffer:
+    unsigned char* data
+    Py_ssize_t capacity
+
+
+@cython.final
+cdef class Work:
+    cdef Buffer text, output
+    cdef Buffer scratch[MAX_STAGES][3]
+    cdef Py_ssize_t count, budget
+    cdef bint parse_special, at_start, valid
+    cdef void* cache
+    cdef uint64_t cache_mask, cache_misses
+    # For Unigram: an entry needs `safe_margin` and must start below `safe_ids`. `margin` is that of the last word.
+    cdef int margin, safe_margin
+    cdef Py_ssize_t safe_ids, summed
+    cdef double total  # of the scores of the first `summed` ids
+
+    cdef int grow(self, Buffer* buffer, Py_ssize_t size) except -1 nogil
+    cdef int check_signals(self) except -1 nogil
+    cdef void shrink(self) noexcept
+
+
+cdef class Stage:
+    cdef Stage next
+    cdef int depth
+
+    cdef int run(self, Work work, Bytes text, Py_ssize_t size) except -1 nogil
+    cdef int run_words(
+        self, Work work, Bytes text, Py_ssize_t* starts, Py_ssize_t* ends, Py_ssize_t count
+    ) except -1 nogil
+    cdef int pass_on(self, Work work, bytes text) except -1
+
+
+cdef int refuse_text(const char* problem, Bytes text, Py_ssize_t size) except -1 nogil
+
+
+# `buffer` with room for `size` bytes. Its contents stay, but may move.
+cdef inline unsigned char* reserve(Work work, Buffer* buffer, Py_ssize_t size) except NULL nogil:
+    if size + PADDING > buffer.capacity:
+        work.grow(buffer, size + PADDING)
+    return buffer.data
+
+
+# One of the three buffers that `stage` has to itself.
+cdef inline unsigned char* scratch(Work work, Stage stage, int which, Py_ssize_t size) except NULL nogil:
+    return reserve(work, &work.scratch[stage.depth][which], size)
+
+
+# The output, with room for `more` ids after the `work.count` that it holds.
+cdef inline int32_t* output(Work work, Py_ssize_t more) except NULL nogil:
+    return <int32_t*>reserve(work, &work.output, 4 * (work.count + more))
+
+
+cdef inline int emit(Work work, int32_t token) except -1 nogil:
+    output(work, 1)[work.count] = token
+    work.count += 1
+    return 0
+
+
+# Turns each run of negative ids, from `first` on, into one `token`.
+cdef inline void fuse_unknowns(Work work, Py_ssize_t first, int32_t token) noexcept nogil:
+    cdef int32_t* ids = <int32_t*>work.output.data
+    cdef int32_t current, previous = 0
+    cdef Py_ssize_t index, kept = first
+    for index in range(first, work.count):
+        current = ids[index]
+        ids[kept] = token if current < 0 else current
+        kept += ((current & previous) >= 0) | (current < UNKNOWN_PIECE)
+        previous = current
+    work.count = kept
+
+
+# Counts steps of work, and now and then lets Ctrl-C through.
+cdef inline int poll_signals(Work work, Py_ssize_t steps) except -1 nogil:
+    work.budget -= steps
+    if work.budget < 0:
+        work.check_signals()
+    return 0
+
+
+# A binary min-heap in a plain array.
+cdef inline void heap_push(uint64_t* heap, Py_ssize_t size, uint64_t key) noexcept nogil:
+    while size and heap[(size - 1) >> 1] > key:
+        heap[size] = heap[(size - 1) >> 1]
+        size = (size - 1) >> 1
+    heap[size] = key
+
+
+# Removes and returns the least key. `size` counts the keys that remain.
+cdef inline uint64_t heap_pop(uint64_t* heap, Py_ssize_t size) noexcept nogil:
+    cdef uint64_t least = heap[0], last = heap[size]
+    cdef Py_ssize_t hole = 0, child = 1
+    while child < size:
+        child += heap[child + 1] < heap[child]
+        if heap[child] >= last:
+            break
+        heap[hole] = heap[child]
+        hole, child = child, 2 * child + 1
+    heap[hole] = last
+    return least

@@ -1,0 +1,150 @@
+"""A tokenizer is a chain of stages. Each takes text, and emits ids or hands text to the next.
+
+Stages never change once they are linked. All that does change is in a `Work`, which one thread holds at a time.
+"""
+
+# Work and Stage have their attributes declared in stage.pxd, where mypy cannot see them.
+# mypy: disable-error-code="attr-defined"
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+
+import cython
+from cython.cimports.cpython.exc import PyErr_CheckSignals
+from cython.cimports.ggufvocab.engine.stage import MAX_STAGES, Buffer, emit, poll_signals, scratch
+from cython.cimports.ggufvocab.native import Bytes, prefer_huge_pages
+from cython.cimports.libc.stdlib import free, realloc
+from cython.cimports.libc.string import memcpy
+
+from ggufvocab.errors import InputError
+from ggufvocab.escape import quoted
+
+STEPS_BETWEEN_SIGNALS = cython.declare(cython.Py_ssize_t, 1 << 22)
+KEPT_BYTES = cython.declare(cython.Py_ssize_t, 1 << 22)
+
+
+@cython.final
+@cython.cclass
+class Work:
+    def __cinit__(self) -> None:
+        self.safe_ids = sys.maxsize
+
+    def __dealloc__(self) -> None:
+        for buffer in range(3 * MAX_STAGES):
+            free(self.scratch[buffer // 3][buffer % 3].data)
+        free(self.text.data)
+        free(self.output.data)
+        free(self.cache)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def grow(self, buffer: cython.pointer[Buffer], size: cython.Py_ssize_t) -> cython.int:
+        size = max(size, 2 * buffer.capacity)
+        data = cython.cast(cython.p_uchar, realloc(buffer.data, size))
+        if not data:
+            with cython.gil:
+                raise MemoryError
+        prefer_huge_pages(data, size)
+        buffer.data, buffer.capacity = data, size
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def check_signals(self) -> cython.int:
+        self.budget = STEPS_BETWEEN_SIGNALS
+        with cython.gil:
+            PyErr_CheckSignals()
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def shrink(self) -> cython.void:
+        """Gives back what one large text needed."""
+        for buffer in range(3 * MAX_STAGES):
+            release_if_large(cython.address(self.scratch[buffer // 3][buffer % 3]))
+        release_if_large(cython.address(self.text))
+        release_if_large(cython.address(self.output))
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def release_if_large(buffer: cython.pointer[Buffer]) -> cython.void:
+    if buffer.capacity > KEPT_BYTES:
+        free(buffer.data)
+        buffer.data, buffer.capacity = cython.NULL, 0
+
+
+@cython.cclass
+class Stage:
+    """Text given to a stage lies in a padded buffer. This base is the end of a chain, and does nothing."""
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run_words(
+        self, work: Work, text: Bytes, starts: cython.p_Py_ssize_t, ends: cython.p_Py_ssize_t, count: cython.Py_ssize_t
+    ) -> cython.int:
+        """`run` on each of up to WORDS_AT_ONCE words, none of them empty."""
+        for word in range(count):
+            self.run(work, text + starts[word], ends[word] - starts[word])
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def pass_on(self, work: Work, text: bytes) -> cython.int:
+        size: cython.Py_ssize_t = len(text)
+        padded = scratch(work, self, 0, size)
+        memcpy(padded, cython.cast(Bytes, text), size)
+        poll_signals(work, size + 64)
+        return self.next.run(work, padded, size) if size else 0
+
+
+@cython.cclass
+class Scripted(Stage):
+    """A stage written in plain Python: a function from text to ids, and to parts for the next stage."""
+
+    function: object
+
+    def __init__(self, function: Callable[[bytes], Iterable[int | bytes]]) -> None:
+        self.function = function
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        with cython.gil:
+            for part in self.function(text[:size]):  # type: ignore[operator]
+                if isinstance(part, bytes):
+                    self.pass_on(work, part)
+                else:
+                    emit(work, part)
+        return 0
+
+
+def link(stages: Sequence[Stage]) -> Stage:
+    """Joins the stages in order, and returns the first."""
+    if len(stages) > MAX_STAGES:
+        raise ValueError("too many stages")
+    following = Stage()
+    stage: Stage
+    for depth, stage in reversed(list(enumerate(stages))):
+        stage.depth, stage.next, following = depth, following, stage
+    return following
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(-1, check=False)
+def refuse_text(problem: cython.p_const_char, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    with cython.gil:
+        raise InputError(problem.decode().format(quoted(text[: min(size, 256)])))

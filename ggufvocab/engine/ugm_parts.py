@@ -1,0 +1,138 @@
+"""Runs Unigram between seams, from the word cache wherever that is sure to give Viterbi's answer.
+
+Only the running sum links one part to the next, and only through its rounding. So an entry keeps the least lead that
+its path had over a rival, and is used while that lead exceeds all possible rounding. The scores of cached ids are
+added to the sum only when Viterbi next needs it.
+"""
+
+from __future__ import annotations
+
+import cython
+import numpy as np
+from cython.cimports.ggufvocab.engine.cache import KEY_BYTES, MOST_MARGIN
+from cython.cimports.ggufvocab.engine.seams import SeamModel
+from cython.cimports.ggufvocab.engine.stage import UNKNOWN_APART, Work
+from cython.cimports.ggufvocab.native import Bytes, is_space_mark, items_of
+from cython.cimports.ggufvocab.ugm import Outcome, Unigram, rounded
+from cython.cimports.libc.math import fabs
+from cython.cimports.libc.stdint import int32_t
+from numpy.typing import NDArray
+
+from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.strings import Strings
+
+MARGIN_UNITS = cython.declare(cython.double, 4096)  # in a lead of 1 for each byte
+MOST_UNSUMMED = cython.declare(cython.double, 256)  # ids
+STAND_INS = cython.declare(cython.int, 4)  # the negative ids
+
+
+@cython.final
+@cython.cclass
+class UnigramParts(SeamModel):
+    """With `restarts`, each U+2581 starts a word: no piece crosses it, and the sum starts from zero."""
+
+    model: Unigram
+    restarts: cython.bint
+    tables: object
+    scores: cython.p_double  # by id, the negative ones included
+    starts_word: Bytes  # the same, and only with `restarts`
+    largest_score: cython.double
+    epsilon: cython.double
+
+    def __init__(
+        self, model: Unigram, tokens: Strings, scores: NDArray[np.float32], *, pieces: NDArray[np.bool_], restarts: bool
+    ) -> None:
+        super().__init__()
+        self.bridge_within(tokens)
+        self.model, self.restarts = model, restarts
+        unknowns = [scores[max(model.unknown_id, 0)], model.unknown_score]
+        all_scores = np.concatenate([unknowns, unknowns, scores], dtype=np.float64)
+        no_ids = np.zeros(0, bool)
+        starts_word = np.concatenate(
+            [[True, True, False, False], tokens.starting_with(SPACE_MARK) if restarts else no_ids]
+        )
+        self.tables = all_scores, starts_word
+        self.scores = cython.cast(cython.p_double, items_of(all_scores)) + STAND_INS
+        self.starts_word = cython.cast(Bytes, items_of(starts_word)) + STAND_INS
+        self.largest_score = np.abs(scores[pieces]).max(initial=max(1, abs(model.unknown_score)))
+        self.epsilon = 2.0**-22 if model.single_sums else 2.0**-51
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        self.note_sum(work, 0)
+        if not work.valid:  # a lead byte swallows whatever follows it, seam or not
+            return self.encode_word(work, text, size, True)
+        return self.encode_parts(work, text, size, False)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def encode_word(self, work: Work, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint) -> cython.int:
+        outcome = Outcome(0, 0)
+        start: cython.Py_ssize_t = 0
+        least_lead: cython.double = MOST_MARGIN
+        while start < size:
+            end = next_mark(word, start + 1, size) if self.restarts else size
+            first = work.count
+            restarts: cython.bint = self.restarts and size - start >= 3 and is_space_mark(word + start)
+            outcome.total = 0 if restarts else self.running_sum(work)
+            error = self.rounding_bound(outcome.total, end - start)
+            self.model.viterbi(work, word + start, end - start, cython.address(outcome))
+            lead = outcome.margin / (end - start) * MARGIN_UNITS - error
+            least_lead = min(least_lead, lead) if lead >= 0 else -1  # a sum that overflows gives NaN
+            self.note_sum(work, outcome.total)
+            ids = cython.cast(cython.pointer[int32_t], work.output.data)
+            if restarts and ids[first] < 0:
+                ids[first] += UNKNOWN_APART
+            start = end
+        work.margin = cython.cast(cython.int, least_lead)
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def note_sum(self, work: Work, total: cython.double) -> cython.void:
+        """Takes the sum of all ids so far, and says which entries are safe for how long."""
+        room = (self.model.rebase_above - fabs(total)) / self.largest_score - KEY_BYTES - 2
+        work.total, work.summed = total, work.count
+        work.safe_ids = work.count + cython.cast(cython.int, max(0, min(MOST_UNSUMMED, room)))
+        work.safe_margin = (
+            cython.cast(cython.int, min(MOST_MARGIN, self.rounding_bound(total, MOST_UNSUMMED + KEY_BYTES))) + 1
+        )
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def rounding_bound(self, total: cython.double, pieces: cython.double) -> cython.double:
+        """A bound on the rounding that each byte adds to two rival sums, up to so many pieces on from `total`."""
+        return (fabs(total) + pieces * self.largest_score) * self.epsilon * MARGIN_UNITS
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def running_sum(self, work: Work) -> cython.double:
+        """Makes the additions that Viterbi would have made."""
+        ids = cython.cast(cython.pointer[int32_t], work.output.data)
+        first, total = work.summed, work.total
+        for index in range(work.count - 1 if self.restarts else -1, first - 1, -1):
+            if self.starts_word[ids[index]]:
+                first, total = index, 0
+                break
+        for index in range(first, work.count):
+            total = rounded(total + self.scores[ids[index]], self.model.single_sums)
+        return total
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def next_mark(text: Bytes, at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    while at < size and not is_space_mark(text + at):
+        at += 1
+    return at

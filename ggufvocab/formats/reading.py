@@ -1,0 +1,38 @@
+"""From whatever a user names to its `Vocab`."""
+
+import os
+from pathlib import Path
+
+from ggufvocab.container import Source, read_gguf
+from ggufvocab.errors import SourceError, WrongFormatError
+from ggufvocab.escape import printable
+from ggufvocab.formats.sources import kind_of
+from ggufvocab.vocab import Vocab
+
+
+def read(source: Source) -> Vocab:
+    """The vocabulary of a GGUF."""
+    return read_gguf(source)
+
+
+def as_vocab(source: Vocab | Source) -> Vocab:
+    return source if isinstance(source, Vocab) else read(source)
+
+
+def read_source(source: str | os.PathLike[str]) -> Vocab:
+    """The vocabulary of a SentencePiece model, a tokenizer.json, a Hugging Face folder or a name on the Hub."""
+    from ggufvocab.formats.huggingface import auto_tokenizer, from_auto_tokenizer, from_json_file
+    from ggufvocab.formats.sentencepiece_model import from_sentencepiece
+
+    name = os.fspath(source)
+    kind = kind_of(name)
+    if kind == "gguf":
+        raise WrongFormatError(f"{printable(name)} is a GGUF file.\nRead it with `ggufvocab.read`.")
+    if kind is None:
+        raise SourceError(
+            f"{printable(name)} does not exist.\n"
+            "Give a SentencePiece model, a tokenizer.json, a tokenizer's folder, or a Hub name such as owner/model."
+        )
+    if kind == "auto":
+        return from_auto_tokenizer(auto_tokenizer(name))
+    return from_json_file(Path(name)) if kind == "json" else from_sentencepiece(name)

@@ -1,0 +1,1 @@
+"""Split patterns: the well-known ones, and how any pattern is run."""

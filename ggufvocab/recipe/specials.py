@@ -1,0 +1,39 @@
+"""The first steps: reading bytes as text, and cutting special tokens out of it."""
+
+from typing import Literal, NamedTuple
+
+from ggufvocab.recipe.step import Aspect, Step, setting, step
+from ggufvocab.tokens import TokenOptions
+
+
+@step
+class ReadUtf8(Step):
+    """`replace` puts U+FFFD for each bad byte, `allow-surrogates` lets those through, and `keep` changes nothing."""
+
+    stage = "input step"
+    aspect = Aspect("invalid-utf8", "how invalid UTF-8 is read", by_runtime=True)
+
+    on_invalid: Literal["replace", "allow-surrogates", "keep"] = "replace"
+
+
+class Special(NamedTuple):
+    """A token that is cut out of the text before the model runs."""
+
+    id: int
+    text: bytes
+    control: bool  # matched only when special tokens are parsed
+    options: TokenOptions = TokenOptions()
+
+
+@step
+class MatchSpecials(Step):
+    """Tokens with the `normalized` option are normalized themselves, and matched after the normalizers."""
+
+    stage = "special-token step"
+    aspect = Aspect("specials", "how special tokens are cut out of the text", by_runtime=True)
+
+    tokens: tuple[Special, ...] = ()
+    order: Literal["leftmost", "longest"] = setting(
+        Aspect("longest-special-first", "which of two overlapping special tokens wins", by_runtime=True),
+        default="leftmost",
+    )

@@ -1,0 +1,76 @@
+"""What all steps share: frozen settings, each with the words in which a difference in it is reported."""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+
+import numpy as np
+
+from ggufvocab.escape import quoted
+
+T = TypeVar("T")
+# The kind of a step that no GGUF key describes. Each such step is reported by itself.
+PIPELINE_STEP = "pipeline-step"
+
+
+class Aspect(NamedTuple):
+    """One way in which two tokenizers can differ. Steps and settings of one kind are swapped together."""
+
+    kind: str  # public: `verify --json` prints it
+    topic: str  # words that can follow "they differ in"
+    # Each runtime has its own way here, whatever a file says, so a conversion does not count it as lost.
+    by_runtime: bool = False
+    words: Mapping[object, str] | None = None  # for values that do not speak for themselves
+
+
+def setting(aspect: Aspect, *, default: Any = MISSING) -> Any:
+    return field(default=default, metadata={"aspect": aspect})
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(setting,))
+def step(cls: type[T]) -> type[T]:
+    return dataclass(frozen=True, eq=False)(cls)
+
+
+@step
+class Step:
+    """A field that has no `setting` of its own belongs to the step's `aspect`, as does whether the step is there."""
+
+    aspect: ClassVar[Aspect] = Aspect(PIPELINE_STEP, "")
+    stage: ClassVar[str]
+
+    def describe(self) -> str:
+        """Words that can follow "the", such as: normalizer "Replace" of "``"."""
+        detail = self.detail()
+        return f'{self.stage} "{self.name()}"' + (f" of {quoted(detail)}" if detail else "")
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    def detail(self) -> str:
+        """What tells this step from others of its name."""
+        return ""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and all(
+            equal(getattr(self, one.name), getattr(other, one.name)) for one in fields(self)
+        )
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+
+def equal(first: object, second: object) -> bool:
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first.tobytes() == second.tobytes()  # by bits, so that NaN equals itself
+    return first is second or (np.ndarray not in (type(first), type(second)) and first == second)
+
+
+class Pattern(NamedTuple):
+    """What to look for: a regular expression in Oniguruma's syntax, or else the very text."""
+
+    text: str
+    is_regex: bool = True
+
+
+UNICODE = Aspect("unicode", "the version of Unicode", by_runtime=True)

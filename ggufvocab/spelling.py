@@ -1,0 +1,59 @@
+"""Every way in which a token is written: U+2581 for a space, ## for a continuation, the byte alphabet, and so on."""
+
+import re
+
+# SentencePiece writes a space so, and GGUF's WordPiece the start of a word.
+MARK = "▁"
+SPACE_MARK = MARK.encode()
+# Hugging Face's WordPiece marks the other pieces instead.
+CONTINUATION = b"##"
+
+# GPT-2's alphabet, in which each of the 256 bytes is one visible character.
+_VISIBLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_SHIFTED = {byte: 0x100 + index for index, byte in enumerate(sorted(set(range(256)) - set(_VISIBLE)))}
+LETTERS = "".join(chr(_SHIFTED.get(byte, byte)) for byte in range(256))
+SPACE_LETTER = LETTERS[0x20].encode()
+_TO_LATIN1 = {ord(letter): byte for byte, letter in enumerate(LETTERS)} | dict.fromkeys(_SHIFTED, 0xFFFD)
+
+_BYTE_TOKEN = re.compile(rb"<0x([0-9A-Fa-f]{2})>")
+# A converter marks padding as a word in WordPiece.
+_PADDING = re.compile(rb"(?:%b)?\[PAD\d+\]" % SPACE_MARK)
+
+
+def from_letters(text: bytes) -> bytes | None:
+    """The bytes that `text` spells in the byte alphabet, or None if it has a character outside it."""
+    try:
+        return text.decode().translate(_TO_LATIN1).encode("latin-1")
+    except UnicodeError:
+        return None
+
+
+def to_letters(data: bytes) -> bytes:
+    return data.decode("latin-1").translate(LETTERS).encode()
+
+
+def with_spaces(token: bytes) -> bytes:
+    return token.replace(SPACE_MARK, b" ")
+
+
+def with_marks(text: bytes) -> bytes:
+    return text.replace(b" ", SPACE_MARK)
+
+
+def byte_token(byte: int) -> bytes:
+    return b"<0x%02X>" % byte
+
+
+def byte_of(token: bytes) -> int | None:
+    """The byte that a token such as <0x0A> stands for."""
+    match = _BYTE_TOKEN.fullmatch(token)
+    return int(match[1], 16) if match else None
+
+
+def padding_token(token: int) -> bytes:
+    """What a converter calls a slot that it makes up to reach the embedding's size."""
+    return b"[PAD%d]" % token
+
+
+def is_padding(token: bytes) -> bool:
+    return bool(_PADDING.fullmatch(token))

@@ -1,1 +1,0 @@
-"""Stages around an algorithm: special tokens, normalizing, splitting, decoding, and their tables."""
