@@ -46,6 +46,7 @@ _WORD = r"[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\xb2\xb3\xb9\xbc-\xbe]"
 _WORD_BOUNDARY = f"(?:(?<={_WORD})(?!{_WORD})|(?<!{_WORD})(?={_WORD}))"
 
 
+@cache
 def _compiled(pattern: str) -> regex.Pattern[str]:
     """As Oniguruma reads it, which is the engine that tokenizer.json's patterns are written for."""
     pattern = regex.sub(r"\\.", lambda escape: _WORD_BOUNDARY if escape[0] == r"\b" else escape[0], pattern)
@@ -58,6 +59,27 @@ def pattern_problem(pattern: str) -> str | None:
     except (regex.error, RecursionError, OverflowError) as error:
         return str(error)
     return None
+
+
+def spans(pattern: str, version: str, text: str) -> Iterator[tuple[int, int]]:
+    """The matches as tokenizers finds them: it passes over an empty one where the match before it ended."""
+    compiled, at, last_end = _compiled(pattern), 0, -1
+    pinned = text if text.isascii() or not regex.search(r"\\[pPdwb]", pattern) else text.translate(_stand_ins(version))
+    while text and at <= len(text) and (match := compiled.search(pinned, at, timeout=SECONDS_ALLOWED)):
+        if match.end() == last_end:
+            at += 1
+        else:
+            at = last_end = match.end()
+            yield match.span()
+
+
+def substitute(pattern: tuple[str, bool], content: str, text: str) -> str:
+    """What tokenizers' `Replace` makes of `text`. `pattern` is a recipe's `Pattern`."""
+    wanted, is_regex = pattern
+    if not is_regex:
+        return text and text.replace(wanted, content)
+    bounds = [0, *(bound for span in spans(wanted, "16.0", text) for bound in span), len(text)]
+    return content.join(text[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True))
 
 
 class RegexWords:

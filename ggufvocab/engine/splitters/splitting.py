@@ -1,16 +1,43 @@
 """Finds the stages that split text as a list of patterns does: compiled ones where there are any."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import numpy as np
 
 from ggufvocab import unicode
 from ggufvocab.engine.normalizers.repair import Repair
+from ggufvocab.engine.splitters.matching import ByFunction, Literal, Matcher, Splitting
 from ggufvocab.engine.splitters.words import CasedWords, DeepSeekWords, Gpt2Words, Lines, Llama3Words, Runs
 from ggufvocab.engine.stage import Scripted, Stage
 from ggufvocab.patterns import known as patterns
 from ggufvocab.patterns.known import CONTRACTION, DIGIT, FOLDED_CONTRACTION, THREE_DIGITS
+from ggufvocab.recipe.split import Split
+from ggufvocab.recipe.step import Pattern
 
 _MOST_PASSES = 8  # a chain has room for only so many stages
 _DIGITS = {DIGIT: 1, THREE_DIGITS: 3}
+
+
+def matcher_for(pattern: Pattern, unicode: str) -> Matcher:
+    if pattern.text and not pattern.is_regex:
+        return Literal(pattern.text.encode("utf-8", "surrogatepass"))
+    from ggufvocab.patterns.regex_words import spans
+
+    return ByFunction(partial(spans, pattern.text, unicode))
+
+
+def split_stages(steps: Sequence[Split]) -> list[Stage]:
+    """The fastest stages that split exactly as `steps` do. There are never more stages than steps."""
+    stages: list[Stage] = []
+    for before, step in zip([None, *steps], steps, strict=False):
+        plain = step.pattern.is_regex and step.keep == "isolated"
+        if plain and step.pattern.text == patterns.GPT2 and before == Split(Pattern(DIGIT), unicode=step.unicode):
+            stages[-1] = Gpt2Words(step.unicode, lone_digits=True)
+        else:
+            stage = _compiled(step.pattern.text, step.unicode) if plain else None
+            stages.append(stage or Splitting(matcher_for(step.pattern, step.unicode), step.keep, step.invert))
+    return stages
 
 
 def splitters(passes: tuple[str, ...], version: str) -> list[Stage]:
