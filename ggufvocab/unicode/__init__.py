@@ -5,6 +5,8 @@
 | categories | 15.1 | 16.0 in patterns, 8.0 in BERT's normalizer and pre-tokenizer |
 | lowercase | 15.1 | 17.0 |
 | normalization | 15.1 for NFD, 16.0 for NFC | 9.0 |
+| marks, writing systems | | 9.0 |
+| numbers, graphemes | | 17.0 |
 
 scripts/make_unicode.py writes the data. Results are cached and shared, so callers must not change them.
 """
@@ -82,6 +84,12 @@ def decompositions(version: str) -> dict[int, tuple[int, ...]]:
 
 
 @cache
+def compatibility_decompositions(version: str) -> dict[int, tuple[int, ...]]:
+    """Full compatibility decompositions, without the Hangul syllables."""
+    return decompositions(version) | {row[0]: tuple(row[1:]) for row in _load(f"compatibility-{version}")}
+
+
+@cache
 def combining_classes(version: str) -> dict[int, int]:
     """The canonical combining classes other than 0."""
     return dict(_load(f"combining-{version}"))
@@ -102,7 +110,36 @@ def grapheme_classes() -> NDArray[np.uint8]:
 @cache
 def word_characters() -> NDArray[np.bool_]:
     """What `\\w` matches in Rust's regex crate, at Unicode 16.0."""
-    values, lengths = _runs("word-16.0")
+    return _members("word-16.0")
+
+
+@cache
+def marks() -> NDArray[np.bool_]:
+    """The category M in Unicode 9.0."""
+    return _members("marks-9.0")
+
+
+@cache
+def numbers() -> NDArray[np.bool_]:
+    """The category N in Unicode 17.0."""
+    return _members("numbers-17.0")
+
+
+@cache
+def whitespace() -> NDArray[np.bool_]:
+    table = np.zeros(CODE_POINTS, np.bool_)
+    table[list(WHITESPACE)] = True
+    return table
+
+
+@cache
+def writing_systems() -> NDArray[np.uint8]:
+    """A number for each script of Unicode 9.0, with kana counted as Han. The space and unassigned code points get 0."""
+    return _expand(*_runs("writing-systems-9.0"))
+
+
+def _members(name: str) -> NDArray[np.bool_]:
+    values, lengths = _runs(name)
     return _expand(values.astype(np.bool_), lengths)
 
 
@@ -112,8 +149,8 @@ def _load(name: str) -> Any:
 
 @cache
 def _runs(name: str) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
-    numbers = np.array(_load(name), np.intp)
-    return numbers[::2].astype(np.uint8), numbers[1::2]
+    pairs = np.array(_load(name), np.intp)
+    return pairs[::2].astype(np.uint8), pairs[1::2]
 
 
 def _expand(values: NDArray[Any], lengths: NDArray[np.intp]) -> NDArray[Any]:
