@@ -21,10 +21,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ggufvocab.unicode import CATEGORIES, CODE_POINTS, TABLES, Grapheme
+from ggufvocab.unicode import CATEGORIES, CODE_POINTS, TABLES, Grapheme, ranges
 
 RELEASES = {"15.1": "15.1.0", "16.0": "16.0.1"}
 HANGUL = ("L", "V", "T", "LV", "LVT")
+CORE_PROPERTIES = ("Alphabetic", "Lowercase", "Uppercase", "Cased", "Math", "Default_Ignorable_Code_Point")
 Row = dict[str, Any]
 
 
@@ -163,6 +164,33 @@ def writing_systems(folder: Path) -> list[int]:
     return result
 
 
+def properties(folder: Path) -> dict[str, str | ranges.Ranges]:
+    """What `\\p{...}` can name, under all its names: the categories that it stands for, or else its ranges."""
+
+    def names(row: Row) -> str:
+        return " ".join(dict.fromkeys(ranges.loose(name) for key, name in row.items() if key != "property"))
+
+    result: dict[str, str | ranges.Ranges] = {}
+    for row in rows(folder, "16.0", "PropertyValueAliases"):
+        if row["property"] == "gc":
+            result[names(row)] = "Ll Lt Lu" if row["shortName"] == "LC" else row["shortName"]
+        elif row["property"] == "sc":
+            parts = [span(one) for one in rows(folder, "16.0", "Scripts") if one["script"] == row["longName"]]
+            if parts:
+                result[names(row)] = ranges.of_codes(code for part in parts for code in part)
+    core = [row for row in rows(folder, "16.0", "DerivedCoreProperties") if row["property"] in CORE_PROPERTIES]
+    binary = core + rows(folder, "16.0", "PropList") + rows(folder, "16.0", "emoji/emoji-data")
+    for row in rows(folder, "16.0", "PropertyAliases"):
+        if not row["longName"].startswith("Other_") and (codes := having(binary, row["longName"])):
+            result[names(row)] = ranges.of_codes(codes)
+    return result
+
+
+def folding(folder: Path) -> list[list[int]]:
+    table = [row for row in rows(folder, "16.0", "CaseFolding") if row["status"] in "CF"]
+    return [[int(code, 16) for code in (row["codepoint"], *row["mapping"].split())] for row in table]
+
+
 def tables(folder: Path) -> Iterator[tuple[str, Any]]:
     yield "categories-8.0", runs(categories_8(folder))
     for version in ("15.1", "16.0"):
@@ -177,6 +205,8 @@ def tables(folder: Path) -> Iterator[tuple[str, Any]]:
     yield "numbers-17.0", runs(members("17.0", folder, "General_Category/Number"))
     yield "writing-systems-9.0", runs(writing_systems(folder))
     yield "word-16.0", runs(word_characters(folder))
+    yield "properties-16.0", properties(folder)
+    yield "folding-16.0", folding(folder)
 
 
 def main() -> None:
