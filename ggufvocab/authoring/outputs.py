@@ -2,12 +2,12 @@
 
 import json
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from ggufvocab.container.atomic import new_files, require_writable
+from ggufvocab.container.atomic import new_files, new_folder
+from ggufvocab.container.guard import require_writable
 from ggufvocab.errors import OutputError, VocabError
 from ggufvocab.escape import printable
 
@@ -61,7 +61,7 @@ def json_bytes(document: object, *, indent: int | None = None) -> bytes:
         raise VocabError(f"JSON cannot hold this vocabulary: {error}.\nRun `ggufvocab check` on it.") from None
 
 
-def write_folder(path: Path, contents: Sequence[bytes], *, force: bool, inputs: Sequence[str]) -> None:
+def write_folder(path: Path, contents: Sequence[bytes], *, force: bool, inputs: Sequence[str] = ()) -> None:
     def fill(folder: Path) -> None:
         write_files(
             dict(zip((folder / name for name in _FOLDER_FILES), contents, strict=True)), force=force, inputs=inputs
@@ -70,14 +70,5 @@ def write_folder(path: Path, contents: Sequence[bytes], *, force: bool, inputs: 
     if path.is_dir():
         fill(path)
         return
-    draft = path.with_name(f".ggufvocab-{os.urandom(6).hex()}.part")
-    try:
-        draft.mkdir()
+    with new_folder(path) as draft:
         fill(draft)
-        draft.rename(path)
-    except OSError as error:
-        raise OutputError(
-            f"{printable(str(path))} cannot be written: {error.strerror}.\nWrite to another place."
-        ) from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

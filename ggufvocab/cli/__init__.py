@@ -6,6 +6,7 @@ import io
 import os
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -56,13 +57,18 @@ class _Commands(click.Group):
         name, known = args[0], self.list_commands(ctx)
         if name not in known and not name.startswith("-") and not ctx.resilient_parsing:
             raise click.UsageError(f"No such command {quoted(name)}. {hints.for_command(name, known)}".strip(), ctx)
-        return super().resolve_command(ctx, args)
+        found, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            _refuse_repeats(click.Context(command, ctx, found, **command.context_settings), rest)
+        return found, command, rest
 
     def invoke(self, ctx: click.Context) -> object:
         # No command multiplies matrices, and numpy would start a thread for each core as it loads.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        from ggufvocab.container.guard import guarding_inputs
+
         _prepare_streams()
-        with _clean_exits(ctx.meta["words"]), _plain_warnings():
+        with _clean_exits(ctx.meta["words"]), _plain_warnings(), guarding_inputs():
             try:
                 return super().invoke(ctx)
             finally:
@@ -78,6 +84,18 @@ def main() -> None:
 
     Exit 0 means clean, 1 findings, 2 could not run.
     """
+
+
+def _refuse_repeats(ctx: click.Context, words: list[str]) -> None:
+    """Of an option given twice, click would keep the last and drop the first without a word."""
+    _, _, given = ctx.command.make_parser(ctx).parse_args(list(words))
+    for option, count in Counter(given).items():
+        if count > 1 and isinstance(option, click.Option) and not option.multiple:
+            name = max(option.opts, key=len)
+            if not option.is_flag:
+                raise click.UsageError(f"{name} is given {count} times, but takes one value. Give it once.", ctx)
+            if {*option.opts} & {*words} and {*option.secondary_opts} & {*words}:
+                raise click.UsageError(f"Give {name} or {option.secondary_opts[0]}, not both.", ctx)
 
 
 def _prepare_streams() -> None:

@@ -12,9 +12,9 @@ import click
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.authoring.changes import Change
 from ggufvocab.authoring.outputs import format_of
-from ggufvocab.cli.output import progress
+from ggufvocab.cli.output import output_file, progress
 from ggufvocab.container import write
-from ggufvocab.container.atomic import require_writable
+from ggufvocab.container.guard import require_writable
 from ggufvocab.escape import printable
 from ggufvocab.vocab import Vocab
 
@@ -32,7 +32,7 @@ def rule_options(command: Command) -> Command:
 
 
 def output_options(command: Command) -> Command:
-    output = click.option("-o", "--output", type=click.Path(path_type=Path), metavar="OUT", help="The file to write.")
+    output = click.option("-o", "--output", type=output_file, metavar="OUT", help="The file to write.")
     dry_run = click.option("--dry-run", is_flag=True, help="List the changes and write nothing.")
     return output(dry_run(command))
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
+from ggufvocab.container.guard import note_inputs
+from ggufvocab.container.journal import recover
 from ggufvocab.errors import SourceError, WrongFormatError
 from ggufvocab.escape import printable
 
@@ -52,11 +54,13 @@ class LocalFile:
         try:
             # Before opening, which would wait for ever on a pipe that has no writer.
             self._require_regular(path, path.stat().st_mode)
+            recover(path)
             self._file = path.open("rb", buffering=0)
         except FileNotFoundError:
             raise SourceError(f"{self.name} does not exist.\n{_step_for_missing(path)}") from None
         except (OSError, ValueError) as error:
             raise unreadable(self.name, error) from None
+        note_inputs(path)
         self.location = str(path.absolute())
         self.size, self.stamp = self._state()
 

@@ -2,15 +2,17 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ggufvocab import limits
-from ggufvocab.container.atomic import new_files
+from ggufvocab.container.atomic import new_files, replacement
+from ggufvocab.container.guard import output_path, require_ordinary_file
 from ggufvocab.container.header import ALIGNMENT_KEY, FETCH_AGAIN, alignment_of, read_header
-from ggufvocab.container.locations import open_location
+from ggufvocab.container.journal import overwrite_start
+from ggufvocab.container.locations import open_location, scheme_of
 from ggufvocab.container.serialize import header_bytes
 from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, position, shard_suffix
 from ggufvocab.container.source import UNKNOWN_SIZE, changed
@@ -21,6 +23,7 @@ from ggufvocab.fields import KEYS
 from ggufvocab.phrases import first_few
 from ggufvocab.vocab import Shard, Vocab
 
+Progress = Callable[[int, int], object]
 # llama.cpp loads no file without an architecture that it knows, even for its vocabulary alone.
 _ARCHITECTURES = {"t5": "t5", "bert": "bert", "gpt2": "gpt2"}
 
@@ -42,7 +45,7 @@ def write(
     path: str | os.PathLike[str],
     *,
     force: bool = False,
-    progress: Callable[[int, int], object] | None = None,
+    progress: Progress | None = None,
 ) -> tuple[Path, ...]:
     """Writes `vocab`, with the tensors of the model that it was read from, if any. Returns the files written.
 
@@ -50,18 +53,57 @@ def write(
     until all is complete. An existing file needs `force`, and an input is never replaced. `progress` is called with
     the bytes written and the bytes in all.
     """
-    _require_readable_again(vocab)
-    files = _model_files(vocab) if _has_data(vocab) else [_vocab_only_file(vocab)]
-    paths = _paths(Path(path), len(files))
-    done, total = 0, sum(file.size for file in files)
+    files = _files(vocab)
+    paths = _paths(output_path(path), len(files))
     with new_files(paths, force=force, inputs=[shard.location for shard in vocab.shards]) as outputs:
         _warn_of_losses(vocab)
-        for file, output in zip(files, outputs, strict=True):
-            for chunk in _content(file):
-                done += output.write(chunk)
-                if progress:
-                    progress(done, total)
+        _copy(files, outputs, progress)
     return paths
+
+
+def own_path(vocab: Vocab) -> Path:
+    """The file that holds the vocabulary, if it is one that may be changed in place."""
+    if not vocab.shards or scheme_of(vocab.shards[0].location):
+        raise OutputError(f"{vocab.source} is no GGUF on this machine, so it cannot be changed in place.\nGive -o OUT.")
+    path = Path(vocab.shards[0].location)
+    require_ordinary_file(path)
+    if not os.access(path, os.W_OK):
+        raise OutputError(f"{vocab.source} is read-only.\nMake it writable, or give -o OUT.")
+    return path
+
+
+def write_in_place(vocab: Vocab, *, progress: Progress | None = None) -> Path:
+    """Writes `vocab` over the file that it was read from: the header alone, if the tensors can stay where they are."""
+    path, shard = own_path(vocab), vocab.shards[0]
+
+    def require_unchanged(path: Path) -> None:
+        status = path.stat()
+        if (status.st_size, str(status.st_mtime_ns)) != (shard.size, shard.stamp):
+            raise changed(vocab.source)
+
+    file = _files(vocab)[0]
+    _warn_of_losses(vocab)
+    # Another hard link may be someone's backup, so it keeps the old bytes.
+    if (len(file.head), file.size) == (shard.data_offset, shard.size) and path.stat().st_nlink == 1:
+        overwrite_start(path, file.head, require_unchanged)
+    else:
+        with replacement(path, require_unchanged) as output:
+            _copy([file], [output], progress)
+    return path
+
+
+def _files(vocab: Vocab) -> list[_File]:
+    _require_readable_again(vocab)
+    return _model_files(vocab) if _has_data(vocab) else [_vocab_only_file(vocab)]
+
+
+def _copy(files: Sequence[_File], outputs: Sequence[BinaryIO], progress: Progress | None) -> None:
+    done, total = 0, sum(file.size for file in files)
+    for file, output in zip(files, outputs, strict=True):
+        for chunk in _content(file):
+            done += output.write(chunk)
+            if progress:
+                progress(done, total)
 
 
 def _has_data(vocab: Vocab) -> bool:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from ggufvocab.container.guard import note_inputs
 from ggufvocab.container.source import unreadable
 from ggufvocab.errors import DamagedFileError, LimitError
 from ggufvocab.escape import printable
@@ -12,6 +13,7 @@ from ggufvocab.limits import MAX_HEADER_BYTES
 
 def read_bytes(path: Path, *, limit: int = -1) -> bytes:
     name = printable(str(path))
+    note_inputs(path)
     try:
         if limit < 0 and path.stat().st_size > MAX_HEADER_BYTES:
             raise LimitError(f"{name} is too large to be a tokenizer.\nGive the tokenizer's file, not the weights.")

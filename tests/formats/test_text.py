@@ -1,11 +1,11 @@
 import codecs
+import re
 import tracemalloc
 
 import pytest
 
-from ggufvocab.cli import textinput
-from ggufvocab.cli.textinput import read_lines, read_text
 from ggufvocab.errors import InputError, SourceError
+from ggufvocab.formats.text import read_lines, read_text
 
 TEXT = "naïve 😀\n\n 上\u2028\x0c\x85 \ufeffx\n"
 LINES = [line.encode() for line in TEXT.split("\n")[:-1]]
@@ -15,7 +15,7 @@ MARKED = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 @pytest.fixture(params=[1, 3, 1 << 16])
 def saved(request, tmp_path, monkeypatch):
     """Saves bytes, to be read in chunks that cut characters, marks and line endings at every place."""
-    monkeypatch.setattr(textinput, "_CHUNK_BYTES", request.param)
+    monkeypatch.setattr("ggufvocab.formats.text._CHUNK_BYTES", request.param)
 
     def save(data):
         (tmp_path / "text.txt").write_bytes(data)
@@ -54,7 +54,7 @@ def test_raw_changes_nothing(saved):
 def test_another_encoding_is_refused_with_its_line_until_it_is_named(saved):
     path = saved("one\ntwo\ncafé au lait\n".encode("cp1252"))
     with pytest.raises(InputError, match=r"not UTF-8 text: line 3 has the byte 0xe9.\n.*--encoding"):
-        read_text(path)
+        read_text(path, encoding=None)
     assert list(read_lines(path, encoding="cp1252"))[2] == "café au lait".encode()
 
 
@@ -62,8 +62,15 @@ def test_another_encoding_is_refused_with_its_line_until_it_is_named(saved):
 def test_utf16_without_a_bom_is_not_misread(saved, encoding):
     path = saved("plain".encode(encoding))
     with pytest.raises(InputError, match=f"--encoding {encoding}"):
-        read_text(path)
+        read_text(path, encoding=None)
     assert read_text(path, encoding=encoding) == b"plain"
+
+
+@pytest.mark.parametrize("offered", [{}, {"encoding": None}, {"encoding": None, "raw": False}])
+def test_only_options_that_the_caller_has_are_advised(saved, offered):
+    with pytest.raises(InputError, match="Save it as UTF-8") as caught:
+        read_text(saved(b"caf\xe9 "), **offered)
+    assert re.findall(r"--(\w+)", str(caught.value)) == list(offered)
 
 
 def test_a_character_cut_by_the_end(saved):
