@@ -1,11 +1,12 @@
 cimport cython
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t, uint64_t
 
 from ggufvocab.native cimport Bytes
 
 cdef enum:
     PADDING = 64  # bytes past the end of any buffer that may be read or written, for loads of a whole word
-    MAX_STAGES = 32
+    MAX_STAGES = 128
+    BUFFERS = 4  # for each stage. The last holds the spans of the text that the stage writes.
     WORDS_AT_ONCE = 128
     BOUNDS_AT_ONCE = WORDS_AT_ONCE + 1
     # These stand for the unknown token until the engine fuses each run of them into one.
@@ -17,13 +18,24 @@ cdef struct Buffer:
     unsigned char* data
     Py_ssize_t capacity
 
+# The characters of the original text that a byte or a token comes from.
+cdef struct Span:
+    uint32_t start, end
+
 
 @cython.final
 cdef class Work:
-    cdef Buffer text, output
-    cdef Buffer scratch[MAX_STAGES][3]
+    cdef Buffer text, output, places
+    cdef Buffer scratch[MAX_STAGES][BUFFERS]
     cdef Py_ssize_t count, budget
     cdef bint parse_special, at_start, valid
+    # While tracking, `spans[n]` belongs to the byte `base[n]` of the text in hand. Otherwise `spans` is NULL.
+    cdef Bytes base
+    cdef Span* spans
+    cdef uint32_t origin  # where the text between two special tokens starts in the original
+    cdef bint placing  # whether each id gets an entry in `places`
+    cdef int32_t words  # how many have been placed
+    cdef Py_ssize_t size  # of the original, in bytes
     cdef void* cache
     cdef uint64_t cache_mask, cache_misses
     # For Unigram: an entry needs `safe_margin` and must start below `safe_ids`. `margin` is that of the last word.
@@ -57,7 +69,7 @@ cdef inline unsigned char* reserve(Work work, Buffer* buffer, Py_ssize_t size) e
     return buffer.data
 
 
-# One of the three buffers that `stage` has to itself.
+# One of the buffers that `stage` has to itself.
 cdef inline unsigned char* scratch(Work work, Stage stage, int which, Py_ssize_t size) except NULL nogil:
     return reserve(work, &work.scratch[stage.depth][which], size)
 

@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterable, Sequence
 
 import cython
 from cython.cimports.cpython.exc import PyErr_CheckSignals
-from cython.cimports.ggufvocab.engine.stage import MAX_STAGES, Buffer, emit, poll_signals, scratch
+from cython.cimports.ggufvocab.engine.stage import BUFFERS, MAX_STAGES, Buffer, emit, poll_signals, scratch
 from cython.cimports.ggufvocab.native import Bytes, prefer_huge_pages
 from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memcpy
 
-from ggufvocab.errors import InputError
+from ggufvocab.errors import InputError, LimitError
 from ggufvocab.escape import quoted
 
 STEPS_BETWEEN_SIGNALS = cython.declare(cython.Py_ssize_t, 1 << 22)
@@ -32,10 +32,11 @@ class Work:
         self.safe_ids = sys.maxsize
 
     def __dealloc__(self) -> None:
-        for buffer in range(3 * MAX_STAGES):
-            free(self.scratch[buffer // 3][buffer % 3].data)
+        for buffer in range(BUFFERS * MAX_STAGES):
+            free(self.scratch[buffer // BUFFERS][buffer % BUFFERS].data)
         free(self.text.data)
         free(self.output.data)
+        free(self.places.data)
         free(self.cache)
 
     @cython.cfunc
@@ -64,10 +65,11 @@ class Work:
     @cython.exceptval(check=False)
     def shrink(self) -> cython.void:
         """Gives back what one large text needed."""
-        for buffer in range(3 * MAX_STAGES):
-            release_if_large(cython.address(self.scratch[buffer // 3][buffer % 3]))
+        for buffer in range(BUFFERS * MAX_STAGES):
+            release_if_large(cython.address(self.scratch[buffer // BUFFERS][buffer % BUFFERS]))
         release_if_large(cython.address(self.text))
         release_if_large(cython.address(self.output))
+        release_if_large(cython.address(self.places))
 
 
 @cython.cfunc
@@ -102,11 +104,16 @@ class Stage:
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def pass_on(self, work: Work, text: bytes) -> cython.int:
+        """Hands on a text that Python has made, and so has no spans."""
         size: cython.Py_ssize_t = len(text)
         padded = scratch(work, self, 0, size)
         memcpy(padded, cython.cast(Bytes, text), size)
         poll_signals(work, size + 64)
-        return self.next.run(work, padded, size) if size else 0
+        if size:
+            spans, work.spans = work.spans, cython.NULL
+            self.next.run(work, padded, size)
+            work.spans = spans
+        return 0
 
 
 @cython.cclass
@@ -131,14 +138,17 @@ class Scripted(Stage):
         return 0
 
 
-def link(stages: Sequence[Stage]) -> Stage:
-    """Joins the stages in order, and returns the first."""
-    if len(stages) > MAX_STAGES:
-        raise ValueError("too many stages")
-    following = Stage()
+def link(stages: Sequence[Stage], rest: Stage | None = None) -> Stage:
+    """Joins the stages in order, and returns the first. Several chains can end in one linked `rest`."""
+    following: Stage = Stage() if rest is None else rest
+    if following.depth + len(stages) >= MAX_STAGES:
+        raise LimitError(
+            f"The tokenizer needs {following.depth + len(stages)} stages, and the limit is {MAX_STAGES - 1}.\n"
+            "Remove some of its normalizers or pre-tokenizers."
+        )
     stage: Stage
-    for depth, stage in reversed(list(enumerate(stages))):
-        stage.depth, stage.next, following = depth, following, stage
+    for stage in reversed(stages):
+        stage.depth, stage.next, following = following.depth + 1, following, stage
     return following
 
 

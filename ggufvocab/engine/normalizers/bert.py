@@ -12,12 +12,12 @@ from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items
 from cython.cimports.libc.stdint import int32_t, int64_t, uint16_t
 from cython.cimports.libc.string import memcpy
 
-from ggufvocab.engine.normalizers import bert_rules
+from ggufvocab.engine.normalizers import bert_rules, maps
 from ggufvocab.strings import Strings
 
-KEEP = cython.declare(cython.int, bert_rules.KEEP)
-ASK_RULES = cython.declare(cython.int, bert_rules.ASK_RULES)
-PAD = cython.declare(cython.int, bert_rules.PAD)
+KEEP = cython.declare(cython.int, maps.KEEP)
+ASK_RULES = cython.declare(cython.int, maps.ASK)
+PAD = cython.declare(cython.int, maps.PAD)
 IN_WORD = cython.declare(cython.int, bert_rules.IN_WORD)
 SPACE = cython.declare(cython.int, bert_rules.SPACE)
 IDEOGRAPH = cython.declare(cython.int, bert_rules.IDEOGRAPH)

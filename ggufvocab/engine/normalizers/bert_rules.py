@@ -1,17 +1,16 @@
 """What BERT's normalizer does to each character, and where its words end, as tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab import unicode
-from ggufvocab.strings import Strings
+from ggufvocab.engine.normalizers.maps import ASK, DROP, KEEP, PAD, TO_SPACE, CharacterMap, character_map
+from ggufvocab.recipe.normalize import BertNormalizer, Nfd, Normalizer
 from ggufvocab.unicode.normal_forms import SYLLABLES, decompose, nfd
 
-# In the table of actions; higher values index the replacements too.
-KEEP, ASK_RULES, PAD, DROP, TO_SPACE = range(5)
 # In the table of kinds.
 IN_WORD, SPACE, PUNCTUATION, IDEOGRAPH = range(4)
 
@@ -40,6 +39,7 @@ class BertRules:
     drop_marks: str
     drop_control_spaces: bool
     pad_ideographs: bool  # with spaces, which only a token matched after normalizing can notice
+    clean: bool = True
 
     def apply(self, data: bytes) -> bytes:
         """Normalizes text the slow way, which alone can put combining marks in order."""
@@ -57,32 +57,46 @@ class BertRules:
         if self.lowercase:
             text = text.replace("\u0130", "i\u0307") if self.unicode == "8.0" else text
             text = text.translate(unicode.lowercase(case_version))
-        return text.encode()
+        return text.encode("utf-8", "surrogatepass")
+
+
+def rules_of(step: BertNormalizer) -> BertRules:
+    return BertRules(**vars(step))
+
+
+def in_passes(step: BertNormalizer) -> list[Normalizer]:
+    """Steps that do the same and never need the slow way, which cannot keep track of spans."""
+    if step.decompose != "full":
+        return [step]
+    return [
+        replace(step, decompose="no", drop_marks="none", lowercase=False),
+        Nfd(_DECOMPOSITION_AND_CASE[step.unicode][0]),
+        replace(step, decompose="no", clean=False, pad_ideographs=False),
+    ]
 
 
 @cache
-def actions(rules: BertRules) -> tuple[NDArray[np.uint16], Strings]:
+def actions(rules: BertRules) -> CharacterMap:
     version, case_version = _DECOMPOSITION_AND_CASE[rules.unicode]
     cleaning = _cleaning(rules)
     table = np.where(_dropped_marks(rules), np.uint16(DROP), cleaning)
     changed = set(unicode.lowercase(case_version) if rules.lowercase else ())
     if rules.decompose != "no":
         changed |= {*unicode.decompositions(version), *SYLLABLES}
-    codes = [code for code in changed if cleaning[code] in (KEEP, PAD)]
-    table[codes] = np.arange(len(codes)) + TO_SPACE + 1
+    found = character_map(table, {code: rules.fold([code]) for code in changed if cleaning[code] in (KEEP, PAD)})
     if rules.decompose == "full":
         surviving = {code for code in unicode.combining_classes(version) if not _dropped_marks(rules)[code]}
         holders = [code for code, parts in unicode.decompositions(version).items() if not surviving.isdisjoint(parts)]
-        table[[*surviving, *holders]] = ASK_RULES
-    return table, Strings.of([b"", b"", b"", b"", b" ", *(rules.fold([code]) for code in codes)])
+        table[[*surviving, *holders]] = ASK
+    return found
 
 
 @cache
-def kinds(version: str) -> NDArray[np.uint8]:
+def kinds(version: str, *, ideographs: bool = True) -> NDArray[np.uint8]:
     table = unicode.in_categories(version, "P") * np.uint8(PUNCTUATION)
     table[_ASCII_PUNCTUATION] = PUNCTUATION
     table[list(unicode.WHITESPACE)] = SPACE
-    for first, last in _IDEOGRAPHS:
+    for first, last in _IDEOGRAPHS if ideographs else ():
         table[first : last + 1] = IDEOGRAPH
     return table
 
@@ -91,9 +105,11 @@ def kinds(version: str) -> NDArray[np.uint8]:
 def _cleaning(rules: BertRules) -> NDArray[np.uint16]:
     table = unicode.in_categories(rules.unicode, "Cc", "Cf", "Co", "Cs") * np.uint16(DROP)
     table[list(unicode.WHITESPACE)] = TO_SPACE
+    table[[0xFFFD, *((0x0B, 0x0C, 0x85) if rules.drop_control_spaces else ())]] = DROP
+    if not rules.clean:
+        table[:] = KEEP
     if rules.pad_ideographs:
         table[kinds(rules.unicode) == IDEOGRAPH] = PAD
-    table[[0xFFFD, *((0x0B, 0x0C, 0x85) if rules.drop_control_spaces else ())]] = DROP
     return table
 
 

@@ -6,8 +6,25 @@ import cython
 import numpy as np
 from cython.cimports.ggufvocab.engine.normalizers.charsmap import Chunk
 from cython.cimports.ggufvocab.engine.normalizers.graphemes import cluster_size, surely_starts_cluster
-from cython.cimports.ggufvocab.engine.stage import Stage, Work, poll_signals, scratch
-from cython.cimports.ggufvocab.native import Bytes, byte_pair, char_size, code_point, items_of, valid_size
+from cython.cimports.ggufvocab.engine.spans import (
+    changes_to,
+    chars_in,
+    copy_spans,
+    fill_spans,
+    hand_over,
+    realign,
+    spans_at,
+)
+from cython.cimports.ggufvocab.engine.stage import Span, Stage, Work, poll_signals, scratch
+from cython.cimports.ggufvocab.native import (
+    Bytes,
+    byte_pair,
+    char_size,
+    code_point,
+    is_space_mark,
+    items_of,
+    valid_size,
+)
 from cython.cimports.ggufvocab.trie import Trie, descend, longest_key
 from cython.cimports.libc.stdint import int32_t, uint32_t
 from cython.cimports.libc.string import memcpy, strlen
@@ -130,20 +147,33 @@ def label(unit: uint32_t) -> uint32_t:
 class ByPrefix(Charsmap):
     """Applies the longest rule at each place, and turns each invalid byte into U+FFFD.
 
-    `shielded` texts pass unchanged. With `squeeze`, a replacement loses its leading spaces after a space.
+    `shielded` texts pass unchanged. With `squeeze`, a replacement loses its leading spaces after a space, and the text
+    loses the spaces at its ends; with `trim_marks` the end loses U+2581 too. With `keep_empty`, the next stage also
+    hears of a text of which nothing is left, unless that was all spaces and they were squeezed.
     """
 
     shielded: Trie
     shield_prefixes: cython.bint
     squeeze: cython.bint
+    trim_marks: cython.bint
+    keep_empty: cython.bint
     allow_surrogates: cython.bint
 
     def __init__(
-        self, blob: bytes | None, *, shielded: Strings, shield_prefixes: bool, squeeze: bool, allow_surrogates: bool
+        self,
+        blob: bytes | None,
+        *,
+        shielded: Strings,
+        shield_prefixes: bool,
+        squeeze: bool,
+        allow_surrogates: bool,
+        trim_marks: bool = False,
+        keep_empty: bool = True,
     ) -> None:
         super().__init__(blob)
         self.shielded = Trie(shielded)
         self.shield_prefixes, self.squeeze, self.allow_surrogates = shield_prefixes, squeeze, allow_surrogates
+        self.trim_marks, self.keep_empty = trim_marks, keep_empty
         for first in {text[0] for text in shielded if text}:
             self.ascii[first] = 0
             for second in range(256):
@@ -163,11 +193,16 @@ class ByPrefix(Charsmap):
         blank: cython.bint = self.squeeze
         was_valid: cython.bint = work.valid
         work.valid = self.valid_replacements
+        tracking: cython.bint = work.spans != cython.NULL
+        if tracking and squeeze:
+            work.origin = spans_at(work, text + self.leading_spaces(work, text, size)).start
         while at < size:
             if was_valid and text[at] != unwanted and text[at] & 0xC0 != 0x80:
                 untouched = self.untouched_size(text + at, size - at)
                 if untouched > 0:
                     memcpy(out + written, text + at, untouched)
+                    if tracking:
+                        copy_spans(work, self, written, text + at, untouched)
                     written, at = written + untouched, at + untouched
                     unwanted = squeeze if text[at - 1] == SPACE else 0
                     if at == size:
@@ -176,11 +211,14 @@ class ByPrefix(Charsmap):
             byte = self.ascii[text[at]] if text[at + 1] < 0x80 or at == size - 1 else 0
             if byte:
                 out[written] = byte
+                if tracking:
+                    copy_spans(work, self, written, text + at, 1)
                 written, at = written + (byte != unwanted), at + 1
                 unwanted = squeeze if byte == SPACE else 0
                 continue
 
             chunk = self.shield(work, text + at, size - at)
+            is_prefix: cython.bint = self.shield_prefixes and chunk.taken > 0
             if not chunk.taken:
                 chunk = self.rule(text + at, size - at, False)
             if not chunk.taken:
@@ -194,13 +232,41 @@ class ByPrefix(Charsmap):
                 poll_signals(work, chunk.size)
                 out = scratch(work, self, 0, written + chunk.size + size - at)
                 memcpy(out + written, chunk.text, chunk.size)
+                if tracking and is_prefix:
+                    copy_spans(work, self, written, chunk.text, chunk.size)
+                elif tracking:
+                    span = Span(spans_at(work, text + at - chunk.taken).start, spans_at(work, text + at - 1).end)
+                    fill_spans(work, self, written, chunk.size, span)
                 written += chunk.size
                 unwanted = squeeze if out[written - 1] == SPACE else 0
-        # Spaces alone give nothing at all, whereas text that was deleted can still get an added space.
-        if written or not blank:
-            self.next.run(work, out, written)
+        kept = self.trimmed_size(out, written) if squeeze else written
+        if kept or (self.keep_empty and not blank):
+            hand_over(work, self, out, kept, text + size if kept == written else cython.NULL)
         work.valid = was_valid
         return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def trimmed_size(self, text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        while size and (text[size - 1] == SPACE or (self.trim_marks and size >= 3 and is_space_mark(text + size - 3))):
+            size -= 1 if text[size - 1] == SPACE else 3
+        return size
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def leading_spaces(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """How many bytes at the start turn into one space after another."""
+        at: cython.Py_ssize_t = 0
+        while at < size:
+            chunk = self.shield(work, text + at, size - at)
+            if not chunk.taken:
+                chunk = self.rule(text + at, size - at, False)
+            if chunk.text[0] != SPACE or (chunk.taken and chunk.size != 1):
+                break
+            at += chunk.taken or 1
+        return at
 
     @cython.cfunc
     @cython.inline
@@ -247,6 +313,7 @@ class ByGrapheme(Charsmap):
         at: cython.Py_ssize_t = 0
         written: cython.Py_ssize_t = 0
         touched: cython.Py_ssize_t = -1
+        noted: cython.Py_ssize_t = 0
         while at < size:
             if at > touched:
                 end = touched = at + self.untouched_size(text + at, size - at)
@@ -267,15 +334,39 @@ class ByGrapheme(Charsmap):
                 length: cython.Py_ssize_t = min(char_size(text[at]), end - at)
                 chunk = self.rule(text + at, end - at if whole else length, True)
                 if chunk.taken:
-                    at = end if whole else at + length
-                    work.at_start = work.at_start and (written > 0 or chunk.size > 0)
+                    taken = end - at if whole else length
                     poll_signals(work, chunk.size)
                     out = scratch(work, self, 0, written + chunk.size + size - at)
                     memcpy(out + written, chunk.text, chunk.size)
                     written += chunk.size
+                    if work.spans:
+                        added = chars_in(chunk.text, chunk.size) - chars_in(text + at, taken)
+                        note_added(changes_to(work, self, noted, written), out, written, added)
+                        noted = written
+                    at += taken
                 else:
                     memcpy(out + written, text + at, 4)
                     written, at = written + length, at + length
                 whole = False
         work.valid = work.valid and self.valid_replacements
-        return self.next.run(work, out, written) if written else 0
+        if work.spans:
+            realign(work, self, text, size, out, written, changes_to(work, self, noted, written))
+        return hand_over(work, self, out, written, text + size) if written else 0
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def note_added(
+    changes: cython.pointer[int32_t], out: Bytes, end: cython.Py_ssize_t, added: cython.Py_ssize_t
+) -> cython.void:
+    """The last characters count as the new ones, and the very last stands for any that were lost.
+
+    So tokenizers forgets what a rule deletes at the start of a text, and all that follows gets too early a span.
+    """
+    if added < 0 and end:
+        changes[end - 1] += added
+    while added > 0 and end:
+        changes[end - 1], added, end = 1, added - 1, end - 1
+        while end and out[end] & 0xC0 == 0x80:
+            end -= 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cython
+from cython.cimports.ggufvocab.engine.spans import fill_spans, hand_over, spans_at
 from cython.cimports.ggufvocab.engine.stage import Stage, Work, scratch
 from cython.cimports.ggufvocab.native import Bytes, put_char, valid_size
 from cython.cimports.libc.string import memcpy
@@ -28,9 +29,11 @@ class Repair(Stage):
         while at < size:
             length = valid_size(text + at, size - at, self.allow_surrogates)
             memcpy(out + written, text + at, 4)
+            if work.spans:
+                fill_spans(work, self, written, length or 3, spans_at(work, text + at)[0])
             written += length or put_char(out + written, 0xFFFD)
             at += length or 1
         work.valid = True
-        self.next.run(work, out, written)
+        hand_over(work, self, out, written, text + size)
         work.valid = False
         return 0

@@ -5,6 +5,11 @@ from collections.abc import Callable
 from functools import partial
 
 from ggufvocab import unicode
+from ggufvocab.engine.normalizers import maps
+from ggufvocab.engine.normalizers.edits import Replace
+from ggufvocab.engine.normalizers.mapping import MapCharacters
+from ggufvocab.engine.splitters.matching import ByFunction, Literal
+from ggufvocab.engine.stage import Stage
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
 
@@ -43,3 +48,22 @@ def spaced_words(data: bytes) -> list[bytes]:
     return [
         word.encode("utf-8", "surrogatepass") for word in WHITESPACE_RUN.split(data.decode("utf-8", "surrogatepass"))
     ]
+
+
+def _whitespace_runs(text: str) -> list[tuple[int, int]]:
+    return [run.span() for run in WHITESPACE_RUN.finditer(text)]
+
+
+def _nothing_unless_refused(text: str) -> list[tuple[int, int]]:
+    _refuse_spaces(text)
+    return []
+
+
+REWRITE_STAGES: dict[str, Callable[[], list[Stage]]] = {
+    "soprano": lambda: [
+        Replace(ByFunction(_whitespace_runs), b" "),
+        MapCharacters(maps.lowercase("15.1", keep_dot=True)),
+    ],
+    "drop-zwnj": lambda: [Replace(Literal(f"{mark}\u200c".encode()), mark.encode()) for mark in "[<"],
+    "refuse-spaces": lambda: [Replace(ByFunction(_nothing_unless_refused), b"")],
+}

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.engine.spans import spans_at
+from cython.cimports.ggufvocab.engine.splitters.matching import Matcher, add_match
 from cython.cimports.ggufvocab.engine.stage import (
     Stage,
     Work,
@@ -79,6 +81,8 @@ class SpecialMatcher(Stage):
         if start < end:
             work.at_start = work.at_start and start == 0
             work.valid = work.valid and not self.splits_characters
+            if work.spans:
+                work.origin = spans_at(work, text + start).start
             self.next.run(work, text + start, end - start)
         return 0
 
@@ -94,8 +98,7 @@ class LeftmostFirst(SpecialMatcher):
 
     def __init__(self, specials: Sequence[Special]) -> None:
         super().__init__(specials)
-        spaces = np.zeros(0x110000, bool)
-        spaces[list(unicode.WHITESPACE)] = True
+        spaces = unicode.whitespace()
         words = unicode.word_characters() if any(one.options.single_word for one in specials) else spaces
         self.classes = spaces, words
         self.is_space, self.is_word = cython.cast(Bytes, items_of(spaces)), cython.cast(Bytes, items_of(words))
@@ -225,3 +228,33 @@ def claim(
 @cython.exceptval(check=False)
 def is_ascii_space(byte: cython.uchar) -> cython.bint:
     return byte == 0x20 or 0x09 <= byte <= 0x0D
+
+
+@cython.final
+@cython.cclass
+class AnyOf(Matcher):
+    """Finds the leftmost of some texts, and the longest of those that start there."""
+
+    trie: Trie
+    splits_characters: cython.bint
+
+    def __init__(self, texts: Sequence[bytes]) -> None:
+        self.trie, self.splits_characters = Trie(Strings.of(texts)), not all(map(is_utf8, texts))
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def find_all(
+        self, work: Work, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
+    ) -> cython.Py_ssize_t:
+        work.valid = work.valid and not self.splits_characters
+        index: int32_t = 0
+        count: cython.Py_ssize_t = 0
+        at: cython.Py_ssize_t = 0
+        while at < size:
+            length = longest_key(self.trie.nodes, text + at, size - at, cython.address(index))
+            if length:
+                count = add_match(work, stage, which, count, at, at + length)
+            at += length or 1
+            poll_signals(work, 16)
+        return count
