@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ggufvocab.audit.check.checker import check
     from ggufvocab.audit.compare.diff import diff
     from ggufvocab.audit.verify.verifier import verify
+    from ggufvocab.authoring.rewriting import edit, fix
     from ggufvocab.batch import Batch
     from ggufvocab.container import write
     from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning
@@ -32,6 +33,8 @@ __all__ = [
     "Vocab",
     "check",
     "diff",
+    "edit",
+    "fix",
     "read",
     "verify",
     "write",
@@ -42,6 +45,7 @@ _MODULES = {
     "audit.check.checker": ("check",),
     "audit.compare.diff": ("diff",),
     "audit.verify.verifier": ("verify",),
+    "authoring.rewriting": ("edit", "fix"),
     "batch": ("Batch",),
     "container": ("write",),
     "formats.reading": ("read",),

@@ -33,7 +33,7 @@ def parameters(name, function):
 
 
 def python():
-    for name in ("check", "diff", "read", "verify", "write", "Tokenizer", "TokenOptions"):
+    for name in ("check", "diff", "edit", "fix", "read", "verify", "write", "Tokenizer", "TokenOptions"):
         yield from parameters(name, getattr(ggufvocab, name))
     yield from (f"python {name}" for name in ggufvocab.__all__)
     for name in ggufvocab.testing.__all__:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
@@ -14,6 +14,8 @@ _PRINTED_DICT = re.compile(r"\s*\{'input_ids':(.*?)(?:, '\w+':|\})", re.DOTALL)
 _INNERMOST_LIST = re.compile(r"\[([^][]*)\]")
 _WORD = re.compile(r"""[^\s,;()[\]"']+""")
 _ID = re.compile(r"-?[0-9]{1,18}(\.0?)?")  # a spreadsheet or pandas turns 5 into 5.0
+# Its first cell, which is empty in the header above an index.
+_TABLE_ROW = re.compile(r'\s*"?(\d+(?=["\s,;])|(?="?[,;]))"?[\s,;]+"?\d')
 _CODE_FENCE = re.compile(r"^```\w*\s*$", re.MULTILINE)
 
 
@@ -29,6 +31,30 @@ def parse_ids(text: str) -> list[list[int]]:
     if len(lists) > 1 and not _WORD.search(_INNERMOST_LIST.sub("", text)):
         return [_row(one) for one in lists]
     return [_row(text)]
+
+
+def unless_numbered(lines: Iterable[str]) -> Iterator[str]:
+    """Passes the lines on, but stops at a table whose first column counts its rows, as pandas writes by default."""
+    firsts: list[str] = []
+    rest = iter(lines)
+    for line in rest:
+        if found := _TABLE_ROW.match(line):
+            firsts.append(found[1])
+        if firsts in (["", "0"], ["1", "2", "3"]) or firsts[-3:] == ["0", "1", "2"]:  # perhaps under a header
+            raise _numbered()
+        yield line
+        if len(firsts) == 4:
+            break
+    if firsts == ["0", "1"]:
+        raise _numbered()
+    yield from rest
+
+
+def _numbered() -> InputError:
+    return InputError(
+        "The first column numbers the rows, as the index of a pandas table does.\n"
+        "Save the ids with index=False, header=False. If those numbers are ids too, put each row in brackets."
+    )
 
 
 def _row(text: str) -> list[int]:

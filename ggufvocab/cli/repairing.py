@@ -4,19 +4,13 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.authoring.changes import Change
-from ggufvocab.authoring.outputs import format_of
-from ggufvocab.cli.output import output_file, progress
-from ggufvocab.container import write
-from ggufvocab.container.guard import require_writable
 from ggufvocab.escape import printable
-from ggufvocab.vocab import Vocab
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
@@ -32,42 +26,25 @@ def rule_options(command: Command) -> Command:
 
 
 def output_options(command: Command) -> Command:
-    output = click.option("-o", "--output", type=output_file, metavar="OUT", help="The file to write.")
+    output = click.option("-o", "--output", metavar="OUT", help="The file to write.")
+    in_place = click.option("--in-place", is_flag=True, help="Change MODEL itself; if possible, its header alone.")
     dry_run = click.option("--dry-run", is_flag=True, help="List the changes and write nothing.")
-    return output(dry_run(command))
+    return output(in_place(dry_run(command)))
 
 
-def destination(output: Path | None, vocab: Vocab, *, dry_run: bool, force: bool) -> Path | None:
-    """Where to write, if anywhere. Fails now rather than after the work."""
-    if dry_run:
-        return None
-    if output is None:
-        raise click.UsageError("Give -o OUT, or --dry-run to see the changes only.")
-    if format_of(output) in ("sentencepiece", "json"):
-        raise click.UsageError("The output is always a GGUF. For another format, run `ggufvocab convert` on it.")
-    if len(vocab.shards) == 1:  # shards get other names
-        require_writable(output, force=force, inputs=[shard.location for shard in vocab.shards])
-    return output
-
-
-def save(vocab: Vocab, path: Path | None, *, force: bool) -> tuple[Path, ...]:
-    if path is None:
-        return ()
-    with progress(f"Writing {printable(path.name)}") as update:
-        return write(vocab, path, force=force, progress=update)
-
-
-def print_changes(changes: Sequence[Change], written: Sequence[Path]) -> None:
+def print_changes(changes: Sequence[Change], written: Sequence[str], *, dry_run: bool) -> None:
     for change in changes:
         click.echo(
             change.message if change.reason == "edit" else f"{click.style(change.reason, bold=True)}  {change.message}"
         )
     count = f"{len(changes) or 'no'} change{'s' * (len(changes) != 1)}"
-    if not written:
+    if dry_run:
         click.echo(f"Dry run: {count}, nothing written.")
+    elif not written:
+        click.echo("There is nothing to change, so nothing was written.")
     else:
         shards = f" and {len(written) - 1} more shard{'s' * (len(written) > 2)}" if written[1:] else ""
-        click.echo(f"Wrote {printable(str(written[0]))}{shards} with {count}.")
+        click.echo(f"Wrote {printable(written[0])}{shards} with {count}.")
 
 
 def print_finding(finding: Finding, *, err: bool = False) -> None:

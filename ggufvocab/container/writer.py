@@ -72,8 +72,11 @@ def own_path(vocab: Vocab) -> Path:
     return path
 
 
-def write_in_place(vocab: Vocab, *, progress: Progress | None = None) -> Path:
-    """Writes `vocab` over the file that it was read from: the header alone, if the tensors can stay where they are."""
+def write_in_place(vocab: Vocab, *, progress: Progress | None = None) -> tuple[Path, ...]:
+    """Writes `vocab` over the file that it was read from: the header alone, if the tensors can stay where they are.
+
+    Returns that file, or nothing if it holds `vocab` already.
+    """
     path, shard = own_path(vocab), vocab.shards[0]
 
     def require_unchanged(path: Path) -> None:
@@ -81,6 +84,9 @@ def write_in_place(vocab: Vocab, *, progress: Progress | None = None) -> Path:
         if (status.st_size, str(status.st_mtime_ns)) != (shard.size, shard.stamp):
             raise changed(vocab.source)
 
+    with closing(open_location(shard.location)) as source:
+        if read_header(source)[0] == vocab.fields:
+            return ()
     file = _files(vocab)[0]
     _warn_of_losses(vocab)
     # Another hard link may be someone's backup, so it keeps the old bytes.
@@ -89,7 +95,7 @@ def write_in_place(vocab: Vocab, *, progress: Progress | None = None) -> Path:
     else:
         with replacement(path, require_unchanged) as output:
             _copy([file], [output], progress)
-    return path
+    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path,)
 
 
 def _files(vocab: Vocab) -> list[_File]:

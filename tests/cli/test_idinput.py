@@ -1,4 +1,5 @@
 import pytest
+from support import FIXTURES, run
 
 from ggufvocab.cli.idinput import parse_ids
 from ggufvocab.errors import InputError
@@ -59,3 +60,25 @@ def test_several_rows(text):
 def test_nothing_is_guessed(text, cause):
     with pytest.raises(InputError, match=cause):
         parse_ids(text)
+
+
+@pytest.mark.parametrize("option", [[], ["--lines"]])
+@pytest.mark.parametrize(
+    "table",
+    [
+        ",0\n0,1\n1,75\n2,108\n",
+        "0,1\r\n1,75\r\n2,108\r\n3,9\r\n4,9\r\n",
+        "0;1;75\n1;1;108\n",
+        "\t0\t1\n0\t1\t75\n1\t1\t108\n2\t1\t9\n",
+        '"1",75\n"2",108\n"3",9\n',
+        "0      1\n1     75\n2    108\n",
+    ],
+)
+def test_row_numbers_are_not_taken_for_ids(table, option):
+    result = run("decode", FIXTURES / "spm.gguf", *option, input=table)
+    assert result.exit_code == 2 and "index=False" in result.stderr
+
+
+@pytest.mark.parametrize("text", ["0\n1\n2\n", "0 1 2\n", "1 75\n1 108\n2 9\n", "[0, 5]\n[1, 6]\n[2, 7]\n", "10\n11\n"])
+def test_ids_that_only_look_like_row_numbers(text):
+    assert run("decode", FIXTURES / "spm.gguf", input=text).exit_code == 0

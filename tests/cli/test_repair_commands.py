@@ -1,5 +1,6 @@
 """`check`, `fix` and `edit` as a user runs them."""
 
+import dataclasses
 import json
 import shutil
 
@@ -179,3 +180,34 @@ def test_added_tokens_outgrow_the_embedding_only_by_force(faults, out):
     assert (result.exit_code, "32,001 tokens for 32,000 embedding rows" in result.stderr) == (2, True)
     assert run(*command, "--force").exit_code == 0
     assert ggufvocab.read(out).metadata["llama.vocab_size"] == 32001
+
+
+def test_a_folder_shows_each_finding_once(tmp_path):
+    vocab = ggufvocab.read(BPE).replace(pre="gpt2")
+    for name in "ab":
+        ggufvocab.write(vocab, tmp_path / f"{name}.gguf")
+    ggufvocab.edit(vocab, tmp_path / "c.gguf", set_type={"<|im_start|>": "normal"}, allow="M001")
+    (tmp_path / "._a.gguf").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X        ")
+    result = run("check", tmp_path)
+    lines = [line for line in result.stdout.replace(f"{tmp_path}/", "").splitlines() if line[:4].strip()]
+    assert (result.exit_code, result.stderr) == (1, "")
+    assert [line.partition(" [")[0] for line in lines] == [
+        *("a.gguf: 1 error", "b.gguf: 1 error", "c.gguf: 2 errors"),
+        *("In all 3 files:", "  error P002 pre-unknown", "In c.gguf:", "  error M001 marker-typed-normal"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("command", "arguments", "options"),
+    [
+        ("fix", ["--from", FIXTURES / "bpe/tokenizer.json"], {"source": FIXTURES / "bpe/tokenizer.json"}),
+        ("fix", ["--ignore", "M"], {"ignore": ["M"]}),
+        ("edit", ["--set", "add_bos=true", "--set", "pad=599"], {"set": {"add_bos": True, "pad": 599}}),
+        ("edit", ["--add-token", "<tool>", "--special"], {"add_tokens": "<tool>", "special": True}),
+    ],
+)
+def test_a_functions_report_is_the_commands_json(tmp_path, out, command, arguments, options):
+    (broken,) = ggufvocab.write(ggufvocab.read(BPE).replace(pre="gpt2"), tmp_path / "broken.gguf")
+    printed, written = json.loads(run(command, broken, "-o", out, *arguments, "--json").stdout), out.read_bytes()
+    report = getattr(ggufvocab, command)(broken, out, force=True, **options)
+    assert (json.loads(json.dumps(dataclasses.asdict(report))), out.read_bytes()) == (printed, written)

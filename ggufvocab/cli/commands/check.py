@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from ggufvocab.audit.check.checker import CheckReport, report_on
+from ggufvocab.audit.check.checker import CheckReport, Finding, report_on
 from ggufvocab.audit.check.rules import Rule, Subject, chosen_rules, rules_named
 from ggufvocab.cli.output import json_option, print_error, print_json
 from ggufvocab.cli.repairing import print_finding, rule_options
@@ -46,6 +46,8 @@ def command(
     if not models:
         raise click.UsageError("Give a MODEL to check, or --rules to list the rules.")
     status = 0
+    # A line of JSON goes out at once. Text waits, so that files with the same findings can share them.
+    reports: list[CheckReport] = []
     for location, outcome in _outcomes(models, rules):
         if isinstance(outcome, GGUFVocabError):
             status = 2
@@ -57,7 +59,8 @@ def command(
         if as_json:
             print_json(asdict(outcome))
         else:
-            _print_report(outcome)
+            reports.append(outcome)
+    _print_reports(reports)
     sys.exit(int(status))
 
 
@@ -92,17 +95,30 @@ def _models_in(folder: Path) -> list[str]:
     """Each model once: any shard leads to the others."""
     found: dict[str, str] = {}
     for path in sorted(folder.rglob("*")):
-        if path.suffix.lower() == ".gguf" and not path.is_dir():
+        # On other systems' disks and in archives, macOS keeps a file's attributes beside it as ._NAME.
+        if path.suffix.lower() == ".gguf" and not path.name.startswith("._") and not path.is_dir():
             found.setdefault(SHARD_SUFFIX.sub("-shards", str(path)), str(path))
     return list(found.values())
 
 
-def _print_report(report: CheckReport) -> None:
-    counts = Counter(finding.severity for finding in report.findings)
-    parts = [f"{count} {name}{'s' * (count > 1 and name != 'info')}" for name, count in counts.items()]
-    click.echo(f"{click.style(report.file, bold=True)}: {', '.join(['ok'] * report.ok + parts)}")
-    for finding in report.findings:
-        print_finding(finding)
+def _print_reports(reports: Sequence[CheckReport]) -> None:
+    """Each file's tally, then each finding once, under the files that have it."""
+    files: dict[Finding, list[str]] = {}
+    for report in reports:
+        counts = Counter(finding.severity for finding in report.findings)
+        parts = [f"{count} {name}{'s' * (count > 1 and name != 'info')}" for name, count in counts.items()]
+        click.echo(f"{click.style(report.file, bold=True)}: {', '.join(['ok'] * report.ok + parts)}")
+        for finding in dict.fromkeys(report.findings):
+            files.setdefault(finding, []).append(report.file)
+    groups: dict[tuple[str, ...], list[Finding]] = {}
+    for finding, names in files.items():
+        groups.setdefault(tuple(names), []).append(finding)
+    for group, findings in sorted(groups.items(), key=lambda item: -len(item[0])):
+        if len(reports) > 1:
+            place = f"all {len(group)} files" if len(group) == len(reports) else ", ".join(group)
+            click.echo(click.style(f"\nIn {place}:", bold=True))
+        for finding in findings:
+            print_finding(finding)
 
 
 def _describe(rules: Sequence[Rule], *, in_full: bool, as_json: bool) -> None:

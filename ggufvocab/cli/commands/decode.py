@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import click
 
-from ggufvocab.cli.idinput import parse_ids
+from ggufvocab.cli.idinput import parse_ids, unless_numbered
 from ggufvocab.cli.output import dialect_option, echo, json_option, print_error, print_json
 from ggufvocab.cli.textinput import encoding_option, read_lines, read_text
 from ggufvocab.errors import InputError
@@ -80,4 +80,6 @@ def _inputs(ids: tuple[str, ...], file: str | None, lines: bool, encoding: str |
     if not ids and file is None and sys.stdin.isatty():
         raise click.UsageError("Give IDS or --file, or pipe the ids in.")
     path = "-" if file is None else file
-    return map(as_text, read_lines(path, encoding=encoding) if lines else [read_text(path, encoding=encoding)])
+    if lines:
+        return unless_numbered(map(as_text, read_lines(path, encoding=encoding)))
+    return ["".join(unless_numbered(as_text(read_text(path, encoding=encoding)).splitlines(keepends=True)))]

@@ -53,7 +53,8 @@ def _print(report: Diff) -> None:
     out.print(Text(report.summary, "bold green" if report.same_tokenization else "bold red"), soft_wrap=True)
     if example := report.example:
         text = Text.assemble(
-            shown_text(example.text), ("" if example.parse_special else "  (--no-parse-special)", "dim")
+            shown_text(example.text),
+            ("" if example.parse_special else "  (with `ggufvocab encode --no-parse-special`)", "dim"),
         )
         sides = Side("A", example.a, example.a_pieces), Side("B", example.b, example.b_pieces)
         print_sides(out, text, *sides, indent=2, failure="llama.cpp refuses the file or aborts")

@@ -1,24 +1,22 @@
 """`ggufvocab edit`."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
-from pathlib import Path
+from typing import Any
 
 import click
 
-from ggufvocab.audit.check.rules import rules_named
-from ggufvocab.authoring import edit
-from ggufvocab.authoring.changes import changes_between
-from ggufvocab.cli.output import json_option, print_json
-from ggufvocab.cli.repairing import destination, output_options, print_changes, print_finding, save
-from ggufvocab.cli.textinput import read_text
+from ggufvocab.authoring.edit import ROLES, SETTINGS
+from ggufvocab.authoring.rewriting import edit
+from ggufvocab.cli.output import json_option, print_json, progress
+from ggufvocab.cli.repairing import output_options, print_changes, print_finding
 from ggufvocab.errors import InputError
-from ggufvocab.escape import json_text, quoted
-from ggufvocab.formats.reading import read
+from ggufvocab.escape import quoted
 from ggufvocab.tokens import TYPES_BY_NAME
 
 _NAMES = (
-    f"Roles, set to an id or a token's text: {', '.join(edit.ROLES)}, or NAME_token_id for any other.\n\n"
-    f"Settings: {', '.join(edit.SETTINGS)}, chat_template.NAME.\n\n"
+    f"Roles, set to an id or a token's text: {', '.join(ROLES)}, or NAME_token_id for any other.\n\n"
+    f"Settings: {', '.join(SETTINGS)}, chat_template.NAME.\n\n"
     f"Types: {', '.join(TYPES_BY_NAME)}."
 )
 
@@ -27,11 +25,11 @@ _NAMES = (
 @click.argument("model")
 @output_options
 @click.option("--set", "values", multiple=True, metavar="NAME=VALUE", help="Set a role or a setting: eos=2, pre=qwen2.")
-@click.option("--unset", "removed", multiple=True, metavar="NAME", help="Remove a role, a setting or the charsmap.")
+@click.option("--unset", multiple=True, metavar="NAME", help="Remove a role, a setting or the charsmap.")
 @click.option("--set-text", "texts", multiple=True, nargs=2, metavar="TOKEN TEXT", help="Respell a token.")
 @click.option("--set-type", "types", multiple=True, nargs=2, metavar="TOKEN TYPE", help="Retype a token.")
 @click.option("--chat-template", metavar="FILE", help="Take the chat template from a file, or - for standard input.")
-@click.option("--add-token", "added", multiple=True, metavar="TEXT", help="Add a token that is matched whole.")
+@click.option("--add-token", "add_tokens", multiple=True, metavar="TEXT", help="Add a token that is matched whole.")
 @click.option("--special", is_flag=True, help="Add control tokens rather than user-defined ones.")
 @click.option("--fill-padding", is_flag=True, help="Put added tokens into padding slots first.")
 @click.option("--allow", multiple=True, metavar="RULES", help="Accept errors from these rules of `check`.")
@@ -39,59 +37,41 @@ _NAMES = (
 @json_option
 def command(
     model: str,
-    output: Path | None,
-    dry_run: bool,
+    output: str | None,
     values: tuple[str, ...],
-    removed: tuple[str, ...],
     texts: tuple[tuple[str, str], ...],
     types: tuple[tuple[str, str], ...],
-    chat_template: str | None,
-    added: tuple[str, ...],
-    special: bool,
-    fill_padding: bool,
-    allow: tuple[str, ...],
-    force: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
-    """Write a copy of a file with changes made by hand.
+    """Change a file by hand, or write a changed copy of it.
 
     A TOKEN is an id or a token's text. Tokens are added first, then respelt, then retyped, and roles are set last, so
-    each step can name what an earlier one made. An edit that adds an error is refused. MODEL is never changed.
+    each step can name what an earlier one made. An edit that adds an error is refused. MODEL is changed only with
+    --in-place.
     """
-    if (special or fill_padding) and not added:
-        raise click.UsageError("--special and --fill-padding need --add-token.")
-    if not (values or removed or texts or types or added or chat_template):
-        raise click.UsageError("There is nothing to change. Give --set, --add-token or another edit.")
-    allowed = rules_named([*allow, "embedding-size"] if force and added else allow)
-    settings = list(map(_assignment, values))
-    if chat_template:
-        settings.append(("chat_template", read_text(chat_template).decode()))
-    vocab = original = read(model)
-    path = destination(output, vocab, dry_run=dry_run, force=force)
-    if added:
-        outgrow = any(rule.name == "embedding-size" for rule in allowed)
-        vocab = edit.add_tokens(vocab, added, special=special, fill_padding=fill_padding, outgrow=outgrow)
-    for token, text in texts:
-        vocab = edit.set_text(vocab, token, text)
-    for token, kind in types:
-        vocab = edit.set_type(vocab, token, kind)
-    for name in removed:
-        vocab = edit.unset(vocab, name)
-    for name, value in settings:
-        vocab = edit.set_value(vocab, name, value)
-
-    findings = edit.new_warnings(original, vocab, allowed=allowed)
-    changes = list(changes_between(original, vocab, "edit"))
-    written = save(vocab, path, force=force)
+    options["set"] = _once_each(map(_assignment, values), "--set")
+    options |= {"set_text": _once_each(texts, "--set-text"), "set_type": _once_each(types, "--set-type")}
+    with progress("Editing") as update:
+        report = edit(model, output, progress=lambda done, total: update(done, total, "Writing"), **options)
     if as_json:
-        files = [json_text(str(one)) for one in written]
-        print_json({"changes": list(map(asdict, changes)), "findings": list(map(asdict, findings)), "written": files})
+        print_json(asdict(report))
         return
-    print_changes(changes, written)
-    if findings:
+    print_changes(report.changes, report.written, dry_run=options["dry_run"])
+    if report.findings:
         click.echo("The edit adds:", err=True)
-    for finding in findings:
+    for finding in report.findings:
         print_finding(finding, err=True)
+
+
+def _once_each(pairs: Iterable[tuple[str, str]], option: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, value in pairs:
+        if found.setdefault(name, value) != value:
+            raise InputError(
+                f"{option} gives {quoted(name)} both {quoted(found[name])} and {quoted(value)}.\nGive one of them."
+            )
+    return found
 
 
 def _assignment(text: str) -> tuple[str, str]:

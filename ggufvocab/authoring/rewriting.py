@@ -1,0 +1,183 @@
+"""`fix` and `edit` from file to file, as the commands and the public functions run them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ggufvocab.audit.check.checker import Finding
+from ggufvocab.audit.check.rules import chosen_rules, rules_named
+from ggufvocab.audit.references import open_reference
+from ggufvocab.authoring import edit as edits
+from ggufvocab.authoring.changes import Change, changes_between
+from ggufvocab.authoring.fix import fix as repaired
+from ggufvocab.authoring.outputs import format_of
+from ggufvocab.container import Source
+from ggufvocab.container.guard import guarding_inputs, output_path, require_writable
+from ggufvocab.container.writer import Progress, own_path, write, write_in_place
+from ggufvocab.errors import InputError
+from ggufvocab.escape import json_text, printable
+from ggufvocab.formats.reading import as_vocab
+from ggufvocab.formats.text import read_text
+from ggufvocab.vocab import Vocab
+
+if TYPE_CHECKING:
+    from ggufvocab.audit.verify.verification import Verification
+
+Token = int | str  # an id, or a token's text
+
+
+@dataclass(frozen=True)
+class FixReport:
+    ok: bool  # nothing remains, and it verifies
+    changes: tuple[Change, ...]
+    remaining: tuple[Finding, ...]  # errors and warnings
+    verify: "Verification | None"
+    written: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class EditReport:
+    changes: tuple[Change, ...]
+    findings: tuple[Finding, ...]  # the warnings and allowed errors that the edit adds
+    written: tuple[str, ...]
+
+
+@guarding_inputs()
+def fix(
+    model: Vocab | Source,
+    output: Source | None = None,
+    *,
+    source: Source | None = None,
+    unsafe: bool = False,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    in_place: bool = False,
+    dry_run: bool = False,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> FixReport:
+    """Repairs a model, as `ggufvocab fix` does. `source` is the command's `--from`.
+
+    >>> broken = ggufvocab.read("tests/fixtures/spm.gguf").replace(add_space_prefix=False)
+    >>> report = ggufvocab.fix(broken, "repaired.gguf", source="tests/fixtures/spm.model")
+    >>> report.ok, [change.kind for change in report.changes], report.written
+    (True, ['add_space_prefix'], ('repaired.gguf',))
+    """
+    rules, vocab = chosen_rules(select, ignore), as_vocab(model)
+    target = _Target(vocab, output, in_place=in_place, dry_run=dry_run, force=force)
+    fixed = repaired(vocab, reference=None if source is None else _data_of(source, vocab), unsafe=unsafe, rules=rules)
+    verified = None
+    if source is not None:
+        from ggufvocab.audit.verify.verifier import verify
+
+        verified = verify(fixed.vocab, against=source)
+    ok = not fixed.remaining and (verified is None or verified.ok)
+    return FixReport(ok, fixed.changes, fixed.remaining, verified, target.save(fixed.vocab, progress))
+
+
+@guarding_inputs()
+def edit(
+    model: Vocab | Source,
+    output: Source | None = None,
+    *,
+    set: Mapping[str, str | int | bool] | None = None,
+    unset: Iterable[str] = (),
+    set_text: Mapping[Token, str] | None = None,
+    set_type: Mapping[Token, str] | None = None,
+    chat_template: Source | None = None,
+    add_tokens: Iterable[str] = (),
+    special: bool = False,
+    fill_padding: bool = False,
+    allow: Iterable[str] = (),
+    in_place: bool = False,
+    dry_run: bool = False,
+    force: bool = False,
+    progress: Progress | None = None,
+) -> EditReport:
+    """Changes a model by hand, as `ggufvocab edit` does. `chat_template` names a file.
+
+    >>> report = ggufvocab.edit("tests/fixtures/bpe.gguf", "with-bos.gguf", set={"add_bos": True})
+    >>> [change.message for change in report.changes]
+    ['tokenizer.ggml.add_bos_token: false -> true']
+    """
+    added, removed, allow = _listed(add_tokens), _listed(unset), _listed(allow)
+    texts, types, values = _pairs(set_text, "set_text"), _pairs(set_type, "set_type"), _pairs(set, "set")
+    if chat_template is not None:
+        if "chat_template" in dict(values):
+            raise InputError("The chat template is given twice.\nGive --chat-template or --set, not both.")
+        values.append(("chat_template", read_text(chat_template).decode()))
+    if (special or fill_padding) and not added:
+        raise InputError("--special and --fill-padding need --add-token.\nName the tokens to add.")
+    if not (values or removed or texts or types or added):
+        raise InputError("There is nothing to change.\nGive --set, --add-token or another edit.")
+    allowed = rules_named([*allow, "embedding-size"] if force and added else allow)
+    vocab = original = as_vocab(model)
+    target = _Target(vocab, output, in_place=in_place, dry_run=dry_run, force=force)
+    if added:
+        outgrow = any(rule.name == "embedding-size" for rule in allowed)
+        vocab = edits.add_tokens(vocab, added, special=special, fill_padding=fill_padding, outgrow=outgrow)
+    for token, text in texts:
+        vocab = edits.set_text(vocab, token, text)
+    for token, kind in types:
+        vocab = edits.set_type(vocab, token, kind)
+    for name in removed:
+        vocab = edits.unset(vocab, name)
+    for name, value in values:
+        vocab = edits.set_value(vocab, name, value)
+    findings = edits.new_warnings(original, vocab, allowed=allowed)
+    return EditReport(tuple(changes_between(original, vocab, "edit")), tuple(findings), target.save(vocab, progress))
+
+
+class _Target:
+    """Where the result goes. Making one fails now, rather than after the work."""
+
+    def __init__(self, vocab: Vocab, output: Source | None, *, in_place: bool, dry_run: bool, force: bool) -> None:
+        self._force, self._in_place = force, in_place and not dry_run
+        self._path: Path | None = None
+        if in_place and output is not None:
+            raise InputError("--in-place and -o exclude each other.\nGive one of them.")
+        if self._in_place:
+            own_path(vocab)
+        elif not dry_run:
+            if output is None:
+                raise InputError("No output is named.\nGive -o OUT, --in-place, or --dry-run to see the changes only.")
+            self._path = output_path(output)
+            if format_of(self._path) in ("sentencepiece", "json"):
+                raise InputError("The output is always a GGUF.\nFor another format, run `ggufvocab convert` on it.")
+            if len(vocab.shards) <= 1:  # shards get other names
+                require_writable(self._path, force=force)
+
+    def save(self, vocab: Vocab, progress: Progress | None) -> tuple[str, ...]:
+        paths: tuple[Path, ...] = ()
+        if self._path:
+            paths = write(vocab, self._path, force=self._force, progress=progress)
+        elif self._in_place:
+            paths = write_in_place(vocab, progress=progress)
+        return tuple(json_text(str(path)) for path in paths)
+
+
+def _data_of(source: Source, vocab: Vocab) -> Vocab:
+    with open_reference(source, vocab) as reference:
+        if reference.vocab is vocab:
+            raise InputError(
+                f"{printable(str(source))} has no vocabulary to restore from.\n"
+                "Give the model's .model file, tokenizer.json, folder or Hub name."
+            )
+        return reference.vocab
+
+
+def _listed(texts: Iterable[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def _pairs(given: Mapping[Any, Any] | None, name: str) -> list[tuple[str, str]]:
+    """As a command line would give them."""
+    if not isinstance(given, Mapping | None):
+        raise InputError(f"{name} cannot be a {type(given).__name__}.\nGive a dictionary.")
+    pairs = list((given or {}).items())
+    for item in (item for pair in pairs for item in pair):
+        if not isinstance(item, str | Integral):
+            raise InputError(f"{name} cannot hold a {type(item).__name__}.\nGive a str, an int or a bool.")
+    return [(str(key), str(value)) for key, value in pairs]

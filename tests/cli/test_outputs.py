@@ -1,0 +1,109 @@
+"""No command loses a file: inputs are never replaced, and outputs appear together."""
+
+import errno
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from gguf_samples import write_model
+from support import FIXTURES, run
+
+from ggufvocab.container.atomic import new_files, new_folder, together
+from ggufvocab.errors import OutputError
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    shutil.copytree(FIXTURES, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    write_model(Path("s.gguf"), tensors_per_shard=2)
+    Path("template").write_text("{{ messages }}")
+    shutil.copy("spm.model", "reference")
+    shutil.copy(__file__, "corpus.txt")
+    Path("link").symlink_to("reference")
+
+
+def contents():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "verify s-00001-of-00002.gguf --against spm.model --html s-00002-of-00002.gguf",
+        "verify spm.gguf --against spm.model --corpus corpus.txt --html corpus.txt",
+        "verify bpe.gguf --against bpe/tokenizer.json --html bpe/tokenizer_config.json",
+        "inspect s-00002-of-00002.gguf --html s-00001-of-00002.gguf",
+        "fix spm.gguf --from reference -o reference",
+        "fix spm.gguf --from reference -o link",
+        "edit bpe.gguf --chat-template template -o template",
+        "convert bpe/tokenizer.json -o bpe/tokenizer_config.json",
+    ],
+)
+def test_force_replaces_no_input(command):
+    before, result = contents(), run(*command.split(), "--force")
+    assert (result.exit_code, contents()) == (2, before)
+    assert "is the input" in result.stderr
+
+
+def test_standard_input_is_an_input():
+    with Path("template").open() as template:
+        command = [sys.executable, "-m", "ggufvocab", "edit", "bpe.gguf", "--chat-template", "-", "-o", "template"]
+        assert subprocess.run([*command, "--force"], stdin=template, capture_output=True).returncode == 2
+    assert Path("template").read_text() == "{{ messages }}"
+
+
+def test_one_commands_input_may_be_the_next_ones_output():
+    assert run("inspect", "spm.gguf").exit_code == run("fix", "bpe.gguf", "-o", "spm.gguf", "--force").exit_code == 0
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o444, 0o775])
+def test_a_replaced_file_keeps_its_mode_and_its_links(mode):
+    Path("reference").chmod(mode)
+    assert run("fix", "bpe.gguf", "-o", "link", "--force").exit_code == 0
+    assert Path("link").is_symlink() and Path("reference").read_bytes() == Path("bpe.gguf").read_bytes()
+    assert Path("reference").stat().st_mode & 0o777 == mode
+
+
+@pytest.mark.parametrize(("name", "cause"), [("", "is empty"), ("-", "standard output"), ("new.gguf/", "a folder")])
+@pytest.mark.parametrize("command", ["fix spm.gguf -o", "edit spm.gguf --set name=a -o"])
+def test_a_name_that_is_no_files(command, name, cause):
+    before, result = contents(), run(*command.split(), name)
+    assert (result.exit_code, contents()) == (2, before)
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+@pytest.mark.parametrize("failing", ["template", "new", "made", "corpus.txt"])
+def test_if_one_output_cannot_take_its_name_none_does(monkeypatch, failing, hard_links):
+    replace, failures = os.replace, [OSError(errno.ENOSPC, "No space left on device")]
+
+    def replace_or_fail(source, target):
+        if Path(target).name == failing and failures:
+            raise failures.pop()
+        replace(source, target)
+
+    def unsupported(*_, **__):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "replace", replace_or_fail)
+    if not hard_links:
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+        monkeypatch.setattr(os, "link", unsupported)
+    before = contents()
+    with pytest.raises(OutputError, match="Free some space"), together():
+        with new_files([Path("template"), Path("new")], force=True) as files:
+            files[0].write(b"one")
+        with new_folder(Path("made")) as draft, new_files([draft / "inside"], force=False):
+            pass
+        with new_files([Path("corpus.txt")], force=True) as files:
+            files[0].write(b"two")
+    assert contents() == before
+
+
+def test_two_outputs_cannot_be_one_file():
+    with pytest.raises(OutputError, match="two outputs"), new_files([Path("link"), Path("reference")], force=True):
+        pass
