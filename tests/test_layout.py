@@ -12,7 +12,7 @@ PACKAGE = Path(ggufvocab.__file__).parent
 # A module imports only from its own row and those above it.
 ROWS = (
     ("errors", "escape", "phrases", "limits", "stamp", "spelling"),
-    ("native", "lookup", "strings", "trie", "fields", "tokens", "additions", "vocab"),
+    ("native", "sanitizer", "lookup", "strings", "trie", "fields", "tokens", "additions", "vocab"),
     ("unicode", "patterns"),
     ("recipe",),
     ("container",),

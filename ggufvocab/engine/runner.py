@@ -12,6 +12,7 @@ from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH
 from cython.cimports.ggufvocab.engine.runner import Text, Unit
 from cython.cimports.ggufvocab.engine.stage import Stage, Work, emit, fuse_unknowns, poll_signals, refuse_text, reserve
 from cython.cimports.ggufvocab.native import Bytes, is_ascii_str, items_of, load8, put_char, store4, valid_size
+from cython.cimports.ggufvocab.sanitizer import SANITIZED
 from cython.cimports.libc.stdint import int32_t, int64_t, uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy
 from numpy.typing import NDArray
@@ -93,7 +94,7 @@ class Engine:
         except MemoryError:
             raise InputError(TOO_LARGE) from None
         finally:
-            if not is_small:
+            if SANITIZED or not is_small:
                 work.shrink()
             self.idle.append(work)
 

@@ -15,6 +15,7 @@ import cython
 from cython.cimports.cpython.exc import PyErr_CheckSignals
 from cython.cimports.ggufvocab.engine.stage import BUFFERS, MAX_STAGES, Buffer, emit, poll_signals, scratch
 from cython.cimports.ggufvocab.native import Bytes, prefer_huge_pages
+from cython.cimports.ggufvocab.sanitizer import SANITIZED
 from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memcpy
 
@@ -22,6 +23,8 @@ from ggufvocab.errors import InputError, LimitError
 from ggufvocab.escape import quoted
 
 STEPS_BETWEEN_SIGNALS = cython.declare(cython.Py_ssize_t, 1 << 22)
+# Under the sanitizer, a buffer up to this size has no spare room to hide an overrun, and is freed after each call.
+EXACT_BYTES = cython.declare(cython.Py_ssize_t, 1 << 15)
 KEPT_BYTES = cython.declare(cython.Py_ssize_t, 1 << 22)
 
 
@@ -43,7 +46,8 @@ class Work:
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def grow(self, buffer: cython.pointer[Buffer], size: cython.Py_ssize_t) -> cython.int:
-        size = max(size, 2 * buffer.capacity)
+        if not SANITIZED or size > EXACT_BYTES:
+            size = max(size, 2 * buffer.capacity)
         data = cython.cast(cython.p_uchar, realloc(buffer.data, size))
         if not data:
             with cython.gil:
@@ -75,7 +79,7 @@ class Work:
 @cython.cfunc
 @cython.exceptval(check=False)
 def release_if_large(buffer: cython.pointer[Buffer]) -> cython.void:
-    if buffer.capacity > KEPT_BYTES:
+    if SANITIZED or buffer.capacity > KEPT_BYTES:
         free(buffer.data)
         buffer.data, buffer.capacity = cython.NULL, 0
 
