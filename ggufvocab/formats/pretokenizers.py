@@ -31,7 +31,7 @@ from ggufvocab.patterns.known import (
     cased,
 )
 
-_ESCAPE = re.compile(r"\\u[0-9a-f]{4}|\\U[0-9a-f]{8}")
+_ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\x\{([0-9a-f]+)\}")
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _split(*patterns: str, published: tuple[str, ...] | None = None) -> Pretoken
     published = published or tuple(one.replace(CONTRACTION, FOLDED_CONTRACTION) for one in patterns)
     # Escapes keep this file safe from editors that normalize Unicode. The published patterns have the characters.
     return Pretokenizer(
-        patterns, tuple(_ESCAPE.sub(lambda match: chr(int(match[0][2:], 16)), one) for one in published)
+        patterns, tuple(_ESCAPE.sub(lambda match: chr(int(match[1] or match[2], 16)), one) for one in published)
     )
 
 
@@ -71,10 +71,10 @@ def _by_case(
 
 
 _ENDING = CONTRACTION + "?"
-# Groups of three counted from the right. Looking behind keeps the time linear in a long number.
+# Groups of three counted from the right.
 _THOUSANDS = r"(?<=\p{N})\p{N}{3}|\p{N}{1,3}(?=(?:\p{N}{3})*+(?!\p{N}))"
 # llama.cpp's own splitter for them leaves the text before a number joined to its first group.
-_JOINED_THOUSANDS = rf"\P{{N}}*+(?:{_THOUSANDS}|\Z)"
+_JOINED_THOUSANDS = rf"\P{{N}}*+(?:{_THOUSANDS}|\z)"
 _PUBLISHED_THOUSANDS = r"\d{1,3}(?=(?:\d{3})*\b)"
 _WORD = rf"{LEAD}\p{{L}}+"
 _BLOOM = r" ?[^(\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+"
@@ -87,8 +87,8 @@ _DEEPSEEK_LETTERS = (
     r"-\u1fdb\u1fe0-\u1fec\u1ff2-\u1ff4\u1ff6-\u1ffc\u2102\u2107\u210a-\u2113\u2115\u2119-\u211d\u2124\u2126\u2128\u212a"
     r"-\u212d\u212f-\u2134\u2139\u213c-\u213f\u2145-\u2149\u214e\u2183\u2184\u2c00-\u2c7b\u2c7e-\u2ce4\u2ceb-\u2cee"
     r"\u2cf2\u2cf3\ua640-\ua66d\ua680-\ua69b\ua722-\ua76f\ua771-\ua787\ua78b-\ua78e\uab70-\uabbf\ufb00-\ufb06\ufb13"
-    r"-\ufb17\uff21-\uff3a\uff41-\uff5a\U00010400-\U0001044f\U000104b0-\U000104d3\U000104d8-\U000104fb\U00010c80-\U00010cb2\U00010cc0-\U00010cf2\U000118a0"
-    r"-\U000118df\U0001e900-\U0001e943]+"
+    r"-\ufb17\uff21-\uff3a\uff41-\uff5a\x{10400}-\x{1044f}\x{104b0}-\x{104d3}\x{104d8}-\x{104fb}\x{10c80}-\x{10cb2}\x{10cc0}-\x{10cf2}\x{118a0}"
+    r"-\x{118df}\x{1e900}-\x{1e943}]+"
 )
 _DEEPSEEK_PUNCTUATION = r"\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+"
 _DEEPSEEK_CJK = r"[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
@@ -159,7 +159,7 @@ _ROWS = {
             r"[\r\n]",
             _DEEPSEEK_LETTERS,
             _DEEPSEEK_PUNCTUATION.replace("3000", "3001"),
-            r"(?<!\s)\s+\Z",
+            r"\s+\z",
             _DEEPSEEK_CJK_NO_SPACE,
             r"\p{N}+",
             published=(r"[\r\n]", _DEEPSEEK_LETTERS, _DEEPSEEK_PUNCTUATION, r"\s+$", _DEEPSEEK_CJK, r"\p{N}+"),
@@ -210,10 +210,7 @@ _ROWS = {
     ),
     "minicpm5": replace(_exact(_split(THREE_DIGITS, LLAMA3.replace("{1,3}", "+"))), ignore_merges=True),
     "falcon": _split(r"[\p{P}\$\+<=>\^~\|`]+", GPT2, "[0-9][0-9][0-9]"),
-    "jais-2": _split(
-        LLAMA3.replace(SPACES, rf"(?<![^\S\r\n])\s*[\r\n]+|{_JAIS2_SPACES}"),
-        published=(_LLAMA3.published[0].replace(SPACES, rf"\s*[\r\n]+|{_JAIS2_SPACES}"),),
-    ),
+    "jais-2": _split(LLAMA3.replace(SPACES, rf"\s*[\r\n]+|{_JAIS2_SPACES}")),
     "whitespace": replace(_split(r"\S+"), byte_level=False, lowercase=False),
     "exaone-moe": _split(
         rf"{CONTRACTION}|{LEAD}(?:\p{{L}}\p{{M}}*(?: \p{{L}}\p{{M}}*)*)+|\p{{N}}"
@@ -235,8 +232,7 @@ _ROWS = {
     "superbpe": _exact(
         _split(
             r"\p{N}+",
-            r"(?<![0-9])[0-9]{0,2}\K(?=(?:[0-9]{3})++(?![0-9]))",
-            r"[0-9]{3}(?=[0-9])",
+            r"(?=(?:[0-9]{3})+(?![0-9]))",
             published=(r"\p{N}+", r"(?=(\d{3})+(?!\d))"),
         )
     ),

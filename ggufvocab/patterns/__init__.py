@@ -1,1 +1,1 @@
-"""Split patterns: the well-known ones, and how any pattern is run."""
+"""Patterns: how they are read, how they become automata, and whether two split alike."""

@@ -1,4 +1,4 @@
-"""The split patterns that have a compiled splitter, and the parts that they share with the others."""
+"""The split patterns that most models use, and the parts that they share with the others."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ DEEPSEEK_WORD = r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\
 DEEPSEEK3 = rf"{DEEPSEEK_WORD}| ?[\p{{P}}\p{{S}}]+[\r\n]*|{SPACES}"
 
 # What llama.cpp takes for Han. The ranges hold unassigned code points too.
-HAN = r"[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ebef\U0002f800-\U0002fa1f]"
+HAN = r"[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\x{20000}-\x{2a6df}\x{2a700}-\x{2ebef}\x{2f800}-\x{2fa1f}]"
 
 
 def cased(cases: Sequence[str], ending: str) -> str:

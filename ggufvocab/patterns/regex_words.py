@@ -1,76 +1,47 @@
-"""Splits text by any list of patterns, on the `regex` package held to a pinned version of Unicode."""
+"""Runs on the `regex` package the few patterns that have no automaton, and says which patterns cannot run at all.
+
+`regex` gets the parsed pattern with every class written out, so its own syntax and version of Unicode play no part.
+"""
 
 from collections.abc import Iterator
-from functools import cache
-from itertools import pairwise
+from functools import lru_cache
+from time import monotonic
+from typing import Any
 
-import numpy as np
-import regex
-
-from ggufvocab import unicode
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
-from ggufvocab.patterns.known import HAN
+from ggufvocab.patterns.automaton import automaton_for
+from ggufvocab.patterns.syntax import parse
+from ggufvocab.patterns.tree import (
+    Atomic,
+    Backreference,
+    Capture,
+    Chars,
+    Choice,
+    Look,
+    Node,
+    PatternError,
+    Repeat,
+    Series,
+    can_be_empty,
+    walk,
+)
+from ggufvocab.unicode import ranges
 
-# For each category, a character that has had it since Unicode 3 and that no pattern names.
-_STAND_INS = dict(
-    zip(
-        (
-            "Cn",
-            "Cf",
-            "Ll",
-            "Lm",
-            "Lo",
-            "Lt",
-            "Lu",
-            "Mc",
-            "Me",
-            "Mn",
-            "Nd",
-            "Nl",
-            "No",
-            "Pd",
-            "Po",
-            "Sc",
-            "Sk",
-            "Sm",
-            "So",
-        ),
-        "\uffff\u200e\u0250\u02b0\u01bb\u01c5\u0181\u0903\u20dd\u0300\u0660\u2160\u2153\u2010\u00bf\u00a2\u00a8\u00ac\u00a6",
-        strict=True,
-    )
-) | {"Ps": "\u2045", "Pe": "\u2046"}
 SECONDS_ALLOWED = 10.0  # for one pattern on a short text, and as much again for each 500,000 characters
-_UNASSIGNED_HAN = "\ufaff"
-_WORD = r"[\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\xb2\xb3\xb9\xbc-\xbe]"
-_WORD_BOUNDARY = f"(?:(?<={_WORD})(?!{_WORD})|(?<!{_WORD})(?={_WORD}))"
-
-
-@cache
-def _compiled(pattern: str) -> regex.Pattern[str]:
-    """As Oniguruma reads it, which is the engine that tokenizer.json's patterns are written for."""
-    pattern = regex.sub(r"\\.", lambda escape: _WORD_BOUNDARY if escape[0] == r"\b" else escape[0], pattern)
-    return regex.compile(pattern, regex.MULTILINE)
+MOST_WEIGHT = 200_000  # ranges, with counted repeats written out, as `regex` writes them
+_VERSION = "16.0"  # of Unicode, in tokenizers' Oniguruma
 
 
 def pattern_problem(pattern: str) -> str | None:
+    """A clause that names the syntax error or the feature that is lacking, or None if the pattern runs exactly."""
     try:
-        _compiled(pattern)
-    except (regex.error, RecursionError, OverflowError) as error:
+        tree = parse(pattern, _VERSION)
+        if (problem := _beyond_regex(tree)) and automaton_for((pattern, True), _VERSION) is None:
+            return problem
+    except PatternError as error:
         return str(error)
     return None
-
-
-def spans(pattern: str, version: str, text: str) -> Iterator[tuple[int, int]]:
-    """The matches as tokenizers finds them: it passes over an empty one where the match before it ended."""
-    compiled, at, last_end = _compiled(pattern), 0, -1
-    pinned = text if text.isascii() or not regex.search(r"\\[pPdwb]", pattern) else text.translate(_stand_ins(version))
-    while text and at <= len(text) and (match := compiled.search(pinned, at, timeout=SECONDS_ALLOWED)):
-        if match.end() == last_end:
-            at += 1
-        else:
-            at = last_end = match.end()
-            yield match.span()
 
 
 def substitute(pattern: tuple[str, bool], content: str, text: str) -> str:
@@ -78,60 +49,82 @@ def substitute(pattern: tuple[str, bool], content: str, text: str) -> str:
     wanted, is_regex = pattern
     if not is_regex:
         return text and text.replace(wanted, content)
-    bounds = [0, *(bound for span in spans(wanted, "16.0", text) for bound in span), len(text)]
+    automaton = automaton_for(pattern, _VERSION)
+    found = automaton.spans(text) if automaton else spans(wanted, _VERSION, text)
+    bounds = [0, *(bound for span in found for bound in span), len(text)]
     return content.join(text[start:end] for start, end in zip(bounds[::2], bounds[1::2], strict=True))
 
 
-class RegexWords:
-    def __init__(self, patterns: tuple[str, ...], version: str) -> None:
-        # A pattern with no Unicode class sees the text as it is, so that its literal ranges hold.
-        self.passes = [(_compiled(one), bool(regex.search(r"\\[pPdwb]", one))) for one in patterns]
-        self.version = version
-
-    def __call__(self, data: bytes) -> Iterator[bytes]:
-        text = data.decode("utf-8", "surrogatepass")
-        pinned = text if text.isascii() else text.translate(_stand_ins(self.version))
-        bounds = [0, len(text)]
-        for pattern, uses_classes in self.passes:
-            bounds = _subdivide(pattern, pinned if uses_classes else text, bounds)
-        return (text[start:end].encode("utf-8", "surrogatepass") for start, end in pairwise(bounds))
-
-
-def _subdivide(pattern: regex.Pattern[str], text: str, bounds: list[int]) -> list[int]:
-    cuts = [0]
-    for start, end in pairwise(bounds):
+def spans(pattern: str, version: str, text: str) -> Iterator[tuple[int, int]]:
+    """The matches as tokenizers finds them: it passes over an empty one where the match before it ended."""
+    compiled, at, last_end = _compiled(pattern, version), 0, -1
+    left = SECONDS_ALLOWED * (1 + len(text) / 500_000)
+    while text and at <= len(text):
+        started = monotonic()
         try:
-            # A file can bring a pattern of its own, and a bad one would never finish.
-            spans = [
-                match.span()
-                for match in pattern.finditer(text[start:end], timeout=SECONDS_ALLOWED * (1 + (end - start) / 500_000))
-            ]
+            match = compiled.search(text, at, timeout=max(left, 0))
         except TimeoutError:
             raise InputError(
-                f"The split pattern {quoted(pattern.pattern)} takes too long on {quoted(text[start:end])}.\n"
+                f"The pattern {quoted(pattern)} takes too long on {quoted(text)}.\n"
                 "Encode shorter texts, or use the llama.cpp dialect."
             ) from None
-        for first, last in spans:
-            if start + first > cuts[-1]:
-                cuts.append(start + first)
-            if last > first:
-                cuts.append(start + last)
-        if end > cuts[-1]:
-            cuts.append(end)
-    return cuts
+        left -= monotonic() - started
+        if match is None:
+            return
+        if match.end() == last_end:
+            at += 1
+        else:
+            at = last_end = match.end()
+            yield match.span()
 
 
-@cache
-def _stand_ins(version: str) -> dict[int, str]:
-    """For each character whose category the installed `regex` has otherwise, one with the pinned category."""
-    categories = unicode.categories(version)
-    table: dict[int, str] = {}
-    for name, stand_in in _STAND_INS.items():
-        members = (
-            np.flatnonzero(categories == unicode.CATEGORIES.index(name)).astype("<u4").tobytes().decode("utf-32-le")
-        )
-        changed = "".join(regex.findall(rf"\P{{{name}}}+", members))
-        table |= dict.fromkeys(map(ord, changed), stand_in)
-        if name == "Cn":
-            table |= dict.fromkeys(map(ord, regex.findall(HAN, changed)), _UNASSIGNED_HAN)
-    return table
+@lru_cache(maxsize=256)
+def _compiled(pattern: str, version: str) -> Any:
+    import regex
+
+    tree = parse(pattern, version)
+    if problem := _beyond_regex(tree):
+        raise PatternError(problem)
+    return regex.compile(_written(tree))
+
+
+def _beyond_regex(tree: Node) -> str | None:
+    if _weight(tree) > MOST_WEIGHT:
+        return "it is too large once its counted repeats are written out"
+    # Engines differ in what follows an empty turn of a loop.
+    if any(isinstance(node, Repeat) and node.most != 1 and can_be_empty(node.body) for node in walk(tree)):
+        return "a repeat of something that can be empty is not supported in a pattern as complex as this"
+    return None
+
+
+def _weight(node: Node) -> int:
+    match node:
+        case Chars(members):
+            return 1 + len(members) // 2
+        case Series(parts) | Choice(parts):
+            return 1 + sum(map(_weight, parts))
+        case Repeat(body, least):
+            return (least + 1) * _weight(body)
+        case Backreference():
+            return 1
+    return _weight(node.body)
+
+
+def _written(node: Node) -> str:
+    match node:
+        case Chars(members):
+            listed = "".join(f"\\U{start:08x}-\\U{stop - 1:08x}" for start, stop in ranges.spans(members))
+            return f"[{listed}]" if listed else "(?!)"
+        case Series(parts):
+            return "".join(map(_written, parts))
+        case Choice(parts):
+            return f"(?:{'|'.join(map(_written, parts))})"
+        case Repeat(body, least, most, lazy):
+            return f"(?:{_written(body)}){{{least},{'' if most is None else most}}}{'?' * lazy}"
+        case Look(body, side, negated):
+            return f"(?{'<' * (side == 'behind')}{'!' if negated else '='}{_written(body)})"
+        case Atomic(body):
+            return f"(?>{_written(body)})"
+        case Capture(body):
+            return f"({_written(body)})"
+    return f"\\g<{node.number}>"

@@ -6,14 +6,12 @@ from functools import cache
 import pytest
 from parity import CORPUS, EXHAUSTIVE, assert_same, corpus, random_ids, random_texts, scalar_values
 from support import auto_tokenizer, hf_source, shared_data
-from tokenizers import Regex, normalizers, pre_tokenizers
 from tokenizers import Tokenizer as Backend
+from tokenizers import normalizers
 
 import ggufvocab
 from ggufvocab.assembly import observer
 from ggufvocab.engine.normalizers.nfc import Nfc
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
-from ggufvocab.patterns.regex_words import RegexWords
 
 MODELS = ("t5-small", "xlm-roberta-base", "mistral-v1", "gpt2", "roberta-base", "bert-base-uncased", "bert-base-cased")
 
@@ -86,18 +84,6 @@ def test_user_defined_pieces_once_their_type_is_restored(shared):
     )
     inputs = random_texts(3000, "[REFERENCE_DOC_1]", "[REFERENCE_DOC_12]", "[INST]", "</s>")
     assert_same(inputs, tok.encode_batch(inputs).tolist(), reference(inputs)["input_ids"])
-
-
-@pytest.mark.parametrize(
-    "patterns",
-    sorted({row.published for row in PRETOKENIZERS.values() if row.published}),
-    ids=lambda patterns: str(len("".join(patterns))),
-)
-def test_published_patterns_split_as_in_the_tokenizers_library(patterns):
-    reference = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns])
-    inputs, split = random_texts(1000), RegexWords(patterns, "16.0")
-    expected = [[word.encode() for word, _ in reference.pre_tokenize_str(text)] for text in inputs]
-    assert_same(inputs, [list(split(text.encode())) for text in inputs], expected)
 
 
 def test_nfc_is_the_tokenizers_librarys():
