@@ -2,12 +2,16 @@
 
 import re
 import warnings
-from contextlib import AbstractContextManager
-from urllib.parse import urlsplit
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-import httpx2
-from huggingface_hub import HfUri, constants, get_session, get_token, hf_hub_url, parse_hf_uri, try_to_load_from_cache
+import requests
+from huggingface_hub import HfApi, constants, get_token, hf_hub_url, scan_cache_dir, try_to_load_from_cache
+from huggingface_hub.errors import CacheNotFound, HfHubHTTPError
 
+from ggufvocab.container import remote
+from ggufvocab.container.hub_names import HubName, choose_model, parse
 from ggufvocab.container.remote import RemoteFile, UnreachableError, without_secrets
 from ggufvocab.container.source import ByteSource, LocalFile
 from ggufvocab.errors import GGUFVocabWarning, SourceError
@@ -16,100 +20,139 @@ _COMMIT = re.compile(r"[0-9a-f]{40}")
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
-def is_hub_url(url: str) -> bool:
-    """Whether `url` is a file's page or download link on the Hub."""
-    try:
-        on_hub = url.startswith(constants.ENDPOINT + "/") or urlsplit(url).netloc in ("huggingface.co", "hf.co")
-        return on_hub and bool(_parse(url))
-    except (SourceError, ValueError):
-        return False
+def file_location(location: str) -> str:
+    """`location` if it names a file, or else the place of the model that its repository or folder stands for."""
+    place, name = _parse(location), without_secrets(location)
+    if place.file and not place.file.endswith("/"):
+        return location
+    files = [file for file in sorted(_files(place, name)) if file.startswith(place.file)]
+    return str(place._replace(file=choose_model(files, place.quant, name)))
 
 
 def open_hub(location: str) -> ByteSource:
-    uri = _parse(location)
-    remote = _HubFile(location, uri)
-    cached = _cached(uri, uri.revision)
-    if cached and (constants.is_offline_mode() or remote.commit):
-        return LocalFile(cached, remote.name)
-    if constants.is_offline_mode():
-        raise SourceError(
-            f"{remote.name} is not in the Hugging Face cache, and offline mode is on.\nUnset HF_HUB_OFFLINE."
-        )
-    waits = remote.retry_waits
-    remote.retry_waits = () if cached else waits
+    place = _parse(location)
+    file = _HubFile(location, place)
+    cached = _cached(place, place.revision)
+    if cached and (constants.HF_HUB_OFFLINE or file.commit):
+        return LocalFile(cached, file.name)
+    if constants.HF_HUB_OFFLINE:
+        raise _offline(file.name)
+    if cached:  # with a copy at hand, there is no reason to wait
+        file.adapter.max_retries = remote.RETRY.new(total=0)
     try:
-        remote.open()
+        file.open()
     except UnreachableError:
         if not cached:
             raise
-        warnings.warn(f"The Hub cannot be reached; using the cached copy of {remote.name}.", GGUFVocabWarning, 2)
-        return LocalFile(cached, remote.name)
-    remote.retry_waits = waits
-    if remote.commit and (cached := _cached(uri, remote.commit)):
-        remote.close()
-        return LocalFile(cached, remote.name)
-    return remote
+        warnings.warn(f"The Hub cannot be reached; using the cached copy of {file.name}.", GGUFVocabWarning, 2)
+        return LocalFile(cached, file.name)
+    file.adapter.max_retries = remote.RETRY
+    if file.commit and (cached := _cached(place, file.commit)):
+        file.close()
+        return LocalFile(cached, file.name)
+    return file
 
 
 class _HubFile(RemoteFile):
-    def __init__(self, location: str, uri: HfUri) -> None:
+    def __init__(self, location: str, place: HubName) -> None:
         super().__init__(location)
-        self.uri = uri
-        self.commit = uri.revision if _COMMIT.fullmatch(uri.revision or "") else None
+        self.place = place
+        self.commit = place.revision if _COMMIT.fullmatch(place.revision or "") else None
 
-    def request(self, headers: dict[str, str]) -> AbstractContextManager[httpx2.Response]:
-        uri = self.uri
-        url = hf_hub_url(uri.id, uri.path_in_repo, repo_type=uri.type, revision=self.commit or uri.revision)
-        # httpx2 drops Authorization at a redirect to another origin, such as the Hub's CDN.
-        if not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN and (token := get_token()):
-            headers = {**headers, "Authorization": f"Bearer {token}"}
-        timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
-        return get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=timeout)
+    def request(self, headers: dict[str, str]) -> requests.Response:
+        place, timeout = self.place, constants.HF_HUB_DOWNLOAD_TIMEOUT
+        url = hf_hub_url(place.id, place.file, repo_type=place.type, revision=self.commit or place.revision)
+        return self.session.get(url, headers=headers, auth=_authorize, stream=True, timeout=timeout)
 
-    def stamp_of(self, response: httpx2.Response) -> str:
+    def stamp_of(self, response: requests.Response) -> str:
         """The commit, to which every later request is pinned so that a push cannot mix two versions."""
         commits = (hop.headers.get("X-Repo-Commit", "") for hop in (*response.history, response))
         self.commit = self.commit or next(filter(_COMMIT.fullmatch, commits), None)
         if not self.commit:
             return super().stamp_of(response)
-        self.location = f"hf://{self.uri.type}s/{self.uri.id}@{self.commit}/{self.uri.path_in_repo}"
+        self.location = str(self.place._replace(revision=self.commit))
         return self.commit
 
-    def refusal(self, response: httpx2.Response) -> SourceError:
-        code, status = response.headers.get("X-Error-Code"), response.status_code
-        if code == "GatedRepo":
-            cause, step = "its repository is gated", f"Accept its terms on the model's page, then {_LOG_IN}."
-        elif code == "RevisionNotFound":
-            cause, step = "its repository has no such revision", "Give a branch, a tag or a commit after the @."
-        elif code == "EntryNotFound":
-            cause, step = "its repository has no such file", "Check the file's name, its folder and its case."
-        elif "Invalid credentials" in response.headers.get("X-Error-Message", ""):
-            cause, step = "the Hub rejects the token", f"Get a new token, then {_LOG_IN}."
-        elif code == "RepoNotFound" or status == 401:
-            cause, step = (
-                "its repository does not exist or is private",
-                f"Check the name; for a private one, {_LOG_IN}.",
+    def refusal(self, response: requests.Response) -> SourceError:
+        return _refusal(self.name, response)
+
+
+def _authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    # requests drops the header at a redirect to another origin, such as the Hub's CDN.
+    if not constants.HF_HUB_DISABLE_IMPLICIT_TOKEN and (token := get_token()):
+        request.headers["Authorization"] = f"Bearer {token}"
+    return request
+
+
+def _files(place: HubName, name: str) -> list[str]:
+    """The repository's files, or the cached ones where the Hub cannot be asked."""
+    problem = _offline(name)
+    if not constants.HF_HUB_OFFLINE:
+        try:
+            info = HfApi(constants.ENDPOINT).repo_info(
+                place.id, repo_type=place.type, revision=place.revision, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
             )
-        else:
-            return super().refusal(response)
-        return SourceError(f"{self.name} cannot be fetched: {cause}.\n{step}")
+            return [file.rfilename for file in getattr(info, "siblings", None) or ()]
+        except HfHubHTTPError as error:
+            problem = _refusal(name, error.response)
+        except Exception as error:  # its HTTP library, and so its errors, differ between releases
+            problem = remote.failure(name, error)
+        if not isinstance(problem, UnreachableError):
+            raise problem
+    if cached := _cached_files(place):
+        return cached
+    raise problem
 
 
-def _parse(location: str) -> HfUri:
-    try:
-        uri = parse_hf_uri(location, constants.ENDPOINT)
-        if uri.path_in_repo and uri.type != "bucket":
-            return uri
-    except ValueError:
-        pass
+def _cached_files(place: HubName) -> list[str]:
+    with suppress(CacheNotFound, OSError, ValueError):
+        return [
+            Path(file.file_path).relative_to(revision.snapshot_path).as_posix()
+            for repository in scan_cache_dir(constants.HF_HUB_CACHE).repos
+            if (repository.repo_id, repository.repo_type) == (place.id, place.type)
+            for revision in repository.revisions
+            if (place.revision or "main") in (revision.commit_hash, *revision.refs)
+            for file in revision.files
+        ]
+    return []
+
+
+def _offline(name: str) -> SourceError:
+    return SourceError(f"{name} is not in the Hugging Face cache, and offline mode is on.\nUnset HF_HUB_OFFLINE.")
+
+
+def _refusal(name: str, response: Any) -> SourceError:
+    code, status = response.headers.get("X-Error-Code"), response.status_code
+    if code == "GatedRepo":
+        cause, step = "its repository is gated", f"Accept its terms on the model's page, then {_LOG_IN}."
+    elif code == "RevisionNotFound":
+        cause, step = "its repository has no such revision", "Give a branch, a tag or a commit after the @."
+    elif code == "EntryNotFound":
+        cause, step = "its repository has no such file", "Check the file's name, its folder and its case."
+    elif "Invalid credentials" in response.headers.get("X-Error-Message", ""):
+        cause, step = "the Hub rejects the token", f"Get a new token, then {_LOG_IN}."
+    elif code == "RepoNotFound" or status == 401:
+        cause, step = (
+            "its repository does not exist or is private",
+            f"Check the name; for a private one, {_LOG_IN}.",
+        )
+    else:
+        return remote.refusal(name, status)
+    return SourceError(f"{name} cannot be fetched: {cause}.\n{step}")
+
+
+def _parse(location: str) -> HubName:
+    if place := parse(location):
+        return place
     raise SourceError(
-        f"{without_secrets(location)} names no file on the Hub.\nWrite it as hf://owner/repo[@revision]/file.gguf."
+        f"{without_secrets(location)} names no file on the Hub.\n"
+        "Write it as hf://owner/repo[@revision]/file.gguf, or as owner/repo:Q4_K_M."
     )
 
 
-def _cached(uri: HfUri, revision: str | None) -> str | None:
+def _cached(place: HubName, revision: str | None) -> str | None:
     try:
-        found = try_to_load_from_cache(uri.id, uri.path_in_repo, revision=revision, repo_type=uri.type)
+        found = try_to_load_from_cache(place.id, place.file, revision=revision, repo_type=place.type)
     except (OSError, ValueError):
         return None
     return found if isinstance(found, str) else None

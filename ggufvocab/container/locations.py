@@ -1,18 +1,42 @@
 """From what a user typed to the bytes that it names."""
 
+import os
 import re
 
+from ggufvocab.container import hub_names
 from ggufvocab.container.source import ByteSource, LocalFile
 from ggufvocab.errors import SourceError
 from ggufvocab.escape import printable
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://|(ollama):", re.IGNORECASE)
+# As llama.cpp and Ollama take them: owner/repo:Q4_K_M, and anything after the Hub's host.
+_PASTED = re.compile(rf"[\w.-]+/[\w.@-]+:[\w.-]+$|(www\.)?({'|'.join(map(re.escape, hub_names.HOSTS))})/", re.ASCII)
 
 
 def scheme_of(location: str) -> str | None:
     """`http`, `hf`, `ollama` and so on, or None for a path."""
-    found = _SCHEME.match(location)
-    return (found[1] or found[2]).lower() if found else None
+    if found := _SCHEME.match(location):
+        return (found[1] or found[2]).lower()
+    return "hf" if _PASTED.match(location) and not os.path.lexists(location) else None
+
+
+def is_in_ollama(location: str) -> bool:
+    """A model that is read so is as Ollama loads it, rather than as its blob has it."""
+    return scheme_of(location) == "ollama"
+
+
+def is_on_hub(location: str) -> bool:
+    scheme = scheme_of(location)
+    return scheme == "hf" or (scheme in ("http", "https") and hub_names.parse(location) is not None)
+
+
+def file_location(location: str) -> str:
+    """A repository on the Hub stands for one of its files. Any other location is a file's already."""
+    if not is_on_hub(location):
+        return location
+    from ggufvocab.container import hub
+
+    return hub.file_location(location)
 
 
 def open_location(location: str) -> ByteSource:
@@ -24,10 +48,10 @@ def open_location(location: str) -> ByteSource:
 
         return open_ollama(location)
     if scheme in ("hf", "http", "https"):
-        from ggufvocab.container.hub import is_hub_url, open_hub
+        from ggufvocab.container.hub import open_hub
         from ggufvocab.container.remote import RemoteFile
 
-        return open_hub(location) if scheme == "hf" or is_hub_url(location) else RemoteFile(location).open()
+        return open_hub(location) if is_on_hub(location) else RemoteFile(location).open()
     raise SourceError(
         f"{printable(scheme)}:// locations cannot be opened.\n"
         "Give a path, an http(s) URL, hf://owner/repo/file.gguf or ollama:name."

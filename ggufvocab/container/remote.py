@@ -1,22 +1,31 @@
 """A file on an HTTP server, fetched by ranges and only as far as it is read."""
 
 import re
-import time
+import ssl
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager
+from contextlib import suppress
+from functools import cache
+from http.client import responses
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import httpx2
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
 
 from ggufvocab.container.source import UNKNOWN_SIZE, changed
 from ggufvocab.errors import SourceError
 from ggufvocab.escape import printable
 
 TIMEOUT_SECONDS = 15.0
-RETRY_WAITS = (0.5, 1.0, 2.0)
-_LONGEST_WAIT = 30
-_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
-_TRANSIENT_ERRORS = (httpx2.TimeoutException, httpx2.NetworkError, httpx2.RemoteProtocolError)
+RETRY = urllib3.Retry(
+    total=3,
+    other=0,  # a bad certificate stays bad
+    backoff_factor=0.5,
+    status_forcelist=(408, 429, 500, 502, 503, 504),
+    retry_after_max=30,
+    raise_on_status=False,
+)
 # A header gives no length, so ranges double between these sizes: few requests, and little fetched past its end.
 _FIRST_RANGE, _LARGEST_RANGE = 1 << 18, 1 << 21
 
@@ -25,10 +34,15 @@ class UnreachableError(SourceError):
     """A server did not answer, or kept failing."""
 
 
-class _TransientError(Exception):
-    def __init__(self, cause: str, wait: float = 0) -> None:
-        super().__init__(cause)
-        self.wait = wait
+class _Adapter(HTTPAdapter):
+    """Trusts the system's certificates too. Left alone, requests knows only its own."""
+
+    def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
+        return host, {**pool, "ssl_context": _trusted()} if host["scheme"] == "https" else pool
+
+
+_trusted = cache(ssl.create_default_context)
 
 
 def without_secrets(url: str) -> str:
@@ -36,12 +50,39 @@ def without_secrets(url: str) -> str:
     return printable(re.sub(r"(?<=://)[^/]*@|[?#].*", "", url, flags=re.DOTALL))
 
 
+def unreachable(name: str, cause: str) -> UnreachableError:
+    return UnreachableError(f"{name} cannot be fetched: {cause}.\nCheck the address and the network, then try again.")
+
+
+def refusal(name: str, status: int) -> SourceError:
+    cause = f"the server answers {status} {responses.get(status, '')}".strip()
+    if status in RETRY.status_forcelist:
+        return unreachable(name, cause)
+    private = "Use a link that needs no login or has not expired, or download the file."
+    return SourceError(f"{name} cannot be fetched: {cause}.\n{private if status in (401, 403) else 'Check the URL.'}")
+
+
+def failure(name: str, error: BaseException) -> SourceError:
+    """Only the system's own words are passed on. An HTTP library's may quote a signed address or a token."""
+    if isinstance(error, requests.TooManyRedirects):
+        return SourceError(f"{name} cannot be fetched: the server redirects without end.\nCheck the address.")
+    if isinstance(error, ValueError):
+        return SourceError(f"{name} cannot be fetched: the address or the token is malformed.\nCheck both.")
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    if isinstance(error, TimeoutError):
+        return unreachable(name, "the server timed out")
+    return unreachable(name, printable(getattr(error, "strerror", None) or "the connection broke"))
+
+
 class RemoteFile:
     def __init__(self, url: str) -> None:
         self.location, self.name = url, without_secrets(url)
         self.size, self.stamp = UNKNOWN_SIZE, ""
-        self.retry_waits: tuple[float, ...] = RETRY_WAITS
-        self._client: httpx2.Client | None = None
+        self.adapter = _Adapter(max_retries=RETRY)
+        self.session = requests.Session()
+        for scheme in ("http://", "https://"):
+            self.session.mount(scheme, self.adapter)
         self._buffer = bytearray()
         self._header = self._stream(0, to_the_end=False)
         self._answered = False
@@ -65,73 +106,50 @@ class RemoteFile:
 
     def close(self) -> None:
         self._header.close()
-        if self._client:
-            self._client.close()
+        self.session.close()
 
-    def request(self, headers: dict[str, str]) -> AbstractContextManager[httpx2.Response]:
-        # httpx2 drops Authorization at a redirect to another origin. It logs URLs, so the password is taken out.
-        self._client = self._client or httpx2.Client(follow_redirects=True, timeout=TIMEOUT_SECONDS)
+    def request(self, headers: dict[str, str]) -> requests.Response:
+        # requests drops Authorization at a redirect to another origin.
         parts = urlsplit(self.location)
         auth = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
         url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-        return self._client.stream("GET", url, headers=headers, auth=auth)
+        return self.session.get(url, headers=headers, auth=auth, stream=True, timeout=TIMEOUT_SECONDS)
 
-    def stamp_of(self, response: httpx2.Response) -> str:
+    def stamp_of(self, response: requests.Response) -> str:
         return response.headers.get("ETag") or response.headers.get("Last-Modified") or ""
 
-    def refusal(self, response: httpx2.Response) -> SourceError:
-        private = response.status_code in (401, 403)
-        return SourceError(
-            f"{self.name} cannot be fetched: the server answers {_status(response)}.\n"
-            + (
-                "Use a link that needs no login or has not expired, or download the file."
-                if private
-                else "Check the URL."
-            )
-        )
+    def refusal(self, response: requests.Response) -> SourceError:
+        return refusal(self.name, response.status_code)
 
     def _stream(self, at: int, *, to_the_end: bool) -> Generator[bytes, None, None]:
-        failures = 0
+        empty_answers = 0
         while at < self.size:
+            if empty_answers > (RETRY.total or 0):
+                raise unreachable(self.name, "the server sends no data")
+            empty_answers += 1
             end = self.size if to_the_end else min(self.size, at + min(max(at, _FIRST_RANGE), _LARGEST_RANGE))
-            try:
-                for chunk in self._range(at, end):
-                    at, failures = at + len(chunk), 0
-                    yield chunk
-            except _TransientError as error:
-                if failures == len(self.retry_waits):
-                    raise UnreachableError(
-                        f"{self.name} cannot be fetched: {error}.\nCheck the address and the network, then try again."
-                    ) from None
-                time.sleep(max(self.retry_waits[failures], min(error.wait, _LONGEST_WAIT)))
-                failures += 1
+            for chunk in self._range(at, end):
+                at, empty_answers = at + len(chunk), 0
+                yield chunk
 
     def _range(self, start: int, end: int) -> Iterator[bytes]:
-        """Bytes from `start` on: up to `end`, or further if the server ignores Range. Never an empty chunk."""
+        """Bytes from `start` on: up to `end`, further if the server ignores Range, fewer if the connection breaks."""
         try:
-            with self.request({"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}) as response:
-                at = self._accept(response, start)
-                for chunk in response.iter_bytes() if self.size else ():
-                    if wanted := chunk[max(0, start - at) : max(0, self.size - at)]:
-                        yield wanted
-                    at += len(chunk)
-                    if at >= self.size:
-                        return
-                if self.size == UNKNOWN_SIZE and response.status_code == 200:
-                    self.size = at
-                elif self.size and at <= start:
-                    raise _TransientError("the server sends no data")
-        except _TRANSIENT_ERRORS as error:
-            timed_out = isinstance(error, httpx2.TimeoutException)
-            raise _TransientError("the server timed out" if timed_out else _cause(error)) from None
-        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, OSError) as error:
-            raise SourceError(f"{self.name} cannot be fetched: {_cause(error)}.\nCheck the address.") from None
+            response = self.request({"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"})
+        except (OSError, ValueError) as error:  # requests' own errors are OSErrors
+            raise failure(self.name, error) from None
+        with response, suppress(urllib3.exceptions.HTTPError):
+            at = self._accept(response, start)
+            while at < self.size and (chunk := response.raw.read1(1 << 16, decode_content=True)):
+                if wanted := chunk[max(0, start - at) : self.size - at]:
+                    yield wanted
+                at += len(chunk)
+            if self.size == UNKNOWN_SIZE and response.status_code == 200:
+                self.size = at
 
-    def _accept(self, response: httpx2.Response, start: int) -> int:
+    def _accept(self, response: requests.Response, start: int) -> int:
         """Takes in what a response says of the file. Returns where in the file its body starts."""
         status, headers = response.status_code, response.headers
-        if status in _TRANSIENT_STATUSES:
-            raise _TransientError(f"the server answers {_status(response)}", _number(headers.get("Retry-After")) or 0)
         compressed = headers.get("Content-Encoding", "identity") != "identity"
         if status == 200:
             first, size = 0, None if compressed else _number(headers.get("Content-Length"))
@@ -153,14 +171,3 @@ class RemoteFile:
 
 def _number(text: str | None) -> int | None:
     return int(text) if text and re.fullmatch(r"[0-9]{1,18}", text) else None
-
-
-def _status(response: httpx2.Response) -> str:
-    return f"{response.status_code} {httpx2.codes.get_reason_phrase(response.status_code)}".strip()
-
-
-def _cause(error: Exception) -> str:
-    # These would quote the header at fault, which may be a token.
-    if isinstance(error, httpx2.LocalProtocolError | UnicodeError):
-        return "the address or the token has a character that HTTP does not allow"
-    return printable(str(error).rstrip(".")[:200]) or "the connection broke"

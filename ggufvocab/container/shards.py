@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import closing
 
 from ggufvocab.container.header import read_header
-from ggufvocab.container.locations import open_location, scheme_of
+from ggufvocab.container.locations import file_location, open_location, scheme_of
 from ggufvocab.errors import DamagedFileError, GGUFVocabError, GGUFVocabWarning, SourceError
 from ggufvocab.fields import Field
 from ggufvocab.vocab import Shard
@@ -30,6 +30,7 @@ def position(fields: Mapping[str, Field]) -> tuple[int, int]:
 
 def read_model(location: str) -> tuple[str, dict[str, Field], tuple[Shard, ...]]:
     """The name for messages, the keys and the shards of the model that `location` is, or is a part of."""
+    location = file_location(location)
     with closing(open_location(location)) as source:
         fields, given = read_header(source)
     name, (index, count) = source.name, position(fields)
@@ -54,6 +55,11 @@ def read_model(location: str) -> tuple[str, dict[str, Field], tuple[Shard, ...]]
         message = f"Shard {len(shards) + 1} of {count} cannot be read, so not all tensors are known: {_cause(error)}"
         warnings.warn(message, GGUFVocabWarning, stacklevel=3)
     return name, fields, tuple(shards)
+
+
+def read_shard(location: str) -> tuple[dict[str, Field], Shard]:
+    with closing(open_location(location)) as source:
+        return read_header(source)
 
 
 def _sibling(location: str, index: int, count: int, known: Mapping[str, Field]) -> tuple[dict[str, Field], Shard]:

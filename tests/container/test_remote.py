@@ -1,5 +1,6 @@
 """URLs and the Hub, against servers on loopback that these tests start."""
 
+import json
 import logging
 import re
 import threading
@@ -66,7 +67,7 @@ def file_reply(*, ranges=True, length=True, stop_after=None, etag="one"):
 
 @pytest.fixture
 def serve(tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "RETRY_WAITS", (0, 0))
+    monkeypatch.setattr(remote, "RETRY", remote.RETRY.new(total=2, backoff_factor=0))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("HF_TOKEN", TOKEN)
 
@@ -101,9 +102,14 @@ def hub(serve, tmp_path, monkeypatch):
     hub, cdn = serve(), serve()
 
     def redirect(handler):
+        if handler.path.startswith("/api/"):
+            files = [{"rfilename": name} for name in hub.files]
+            handler.answer(200, {})
+            handler.wfile.write(json.dumps({"id": "owner/repo", "sha": COMMIT, "siblings": files}).encode())
+            return
         handler.answer(302, {"Location": cdn.url + handler.path, "X-Repo-Commit": COMMIT})
 
-    hub.usual, hub.cdn = redirect, cdn
+    hub.usual, hub.cdn, hub.files = redirect, cdn, []
     monkeypatch.setattr(constants, "ENDPOINT", hub.url)
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
@@ -129,9 +135,11 @@ def test_a_40_gb_model_costs_its_header(server, tmp_path, ranges, most):
 
 
 @pytest.mark.parametrize("ranges", [True, False])
-def test_failures_are_retried_from_where_they_struck(server, vocab, ranges):
+def test_failures_are_retried_from_where_they_struck(server, vocab, tmp_path, ranges):
+    length = {"Content_Length": (tmp_path / "model.gguf").stat().st_size}
     server.usual = file_reply(ranges=ranges)
-    server.script = [reply(503), reply(429), file_reply(ranges=ranges, stop_after=100_000), lambda _: None]
+    broken = file_reply(ranges=ranges, stop_after=100_000)
+    server.script = [reply(503), reply(429, Retry_After=0), broken, lambda _: None, reply(200, ETag="one", **length)]
     assert read(f"{server.url}/model.gguf").fields == vocab.fields
 
 
@@ -141,7 +149,7 @@ def test_failures_are_retried_from_where_they_struck(server, vocab, ranges):
         (reply(404), "404 Not Found", 1),
         (reply(403), "403 Forbidden", 1),
         (reply(500), "500 Internal", 3),
-        (reply(302, Location="/again"), "redirects", 21),
+        (reply(302, Location="/again"), "redirects", 31),
         (reply(206, Content_Range="bytes 5-9/100"), "other bytes", 1),
         (reply(206, Content_Range="bytes 0-9/100"), "no data", 3),
     ],
@@ -232,21 +240,23 @@ def test_a_split_model_on_the_hub_is_copied_from_one_commit(hub, tmp_path):
         (404, "EntryNotFound", "no such file"),
     ],
 )
-def test_the_hub_refuses(hub, status, code, cause):
+@pytest.mark.parametrize("location", ["hf://owner/repo/model.gguf", "owner/repo:Q8_0"])
+def test_the_hub_refuses(hub, status, code, cause, location):
     hub.usual = reply(status, X_Error_Code=code)
     with pytest.raises(SourceError, match=cause):
-        read("hf://owner/repo/model.gguf")
+        read(location)
 
 
 @pytest.mark.parametrize("token", ["hf_sécret", "hf_secret\x0b\x0cx"])
-def test_a_malformed_token_is_not_shown(hub, monkeypatch, token):
+@pytest.mark.parametrize("location", ["hf://owner/repo/model.gguf", "hf://owner/repo"])
+def test_a_malformed_token_is_not_shown(hub, monkeypatch, token, location):
     monkeypatch.setenv("HF_TOKEN", token)
     with pytest.raises(SourceError) as caught:
-        read("hf://owner/repo/model.gguf")
+        read(location)
     assert "cret" not in str(caught.value)
 
 
-@pytest.mark.parametrize("location", ["hf://", "hf://owner", "hf://owner/repo", "hf://o w/r/model.gguf"])
+@pytest.mark.parametrize("location", ["hf://", "hf://owner", "hf://o w/r/model.gguf"])
 def test_a_hub_location_needs_a_file(hub, location):
     with pytest.raises(SourceError, match="names no file"):
         read(location)
@@ -267,11 +277,75 @@ def test_cache_and_offline_mode(hub, vocab, tmp_path, monkeypatch):
     assert read(location).model == "gpt2"
     hub.usual = reply(503)
     with pytest.warns(GGUFVocabWarning, match="cached copy"):
-        assert read(location).model == "gpt2"
+        assert read(location).model == read("hf://owner/repo").model == "gpt2"
     hub.requests.clear()
     assert read(f"hf://owner/repo@{COMMIT}/model.gguf").model == "gpt2"
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert read(location).model == "gpt2"
+    assert read(location).model == read("hf://owner/repo").model == "gpt2"
     with pytest.raises(SourceError, match="offline mode"):
         read("hf://owner/repo/other.gguf")
     assert not hub.requests
+
+
+QUANTS = [
+    "README.md",
+    "mmproj-tiny-F16.gguf",
+    "tiny-BF16.gguf",
+    "tiny-F16.gguf",
+    "tiny-IQ4_K_M.gguf",
+    "tiny.q4_k_m.gguf",
+    "tiny-Q8_0.gguf",
+    "more/tiny-Q2_K.gguf",
+]
+
+
+@pytest.mark.parametrize(
+    ("location", "chosen"),
+    [
+        ("owner/repo:Q4_K_M", "repo/tiny.q4_k_m.gguf"),
+        ("owner/repo:f16", "repo/tiny-F16.gguf"),
+        ("owner/repo:tiny-BF16.gguf", "repo/tiny-BF16.gguf"),
+        ("owner/repo@v1:Q8_0", "repo@v1/tiny-Q8_0.gguf"),
+        ("hf.co/owner/repo:Q8_0", "repo/tiny-Q8_0.gguf"),
+        ("hf.co/owner/repo:latest", "repo/tiny.q4_k_m.gguf"),
+        ("huggingface.co/owner/repo", "repo/tiny.q4_k_m.gguf"),
+        ("hf://owner/repo", "repo/tiny.q4_k_m.gguf"),
+        ("hf://owner/repo:Q2_K", "repo/more/tiny-Q2_K.gguf"),
+        ("{hub}/owner/repo?library=true", "repo/tiny.q4_k_m.gguf"),
+        ("{hub}/owner/repo/tree/v1/more", "repo@v1/more/tiny-Q2_K.gguf"),
+    ],
+)
+def test_what_people_paste(hub, tmp_path, location, chosen):
+    hub.files = QUANTS
+    (tmp_path / chosen.rpartition("/")[2]).symlink_to(FIXTURES / "bpe.gguf")
+    found = read(location.format(hub=hub.url))
+    assert (found.source, found.model) == (f"hf://owner/{chosen}", "gpt2")
+
+
+def test_a_quantization_in_shards(hub, tmp_path):
+    hub.files = [path.name for path in reversed(write_model(tmp_path / "tiny-Q6_K.gguf", tensors_per_shard=1))]
+    assert len(read("owner/repo:Q6_K").shards) == len(read("hf://owner/repo").shards) == 3
+
+
+@pytest.mark.parametrize(("files", "words"), [(QUANTS, "It has more/tiny-Q2_K.gguf, tiny-BF16"), ([], "no GGUF model")])
+def test_an_absent_quantization(hub, files, words):
+    hub.files = files
+    with pytest.raises(SourceError, match=words):
+        read("owner/repo:Q5_0")
+
+
+def test_a_path_wins_over_a_name_on_the_hub(hub, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "owner").mkdir()
+    (tmp_path / "owner/repo:Q8_0").symlink_to(FIXTURES / "bpe.gguf")
+    assert read("owner/repo:Q8_0").model == "gpt2"
+    with pytest.raises(SourceError, match="does not exist"):
+        read("owner/model.gguf")
+    assert not hub.requests
+
+
+def test_a_failure_does_not_show_a_signed_address(server):
+    server.usual = lambda _: None
+    with pytest.raises(SourceError, match="connection broke") as caught:
+        read(f"{server.url}/model.gguf?signature=secret")
+    assert "secret" not in str(caught.value)
