@@ -16,7 +16,7 @@ from ggufvocab.container.locations import open_location, scheme_of
 from ggufvocab.container.serialize import header_bytes
 from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, position, shard_suffix
 from ggufvocab.container.source import UNKNOWN_SIZE, changed
-from ggufvocab.container.tensors import missing_bytes
+from ggufvocab.container.tensors import misfits, missing_bytes
 from ggufvocab.errors import GGUFVocabWarning, OutputError, SourceError, TruncatedFileError, VocabError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS
@@ -159,7 +159,7 @@ def _model_files(vocab: Vocab) -> list[_File]:
         if missing := missing_bytes(shard):
             name = f"Shard {index + 1} of {vocab.source}" if others else vocab.source
             raise TruncatedFileError(f"{name} lacks the last {missing:,} bytes of its tensor data.\n{FETCH_AGAIN}")
-    if vocab.embedding_rows not in (None, len(vocab)) and len(vocab) != len(Vocab(stored)):
+    if vocab.embedding_rows and misfits(vocab) and len(vocab) != len(Vocab(stored)):
         _warn(f"The model has {len(vocab):,} tokens for {vocab.embedding_rows:,} embedding rows, so it will not load.")
     head = header_bytes(vocab.fields, first.tensors, version=first.version, order=first.byte_order)
     return [_File(_padded(head, vocab), first, first.data_offset), *(_File(b"", shard) for shard in others)]

@@ -65,7 +65,7 @@ def test_fault(faults, name):
     assert (report.ok, finding.severity) == (False, severity)
     assert set(ids) <= set(finding.ids)
     assert [word for word in words if word not in finding.message] == []
-    inherited = {"M003", "S002"} if name == "encoder-flags-missing" else {"M003", "T002"}
+    inherited = {"M003", "S002"} if name == "encoder-flags-missing" else {"M003"}
     assert {one.code for one in report.findings if one.severity != "info"} <= {code, *inherited}
 
 

@@ -72,6 +72,10 @@ def with_numbers(vocab):
     return vocab.replace(tokens=[*vocab.tokens, *numbers], types=[*vocab.types, *[1] * len(numbers)], merges=merges)
 
 
+def pooled(vocab, kind):
+    return stored(vocab, f"{vocab.get('architecture')}.pooling_type", ValueType.UINT32, kind)
+
+
 class Case(NamedTuple):
     code: str
     faulty: Any
@@ -87,6 +91,7 @@ ROBERTA = BPE.replace(architecture="bert", chat_template=None, add_bos=True, add
 )
 ENDS_WITH_STOP = TAGGED.replace(chat_template=CHATML.replace("<|im_end|>", "<|stop|>"))
 TWO_CLOSERS = TAGGED.replace(chat_template=CHATML.replace("<|im_end|>", "<think><|stop|>"))
+MERGED_SPM = SPM.replace(pre="default", merges=["▁ t", "h e"])
 CASES = [
     Case("K001", stored(SPM, EOS, ValueType.INT64, 2), "error", "safe", SPM),
     Case("K001", stored(SPM, EOS, I32, -1), "error", "unsafe", role(SPM, eos=None)),
@@ -198,6 +203,23 @@ CASES = [
     Case("F002", rows(SPM, 600, cut=1), "error"),
     Case("F003", stored(SPM, "llama.vocab_size", ValueType.UINT32, 640), "info"),
     Case("F004", shard(SPM, byte_order=">"), "info"),
+    Case("F005", shard(SPM, tensors=(Tensor("one", (32,), 31, 0),)), "error"),
+    Case("F005", shard(SPM, tensors=(Tensor("one", (32,), 99, 0),)), "warning"),
+    Case("F006", stored(SPM, "general.alignment", ValueType.UINT32, 48), "error", "safe", SPM),
+    Case("F007", shard(SPM, tensors=(Tensor("one", (2**32, 2**32), 0, 0),)), "error"),
+    Case("F008", stored(SPM, "split.count", I32, 1), "error", "safe", stored(SPM, "split.count", ValueType.UINT16, 1)),
+    Case("F009", SPM.replace_fields({"mine": Field(ARRAY, (), ARRAY)}), "error", "unsafe", SPM),
+    Case("F010", SPM.replace(architecture="lama"), "warning"),
+    Case("F011", shard(SPM, tensors=(Tensor("blk.0.attn_q.weight", (8,), 0, 0),)), "error"),
+    Case(
+        "O001", SPM.replace(architecture="gemma4"), "error", "safe", SPM.replace(architecture="gemma4", model="gemma4")
+    ),
+    Case("T009", BPE.replace(tokens=[*BPE.tokens, "東京"], types=[*BPE.types, 1]), "error", "unsafe"),
+    Case("T009", at(BPE, "tokens", {300: "東京"}), "info"),
+    Case("K004", MERGED_SPM.replace(model="gpt2", pre="default"), "error", "unsafe", MERGED_SPM),
+    Case("B006", pooled(BPE, 3), "warning", "unsafe", pooled(BPE, 3).replace(add_eos=True)),
+    Case("B006", pooled(SPM, 2).replace(add_bos=False), "warning", "unsafe", pooled(SPM, 2)),
+    Case("B006", role(pooled(BPE, 3), eos=None), "warning"),
 ]
 
 
@@ -240,6 +262,32 @@ def test_one_repair_uncovers_the_next():
     fixed = fix(faulty, unsafe=True)
     assert [change.reason for change in fixed.changes] == ["K004", "P002", "M001", "C003"]
     assert dict(fixed.vocab.fields) == dict(role(ENDS_WITH_STOP, eot=600).fields)
+
+
+XLMR = ROBERTA.replace(model="t5", pre=None, merges=None, add_space_prefix=True, charsmap=UGM.charsmap).replace(
+    tokens=[b"<s>", b"<pad>", b"</s>", b"<unk>", *UGM.tokens[3:]],
+    types=[3, 3, 3, 2, *UGM.types[3:]],
+    scores=[0, *UGM.scores],
+    special_ids={"bos": 0, "pad": 1, "eos": 2, "unk": 3},
+)
+
+
+@pytest.mark.parametrize(
+    ("faulty", "codes"),
+    [
+        (XLMR, []),
+        (stored(BPE, "scores", ARRAY, range(600), I32), []),
+        (role(padded(XLMR, 1), mask=601), ["M003"]),
+        (at(SPM, "tokens", {500: SPM.tokens[400] + b"\0"}), ["T001"]),
+        (MERGED_SPM.replace(model="gpt2"), ["K004"]),
+        (pooled(ROBERTA, 2).replace(add_bos=None), ["B002"]),
+        (at(role(SPM, eos=400), "types", {13: 1}).replace(add_bos=False), ["T007", "S003", "B003"]),
+        (pooled(SPM, 1), []),
+        (pooled(SPM, 2), []),
+    ],
+)
+def test_one_cause_gives_one_finding(faulty, codes):
+    assert [finding.code for finding in check(faulty).findings] == codes
 
 
 def test_select_and_ignore():

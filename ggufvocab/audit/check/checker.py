@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from ggufvocab.audit.check.consequences import root_causes
 from ggufvocab.audit.check.rules import Problem, Rule, Severity, Subject, chosen_rules
+from ggufvocab.audit.check.rules.base import gravity
 from ggufvocab.container import Source
 from ggufvocab.escape import json_text
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.vocab import Vocab
-
-_ORDER = ("error", "warning", "info")
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,9 @@ def check(source: Vocab | Source, *, select: Iterable[str] = (), ignore: Iterabl
 
 
 def report_on(subject: Subject, rules: Iterable[Rule]) -> CheckReport:
-    findings = [_finding(rule, problem) for rule in rules for problem in rule.problems(subject)]
-    findings.sort(key=lambda finding: _ORDER.index(finding.severity))
+    found = [(rule, problem) for rule in rules for problem in rule.problems(subject)]
+    findings = [_finding(rule, problem) for rule, problem in root_causes(subject, found)]
+    findings.sort(key=lambda finding: -gravity(finding.severity))
     return CheckReport(subject.vocab.source, all(one.severity == "info" for one in findings), tuple(findings))
 
 

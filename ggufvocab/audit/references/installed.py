@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.audit.references.llama_cpp import LibLlama, LlamaTokenize
-from ggufvocab.container import write
+from ggufvocab.container import ollama_changes, write
+from ggufvocab.container.locations import is_in_ollama
 from ggufvocab.errors import GGUFVocabError, ReferenceFailedError
 from ggufvocab.escape import printable
 from ggufvocab.formats.reading import read
@@ -37,6 +38,8 @@ def _program(path: Path, gguf: Path) -> LibLlama | LlamaTokenize:
 
 def _local_file(vocab: Vocab, stack: ExitStack) -> Path:
     """The file itself if it is on this machine and unchanged, or else a copy of its keys."""
+    if architecture := ollama_changes.ARCHITECTURES.get(vocab.get("architecture")):
+        vocab = vocab.replace(architecture=architecture) if is_in_ollama(vocab.source) else vocab
     if vocab.shards and (path := Path(vocab.shards[0].location)).is_file():
         try:
             if read(path).fields == vocab.fields:

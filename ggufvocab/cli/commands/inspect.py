@@ -11,8 +11,9 @@ import numpy as np
 
 from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.cli.output import echo, json_number, json_option, print_json
+from ggufvocab.container import changed_by_ollama
 from ggufvocab.container.atomic import new_files
-from ggufvocab.container.tensors import missing_bytes
+from ggufvocab.container.tensors import misfits, missing_bytes
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.escape import json_text, printable, quoted
@@ -86,6 +87,7 @@ def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:
         "chat_templates": list(map(json_text, vocab.chat_templates)),
         "embedding_rows": vocab.embedding_rows,
         "fingerprint": fingerprint(vocab),
+        "ollama_changes": changed_by_ollama(vocab),
         "refusals": [json_text(refusal.cause) for refusal in loaded.refusals],
         "warnings": list(map(json_text, _warnings(vocab, loaded))),
     }
@@ -93,9 +95,9 @@ def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:
 
 def _warnings(vocab: Vocab, loaded: Loaded) -> Iterator[str]:
     yield from loaded.warnings
-    if any(missing_bytes(shard, exact=False) for shard in vocab.shards):
+    if any(missing_bytes(shard) for shard in vocab.shards):
         yield "The tensor data is cut short, so the model will not load.\nFetch the file again."
-    if len(vocab) and vocab.embedding_rows not in (None, len(vocab)):
+    if misfits(vocab):
         yield "The tokens do not match the embedding's rows, so the model will not load.\nRun `ggufvocab check` on it."
 
 
@@ -108,6 +110,8 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
     if summary["name"] or summary["architecture"]:
         name = f"{quoted(summary['name'])}, " if summary["name"] else ""
         yield "Model", f"{name}architecture {_word(summary['architecture'])}"
+    if summary["ollama_changes"]:
+        yield "Ollama", f"{' and '.join(summary['ollama_changes'])} as it loads the blob; that is applied here"
     algorithm = ("byte-level " if loaded.byte_level else "") + _ALGORITHMS.get(loaded.algorithm, loaded.algorithm)
     yield "Tokenizer", f"{algorithm} (model {_word(vocab.model)}, pre {_word(vocab.pre)})"
     counts = ", ".join(f"{count:,} {kind}" for kind, count in list(summary["types"].items())[:8])

@@ -3,7 +3,20 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from ggufvocab.audit.check.rules import algorithm, flags, keys, markers, pretokenizer, roles, template, tensors, tokens
+from ggufvocab.audit.check.rules import (
+    algorithm,
+    architecture,
+    flags,
+    keys,
+    layout,
+    markers,
+    ollama,
+    pretokenizer,
+    roles,
+    template,
+    tensors,
+    tokens,
+)
 from ggufvocab.audit.check.rules.base import Problem, Rule, Severity
 from ggufvocab.audit.check.rules.subject import Subject
 from ggufvocab.errors import InputError
@@ -13,17 +26,24 @@ __all__ = ["GROUPS", "RULES", "Problem", "Rule", "Severity", "Subject", "chosen_
 
 # By the letter that their codes start with.
 GROUPS = {
-    "K": ("Keys", keys),
-    "T": ("Tokens", tokens),
-    "A": ("The algorithm's data", algorithm),
-    "P": ("Pre-tokenizer", pretokenizer),
-    "M": ("Markers", markers),
-    "S": ("Special ids", roles),
-    "B": ("BOS, EOS and other flags", flags),
-    "C": ("Chat template", template),
-    "F": ("File and tensors", tensors),
+    "O": ("Ollama", [ollama]),
+    "K": ("Keys", [keys]),
+    "T": ("Tokens", [tokens]),
+    "A": ("The algorithm's data", [algorithm]),
+    "P": ("Pre-tokenizer", [pretokenizer]),
+    "M": ("Markers", [markers]),
+    "S": ("Special ids", [roles]),
+    "B": ("BOS, EOS and other flags", [flags]),
+    "C": ("Chat template", [template]),
+    "F": ("File and tensors", [tensors, layout, architecture]),
 }
-RULES = tuple(found for _, module in GROUPS.values() for found in vars(module).values() if isinstance(found, Rule))
+RULES = tuple(
+    found
+    for _, modules in GROUPS.values()
+    for module in modules
+    for found in vars(module).values()
+    if isinstance(found, Rule)
+)
 
 
 def rules_named(names: Iterable[str]) -> list[Rule]:

@@ -12,6 +12,7 @@ from ggufvocab.audit.check.rules.repairs import setting
 from ggufvocab.audit.check.rules.subject import Subject
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
+from ggufvocab.phrases import counted
 from ggufvocab.spelling import SPACE_MARK
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokens import TokenType
@@ -90,7 +91,7 @@ def merges_missing(subject: Subject) -> Iterator[Problem]:
     """
     vocab = subject.vocab
     if any(subject.refusals("missing-merges")):
-        cause = f"{_MERGES} is missing (0 merges for {len(vocab):,} tokens), so llama.cpp refuses the file."
+        cause = f"{_MERGES} is missing (0 merges for {counted(len(vocab), 'token')}), so llama.cpp refuses the file."
         ids, share = [], 1.0
     elif subject.loaded.algorithm == "bpe" and vocab.merges is not None:
         unbuilt = (token for token in subject.normal_ids if subject.tokens[token] not in subject.merged)
@@ -99,7 +100,7 @@ def merges_missing(subject: Subject) -> Iterator[Problem]:
             return
         share = len(ids) / len(vocab)
         cause = (
-            f"{_MERGES} has {len(vocab.merges):,} merges for {len(vocab):,} tokens, and none builds "
+            f"{_MERGES} has {counted(len(vocab.merges), 'merge')} for {len(vocab):,} tokens, and none builds "
             f"{subject.name(ids)}, so llama.cpp splits those into smaller pieces."
         )
     else:
@@ -147,11 +148,11 @@ def merge_names_absent_token(subject: Subject) -> Iterator[Problem]:
     if broken:
         harmful = [rank for rank, (left, right) in broken.items() if right and left + right not in known]
         first = min(harmful or broken)
-        effect = "gives wrong ids or drops text where one applies" if harmful else "may never apply them"
+        effect = "gives wrong ids or drops text where one applies" if harmful else "may never apply such a merge"
         yield Problem(
             f"{len(broken):,} of the entries in {_MERGES} name{'s' * (len(broken) == 1)} a token that is absent, "
             f"such as number {first}, {quoted(merges[first])}, so llama.cpp {effect}.",
-            "Remove those merges, or restore the tokens with `ggufvocab fix --from REF`.",
+            "Remove every such merge, or restore the tokens with `ggufvocab fix --from REF`.",
             lambda vocab: vocab.replace(merges=[merge for rank, merge in enumerate(merges) if rank not in broken]),
             key=_MERGES,
             severity=None if harmful else "warning",
@@ -167,7 +168,7 @@ def charsmap_damaged(subject: Subject) -> Iterator[Problem]:
     """
     for refusal in subject.refusals("bad-charsmap"):
         size = len(subject.vocab.charsmap or b"")
-        cause = f"{_CHARSMAP} ({size:,} bytes) makes llama.cpp refuse the file or abort: {refusal.cause}."
+        cause = f"{_CHARSMAP} ({counted(size, 'byte')}) makes llama.cpp refuse the file or abort: {refusal.cause}."
         yield Problem(cause, _STANDARD_CHARSMAP, _store_standard_charsmap, key=_CHARSMAP)
 
 
@@ -197,15 +198,16 @@ def charsmap_missing(subject: Subject) -> Iterator[Problem]:
 def _store_standard_charsmap(vocab: Vocab) -> Vocab:
     import io
 
-    from sentencepiece import SentencePieceTrainer, sentencepiece_model_pb2
+    from sentencepiece import SentencePieceTrainer
+
+    from ggufvocab.formats.sentencepiece_model import from_model_bytes
 
     # A model trained on one letter is the only way to the built-in rules that every release offers.
     model = io.BytesIO()
     SentencePieceTrainer.train(
-        sentence_iterator=iter("a"), model_writer=model, model_type="char", vocab_size=5, minloglevel=2
+        sentence_iterator=iter("a"), model_writer=model, model_type="bpe", vocab_size=5, minloglevel=2
     )
-    spec = sentencepiece_model_pb2.ModelProto.FromString(model.getvalue()).normalizer_spec
-    return vocab.replace(charsmap=spec.precompiled_charsmap)
+    return vocab.replace(charsmap=from_model_bytes(model.getvalue(), "SentencePiece's defaults").charsmap)
 
 
 @rule("A007", "info")

@@ -13,6 +13,14 @@ Repair = Callable[[Vocab], Vocab]
 RESTORE = "Restore it from the model's source with `ggufvocab fix --from REF`."
 
 
+def gravity(severity: Severity) -> int:
+    return ("info", "warning", "error").index(severity)
+
+
+def them(ids: Sequence[int]) -> str:
+    return "them" if len(ids) > 1 else "it"
+
+
 @dataclass(frozen=True)
 class Problem:
     cause: str  # what is wrong, and what happens at run time

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from ggufvocab.audit.check.rules.base import Problem, rule
+from ggufvocab.audit.check.rules.base import RESTORE, Problem, rule
 from ggufvocab.audit.check.rules.repairs import setting
 from ggufvocab.audit.check.rules.subject import Subject
 from ggufvocab.chat.rendering import role_text
+from ggufvocab.escape import printable
 from ggufvocab.fields import KEYS
 from ggufvocab.strings import as_text
 
 _EMBEDDER_NAME = re.compile(r"embed|rerank|\b(e5|gte|bge)\b", re.IGNORECASE)
+_CLS, _LAST, _RANK = 2, 3, 4  # llama.cpp's kinds of pooling
 
 
 @rule("B001", "warning")
@@ -109,3 +111,33 @@ def wrong_casing(subject: Subject) -> Iterator[Problem]:
             f"{key} is off but no token has a capital, so llama.cpp turns every word with one into the unknown token."
         )
         yield Problem(cause, "Turn it on.", setting(lowercase=True), key=key)
+
+
+@rule("B006", "warning")
+def pooled_token_not_added(subject: Subject) -> Iterator[Problem]:
+    """An embedding model reads its result from the first or last token, and no BOS or EOS is put there.
+
+    llama.cpp then takes the embedding of the text's own first or last piece, which is silently worse. It is right for
+    the few models that were trained so, or if every caller writes the token. The repair is a guess.
+    """
+    loaded, key = subject.loaded, f"{subject.architecture}.pooling_type"
+    pooling, causal = (subject.vocab.metadata.get(name) for name in (key, f"{subject.architecture}.attention.causal"))
+    if not isinstance(pooling, int):
+        return
+    # A causal reranker is read at the last token of its own template.
+    if (pooling == _CLS or (pooling == _RANK and causal is False)) and not loaded.prefix:
+        role, end = "bos", "first"
+    elif pooling == _LAST and not loaded.suffix:
+        role, end = "eos", "last"
+    else:
+        return
+    flag = KEYS[f"add_{role}"].name
+    cause = (
+        f"By {printable(key)}, the embedding is that of the {end} token, but llama.cpp adds no {role.upper()} there."
+    )
+    if role in subject.vocab.special_ids and role in loaded.special_ids:
+        token = loaded.special_ids[role]
+        step = f"Turn {flag} on to add {subject.name([token])}, unless the model was trained without it."
+        yield Problem(cause, step, setting(**{f"add_{role}": True}), ids=[token], key=flag)
+    else:
+        yield Problem(cause, RESTORE, key=flag)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.spelling import SPACE_LETTER, SPACE_MARK
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
-BYTE_LEVEL_SPACE = "Ġ".encode()
 # The other models are rare, and their data looks like that of these.
 _JUDGED = {"llama", "t5", "bert", "gpt2", "gemma4"}
 
@@ -25,7 +25,7 @@ class Guess(NamedTuple):
 
 def word_starts(vocab: Vocab) -> tuple[int, int]:
     """How often tokens spell a space as byte-level BPE does, and as SentencePiece does."""
-    return vocab.tokens.data.count(BYTE_LEVEL_SPACE), vocab.tokens.data.count(SPACE_MARK)
+    return vocab.tokens.data.count(SPACE_LETTER), vocab.tokens.data.count(SPACE_MARK)
 
 
 def guess_model(vocab: Vocab, types: NDArray[np.int32]) -> Guess | None:
@@ -38,7 +38,9 @@ def guess_model(vocab: Vocab, types: NDArray[np.int32]) -> Guess | None:
     scores = ordinary_scores(vocab, types)
     scores = scores[np.isfinite(scores)]
     if len(np.unique(scores)) > max(len(scores) // 4, 8):
-        as_bpe = ("gpt2", "gemma4") if vocab.merges else ()
+        # "gpt2" runs such tokens only under a pre-tokenizer that leaves the text as UTF-8.
+        pre = PRETOKENIZERS.get(vocab.pre or "default")
+        as_bpe = () if not vocab.merges else ("gemma4",) if pre and pre.byte_level else ("gpt2", "gemma4")
         fractions = scores[scores != np.round(scores)]
         mass = float(np.exp(np.minimum(fractions, 1), dtype=np.float64).sum())
         if len(fractions) > len(scores) / 2 and 0.2 < mass < 1.5:

@@ -10,6 +10,8 @@ from ggufvocab.audit.check.rules.repairs import setting, storing
 from ggufvocab.audit.check.rules.subject import Subject
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, Field, Key, ValueType, role_key, role_of
+from ggufvocab.phrases import counted
+from ggufvocab.spelling import is_padding
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
@@ -38,7 +40,7 @@ def wrong_type(subject: Subject) -> Iterator[Problem]:
         effect = "so llama.cpp refuses the file" if name in refused else "so readers skip it or fail"
         converted, same = _converted(stored, key)
         step = f"Store {'the same value' if same else 'it'} as {wanted}." if converted else "Remove the key."
-        needed = converted is None and key.type is ValueType.ARRAY
+        needed = converted is None and (key.type is ValueType.ARRAY or key == KEYS["architecture"])
         yield Problem(
             f"{printable(name)} is stored as {stored.type_name} and not as {wanted}, {effect}.",
             RESTORE if needed else step,
@@ -73,10 +75,12 @@ def integer_scores(subject: Subject) -> Iterator[Problem]:
     """The scores are stored as int32.
 
     Current llama.cpp converts them. Older builds, such as b9222, read the same bits as floats without a word, and
-    split words wrongly. The repair is safe when float32 holds every score exactly.
+    split words wrongly. BPE with merges and WordPiece use no scores, and are not reported. The repair is safe when
+    float32 holds every score exactly.
     """
     key = KEYS["scores"]
-    if (stored := subject.vocab.fields.get(key.name)) and stored.item_type is ValueType.INT32:
+    stored = subject.vocab.fields.get(key.name)
+    if stored and stored.item_type is ValueType.INT32 and subject.loaded.algorithm not in ("bpe", "wpm"):
         converted, same = _converted(stored, key)
         cause = f"{key.name} is stored as int32[], which older llama.cpp builds such as b9222 silently misread."
         yield Problem(cause, "Store the scores as float32[].", storing(key.name, converted), same, key=key.name)
@@ -94,7 +98,7 @@ def array_length(subject: Subject) -> Iterator[Problem]:
         values, key = subject.vocab.get(name), KEYS[name].name
         if values is None or len(values) == size or not size:
             continue
-        counts = f"{key} has {len(values):,} entries for {size:,} tokens"
+        counts = f"{key} has {counted(len(values), 'value')} for {counted(size, 'token')}"
         if len(values) > size:
             cause = f"{counts}, so they may not line up; llama.cpp ignores the rest."
             yield Problem(cause, "Cut it to length.", setting(**{name: values[:size]}), key=key, severity="warning")
@@ -107,7 +111,7 @@ def array_length(subject: Subject) -> Iterator[Problem]:
 
 def _fill_types(vocab: Vocab) -> Vocab:
     stored = vocab.get("types").tolist()
-    padding = (re.fullmatch(rb"\[PAD\d+\]", text) for text in list(vocab.tokens)[len(stored) :])
+    padding = map(is_padding, list(vocab.tokens)[len(stored) :])
     return vocab.replace(types=[*stored, *(TokenType.UNUSED if found else TokenType.NORMAL for found in padding)])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ggufvocab.additions import padding_ids
-from ggufvocab.audit.check.rules.base import Problem, rule
+from ggufvocab.audit.check.rules.base import Problem, rule, them
 from ggufvocab.audit.check.rules.repairs import respelling, retyping
 from ggufvocab.audit.check.rules.subject import MARKER, SURE_MARKER, Subject, lenient_bytes
 from ggufvocab.tokens import ADDED_SCORE, TokenType, type_name
@@ -45,10 +45,14 @@ def marker_typed_normal(subject: Subject) -> Iterator[Problem]:
             kind = TokenType.UNKNOWN if _is_only_unknown(vocab, token) else kind
             groups.setdefault((used or token in roles, token in subject.special, kind), []).append(token)
     for (proven, recovers, kind), ids in groups.items():
-        effect = "only its spelling makes llama.cpp match it" if recovers else "llama.cpp splits it into pieces in text"
+        effect = (
+            f"llama.cpp matches {them(ids)} only by spelling"
+            if recovers
+            else f"llama.cpp splits {them(ids)} into pieces"
+        )
         yield Problem(
             f"The file types {subject.name(ids)} as ordinary text, so {effect}.",
-            f"Type {'each' if ids[1:] else 'it'} as {type_name(kind)}.",
+            f"Type {them(ids)} as {type_name(kind)}.",
             retyping(ids, kind),
             safe=proven,
             ids=ids,
@@ -97,8 +101,8 @@ def user_defined_lost(subject: Subject) -> Iterator[Problem]:
     ids = [token for token in ids if algorithm == "ugm" or subject.is_marker(token)]
     claimed = subject.special | set(subject.vocab.special_ids.values())
     if ids := [token for token in ids if token not in claimed and b"unused" not in subject.tokens[token]]:
-        cause = f"A score of 0 marks {subject.name(ids)} as user-defined, but llama.cpp goes by the type and may split."
-        yield Problem(cause, "Type each as user-defined.", retyping(ids, TokenType.USER_DEFINED), ids=ids)
+        cause = f"A score of 0 marks {subject.name(ids)} as user-defined, but llama.cpp may split {them(ids)}."
+        yield Problem(cause, f"Type {them(ids)} as user-defined.", retyping(ids, TokenType.USER_DEFINED), ids=ids)
 
 
 @rule("M003", "warning")
@@ -152,5 +156,7 @@ def special_by_spelling(subject: Subject) -> Iterator[Problem]:
     ids = sorted(subject.special - set(subject.vocab.special_ids.values()))
     ids = [token for token in ids if subject.types[token] == TokenType.NORMAL]
     if ids := [token for token in ids if subject.is_encoder or _is_learnt(subject, token)]:
-        cause = f"llama.cpp makes {subject.name(ids)} special by spelling, although the file types it as normal."
+        cause = (
+            f"llama.cpp makes {subject.name(ids)} special by spelling, although the file types {them(ids)} as normal."
+        )
         yield Problem(cause, "It matters only for text with that spelling in it.", ids=ids)

@@ -8,19 +8,16 @@ from ggufvocab.audit.check.rules.guess_model import word_starts
 from ggufvocab.audit.check.rules.guess_pre import Evidence, cuts
 from ggufvocab.audit.check.rules.repairs import setting
 from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.container.ollama_changes import as_ollama_loads
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.phrases import counted
 
 _KEY = KEYS["pre"].name
 _FROM_SOURCE = "Take it from the model's source with `ggufvocab fix --from REF`."
 # Any real corpus gives a vocabulary of this size tokens for numbers, if the pre-tokenizer lets it.
 _LARGE = 20_000
-
-
-def _is_byte_level(subject: Subject) -> bool:
-    byte_level, marked = word_starts(subject.vocab)
-    return byte_level >= marked
 
 
 def _proposing(name: str | None, cause: str, *, ids: Sequence[int] = (), severity: Severity | None = None) -> Problem:
@@ -29,7 +26,12 @@ def _proposing(name: str | None, cause: str, *, ids: Sequence[int] = (), severit
 
 
 def _unreachable(subject: Subject, ids: list[int]) -> str:
-    return f"{len(ids):,} tokens unreachable, such as {subject.show(ids[:3])}"
+    return f"{counted(len(ids), 'token')} unreachable, such as {subject.show(ids[:3])}"
+
+
+def _in_ollama(subject: Subject) -> str:
+    pre = as_ollama_loads(subject.vocab).pre or ""
+    return "" if pre == (subject.vocab.pre or "") else f" As it is, the file needs Ollama, which uses {quoted(pre)}."
 
 
 @rule("P001", "error")
@@ -44,10 +46,12 @@ def pre_missing(subject: Subject) -> Iterator[Problem]:
         return
     evidence = Evidence(subject)
     cause = f"{_KEY} is missing, so llama.cpp splits text by its default patterns"
-    if not _is_byte_level(subject):
+    if not subject.spells_bytes:
         yield _proposing(None, f"{cause}, which are for byte-level tokens.")
     elif ids := evidence.cut_by("default"):
-        yield _proposing(evidence.likely(), f"{cause}, which make {_unreachable(subject, ids)}.", ids=ids)
+        yield _proposing(
+            evidence.likely(), f"{cause}, which make {_unreachable(subject, ids)}.{_in_ollama(subject)}", ids=ids
+        )
     else:
         yield _proposing(evidence.likely(), f"{cause}, which few models were trained with.", severity="warning")
 
@@ -66,7 +70,7 @@ def pre_unknown(subject: Subject) -> Iterator[Problem]:
     cause = f"{_KEY} is {quoted(pre)}, which llama.cpp does not know, so it refuses the file."
     cause += f" The nearest known name is {quoted(near[0])}." if near else ""
     likely = None
-    if _is_byte_level(subject):
+    if subject.spells_bytes:
         close = get_close_matches(pre.lower()[:100], near, cutoff=0.85)
         likely = next(filter(evidence.fits, close), None) or evidence.likely()
     yield _proposing(likely, cause)
@@ -85,7 +89,7 @@ def pre_wrong(subject: Subject) -> Iterator[Problem]:
     if subject.vocab.model != "gpt2" or pre not in PRETOKENIZERS or not pre or not subject.vocab.merges:
         return
     evidence, row, start = Evidence(subject), PRETOKENIZERS[pre], f"{_KEY} is {quoted(pre)}"
-    if row.byte_level != _is_byte_level(subject):
+    if row.byte_level != subject.spells_bytes:
         if max(word_starts(subject.vocab)) > len(subject.vocab) // 50:
             cause = f"{start}, which spells a space otherwise than the tokens do, so llama.cpp gives wrong ids."
             yield _proposing(None if row.byte_level else evidence.likely(), cause)
@@ -95,7 +99,7 @@ def pre_wrong(subject: Subject) -> Iterator[Problem]:
         ids, likely = evidence.cut_by(pre), None if evidence.looks_extended(pre) else evidence.likely()
         cause = f"{start}, whose patterns make {_unreachable(subject, ids)}"
         if likely:
-            yield _proposing(likely, f"{cause}, so llama.cpp silently gives wrong ids.", ids=ids)
+            yield _proposing(likely, f"{cause}, so llama.cpp silently gives wrong ids.{_in_ollama(subject)}", ids=ids)
         else:
             step = "The tokens may have been added after training."
             yield Problem(f"{cause}.", step, ids=ids, key=_KEY, severity="info")

@@ -7,7 +7,9 @@ import numpy as np
 
 from ggufvocab.audit.check.rules.base import Repair
 from ggufvocab.audit.compare.arrays import stored_types
+from ggufvocab.container.tensors import PADDED_ARCHITECTURES
 from ggufvocab.fields import Field
+from ggufvocab.spelling import padding_token
 from ggufvocab.tokens import PADDING_SCORE, TokenType
 from ggufvocab.vocab import Vocab
 
@@ -18,6 +20,10 @@ def setting(**changes: Any) -> Repair:
 
 def storing(key: str, field: Field | None) -> Repair:
     return lambda vocab: vocab.replace_fields({key: field})
+
+
+def removing(keys: Iterable[str]) -> Repair:
+    return lambda vocab: vocab.replace_fields(dict.fromkeys(keys))
 
 
 def retyping(ids: Iterable[int], kind: int) -> Repair:
@@ -66,7 +72,8 @@ def resizing(size: int) -> Repair:
 
 def with_declared_size(vocab: Vocab, old_size: int) -> Vocab:
     """Lets `ARCHITECTURE.vocab_size` follow a change in the number of tokens."""
-    key = f"{vocab.get('architecture')}.vocab_size"
+    architecture = vocab.get("architecture")
+    key = f"{architecture}.vocab_size" + "_unpadded" * (architecture in PADDED_ARCHITECTURES)
     stored = vocab.fields.get(key)
     if stored and stored.type.is_integer and stored.value == old_size and len(vocab) <= np.iinfo(stored.type.dtype).max:
         return vocab.replace_fields({key: Field(stored.type, len(vocab))})
@@ -74,7 +81,7 @@ def with_declared_size(vocab: Vocab, old_size: int) -> Vocab:
 
 
 def _padding_text(vocab: Vocab, token: int) -> bytes:
-    text = b"[PAD%d]" % token
+    text = padding_token(token)
     while text in vocab.tokens:  # XLM-R's converter numbers its padding one too low
         text = text.replace(b"PAD", b"PAD0")
     return text

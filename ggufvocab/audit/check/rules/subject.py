@@ -1,21 +1,23 @@
 """The vocabulary under examination, with the facts that several rules share."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.audit.check.rules.guess_model import Guess, guess_model
+from ggufvocab.audit.check.rules.guess_model import Guess, guess_model, word_starts
 from ggufvocab.audit.compare.arrays import stored_types
 from ggufvocab.chat.rendering import SAMPLE, Job, Rendering, render_all
+from ggufvocab.container.shards import read_shard
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Refusal, RefusalKind
 from ggufvocab.escape import quoted
+from ggufvocab.fields import Field
 from ggufvocab.phrases import first_few
-from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.spelling import SPACE_MARK, is_padding
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
@@ -42,6 +44,12 @@ class Subject:
         self.vocab = vocab
         self.loaded = load(vocab)
         self.problems: dict[str, tuple[Problem, ...]] = {}  # by rule, since `fix` asks again
+
+    @cached_property
+    def shard_fields(self) -> list[Mapping[str, Field]]:
+        """The keys of each shard. A vocabulary keeps only the first one's."""
+        shards = enumerate(self.vocab.shards)
+        return [read_shard(shard.location)[0] if index else self.vocab.fields for index, shard in shards]
 
     def refusals(self, kind: RefusalKind) -> Iterator[Refusal]:
         return (refusal for refusal in self.loaded.refusals if refusal.kind == kind)
@@ -80,7 +88,17 @@ class Subject:
 
     def is_marker(self, token: int) -> bool:
         text = self.vocab.tokens[token]
-        return bool(MARKER.fullmatch(text.removeprefix(SPACE_MARK))) and not text.startswith(b"<0x")
+        return (
+            bool(MARKER.fullmatch(text.removeprefix(SPACE_MARK)))
+            and not text.startswith(b"<0x")
+            and not is_padding(text)
+        )
+
+    @cached_property
+    def spells_bytes(self) -> bool:
+        """Whether the tokens are in the byte alphabet, whatever the keys say."""
+        byte_level, marked = word_starts(self.vocab)
+        return byte_level >= marked
 
     @cached_property
     def likely_model(self) -> Guess | None:

@@ -6,16 +6,17 @@ from itertools import groupby
 
 import numpy as np
 
-from ggufvocab.audit.check.rules.base import RESTORE, Problem, rule
+from ggufvocab.audit.check.rules.base import RESTORE, Problem, rule, them
 from ggufvocab.audit.check.rules.repairs import respelling, retiring, retyping
 from ggufvocab.audit.check.rules.subject import Subject
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
-from ggufvocab.spelling import LETTERS, SPACE_MARK
+from ggufvocab.phrases import counted
+from ggufvocab.spelling import LETTERS, SPACE_MARK, byte_token, from_letters
 from ggufvocab.strings import is_utf8
 from ggufvocab.tokens import TokenType
 
-_BYTE_TOKENS = [b"<0x%02X>" % byte for byte in range(256)]
+_BYTE_TOKENS = list(map(byte_token, range(256)))
 # No assigned character outside the last private-use plane has these in its UTF-8.
 _UNUSED_BYTES = {0xC0, 0xC1, 0xF1, 0xF2, *range(0xF4, 0x100)}
 _CONTROL_BYTES = {*range(0x20), 0x7F} - set(b"\t\n")
@@ -34,7 +35,7 @@ def nul_in_token(subject: Subject) -> Iterator[Problem]:
         twin = subject.vocab.id_of(left) if left else None
         effect = f"becomes {quoted(left)}" + ("" if twin is None else f", a duplicate of {twin}, and llama.cpp aborts")
         cause = f"llama.cpp cuts {subject.name(ids)} at the NUL byte: {ids[0]} {effect}."
-        yield Problem(cause, "Turn each into unused padding.", retiring(ids), ids=ids)
+        yield Problem(cause, f"Turn {them(ids)} into unused padding.", retiring(ids), ids=ids)
 
 
 @rule("T002", "error", always=True)
@@ -51,10 +52,10 @@ def duplicate_token(subject: Subject) -> Iterator[Problem]:
         by_text[text].append(token)
     groups = {text: ids for text, ids in by_text.items() if len(ids) > 1}
     pairs = [f"{ids[0]} and {ids[1]} are both {quoted(text)}" for text, ids in list(groups.items())[:3]]
-    more = f", and {len(groups) - 3:,} more texts repeat" if len(groups) > 3 else ""
+    more = f", with {counted(len(groups) - 3, 'more repeated text')}" if len(groups) > 3 else ""
     yield Problem(
         f"Tokens {', '.join(pairs)}{more}, so llama.cpp aborts while loading.",
-        "Turn each later one into unused padding.",
+        "Keep the first token with a text, and turn any later one into unused padding.",
         retiring(token for ids in groups.values() for token in ids[1:]),
         ids=sorted(token for ids in groups.values() for token in ids),
     )
@@ -69,7 +70,7 @@ def empty_token(subject: Subject) -> Iterator[Problem]:
     """
     if ids := np.flatnonzero(subject.vocab.tokens.lengths == 0).tolist():
         cause = f"There is no text in {subject.name(ids)}, so llama.cpp makes one up, such as [EMPTY_{ids[0]}]."
-        yield Problem(cause, "Turn each into unused padding.", retiring(ids), ids=ids)
+        yield Problem(cause, f"Turn {them(ids)} into unused padding.", retiring(ids), ids=ids)
 
 
 @rule("T004", "warning", always=True)
@@ -90,8 +91,10 @@ def undefined_type(subject: Subject) -> Iterator[Problem]:
     llama.cpp decodes such a token as nothing. The repair types it as normal, which is a guess.
     """
     if ids := np.flatnonzero(~np.isin(subject.types, list(TokenType))).tolist():
-        cause = f"The type of {subject.name(ids)} is not from 1 to 6, so llama.cpp decodes each as nothing."
-        yield Problem(cause, "Type each as normal.", retyping(ids, TokenType.NORMAL), ids=ids, key=KEYS["types"].name)
+        cause = f"The type of {subject.name(ids)} is not from 1 to 6, so llama.cpp decodes {them(ids)} as nothing."
+        yield Problem(
+            cause, f"Type {them(ids)} as normal.", retyping(ids, TokenType.NORMAL), ids=ids, key=KEYS["types"].name
+        )
 
 
 def _has_byte_tokens(subject: Subject) -> bool:
@@ -116,7 +119,7 @@ def bytes_missing(subject: Subject) -> Iterator[Problem]:
         rare, effect = _UNUSED_BYTES | {0x20}, "aborts on text that needs one"
     elif loaded.algorithm == "bpe" and loaded.byte_level:
         missing = [byte for byte in range(256) if LETTERS[byte].encode() not in tokens]
-        rare, effect = _UNUSED_BYTES | _CONTROL_BYTES, "silently drops them from text"
+        rare, effect = _UNUSED_BYTES | _CONTROL_BYTES, "silently drops such bytes from text"
     else:
         return
     if not missing:
@@ -125,7 +128,7 @@ def bytes_missing(subject: Subject) -> Iterator[Problem]:
     spans = ", ".join(f"<0x{run[0]:02X}>" + f" to <0x{run[-1]:02X}>" * (len(run) > 1) for run in runs)
     cause = f"There is no token for {len(missing)} of the 256 bytes ({spans}), so llama.cpp {effect}."
     if rare.issuperset(missing):
-        yield Problem(cause, "No ordinary text has these bytes.", severity="info")
+        yield Problem(cause, "No ordinary text has such bytes.", severity="info")
     elif loaded.algorithm == "bpe":
         yield Problem(cause, "Compare the file with its source: `ggufvocab verify`.", severity="warning")
     elif (first := _vacated_run(subject)) is not None and not any(text in tokens for text in _BYTE_TOKENS):
@@ -150,8 +153,14 @@ def bytes_mistyped(subject: Subject) -> Iterator[Problem]:
     """
     found = map(subject.vocab.id_of, _BYTE_TOKENS) if _has_byte_tokens(subject) else ()
     if ids := [token for token in found if token is not None and subject.types[token] != TokenType.BYTE]:
-        cause = f"The file does not type {subject.name(ids)} as bytes, so llama.cpp does not decode them to their byte."
-        yield Problem(cause, "Type each as a byte token.", retyping(ids, TokenType.BYTE), safe=True, ids=ids)
+        cause = f"The type of {subject.name(ids)} is not byte, so llama.cpp decodes {them(ids)} wrongly."
+        yield Problem(
+            cause,
+            f"Type {them(ids)} as byte.",
+            retyping(ids, TokenType.BYTE),
+            safe=True,
+            ids=ids,
+        )
 
 
 @rule("T008", "error")
@@ -171,3 +180,28 @@ def wordpiece_unconverted(subject: Subject) -> Iterator[Problem]:
         }
         cause = f"{continuing:,} tokens start with ## and words do not start with ▁, so llama.cpp finds no word."
         yield Problem(cause, "Respell the tokens.", respelling(spelt), safe=True, key=KEYS["tokens"].name)
+
+
+@rule("T009", "error")
+def outside_byte_alphabet(subject: Subject) -> Iterator[Problem]:
+    """A normal token of a byte-level BPE is written as plain text, such as `東京` or `two words`.
+
+    Words that were appended to the vocabulary look so. llama.cpp never gives them, and decodes them as `[UNK_BYTE_…]`.
+    The repair types them as user-defined, as Hugging Face's added tokens are, which is a guess. It is info for such
+    tokens among the learnt ones, as in Command R: the source never gives them either, so the model has not seen them.
+    """
+    if subject.loaded.algorithm != "bpe" or not subject.loaded.byte_level or not subject.spells_bytes:
+        return
+    texts = {token: subject.tokens[token] for token in subject.normal_ids if token not in subject.special}
+    plain = [token for token, text in texts.items() if from_letters(text) is None and is_utf8(text)]
+    last_learnt = next((token for token in reversed(texts) if texts[token] in subject.merged), -1) if plain else -1
+    for appended, group in groupby(plain, lambda token: token > last_learnt):
+        ids = list(group)
+        cause = (
+            f"The file does not spell {subject.name(ids)} in the byte alphabet, "
+            f"so llama.cpp never gives {them(ids)} and decodes {them(ids)} as [UNK_BYTE_…]."
+        )
+        if appended:
+            yield Problem(cause, f"Type {them(ids)} as user-defined.", retyping(ids, TokenType.USER_DEFINED), ids=ids)
+        else:
+            yield Problem(cause, "A model that never saw a token does not produce it.", ids=ids, severity="info")
