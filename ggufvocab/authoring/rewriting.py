@@ -107,7 +107,9 @@ def edit(
     if chat_template is not None:
         if "chat_template" in dict(values):
             raise InputError("The chat template is given twice.\nGive --chat-template or --set, not both.")
-        values.append(("chat_template", read_text(chat_template).decode()))
+        if not (template := read_text(chat_template).decode()).strip():
+            raise InputError("The chat template is empty.\nTo remove the model's own, give --unset chat_template.")
+        values.append(("chat_template", template))
     if (special or fill_padding) and not added:
         raise InputError("--special and --fill-padding need --add-token.\nName the tokens to add.")
     if not (values or removed or texts or types or added):

@@ -69,7 +69,15 @@ def test_a_replaced_file_keeps_its_mode_and_its_links(mode):
 
 
 @pytest.mark.parametrize(("name", "cause"), [("", "is empty"), ("-", "standard output"), ("new.gguf/", "a folder")])
-@pytest.mark.parametrize("command", ["fix spm.gguf -o", "edit spm.gguf --set name=a -o"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fix spm.gguf -o",
+        "edit spm.gguf --set name=a -o",
+        "inspect spm.gguf --html",
+        "verify spm.gguf --against link --html",
+    ],
+)
 def test_a_name_that_is_no_files(command, name, cause):
     before, result = contents(), run(*command.split(), name)
     assert (result.exit_code, contents()) == (2, before)

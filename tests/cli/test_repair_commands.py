@@ -141,6 +141,7 @@ def test_edit_keeps_the_list_of_named_templates(out):
         (["--set-type", "598", "normal"], "M001"),
         (["--set-type", "598", "special"], "not a token type"),
         (["--unset", "model"], "K004"),
+        (["--chat-template", "-"], "is empty"),
         (["--special"], "need --add-token"),
         ([], "nothing to change"),
     ],

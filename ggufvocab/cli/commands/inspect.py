@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from ggufvocab.audit.compare.fingerprint import fingerprint
-from ggufvocab.cli.output import echo, json_number, json_option, print_json
+from ggufvocab.cli.output import echo, json_number, json_option, output_file, print_json
 from ggufvocab.container import changed_by_ollama
 from ggufvocab.container.atomic import new_files
 from ggufvocab.container.tensors import misfits, missing_bytes
@@ -39,7 +39,7 @@ _ITEMS_IN_JSON, _ITEMS_ON_SCREEN = 32, 5
 @click.command()
 @click.argument("model")
 @click.option("--keys", is_flag=True, help="Also list every key of the file.")
-@click.option("--html", metavar="FILE", type=click.Path(path_type=Path), help="Also write a self-contained page.")
+@click.option("--html", metavar="FILE", type=output_file, help="Also write a self-contained page.")
 @click.option("--force", is_flag=True, help="Replace the page if it exists.")
 @json_option
 def command(model: str, keys: bool, html: Path | None, force: bool, as_json: bool) -> None:
@@ -50,7 +50,7 @@ def command(model: str, keys: bool, html: Path | None, force: bool, as_json: boo
     if html:
         from ggufvocab.audit.pages import inspect_page
 
-        with new_files([html], force=force, inputs=[shard.location for shard in vocab.shards]) as (page,):
+        with new_files([html], force=force) as (page,):
             page.write(inspect_page(vocab).encode())
     if as_json:
         if keys:

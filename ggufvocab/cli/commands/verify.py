@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ggufvocab.cli.output import console, json_option, print_json, progress
+from ggufvocab.cli.output import console, json_option, output_file, print_json, progress
 from ggufvocab.cli.textinput import encoding_option, read_lines
-from ggufvocab.container.atomic import new_files, require_writable
+from ggufvocab.container.atomic import new_files
+from ggufvocab.container.guard import require_writable
 from ggufvocab.formats.reading import read
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ _STYLES = {"file": "bold red", "unexplained": "bold magenta"}
 )
 @encoding_option
 @click.option("--strict", is_flag=True, help="Exit 1 on any difference, whoever is to blame.")
-@click.option("--html", type=click.Path(path_type=Path), metavar="FILE", help="Also write the report as a web page.")
+@click.option("--html", type=output_file, metavar="FILE", help="Also write the report as a web page.")
 @click.option("--force", is_flag=True, help="Replace the page if it exists.")
 @json_option
 def command(
@@ -61,16 +62,15 @@ def command(
     """
     from ggufvocab.audit.verify.verifier import verify
 
-    inputs = (model, against, *corpora)
     if html:
-        require_writable(html, force=force, inputs=inputs)
+        require_writable(html, force=force, inputs=(model, against, *corpora))
     with progress("Comparing") as advance:
         lines = (line for path in corpora for line in read_lines(path, encoding=encoding, progress=advance))
         report = verify(read(model), against=against, corpus=lines, strict=strict)
     if html:
         from ggufvocab.audit.pages import verify_page
 
-        with new_files([html], force=force, inputs=inputs) as (file,):
+        with new_files([html], force=force) as (file,):
             file.write(verify_page(report).encode())
     if as_json:
         print_json(dataclasses.asdict(report))
