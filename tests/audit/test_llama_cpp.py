@@ -1,6 +1,7 @@
 import pytest
-from support import llama_cpp_pinned, llama_cpp_release
+from support import FIXTURES, llama_cpp_pinned, llama_cpp_release
 
+from ggufvocab import read, verify
 from ggufvocab.audit.references.llama_cpp import LibLlama, LlamaTokenize
 from ggufvocab.errors import ReferenceFailedError
 
@@ -30,7 +31,7 @@ def test_results_longer_than_the_first_buffer(library, shared):
 def test_an_abort_is_an_error_and_the_next_call_works(library, shared):
     with LibLlama(library, shared / "models/options/bpe-no-bytes.gguf") as llama:
         before = llama.encode("a")
-        with pytest.raises(ReferenceFailedError, match="stopped on an input"):
+        with pytest.raises(ReferenceFailedError, match="crashed"):
             llama.encode("é")
         assert llama.encode("a") == before
 
@@ -49,3 +50,11 @@ def test_a_file_that_is_no_library(tmp_path):
 def test_the_program_keeps_backslashes_and_the_last_newline(shared):
     llama = LlamaTokenize(llama_cpp_release() / "bin/llama-tokenize", shared / "models/gpt2.gguf")
     assert llama.encode("\\n\n") == [59, 77, 198]
+
+
+def test_verify_says_that_the_reference_crashed():
+    # Matching so long a word overflows the stack of std::regex.
+    vocab = read(FIXTURES / "bpe.gguf").replace(pre="gpt-4o")
+    [difference] = verify(vocab, against=llama_cpp_pinned(), corpus=["z" * 131_072]).differences
+    assert "libllama.so crashed: segmentation fault" in difference.cause
+    assert difference.expected is None

@@ -2,10 +2,11 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self
 
-from ggufvocab.errors import InputError
+from ggufvocab.errors import InputError, ReferenceFailedError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.vocab import Vocab
 
@@ -38,11 +39,19 @@ class Reference:
 
     def encode(self, text: str) -> Ids | None:
         """None where the reference fails on this text."""
-        try:
-            return tuple(self._encode(text))
-        except Exception as error:  # tokenizers raises the bare kind
-            self.last_failure = printable(f"{type(error).__name__}: {error}".split("\n")[0][:200])
-            return None
+        if text not in self._failures:
+            try:
+                return tuple(self._encode(text))
+            except Exception as error:  # tokenizers raises the bare kind
+                reason = str(error) if isinstance(error, ReferenceFailedError) else f"{type(error).__name__}: {error}"
+                self._failures[text] = printable(reason.split("\n")[0][:200])
+        self.last_failure = self._failures[text]
+        return None
+
+    @cached_property
+    def _failures(self) -> dict[str, str]:
+        """A text that failed once stays failed: at the edge of a stack overflow, a crash comes and goes."""
+        return {}
 
     def decode(self, ids: Ids) -> bytes | None:
         """With special tokens shown, where the library can show them. None where it fails."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -70,11 +71,11 @@ class LibLlama:
             self._child.stdin.flush()
             return pickle.load(self._child.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            self._child.wait()
+            status = self._child.wait()
             self._log.seek(0)
             log = self._log.read()
             self.close()
-            raise _failure(self._library, self._gguf, log, loading=method == "version") from None
+            raise _failure(self._library, self._gguf, log, status, loading=method == "version") from None
 
 
 class LlamaTokenize:
@@ -97,10 +98,10 @@ class LlamaTokenize:
         try:
             done = subprocess.run(command, input=text, capture_output=True, env=_environment(), check=False)
         except OSError as error:
-            raise _failure(self._program, self._gguf, str(error).encode(), loading=True) from None
+            raise _failure(self._program, self._gguf, str(error).encode(), 1, loading=True) from None
         ids = re.search(rb"^\[([\d, ]*)\]\s*$", done.stdout, re.MULTILINE)
         if done.returncode or not ids:
-            raise _failure(self._program, self._gguf, done.stderr, loading=loading)
+            raise _failure(self._program, self._gguf, done.stderr, done.returncode, loading=loading)
         return [int(token) for token in ids[1].replace(b",", b" ").split()]
 
 
@@ -116,14 +117,16 @@ def _output(program: Path, flag: str) -> str:
     return (done.stdout + done.stderr).decode(errors="replace")
 
 
-def _failure(program: Path, gguf: Path, log: bytes, *, loading: bool) -> ReferenceFailedError:
+def _failure(program: Path, gguf: Path, log: bytes, status: int, *, loading: bool) -> ReferenceFailedError:
     lines = log.strip().splitlines() or [b"it gave no reason"]
     complaints = [line for line in lines[-8:] if _COMPLAINT.search(line)]
     reason = printable((complaints or lines[-1:])[0].strip()[:300])
+    if status < 0 and not complaints:  # a signal ended it, and the log's last line has nothing to do with that
+        reason = printable(signal.strsignal(-status) or f"signal {-status}").lower()
     name, file = printable(program.name), printable(gguf.name)
     if loading:
         return ReferenceFailedError(
             f"{name} could not load {file}: {reason}\n"
             "Run `ggufvocab check` on the file; if it is sound, try a newer llama.cpp."
         )
-    return ReferenceFailedError(f"{name} stopped on an input: {reason}\nRun `ggufvocab check` on {file}.")
+    return ReferenceFailedError(f"{name} crashed: {reason}\nRun `ggufvocab check` on {file}.")
