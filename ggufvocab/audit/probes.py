@@ -4,13 +4,15 @@ import random
 import string
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
 from ggufvocab.audit.compare.arrays import Table
-from ggufvocab.errors import GGUFVocabError
+from ggufvocab.dialects import load
 from ggufvocab.spelling import from_letters
+from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
@@ -54,6 +56,7 @@ _CHARACTERS = (
 _SEPARATORS = "\x00\x01\t\n\x0b\x0c\r\x1c\x1f\x7f\x85\xa0\xad\u1680\u2003\u200b\u200d\u2028\u202f\u2060\u3000\ufeff"
 # A run of one character can be cut into the same pieces in several orders, whose scores tie.
 _REPEATED = "-=.*_#0wa!"
+_CHAT_CHARACTERS = 20_000
 _ORDINARY_SAMPLE = 1500
 _IDS_PER_DIFFERENCE = 40
 _RIVALS = 200
@@ -137,8 +140,12 @@ def _ordinary(vocab: Vocab) -> Iterator[str]:
 
 def _chat(vocab: Vocab) -> Iterator[str]:
     if vocab.chat_templates:
-        from ggufvocab.chat.rendering import render_chat
+        from ggufvocab.chat.hf import Transformers
+        from ggufvocab.chat.samples import PLAIN
+        from ggufvocab.chat.sandbox import MAX_AUDIT_SECONDS, MAX_AUDIT_TEMPLATES, Sandbox
 
-        for name in vocab.chat_templates:
-            with suppress(GGUFVocabError, UnicodeError):  # `check` reports a template that does not render
-                yield render_chat(vocab, template=name).encode().decode()
+        runtime = Transformers(vocab, load(vocab), Sandbox(MAX_AUDIT_SECONDS))
+        for name in list(vocab.chat_templates)[:MAX_AUDIT_TEMPLATES]:
+            # `check` reports a template that does not render.
+            prompt = runtime.render(replace(PLAIN.request, template=name)).prompt or ""
+            yield as_bytes(prompt[:_CHAT_CHARACTERS]).decode(errors="replace")

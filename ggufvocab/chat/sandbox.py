@@ -1,91 +1,142 @@
-"""The child process that renders chat templates: a JSON list of jobs in, one line of JSON for each out.
+"""Runs templates within limits, because they come from strangers.
 
-Jinja's sandbox keeps a template away from Python's internals, but not from endless loops or huge strings. Hence a
-process of its own, which the system ends when it passes a limit. It is run by path and imports nothing of ours.
+Jinja's sandbox keeps a template away from Python's internals, but not from endless loops or huge strings. So templates
+run in a child process, which the system ends when it passes a limit. One child serves the whole program: threads take
+turns, a fork starts its own, and no object holds on to it, so that everything else can be pickled.
 """
 
-import contextlib
+import atexit
 import json
-import signal
+import math
+import os
+import pickle
+import subprocess
 import sys
-from datetime import datetime
-from functools import cache
-from typing import Any, NoReturn
+import threading
+from typing import Any
 
-import jinja2
-import jinja2.ext
-import jinja2.nodes
-import jinja2.parser
-import jinja2.sandbox
+from ggufvocab.chat.jobs import Gap, Job, Outline, Rendering
+from ggufvocab.errors import VocabError
+from ggufvocab.escape import printable
 
-
-class _DeclinedError(Exception):
-    """The template itself turned the conversation down."""
-
-
-class _Generation(jinja2.ext.Extension):
-    """`{% generation %}` marks the assistant's text for training. Here it is only its body."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+MAX_CPU_SECONDS = 2  # for one rendering
+MAX_CHARACTERS = 1 << 20
+MAX_MEMORY_BYTES = 512 << 20
+# For all that one `check` or `verify` renders.
+MAX_AUDIT_SECONDS = 10
+MAX_AUDIT_TEMPLATES = 16
+# A long conversation gets more of both.
+_SECONDS_PER_BYTE, _CHARACTERS_PER_BYTE = 1e-5, 8
+_START = "import sys; sys.path[:] = sys.argv[2:]; from ggufvocab.chat.worker import main; main(int(sys.argv[1]))"
 
 
-def _decline(message: object) -> NoReturn:
-    raise _DeclinedError(message)
+class Sandbox:
+    """With `seconds`, all of its jobs share that much CPU time, and those after one that passes a limit are skipped."""
+
+    def __init__(self, seconds: float = math.inf) -> None:
+        self._seconds = self._seconds_left = seconds
+
+    def render(self, job: Job) -> Rendering:
+        if self._seconds_left <= 0:
+            return Rendering("skipped", "an earlier template passed a limit")
+        task = pickle.dumps(job)
+        size = max(len(task) - len(job.source), 0)
+        seconds = MAX_CPU_SECONDS + size * _SECONDS_PER_BYTE
+        answer = self._ask(task, seconds, MAX_CHARACTERS + size * _CHARACTERS_PER_BYTE)
+        if answer is None:
+            rendering = Rendering("limit", f"it runs for more than {seconds:.0f} seconds")
+        elif self._seconds_left <= 0:
+            rendering = Rendering("limit", f"the sample conversations take more than {self._seconds:.0f} seconds")
+        else:
+            rendering = Rendering(*answer)
+        if rendering.outcome == "limit":
+            _worker.restart()  # its heap may be full
+            self._seconds_left = 0 if math.isfinite(self._seconds) else math.inf
+        return rendering
+
+    def outline(self, source: str) -> Outline:
+        """Empty for a template that does not parse."""
+        answer = self._ask(pickle.dumps(source), MAX_CPU_SECONDS, 0) if self._seconds_left > 0 else None
+        return Outline([Gap(*gap) for gap in answer[0]], *answer[1:]) if answer else Outline()
+
+    def _ask(self, task: bytes, seconds: float, most_characters: int) -> Any:
+        line = _worker.exchange(pickle.dumps((seconds, most_characters)) + task)
+        spent, answer = json.loads(line) if line else (0, None)
+        self._seconds_left -= spent
+        return answer
 
 
-def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-    # Jinja's own filter escapes HTML, which no model was trained on.
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+class _Worker:
+    """Its pipes have no buffers, whose locks and contents a fork would copy."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._child: subprocess.Popen[bytes] | None = None
+
+    def exchange(self, task: bytes) -> bytes | None:
+        """The child's answer, or None if the task ended it."""
+        with self._lock:
+            line = None
+            try:
+                if self._child is None or self._child.poll() is not None:
+                    self._start()
+                self._send(task)
+                line = self._receive()
+            except BrokenPipeError:
+                pass
+            finally:
+                if line is None:  # also after Ctrl-C, when the answer to come would be taken for the next task's
+                    self.stop()
+            return line
+
+    def restart(self) -> None:
+        with self._lock:
+            self.stop()
+
+    def stop(self) -> None:
+        child, self._child = self._child, None
+        if child:
+            with child:
+                child.kill()
+
+    def disown(self) -> None:
+        """After a fork, the child process is the parent's."""
+        self._lock = threading.Lock()
+        if self._child:
+            self._child.returncode = 0  # so that it is neither killed nor waited for
+        self.stop()
+
+    def _start(self) -> None:
+        self.stop()
+        command = [sys.executable, "-P", "-W", "ignore", "-c", _START, str(MAX_MEMORY_BYTES), *map(str, sys.path)]
+        try:
+            pipe = subprocess.PIPE
+            self._child = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe)
+        except OSError as error:
+            raise VocabError(f"Python could not be started to run Jinja: {error.strerror}.\nTry again.") from None
+        while (line := self._receive()) and line.split()[-1:] != [b"ready"]:
+            pass  # a sitecustomize module may print
+        if line is None:
+            reason = self._child.communicate()[1].strip().rpartition(b"\n")[2]
+            raise VocabError(f"Jinja could not be run: {printable(reason)}.\nCheck that jinja2 is installed.")
+
+    def _send(self, task: bytes) -> None:
+        assert self._child and self._child.stdin
+        rest = memoryview(task)
+        while rest:
+            rest = rest[self._child.stdin.write(rest) :]
+
+    def _receive(self) -> bytes | None:
+        assert self._child and self._child.stdout
+        chunks = []
+        while chunk := self._child.stdout.read(1 << 16):
+            chunks.append(chunk)
+            if chunk.endswith(b"\n"):
+                return b"".join(chunks)
+        return None
 
 
-@cache
-def _compile(source: str) -> jinja2.Template:
-    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, jinja2.ext.loopcontrols]
-    )
-    environment.filters["tojson"] = _to_json
-    environment.globals |= {"raise_exception": _decline, "strftime_now": lambda form: datetime.now().strftime(form)}
-    return environment.from_string(source)
-
-
-def _render(source: str, variables: dict[str, Any], max_characters: int) -> tuple[str, str]:
-    try:
-        parts, size = [], 0
-        for part in _compile(source).generate(variables):
-            size += len(part)
-            if size > max_characters:
-                return "limit", f"it writes more than {max_characters:,} characters"
-            parts.append(part)
-        return "ok", "".join(parts)
-    except (MemoryError, RecursionError, OverflowError):
-        return "limit", "it needs too much memory"
-    except jinja2.TemplateSyntaxError as error:
-        return "syntax", f"line {error.lineno}: {error.message}"[:300]
-    except jinja2.exceptions.SecurityError as error:
-        return "unsafe", str(error)[:300]
-    except _DeclinedError as error:
-        return "declined", str(error)[:300]
-    except Exception as error:  # a template can raise whatever Python's operators can
-        return "failed", f"{type(error).__name__}: {error}"[:300]
-
-
-def main() -> None:
-    request = json.load(sys.stdin)
-    if sys.platform != "win32":
-        import resource
-
-        with contextlib.suppress(ValueError, OSError):  # macOS refuses, and so does a lower hard limit
-            resource.setrlimit(resource.RLIMIT_AS, (request["memory"], request["memory"]))
-    for source, variables in request["jobs"]:
-        if sys.platform != "win32":
-            # With no handler the signal ends the process, even in the middle of one long operation.
-            signal.setitimer(signal.ITIMER_PROF, request["seconds"])
-        print(json.dumps(_render(source, variables, request["characters"])), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+_worker = _Worker()
+atexit.register(_worker.stop)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_worker.disown)

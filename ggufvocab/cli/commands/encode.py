@@ -2,27 +2,24 @@
 
 import json
 import os
-import re
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import cache
 from itertools import chain, islice
-from typing import Any
 
 import click
 
 from ggufvocab.cli.output import dialect_option, echo, json_option, print_error, progress
 from ggufvocab.cli.pieces import piece_rows, readable
 from ggufvocab.cli.textinput import encoding_option, raw_option, read_blocks, read_lines, read_text
-from ggufvocab.errors import InputError
+from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.phrases import counted
-from ggufvocab.strings import as_bytes, as_text
+from ggufvocab.strings import as_text
 from ggufvocab.tokenizer import Tokenizer
 
-_CONVERSATION = re.compile(rb'\s*(\[\s*\{|\{\s*"messages")')
 _ROWS_PER_WRITE = 1024
 _Trace = list[tuple[str, list[bytes]]]
 
@@ -41,9 +38,9 @@ _Trace = list[tuple[str, list[bytes]]]
 )
 @click.option("--never-split", metavar="FILE", help="Words that stay whole and keep their case, one a line.")
 @click.option(
-    "--chat", is_flag=True, help="Put the text through the chat template: a user's message, or JSON messages."
+    "--chat", is_flag=True, help="Put the text through the chat template: a user's message, or a JSON request."
 )
-@click.option("--template", metavar="NAME", help="Which chat template to use.  [default: the unnamed one]")
+@click.option("--template", metavar="NAME", help="Which chat template to use.  [default: as the dialect picks]")
 @click.option("--trace", is_flag=True, help="Show what each stage puts out.")
 @click.option("--ids", "ids_only", is_flag=True, help="Print the ids alone, a line for each input.")
 @json_option
@@ -83,15 +80,19 @@ def command(
     path = "-" if file is None else file
     tokenizer = Tokenizer(model, dialect=dialect, never_split=_words(never_split, encoding))
     if chat:
-        # llama.cpp adds BOS to a rendered prompt; elsewhere the template alone decides.
-        add_special = dialect.startswith("llama.cpp") if add_special is None else add_special
+        from ggufvocab.cli.chatinput import ChatInput
+
+        conversations = ChatInput(tokenizer, template=template, add_special=add_special)
+        add_special = conversations.add_special
         parse_special = parse_special is not False
     options = {"add_special": add_special, "parse_special": parse_special}
     layout = _Layout(tokenizer, ids_only=ids_only)
     show = layout.as_json if as_json else layout.as_text
 
     def result(given: bytes) -> Iterable[str]:
-        data = _prompt(tokenizer, given, template, bool(add_special)) if chat else given
+        if chat and lines and not given.strip():
+            return ()  # JSON Lines often end with a blank one
+        data = conversations.prompt(given) if chat else given
         stages = tokenizer.trace(data, **options) if trace else None
         return show(tokenizer.encode(data, **options).tolist(), stages, data if chat else None)
 
@@ -119,8 +120,8 @@ def _print_lines(blocks: Iterable[list[bytes]], result: Callable[[bytes], Iterab
             for line in block:
                 rows += result(line)
                 done += 1
-        except InputError as error:
-            raise InputError(f"Line {done + 1:,}: {error}") from None
+        except (InputError, VocabError) as error:
+            raise type(error)(f"Line {done + 1:,}: {error}") from None
         finally:
             _print(rows)
 
@@ -128,25 +129,6 @@ def _print_lines(blocks: Iterable[list[bytes]], result: Callable[[bytes], Iterab
 def _words(path: str | None, encoding: str | None) -> list[str]:
     lines = () if path is None else read_lines(path, encoding=encoding)
     return [word for line in lines if (word := as_text(line).strip())]
-
-
-def _prompt(tokenizer: Tokenizer, given: bytes, template: str | None, add_special: bool) -> bytes:
-    from ggufvocab.chat.rendering import render_chat, without_added_tokens
-
-    prompt = render_chat(tokenizer.vocab, _messages(given) if given else None, template=template or "default")
-    return as_bytes(without_added_tokens(prompt, tokenizer.loaded) if add_special else prompt)
-
-
-def _messages(given: bytes) -> Any:
-    if not _CONVERSATION.match(given):
-        return [{"role": "user", "content": as_text(given)}]
-    try:
-        parsed = json.loads(given)
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f'The conversation is not valid JSON: {error}.\nWrite it as [{{"role": "user", "content": "Hi"}}].'
-        ) from None
-    return parsed["messages"] if isinstance(parsed, dict) else parsed
 
 
 class _Layout:

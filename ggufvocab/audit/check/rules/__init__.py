@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from ggufvocab.audit.check.rules import (
     algorithm,
     architecture,
+    branches,
     flags,
     keys,
     layout,
@@ -34,7 +35,7 @@ GROUPS = {
     "M": ("Markers", [markers]),
     "S": ("Special ids", [roles]),
     "B": ("BOS, EOS and other flags", [flags]),
-    "C": ("Chat template", [template]),
+    "C": ("Chat template", [template, branches]),
     "F": ("File and tensors", [tensors, layout, architecture]),
 }
 RULES = tuple(

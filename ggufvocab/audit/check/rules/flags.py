@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ggufvocab.audit.check.rules.base import RESTORE, Problem, rule
 from ggufvocab.audit.check.rules.repairs import setting
 from ggufvocab.audit.check.rules.subject import Subject
-from ggufvocab.chat.rendering import role_text
+from ggufvocab.chat.runtime import role_text
 from ggufvocab.escape import printable
 from ggufvocab.fields import KEYS
 from ggufvocab.strings import as_text

@@ -8,7 +8,8 @@ import numpy as np
 from ggufvocab.additions import padding_ids
 from ggufvocab.audit.check.rules.base import Problem, rule, them
 from ggufvocab.audit.check.rules.repairs import respelling, retyping
-from ggufvocab.audit.check.rules.subject import MARKER, SURE_MARKER, Subject, lenient_bytes
+from ggufvocab.audit.check.rules.subject import MARKER, SURE_MARKER, Subject
+from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import ADDED_SCORE, TokenType, type_name
 from ggufvocab.vocab import Vocab
 
@@ -28,7 +29,7 @@ def marker_typed_normal(subject: Subject) -> Iterator[Problem]:
     names the token.
     """
     vocab = subject.vocab
-    source = lenient_bytes("\n".join(vocab.chat_templates.values())) + (subject.prompt or b"")
+    source = as_bytes("\n".join(vocab.chat_templates.values())) + (subject.prompt or b"")
     in_template = {vocab.id_of(text) for text in set(MARKER.findall(source))}
     roles = set(vocab.special_ids.values())
     groups: dict[tuple[bool, bool, TokenType], list[int]] = {}

@@ -57,6 +57,13 @@ def _typed_unknown(subject: Subject) -> int | None:
     return int(ids[0]) if len(ids) == 1 else None
 
 
+def _ends_turns(subject: Subject) -> int | None:
+    """The token that the chat template ends an answer with, unless it only repeats the EOS that is in doubt."""
+    token = next((ending.closing for ending in subject.trials.endings if ending.kind == "turn"), None)
+    repeats = any("eos_token" in outline.names for outline in subject.trials.outlines.values())
+    return None if repeats and token == subject.loaded.special_ids.get("eos") else token
+
+
 def _likely(subject: Subject, role: str) -> tuple[int | None, bool]:
     """The token that should have a role, and whether the file proves it."""
     vocab = subject.vocab
@@ -65,7 +72,7 @@ def _likely(subject: Subject, role: str) -> tuple[int | None, bool]:
         return proven, True
     spelt = [vocab.id_of(text) for text in _SPELLINGS.get(role, ())]
     if role == "eos":
-        spelt += subject.loaded.stop_ids
+        spelt = [_ends_turns(subject), *spelt, *subject.loaded.stop_ids]
     # Qwen has <s> and </s> as ordinary words.
     found = (token for token in spelt if token is not None and subject.tokens[token] not in subject.merged)
     return next(found, None), False

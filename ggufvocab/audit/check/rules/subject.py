@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.audit.check.rules.guess_model import Guess, guess_model, word_starts
+from ggufvocab.audit.check.rules.trials import Trials
 from ggufvocab.audit.compare.arrays import stored_types
-from ggufvocab.chat.rendering import SAMPLE, Job, Rendering, render_all
+from ggufvocab.chat.endings import specials_in
+from ggufvocab.chat.samples import PLAIN
 from ggufvocab.container.shards import read_shard
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Refusal, RefusalKind
@@ -29,14 +31,6 @@ if TYPE_CHECKING:
 MARKER = re.compile(rb"<[^<>\s]*[A-Za-z][^<>\s]*>|\[/?[a-z]?[A-Z][A-Z_0-9]{2,}\]")
 # Spelt as nothing but special tokens are: between bars, ASCII or full-width, or like <end_of_turn>.
 SURE_MARKER = re.compile(r"<(?:\||｜)[^<>\s]+(?:\||｜)>|<[a-z]+_of_[a-z]+>".encode())
-
-
-class Chat(NamedTuple):
-    """A template's renderings of the sample conversation."""
-
-    prompt: Rendering  # two questions and one answer, ready for the next
-    finished: Rendering  # one question and its answer
-    first: Rendering  # one question
 
 
 class Subject:
@@ -133,28 +127,14 @@ class Subject:
         )
 
     @cached_property
-    def chats(self) -> dict[str, Chat]:
-        # The default one goes first, so that no other can use up the time before it.
-        templates = dict(sorted(self.vocab.chat_templates.items(), key=lambda item: item[0] != "default"))
-        jobs = [Job(text, SAMPLE[:count], count != 2) for text in templates.values() for count in (3, 2, 1)]
-        done = render_all(self.loaded, jobs)
-        return {name: Chat(*done[3 * index : 3 * index + 3]) for index, name in enumerate(templates)}
+    def trials(self) -> Trials:
+        return Trials(self.vocab, self.loaded)
 
     @cached_property
     def prompt(self) -> bytes | None:
-        """The sample conversation in the default template, if that renders."""
-        chat = self.chats.get("default")
-        return lenient_bytes(chat.prompt.text) if chat and chat.prompt.outcome == "ok" else None
+        """The plain conversation in the default template, if that renders."""
+        trial = self.trials.of(PLAIN)
+        return None if trial is None or trial.rendering.prompt is None else as_bytes(trial.rendering.text)
 
     def specials_in(self, text: bytes) -> list[int]:
-        """The special tokens of a text, in order."""
-        present = {special.text: special.id for special in self.loaded.specials if special.text in text}
-        pattern = b"|".join(map(re.escape, sorted(present, key=len, reverse=True)))
-        return [present[found] for found in re.findall(pattern, text)] if present else []
-
-
-def lenient_bytes(text: str) -> bytes:
-    try:
-        return as_bytes(text)
-    except UnicodeEncodeError:  # a template can spell any surrogate
-        return text.encode(errors="replace")
+        return specials_in(self.loaded, text)

@@ -1,12 +1,15 @@
 """Rules on the chat template, at the level of tokens."""
 
+import re
 from collections.abc import Iterator
-from itertools import takewhile
 
 from ggufvocab.audit.check.rules.base import Problem, rule
 from ggufvocab.audit.check.rules.repairs import setting
-from ggufvocab.audit.check.rules.subject import SURE_MARKER, Subject, lenient_bytes
-from ggufvocab.chat.rendering import SAMPLE, role_text, without_added_tokens
+from ggufvocab.audit.check.rules.subject import SURE_MARKER, Subject
+from ggufvocab.chat.endings import Ending
+from ggufvocab.chat.runtime import role_text
+from ggufvocab.chat.samples import NEXT_QUESTION, PLAIN, QUESTION
+from ggufvocab.chat.sandbox import MAX_AUDIT_TEMPLATES
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.templates import template_key
@@ -15,8 +18,9 @@ from ggufvocab.strings import as_bytes, as_text
 
 _KEY = KEYS["chat_template"].name
 _REPLACE = "Replace the template with `ggufvocab edit --chat-template FILE`."
-_QUESTION, _ANSWER, _NEXT_QUESTION = (message["content"].encode() for message in SAMPLE)
 _FAULTS = {"syntax": "is not valid Jinja", "unsafe": "reaches outside Jinja's sandbox", "limit": "does not finish"}
+# A processor replaces such placeholders before the text is encoded, and llama-server writes its own.
+_MEDIA = re.compile(rb"image|img|vision|video|audio|media", re.IGNORECASE)
 
 
 @rule("C001", "error", always=True)
@@ -24,38 +28,49 @@ def template_broken(subject: Subject) -> Iterator[Problem]:
     """A chat template does not render.
 
     Bad syntax, a reach outside the sandbox and passing a limit on time or size are errors. It is a warning if the
-    default template fails on a plain conversation or leaves the user's words out, and info if it takes a first message
-    but wants more of an answer than its text. Named templates often need tools or documents, so they may fail.
+    default template turns a plain conversation down or leaves the user's words out. Templates that llama-server never
+    picks often need documents or other input, so they may fail. The name of a template that is built into llama.cpp,
+    such as `mistral-v7`, is no fault.
     """
-    for name, chat in subject.chats.items():
-        key = template_key(name)
-        outcome, text = next((one for one in chat if one.outcome in _FAULTS), chat.prompt)
-        if outcome in _FAULTS:
-            yield Problem(f"{printable(key)} {_FAULTS[outcome]}, so chat fails: {printable(text)}.", _REPLACE, key=key)
-        elif name != "default" or "tts_" in subject.vocab.chat_templates[name]:  # llama.cpp's own, for speech
-            continue
-        elif outcome == "failed":
-            cause = f"{key} fails on a plain conversation, so chat may fail too: {printable(text)}."
-            yield Problem(cause, _REPLACE, key=key, severity="warning")
-        elif outcome == "declined":
-            cause = f"{key} turns a plain conversation down: {quoted(text, limit=200)}."
-            step = "Its tokens were not checked; give `ggufvocab encode --chat` the messages that it wants."
-            yield Problem(cause, step, key=key, severity="info" if chat.first.outcome == "ok" else "warning")
-        elif subject.prompt is not None and not any(said in subject.prompt for said in (_QUESTION, _NEXT_QUESTION)):
-            cause = f"{key} leaves the user's messages out, so the model never sees them."
-            yield Problem(cause, _REPLACE, key=key, severity="warning")
+    trials = subject.trials
+    broken = {one.name: one.rendering for one in (*trials.served, *trials.others) if one.rendering.outcome in _FAULTS}
+    for name, rendering in broken.items():
+        # Valid Jinja that llama.cpp cannot parse is C005's.
+        if name not in trials.outlines or not any(gap.is_syntax for gap in trials.outlines[name].gaps):
+            key, fault = template_key(name), _FAULTS[rendering.outcome]
+            yield Problem(f"{printable(key)} {fault}, so chat fails: {printable(rendering.text)}.", _REPLACE, key=key)
+    if (count := len(subject.vocab.chat_templates)) > MAX_AUDIT_TEMPLATES:
+        cause = f"The file has {count:,} chat templates, and only {MAX_AUDIT_TEMPLATES} were tried."
+        yield Problem(cause, "Remove those that no program asks for.", severity="warning")
+    plain = trials.of(PLAIN)
+    if plain is None or plain.name in broken:
+        return
+    key, refusal, prompt = template_key(plain.name), trials.server.refusal, plain.rendering.prompt
+    if refusal and refusal.outcome == "declined":
+        cause = f"{key} turns a plain conversation down, so llama-server does not start"
+        step = "Replace the template, unless the model is not meant for chat."
+        yield Problem(f"{cause}: {quoted(refusal.text, limit=200)}.", step, key=key, severity="warning")
+    elif prompt is not None and QUESTION not in prompt and NEXT_QUESTION not in prompt:
+        cause = f"{key} leaves the user's messages out, so the model never sees them."
+        yield Problem(cause, _REPLACE, key=key, severity="warning")
 
 
 @rule("C002", "warning")
 def marker_not_a_token(subject: Subject) -> Iterator[Problem]:
-    """The chat template writes a marker that is not in the vocabulary.
+    """The chat template writes a marker, in any branch, that is not in the vocabulary.
 
     llama.cpp splits it into pieces. Usually the template is another model's, or the conversion lost added tokens. A
-    few models, such as Zephyr, were trained with markers as plain text; ignore the rule for those.
+    few models, such as Zephyr, were trained with markers as plain text; ignore the rule for those. Placeholders for
+    images and sound need not be tokens.
     """
-    markers = dict.fromkeys(SURE_MARKER.findall(subject.prompt or b""))
-    wholes = [subject.tokens[token] for token in set(subject.specials_in(subject.prompt or b""))]
-    absent = [text for text in markers if text not in subject.vocab.tokens and not any(text in one for one in wholes)]
+    trials = subject.trials
+    prompts = as_bytes(" ".join(trial.rendering.prompt or "" for trial in trials.served))
+    literals = as_bytes(" ".join(text for outline in trials.outlines.values() for text in outline.literals))
+    markers = SURE_MARKER.findall(prompts) + [one for one in SURE_MARKER.findall(literals) if not _MEDIA.search(one)]
+    absent = [text for text in dict.fromkeys(markers) if text not in subject.vocab.tokens]
+    if absent:
+        wholes = b" ".join(subject.tokens[token] for token in set(subject.specials_in(prompts + b" " + literals)))
+        absent = [text for text in absent if text not in wholes]
     if absent:
         shown = first_few(absent, quoted, most=5)
         cause = f"The chat template writes {shown}, which the vocabulary lacks, so llama.cpp splits each into pieces."
@@ -64,47 +79,39 @@ def marker_not_a_token(subject: Subject) -> Iterator[Problem]:
 
 @rule("C003", "error")
 def turn_never_stops(subject: Subject) -> Iterator[Problem]:
-    """The chat template ends the assistant's turn with a token that is no stop token.
+    """The chat template ends the assistant's turn, or a tool call, with a token that is no stop token.
 
-    The model writes that token, llama.cpp carries on, and the model invents the user's next message. It is a warning
-    where the turn ends in plain text. The repair names the token as EOT, or as EOM if EOT is taken, which is a guess.
+    The model writes that token, llama.cpp carries on, and the model invents the user's next message or the tool's
+    result. It is a warning where the turn ends in plain text. The repair names the token as EOT, or as EOM if EOT is
+    taken, which is a guess.
     """
-    if not subject.prompt or _ANSWER not in subject.prompt or subject.is_encoder:
+    if subject.is_encoder:
         return
-    between = subject.prompt.rpartition(_ANSWER)[2].partition(_NEXT_QUESTION)[0]
-    finished = subject.chats["default"].finished
-    # Some templates end the last turn differently, and that is the ending that the model learnt to write.
-    last = lenient_bytes(finished.text).partition(_ANSWER)[2] if finished.outcome == "ok" else b""
-    ending, stops = subject.specials_in(between), set(subject.loaded.stop_ids)
-    if stops.intersection(ending + subject.specials_in(last)[:1]):
-        return
-    token = _closing_token(subject, subject.prompt, between, last)
-    if token is None:
-        if subject.loaded.algorithm != "rwkv" and not stops.intersection(subject.specials_in(last)):
-            cause = (
-                f"The chat template ends a turn with the plain text {quoted(between)}, so llama.cpp may not stop there."
-            )
+    stops, reported = set(subject.loaded.stop_ids), set[int | None]()
+    for ending in subject.trials.endings:
+        if stops.intersection(ending.tokens) or (token := _closing_token(subject, ending)) in reported:
+            continue
+        reported.add(token)
+        start = f"The chat template ends a {ending.kind} with"
+        if token is not None:
+            cause = f"{start} {subject.name([token])}, which is no stop token, so llama.cpp generates past it."
+            roles = ("eot", "eom") if ending.kind == "turn" else ("eom", "eot")
+            role = next((role for role in roles if role not in subject.vocab.special_ids), roles[0])
             yield Problem(
-                cause, "Pass that text as a stop string, or replace the template.", key=_KEY, severity="warning"
+                cause, f"Set it as {role.upper()}.", setting(special_ids={role: token}), ids=[token], key=_KEY
             )
-        return
-    cause = f"The chat template ends a turn with {subject.name([token])}, which is no stop token"
-    role = next((role for role in ("eot", "eom") if role not in subject.vocab.special_ids), "eot")
-    step, repair = f"Set it as {role.upper()}.", setting(special_ids={role: token})
-    yield Problem(f"{cause}, so llama.cpp generates past it.", step, repair, ids=[token], key=_KEY)
+        elif subject.loaded.algorithm != "rwkv":
+            cause = f"{start} the plain text {quoted(ending.text)}, so llama.cpp may not stop there."
+            step = "Pass that text as a stop string, or replace the template."
+            yield Problem(cause, step, key=_KEY, severity="warning")
 
 
-def _closing_token(subject: Subject, prompt: bytes, between: bytes, last: bytes) -> int | None:
-    """The last token before the next turn opens, or where nothing closes a turn, the one that opens the next."""
-    marker = SURE_MARKER.match(between.strip())
+def _closing_token(subject: Subject, ending: Ending) -> int | None:
+    """A marker that is no special token counts too: M001 or C002 reports that, and it still has to stop the model."""
+    marker = SURE_MARKER.match(ending.text.strip())
     if marker and (token := subject.vocab.id_of(marker[0])) not in subject.special:
         return token
-    ending = subject.specials_in(between)
-    # What lies between these may include a system turn, with its closing tokens.
-    head = subject.specials_in(prompt.partition(_QUESTION)[0])
-    opening = {*head[:2], *head[-1:], *(set(ending) - set(subject.specials_in(last)))}
-    closing = ending[:1] + list(takewhile(lambda token: token not in opening, ending[1:]))
-    return closing[-1] if closing else None
+    return ending.closing
 
 
 @rule("C004", "error")
@@ -125,7 +132,7 @@ def bos_twice(subject: Subject) -> Iterator[Problem]:
         return 0 if not first.startswith(bos) else 1 + first[len(bos) :].lstrip().startswith(bos)
 
     written = leading(subject.prompt)
-    sent = loaded.add_bos + leading(as_bytes(without_added_tokens(as_text(subject.prompt), loaded)))
+    sent = loaded.add_bos + leading(as_bytes(subject.trials.server.without_added_tokens(as_text(subject.prompt))))
     if written > 1:
         yield Problem(f"The chat template starts with BOS, {subject.name(ids)}, twice.", _REPLACE, ids=ids, key=_KEY)
     elif sent > 1:

@@ -1,0 +1,194 @@
+"""A real llama-server: one that is running, or one started on a stand-in model for as long as it is needed."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import httpx2
+
+from ggufvocab.audit.references.base import Reference
+from ggufvocab.audit.references.stand_in import write_stand_in
+from ggufvocab.chat.jobs import Rendering
+from ggufvocab.chat.requests import Request
+from ggufvocab.errors import ReferenceFailedError
+from ggufvocab.escape import printable
+from ggufvocab.vocab import Vocab
+
+_GUARD = Path(__file__).with_name("guarded.py")
+_MOST_WAIT_SECONDS = 120
+_TEMPLATE_ERROR = re.compile(r"chat template parsing error: (.*?)please consider", re.DOTALL)
+
+
+class TemplateRefusedError(ReferenceFailedError):
+    """llama-server loaded the vocabulary, and then exited because of the chat template."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class LlamaServer:
+    """A client. `open_server` gives one."""
+
+    def __init__(self, client: httpx2.Client, source: str) -> None:
+        self._client, self.source = client, source
+        self.properties = self._answer("props")
+        self.version = printable(str(self.properties.get("build_info", "of an unknown build")))
+
+    def render(self, request: Request) -> Rendering:
+        """The prompt, less a BOS or EOS that encoding adds."""
+        response = self._send("apply-template", request.as_json())
+        if response.status_code in (400, 500):
+            return Rendering("failed", f"HTTP {response.status_code}, {_complaint(response)}")
+        return Rendering("ok", self._field(self._parsed(response), "prompt", str))
+
+    def encode(self, text: str) -> list[int]:
+        answer = self._answer("tokenize", {"content": text, "add_special": True, "parse_special": True})
+        ids: list[int] = self._field(answer, "tokens", list)
+        return ids
+
+    def _send(self, path: str, body: object = None) -> httpx2.Response:
+        try:
+            return self._client.request("GET" if body is None else "POST", path, json=body)
+        except httpx2.HTTPError as error:
+            raise ReferenceFailedError(
+                f"{self.source} does not answer: {printable(str(error))}.\nCheck that llama-server is running."
+            ) from None
+
+    def _answer(self, path: str, body: object = None) -> dict[str, Any]:
+        return self._parsed(self._send(path, body))
+
+    def _parsed(self, response: httpx2.Response) -> dict[str, Any]:
+        with suppress(ValueError):
+            if response.is_success and isinstance(answer := response.json(), dict):
+                return answer
+        raise self._not_a_server(f"{response.url.path} gives HTTP {response.status_code}, {_complaint(response)}")
+
+    def _field(self, answer: dict[str, Any], name: str, kind: type) -> Any:
+        if not isinstance(answer.get(name), kind):
+            raise self._not_a_server(f"an answer has no {name}")
+        return answer[name]
+
+    def _not_a_server(self, cause: str) -> ReferenceFailedError:
+        return ReferenceFailedError(
+            f"{self.source} does not answer as llama-server does: {cause}.\n"
+            "Give the address of one that has loaded this model and wants no API key, or the program's path."
+        )
+
+
+class ServerReference(Reference):
+    dialect = "llama.cpp"
+    decodes = False  # /detokenize joins the tokens' texts, which is not what llama.cpp's decoder does
+
+    def __init__(self, location: str, vocab: Vocab) -> None:
+        self._stack, self.vocab = ExitStack(), vocab
+        self.server = self._stack.enter_context(open_server(location, vocab))
+        self.name, self.source = f"llama-server {self.server.version}", self.server.source
+        self.current = "f5e6915" in self.server.version
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _encode(self, text: str) -> Iterable[int]:
+        return self.server.encode(text)
+
+
+def is_address(location: str) -> bool:
+    return location.lower().startswith(("http://", "https://"))
+
+
+@contextmanager
+def open_server(location: str | os.PathLike[str], vocab: Vocab) -> Iterator[LlamaServer]:
+    """`location` is the program, which is started on `vocab` and ended afterwards, or the URL of a running server."""
+    name = os.fspath(location)
+    with _connected(name) if is_address(name) else _started(name, vocab) as client:
+        yield LlamaServer(client, printable(str(client.base_url.copy_with(userinfo=b"")) if is_address(name) else name))
+
+
+def _connected(url: str) -> httpx2.Client:
+    try:
+        # Clients of the OpenAI interface are given the address with /v1. A proxy could not reach this machine's ports.
+        return httpx2.Client(base_url=url.rstrip("/").removesuffix("/v1"), timeout=_MOST_WAIT_SECONDS, trust_env=False)
+    except httpx2.InvalidURL as error:
+        raise ReferenceFailedError(
+            f"{printable(url)} is not an address: {printable(str(error))}.\nWrite it as http://127.0.0.1:8080."
+        ) from None
+
+
+@contextmanager
+def _started(name: str, vocab: Vocab) -> Iterator[httpx2.Client]:
+    program = shutil.which(name) or shutil.which(Path(os.curdir, name).absolute())
+    if program is None:
+        raise ReferenceFailedError(
+            f"{printable(name)} is not a program that can be run.\nGive the path of llama-server, or the URL of one."
+        )
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
+        model = Path(folder, "stand-in.gguf")
+        write_stand_in(vocab, model)
+        port = _free_port()
+        options = ["-m", str(model), "--host", "127.0.0.1", "--port", port, "--no-warmup", "-t", "1", "-np", "1"]
+        # Its options can come from the environment too, and what is wanted is its defaults.
+        environment = {key: value for key, value in os.environ.items() if not key.startswith("LLAMA_")}
+        command = [sys.executable, "-I", "-S", str(_GUARD), program, *options]
+        environment["GGML_NO_BACKTRACE"] = "1"  # or an abort starts a debugger
+        with (
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment) as guard,
+            _connected(f"http://127.0.0.1:{port}") as client,
+        ):
+            try:
+                if not _comes_up(guard, client):
+                    log.seek(0)
+                    raise _failure(name, vocab, log.read().decode(errors="replace"))
+                yield client
+            finally:
+                if sys.platform != "win32":  # where this would end the guard alone
+                    guard.terminate()  # closing its input is not enough once a fork shares the pipe
+
+
+def _free_port() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return str(probe.getsockname()[1])
+
+
+def _comes_up(guard: subprocess.Popen[bytes], client: httpx2.Client) -> bool:
+    deadline = time.monotonic() + _MOST_WAIT_SECONDS
+    while guard.poll() is None and time.monotonic() < deadline:
+        with suppress(httpx2.HTTPError):
+            if client.get("health").is_success:
+                return True
+        time.sleep(0.02)
+    return False
+
+
+def _failure(name: str, vocab: Vocab, log: str) -> ReferenceFailedError:
+    start, step = f"{printable(name)} does not start on {vocab.source}", "Run `ggufvocab check` on the file."
+    if found := _TEMPLATE_ERROR.search(log):
+        reason = _gist(found[1].rpartition("\n")[0])
+        return TemplateRefusedError(f"{start}, because of its chat template: {reason}.\n{step}", reason)
+    complaints = [line for line in log.splitlines() if re.search("error|assert", line, re.IGNORECASE)]
+    return ReferenceFailedError(f"{start}: {_gist((complaints or [log])[0]) or 'it gave no reason'}.\n{step}")
+
+
+def _complaint(response: httpx2.Response) -> str:
+    try:
+        return _gist(str(response.json()["error"]["message"]))
+    except (ValueError, LookupError, TypeError):
+        return "with no reason in JSON"
+
+
+def _gist(message: str) -> str:
+    """The engine's errors quote the template over several lines, and give the cause last."""
+    lines = message.strip().splitlines() or [""]
+    cause = next((line for line in reversed(lines) if line.startswith("Error: ")), lines[0])
+    return printable(cause.removeprefix("Error: ").strip(" .")[:300])

@@ -1,0 +1,124 @@
+"""What a template's text shows without being run, and so in every branch."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from jinja2 import Environment, nodes
+from jinja2.defaults import DEFAULT_NAMESPACE
+
+from ggufvocab.chat.engines.llama_cpp import LOOP_ATTRIBUTES
+from ggufvocab.chat.engines.values import FILTER_ALIASES, FUNCTION_NAMES, TESTS
+from ggufvocab.chat.jobs import Gap, Outline
+
+_TAGS = {"break", "continue", "elif", "else"} | {
+    end + name for name in ("call", "filter", "for", "generation", "if", "macro", "set") for end in ("", "end")
+}
+_ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+_KNOWN_ESCAPES = "ntrbfvx\\'\""
+_PLAIN_NUMBER = re.compile(r"\d+(\.\d+)?")
+# Which argument of a filter names a test.
+_TEST_ARGUMENT = {"select": 0, "reject": 0, "selectattr": 1, "rejectattr": 1}
+# A request is JSON, which has no dates, so these are for callers in Python.
+_OF_DATES = ("strftime", "isoformat")
+_MOST_GAPS = 20
+
+
+def outline(engine: Environment, source: str) -> Outline:
+    tree = engine.parse(source)
+    found = [Gap(line, what, True) for line, what in _unknown_syntax(engine, source)]
+    found += [Gap(node.lineno, "a recursive loop", True) for node in tree.find_all(nodes.For) if node.recursive]
+    found += [Gap(node.lineno, "the operator **", True) for node in tree.find_all(nodes.Pow)]
+    found += [
+        Gap(node.lineno, what, False)
+        for node in _reachable(tree)
+        for what in _unknown_functions(node, set(engine.globals))
+    ]
+    first_of_each = {gap.what: gap for gap in reversed(found)}
+    return Outline(
+        gaps=sorted(first_of_each.values(), key=lambda gap: (not gap.is_syntax, gap.line))[:_MOST_GAPS],
+        literals=list(dict.fromkeys(_literals(tree))),
+        names=sorted({node.name for node in tree.find_all(nodes.Name) if node.ctx == "load"}),
+    )
+
+
+def _unknown_syntax(engine: Environment, source: str) -> Iterator[tuple[int, str]]:
+    tokens = [(line, kind, text.strip()) for line, kind, text in engine.lex(source) if kind != "whitespace"]
+    for (_, kind_before, _), (line, kind, text) in pairwise([(0, "", ""), *tokens]):
+        if kind == "raw_begin":
+            yield line, "{% raw %}"
+        elif kind_before == "block_begin" and text not in _TAGS and not text.startswith("end"):
+            yield line, f"{{% {text} %}}"
+        elif kind in ("block_begin", "block_end") and "+" in text:
+            yield line, text
+        elif kind == "string":
+            yield from ((line, f"the escape \\{one}") for one in _ESCAPE.findall(text) if one not in _KNOWN_ESCAPES)
+        elif kind in ("integer", "float") and not _PLAIN_NUMBER.fullmatch(text):
+            yield line, f"the number {text[:20]}"
+
+
+def _reachable(node: nodes.Node) -> Iterator[nodes.Node]:
+    """All but the code that parses arguments which came as a string: llama-server has done that already."""
+    yield node
+    is_string = isinstance(node, nodes.If) and isinstance(node.test, nodes.Test) and node.test.name == "string"
+    parses = is_string and any(one.name in ("from_json", "fromjson") for one in node.find_all(nodes.Filter))
+    for child in node.iter_child_nodes(exclude=("body",) if parses else None):
+        yield from _reachable(child)
+
+
+def _unknown_functions(node: nodes.Node, known_globals: set[str]) -> Iterator[str]:
+    if isinstance(node, nodes.Filter):
+        named = [argument.value if isinstance(argument, nodes.Const) else None for argument in node.args]
+        for name in (node.name, *(named[:1] if node.name == "map" else ())):
+            if isinstance(name, str) and FILTER_ALIASES.get(name, name) not in FUNCTION_NAMES:
+                yield f"the filter `{name}`"
+        for name in named[_TEST_ARGUMENT.get(node.name, len(named)) :][:1]:
+            if isinstance(name, str) and name not in TESTS:
+                yield f"the test `{name}`"
+        if node.name == "format" and "%" in _text_of(node.node):
+            yield "the filter `format` with % placeholders"
+        if node.name == "replace" and len(node.args) > 2:
+            yield "`replace` with a count"
+    elif isinstance(node, nodes.Test) and node.name not in TESTS:
+        yield f"the test `{node.name}`"
+    elif isinstance(node, nodes.Call) and isinstance(node.node, nodes.Getattr):
+        yield from _unknown_method(node.node, node.args)
+    elif isinstance(node, nodes.Call) and isinstance(node.node, nodes.Name):
+        if node.node.name in DEFAULT_NAMESPACE.keys() - known_globals:
+            yield f"the function `{node.node.name}`"
+    elif isinstance(node, nodes.Getattr) and _is_loop(node.node) and node.attr not in LOOP_ATTRIBUTES:
+        yield f"`loop.{node.attr}`"
+    elif isinstance(node, nodes.Mod) and _text_of(node.left):
+        yield "`%` on a string"
+
+
+def _unknown_method(method: nodes.Getattr, arguments: list[nodes.Expr]) -> Iterator[str]:
+    if _is_loop(method.node) or method.attr in _OF_DATES:
+        return
+    if method.attr not in FUNCTION_NAMES or method.attr == "join":
+        yield f"the method `.{method.attr}()`"
+    elif method.attr == "replace" and len(arguments) > 2:
+        yield "`replace` with a count"
+    elif method.attr in ("startswith", "endswith") and any(isinstance(one, nodes.Tuple) for one in arguments):
+        yield f"`.{method.attr}()` with a tuple"
+    elif method.attr == "format" and "{" in _text_of(method.node).replace("{}", ""):
+        yield "`.format()` with placeholders other than {}"
+
+
+def _is_loop(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Name) and node.name == "loop"
+
+
+def _text_of(node: nodes.Node | None) -> str:
+    return node.value if isinstance(node, nodes.Const) and isinstance(node.value, str) else ""
+
+
+def _literals(node: nodes.Node) -> Iterator[str]:
+    """The text that can reach the prompt, which leaves out what is only searched for, compared or raised."""
+    if isinstance(node, nodes.TemplateData):
+        yield node.data
+    elif isinstance(node, nodes.Const):
+        yield _text_of(node)
+    elif not isinstance(node, nodes.Compare | nodes.Test | nodes.Call | nodes.List | nodes.Tuple):
+        for child in node.iter_child_nodes(exclude=("test", "args", "kwargs", "arg")):
+            yield from _literals(child)

@@ -1,0 +1,108 @@
+"""What llama-server concludes that a template supports, by rendering samples and watching what is done with them."""
+
+import re
+from functools import cached_property
+from typing import Any
+
+from ggufvocab.chat.jobs import Job, Rendering
+from ggufvocab.chat.requests import Message
+from ggufvocab.chat.sandbox import Sandbox
+from ggufvocab.chat.server.families import NO_TAGS, Tags, family_of
+
+_WATCHED = "WATCHED_TEXT"
+_USER = {"role": "user", "content": "Question"}
+_ANSWER = {"role": "assistant", "content": "Answer"}
+_RESULT = {"role": "tool", "content": "Result", "tool_call_id": "call00001"}
+_PARAMETERS = {"type": "object", "properties": {"arg": {"type": "string", "description": "Text"}}, "required": ["arg"]}
+_TOOL = {"name": "f", "type": "function", "function": {"name": "f", "description": "Does", "parameters": _PARAMETERS}}
+_TAG = r"(?:<[^<>]*>|\[[^][]*\])"
+_TAIL_CHARACTERS = 64
+
+
+def _call(value: str) -> Message:
+    call = {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": {"arg": value}}}
+    return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+
+class Support:
+    def __init__(self, source: str, sandbox: Sandbox) -> None:
+        self.source, self._sandbox, self.family = source, sandbox, family_of(source)
+
+    @cached_property
+    def content_type(self) -> type | None:
+        """The type that every message's content is turned into, if the template takes only one."""
+        on_text = self._try([{"role": "user", "content": _WATCHED}])
+        takes_parts = "indexed" in on_text.uses
+        takes_text = on_text.prompt is not None and (not takes_parts or _WATCHED in on_text.text)
+        if "is string" in on_text.uses and not takes_parts:
+            parts = [{"type": "text", "text": _WATCHED}]
+            on_parts = self._try([{"role": "user", "content": parts}], watch=parts)
+            takes_parts = on_parts.prompt is not None and "indexed" in on_parts.uses
+        return None if takes_text == takes_parts else str if takes_text else list
+
+    @cached_property
+    def system_role(self) -> bool:
+        return bool(self._try([{"role": "system", "content": _WATCHED}, _USER]).uses)
+
+    @cached_property
+    def object_arguments(self) -> bool:
+        messages = [_USER, _call(_WATCHED), _RESULT, _ANSWER, _USER]
+        rendering = self._try(messages, tools=[_TOOL])
+        if rendering.prompt is None:
+            padded = [{**one, "reasoning_content": ""} if one["role"] == "assistant" else one for one in messages]
+            rendering = self._try(padded, tools=[_TOOL])
+        return rendering.prompt is not None and bool(rendering.uses)
+
+    @cached_property
+    def tags(self) -> Tags:
+        """Those round reasoning. The server turns thinking on by default for a template that has them."""
+        if self.family.tags is not None:
+            return self.family.tags
+        for message, tools in (_ANSWER, []), (_call("value"), [_TOOL]):
+            messages = [_USER, {**message, "reasoning_content": _WATCHED}]
+            written = self._written(messages, tools=tools, enable_thinking=True, add_generation_prompt=False)
+            before, _, after = written.partition(_WATCHED)
+            if end := re.match(rf"\s*{_TAG}\s*", after):
+                start = re.search(rf"{_TAG}\s*$", before[-_TAIL_CHARACTERS:])
+                return Tags(start[0] if start else "", end[0])
+        return self._tags_in_generation_prompt()
+
+    @property
+    def thinking(self) -> bool:
+        return bool(self.tags.start) if self.family.tags else self.tags != NO_TAGS
+
+    def _tags_in_generation_prompt(self) -> Tags:
+        off, on = (self._written([_USER], enable_thinking=value) for value in (False, True))
+        if not off or not on or off.rstrip() == on.rstrip():
+            return NO_TAGS
+        if on.startswith(off):
+            return Tags(on[len(off) :], "")
+        for short, long in (on, off), (off, on):
+            _, found, rest = long.rpartition(short[-_TAIL_CHARACTERS:])
+            if found and (pair := re.fullmatch(rf"\s*({_TAG})\s*({_TAG})\s*", rest)):
+                return Tags(pair[1], pair[2])
+        opened = re.search(rf"({_TAG})\s*$", on[-_TAIL_CHARACTERS:])
+        return Tags(opened[1] if opened else "", off[len(on) :]) if off.startswith(on) else NO_TAGS
+
+    def effort(self, level: str | None) -> dict[str, Any]:
+        """The variables that a request's reasoning_effort stands for."""
+        if level != "none":
+            return {"reasoning_effort": level} if level else {}
+        return {"enable_thinking": False, **({"reasoning_effort": level} if self._knows_no_effort else {})}
+
+    @cached_property
+    def _knows_no_effort(self) -> bool:
+        none, *others = (
+            self._try([_USER], enable_thinking=True, reasoning_effort=level, reasoning_strength=level).prompt
+            for level in ("none", "unheard of", "minimal", "low", "medium", "high", "xhigh", "max")
+        )
+        return none is not None and none not in others
+
+    def _written(self, messages: list[Message], **variables: Any) -> str:
+        if self.content_type is list:
+            messages = [{**one, "content": [{"type": "text", "text": one["content"]}]} for one in messages]
+        return self._try(messages, **variables).prompt or ""
+
+    def _try(self, messages: list[Message], *, watch: Any = _WATCHED, **variables: Any) -> Rendering:
+        given = {"messages": messages, "tools": [], "bos_token": "", "eos_token": "", "add_generation_prompt": True}
+        return self._sandbox.render(Job("llama.cpp", self.source, given | variables, watch=watch))

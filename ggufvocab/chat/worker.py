@@ -1,0 +1,108 @@
+"""The sandbox's child process: a pickled task in, a line of JSON out, until its input ends."""
+
+import contextlib
+import faulthandler
+import json
+import pickle
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from datetime import datetime
+from functools import lru_cache
+
+from jinja2 import Template, TemplateSyntaxError
+from jinja2.exceptions import SecurityError
+
+from ggufvocab.chat.engines import hf, llama_cpp
+from ggufvocab.chat.engines.outline import outline
+from ggufvocab.chat.engines.values import EngineError, utf8
+from ggufvocab.chat.jobs import Job, Outcome, Outline, Rendering
+
+_HF, _LLAMA_CPP = hf.environment(), llama_cpp.Engine()
+_MOST_IN_MESSAGE = 300
+
+
+@lru_cache(maxsize=8)
+def _compile(engine: str, source: str) -> Template:
+    return _HF.from_string(source) if engine == "hf" else _LLAMA_CPP.template(source)
+
+
+def _render(job: Job, most_characters: int) -> Rendering:
+    _LLAMA_CPP.watch(job.watch)
+    variables = {"strftime_now": lambda form: (job.now or datetime.now()).strftime(form), **job.variables}
+    try:
+        parts, size = [], 0
+        for part in _compile(job.engine, job.source).generate(variables):
+            size += len(part)
+            if size > most_characters:
+                return Rendering("limit", f"it writes more than {most_characters:,} characters")
+            parts.append(part)
+        # Stray bytes, of a file or of a string that was cut, travel as surrogates. No other surrogate is text.
+        return Rendering("ok", utf8("".join(parts)).decode(errors="surrogateescape"))
+    except (MemoryError, RecursionError, OverflowError):
+        return Rendering("limit", "it needs too much memory")
+    except TemplateSyntaxError as error:
+        return Rendering("syntax", f"line {error.lineno}: {error.message}"[:_MOST_IN_MESSAGE])
+    except SyntaxError as error:  # Jinja leaves a `break` outside a loop for Python to find
+        return Rendering("syntax", error.msg)
+    except SecurityError as error:
+        return _failure("unsafe", error, str(error).rstrip("."))
+    except hf.DeclinedError as error:
+        return Rendering("declined", str(error)[:_MOST_IN_MESSAGE])
+    except UnicodeEncodeError as error:
+        return Rendering("failed", f"it writes U+{ord(error.object[error.start]):04X}, half of a surrogate pair")
+    except EngineError as error:
+        return _failure("failed", error, str(error))
+    except Exception as error:  # a template can raise whatever Python's operators can
+        return _failure("failed", error, f"{type(error).__name__}: {error}")
+
+
+def _failure(outcome: Outcome, error: Exception, cause: str) -> Rendering:
+    frames = traceback.walk_tb(error.__traceback__)
+    *_, line = None, *(line for frame, line in frames if frame.f_code.co_filename == "<template>")
+    return Rendering(outcome, (f"line {line}: {cause}" if line else cause)[:_MOST_IN_MESSAGE], line=line)
+
+
+def _outline(source: str) -> Outline:
+    try:
+        return outline(_LLAMA_CPP, source)
+    except (TemplateSyntaxError, MemoryError, RecursionError, ValueError):  # rendering it says what is wrong
+        return Outline()
+
+
+@contextlib.contextmanager
+def _ended_after(seconds: float) -> Iterator[None]:
+    """Ends this process even in the middle of one long operation, which no exception could interrupt."""
+    if sys.platform == "win32":
+        faulthandler.dump_traceback_later(seconds, exit=True)
+        yield
+        faulthandler.cancel_dump_traceback_later()
+    else:
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        yield
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def main(most_memory: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    if sys.platform != "win32":
+        import resource
+
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
+        with contextlib.suppress(ValueError, OSError):  # macOS refuses, and so does a lower hard limit
+            resource.setrlimit(resource.RLIMIT_AS, (most_memory, most_memory))
+    print("ready", flush=True)
+    while True:
+        try:
+            seconds, most_characters = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        task, start = pickle.load(sys.stdin.buffer), time.process_time()
+        with _ended_after(seconds):
+            if isinstance(task, Job):
+                answer: object = _render(task, most_characters)._replace(uses=sorted(_LLAMA_CPP.uses))
+            else:
+                answer = _outline(task)
+        print(json.dumps([time.process_time() - start, answer]), flush=True)
