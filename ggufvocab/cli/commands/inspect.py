@@ -1,6 +1,7 @@
 """`ggufvocab inspect`. It builds no Tokenizer and loads no rich, so that it answers at once."""
 
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import Field, ValueType
 from ggufvocab.formats.reading import read
 from ggufvocab.phrases import counted
+from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import type_name
 from ggufvocab.vocab import Vocab
 
@@ -37,14 +39,30 @@ _ITEMS_IN_JSON, _ITEMS_ON_SCREEN = 32, 5
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", required=False, metavar="MODEL")
+@click.option(
+    "--template",
+    metavar="[NAME]",
+    is_flag=False,
+    flag_value="",
+    help="Print a chat template exactly, and nothing else.  [default: the unnamed one]",
+)
 @click.option("--keys", is_flag=True, help="Also list every key of the file.")
 @click.option("--html", metavar="FILE", type=output_file, help="Also write a self-contained page.")
 @click.option("--force", is_flag=True, help="Replace the page if it exists.")
 @json_option
-def command(model: str, keys: bool, html: Path | None, force: bool, as_json: bool) -> None:
+def command(model: str | None, template: str | None, keys: bool, html: Path | None, force: bool, as_json: bool) -> None:
     """Say what a file's tokenizer is, as llama.cpp will load it."""
+    if model is None:
+        if not template:
+            raise click.UsageError("Missing argument 'MODEL'.")
+        model, template = template, ""  # `inspect --template model.gguf`
+    if template is not None and (keys or html or as_json):
+        raise click.UsageError("--template prints only the template. Leave out --keys, --html and --json.")
     vocab = read(model)
+    if template is not None:
+        _print_template(vocab, template or "default")
+        return
     loaded = load(vocab)
     summary = _summary(vocab, loaded)
     if html:
@@ -63,6 +81,16 @@ def command(model: str, keys: bool, html: Path | None, force: bool, as_json: boo
             echo(click.style(("" if index else label).ljust(_LABEL_WIDTH), bold=True) + line)
     if keys:
         _print_keys(vocab)
+
+
+def _print_template(vocab: Vocab, name: str) -> None:
+    from ggufvocab.chat.runtime import named_template
+
+    template = named_template(vocab, name)
+    if sys.stdout.isatty():  # a file gets the exact bytes, and a terminal no control code
+        echo("\n".join("\t".join(map(printable, line.split("\t"))) for line in template.split("\n")))
+    else:
+        click.echo(as_bytes(template), nl=False)
 
 
 def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:
