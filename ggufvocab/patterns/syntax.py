@@ -20,6 +20,7 @@ from ggufvocab.patterns.tree import (
     Repeat,
     Series,
     can_be_empty,
+    is_always_empty,
     literal,
     walk,
 )
@@ -63,6 +64,8 @@ def parse(pattern: str, version: str) -> Node:
         raise PatternError("a closing parenthesis has no opening one")
     if parser.names and parser.refers_by_number:
         raise PatternError("it refers to a group by number although some groups have names")
+    if _condition_before_dots(tree):
+        raise PatternError("an anchor, a lookaround or an atomic group before an opening .* or .+ is not supported")
     return tree
 
 
@@ -324,6 +327,34 @@ def _interval(found: re.Match[str]) -> tuple[int, int | None, bool]:
         return least, None if found[2] else least, False
     most = int(found[3])
     return min(least, most), max(least, most), least > most
+
+
+def _condition_before_dots(node: Node, condition: bool = False) -> bool | None:
+    """Whether a condition stands before a run of dots that opens every alternative, or None if there is no such run.
+
+    Oniguruma tries such a pattern only where a line or the search starts, and so misses matches if there is one.
+    """
+    match node:
+        case Repeat(body, least, most, lazy):
+            while isinstance(body, Repeat):  # Oniguruma makes one repeat of two.
+                body, most, lazy = body.body, most and body.most, lazy and body.lazy
+            if most is None and not lazy and (body is _ANY or body is _NOT_NEWLINE):
+                return condition
+            return _condition_before_dots(node.body, condition) if least else None
+        case Series(parts):
+            spans_lines = any(isinstance(one, Repeat) and one.body is _ANY for one in walk(node))
+            for part in parts:
+                if not is_always_empty(part):
+                    return _condition_before_dots(part, condition)
+                condition |= part is not _START and (part is not _LINE_START or spans_lines)
+        case Choice(parts):
+            found = [_condition_before_dots(part, condition) for part in parts]
+            return None if None in found else any(found)
+        case Atomic(body):
+            return _condition_before_dots(body, condition or not isinstance(body, Repeat))
+        case Capture(body):
+            return _condition_before_dots(body, condition)
+    return None
 
 
 def _may_be_anchor(node: Node) -> bool:

@@ -85,3 +85,14 @@ def can_be_empty(node: Node) -> bool:
         case Backreference():
             return node.group_can_be_empty
     return True
+
+
+def is_always_empty(node: Node) -> bool:
+    match node:
+        case Series(parts) | Choice(parts):
+            return all(map(is_always_empty, parts))
+        case Repeat(body, _, most):
+            return most == 0 or is_always_empty(body)
+        case Atomic(body) | Capture(body):
+            return is_always_empty(body)
+    return isinstance(node, Look)

@@ -159,6 +159,8 @@ def test_case_is_ignored_as_in_tokenizers():
         ("(a*){2}", "counted repeat"),
         (r"(a*)*\1", "can be empty"),
         (r"\1(a)", "backreference"),
+        (r"\b\O+", "opening .*"),
+        ("(?<!a).+b", "opening .*"),
         ("(a", "never closed"),
         ("[a", "never closed"),
         ("a)", "no opening"),
