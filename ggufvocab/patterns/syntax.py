@@ -337,7 +337,7 @@ def _condition_before_dots(node: Node, condition: bool = False) -> bool | None:
     match node:
         case Repeat(body, least, most, lazy):
             while isinstance(body, Repeat):  # Oniguruma makes one repeat of two.
-                body, most, lazy = body.body, most and body.most, lazy and body.lazy
+                most, lazy, body = most and body.most, lazy and body.lazy, body.body
             if most is None and not lazy and (body is _ANY or body is _NOT_NEWLINE):
                 return condition
             return _condition_before_dots(node.body, condition) if least else None
