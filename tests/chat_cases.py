@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from functools import cache
 
-from support import FIXTURES, llama_cpp_pinned
+from support import FIXTURES, llama_cpp_pinned, llama_cpp_release
 
 import ggufvocab
 from ggufvocab.chat.requests import Request
@@ -61,3 +61,13 @@ def with_template(template):
     """The BPE fixture with a template, and with the markers in it as special tokens."""
     markers = dict.fromkeys(re.findall(r"<[|｜][^<>\s'\"]+[|｜]>|<[a-z]+_of_[a-z]+>", template))
     return BPE.add_tokens(markers, special=True).replace(chat_template=template)
+
+
+def release_server():
+    return llama_cpp_release() / "bin/llama-server"
+
+
+def servers():
+    """Functions that give a llama-server: b9222's, and one of f5e6915 where there is one. CI does not build that."""
+    pinned = os.environ.get("GGUFVOCAB_TEST_LLAMA_SERVER")
+    return [release_server, *([lambda: pinned] if pinned else [])]

@@ -39,8 +39,7 @@ def _render(job: Job, most_characters: int) -> Rendering:
             if size > most_characters:
                 return Rendering("limit", f"it writes more than {most_characters:,} characters")
             parts.append(part)
-        # Stray bytes, of a file or of a string that was cut, travel as surrogates. No other surrogate is text.
-        return Rendering("ok", utf8("".join(parts)).decode(errors="surrogateescape"))
+        return Rendering("ok", _as_text("".join(parts), job))
     except (MemoryError, RecursionError, OverflowError):
         return Rendering("limit", "it needs too much memory")
     except TemplateSyntaxError as error:
@@ -57,6 +56,16 @@ def _render(job: Job, most_characters: int) -> Rendering:
         return _failure("failed", error, str(error))
     except Exception as error:  # a template can raise whatever Python's operators can
         return _failure("failed", error, f"{type(error).__name__}: {error}")
+
+
+def _as_text(prompt: str, job: Job) -> str:
+    """Stray bytes travel as surrogates: a file's or a message's, or half a character from llama.cpp's engine."""
+    try:
+        return prompt.encode().decode()
+    except UnicodeEncodeError as error:
+        if job.engine == "hf" and prompt[error.start] not in job.source + hf.to_json(job.variables):
+            raise
+        return utf8(prompt).decode(errors="surrogateescape")
 
 
 def _failure(outcome: Outcome, error: Exception, cause: str) -> Rendering:

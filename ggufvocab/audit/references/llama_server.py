@@ -15,7 +15,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import httpx2
+import requests
+from urllib3.util import parse_url
 
 from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.references.stand_in import write_stand_in
@@ -27,6 +28,7 @@ from ggufvocab.vocab import Vocab
 
 _GUARD = Path(__file__).with_name("guarded.py")
 _MOST_WAIT_SECONDS = 120
+_PARSER_ERROR = re.compile(r"common_chat_templates_init: error: (.+)")
 _TEMPLATE_ERROR = re.compile(r"chat template parsing error: (.*?)please consider", re.DOTALL)
 
 
@@ -38,10 +40,26 @@ class TemplateRefusedError(ReferenceFailedError):
         self.reason = reason
 
 
+class _Client(requests.Session):
+    def __init__(self, url: str) -> None:
+        super().__init__()
+        # Clients of the OpenAI interface are given the address with /v1.
+        self._url = url.rstrip("/").removesuffix("/v1")
+        self.trust_env = False  # a proxy could not reach this machine's ports
+        try:
+            self.shown = parse_url(self._url)._replace(auth=None).url
+        except ValueError:
+            raise ReferenceFailedError("The server's URL is not valid.\nWrite it as http://127.0.0.1:8080.") from None
+
+    def call(self, path: str, body: Any = None) -> requests.Response:
+        method = "GET" if body is None else "POST"
+        return self.request(method, f"{self._url}/{path}", json=body, timeout=_MOST_WAIT_SECONDS, allow_redirects=False)
+
+
 class LlamaServer:
     """A client. `open_server` gives one."""
 
-    def __init__(self, client: httpx2.Client, source: str) -> None:
+    def __init__(self, client: _Client, source: str) -> None:
         self._client, self.source = client, source
         self.properties = self._answer("props")
         self.version = printable(str(self.properties.get("build_info", "of an unknown build")))
@@ -58,22 +76,24 @@ class LlamaServer:
         ids: list[int] = self._field(answer, "tokens", list)
         return ids
 
-    def _send(self, path: str, body: object = None) -> httpx2.Response:
+    def _send(self, path: str, body: Any = None) -> requests.Response:
         try:
-            return self._client.request("GET" if body is None else "POST", path, json=body)
-        except httpx2.HTTPError as error:
+            return self._client.call(path, body)
+        except requests.RequestException as error:
+            cause = "in time" if isinstance(error, requests.Timeout) else "at all"
             raise ReferenceFailedError(
-                f"{self.source} does not answer: {printable(str(error))}.\nCheck that llama-server is running."
+                f"{self.source} does not answer {cause}.\nCheck that llama-server is running there."
             ) from None
 
-    def _answer(self, path: str, body: object = None) -> dict[str, Any]:
+    def _answer(self, path: str, body: Any = None) -> dict[str, Any]:
         return self._parsed(self._send(path, body))
 
-    def _parsed(self, response: httpx2.Response) -> dict[str, Any]:
+    def _parsed(self, response: requests.Response) -> dict[str, Any]:
         with suppress(ValueError):
-            if response.is_success and isinstance(answer := response.json(), dict):
+            if response.ok and isinstance(answer := response.json(), dict):
                 return answer
-        raise self._not_a_server(f"{response.url.path} gives HTTP {response.status_code}, {_complaint(response)}")
+        path = printable(response.request.path_url)
+        raise self._not_a_server(f"{path} gives HTTP {response.status_code}, {_complaint(response)}")
 
     def _field(self, answer: dict[str, Any], name: str, kind: type) -> Any:
         if not isinstance(answer.get(name), kind):
@@ -112,22 +132,12 @@ def is_address(location: str) -> bool:
 def open_server(location: str | os.PathLike[str], vocab: Vocab) -> Iterator[LlamaServer]:
     """`location` is the program, which is started on `vocab` and ended afterwards, or the URL of a running server."""
     name = os.fspath(location)
-    with _connected(name) if is_address(name) else _started(name, vocab) as client:
-        yield LlamaServer(client, printable(str(client.base_url.copy_with(userinfo=b"")) if is_address(name) else name))
-
-
-def _connected(url: str) -> httpx2.Client:
-    try:
-        # Clients of the OpenAI interface are given the address with /v1. A proxy could not reach this machine's ports.
-        return httpx2.Client(base_url=url.rstrip("/").removesuffix("/v1"), timeout=_MOST_WAIT_SECONDS, trust_env=False)
-    except httpx2.InvalidURL as error:
-        raise ReferenceFailedError(
-            f"{printable(url)} is not an address: {printable(str(error))}.\nWrite it as http://127.0.0.1:8080."
-        ) from None
+    with _Client(name) if is_address(name) else _started(name, vocab) as client:
+        yield LlamaServer(client, printable(client.shown if is_address(name) else name))
 
 
 @contextmanager
-def _started(name: str, vocab: Vocab) -> Iterator[httpx2.Client]:
+def _started(name: str, vocab: Vocab) -> Iterator[_Client]:
     program = shutil.which(name) or shutil.which(Path(os.curdir, name).absolute())
     if program is None:
         raise ReferenceFailedError(
@@ -144,7 +154,7 @@ def _started(name: str, vocab: Vocab) -> Iterator[httpx2.Client]:
         environment["GGML_NO_BACKTRACE"] = "1"  # or an abort starts a debugger
         with (
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment) as guard,
-            _connected(f"http://127.0.0.1:{port}") as client,
+            _Client(f"http://127.0.0.1:{port}") as client,
         ):
             try:
                 if not _comes_up(guard, client):
@@ -161,11 +171,11 @@ def _free_port() -> str:
         return str(probe.getsockname()[1])
 
 
-def _comes_up(guard: subprocess.Popen[bytes], client: httpx2.Client) -> bool:
+def _comes_up(guard: subprocess.Popen[bytes], client: _Client) -> bool:
     deadline = time.monotonic() + _MOST_WAIT_SECONDS
     while guard.poll() is None and time.monotonic() < deadline:
-        with suppress(httpx2.HTTPError):
-            if client.get("health").is_success:
+        with suppress(requests.RequestException):
+            if client.call("health").ok:
                 return True
         time.sleep(0.02)
     return False
@@ -174,13 +184,15 @@ def _comes_up(guard: subprocess.Popen[bytes], client: httpx2.Client) -> bool:
 def _failure(name: str, vocab: Vocab, log: str) -> ReferenceFailedError:
     start, step = f"{printable(name)} does not start on {vocab.source}", "Run `ggufvocab check` on the file."
     if found := _TEMPLATE_ERROR.search(log):
-        reason = _gist(found[1].rpartition("\n")[0])
+        # What the parser says comes earlier in the log, and only its exception's type here.
+        parsing = _PARSER_ERROR.search(log)
+        reason = _gist(parsing[1] if parsing else found[1].rpartition("\n")[0])
         return TemplateRefusedError(f"{start}, because of its chat template: {reason}.\n{step}", reason)
     complaints = [line for line in log.splitlines() if re.search("error|assert", line, re.IGNORECASE)]
     return ReferenceFailedError(f"{start}: {_gist((complaints or [log])[0]) or 'it gave no reason'}.\n{step}")
 
 
-def _complaint(response: httpx2.Response) -> str:
+def _complaint(response: requests.Response) -> str:
     try:
         return _gist(str(response.json()["error"]["message"]))
     except (ValueError, LookupError, TypeError):

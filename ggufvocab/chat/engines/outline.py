@@ -14,6 +14,7 @@ from ggufvocab.chat.jobs import Gap, Outline
 _TAGS = {"break", "continue", "elif", "else"} | {
     end + name for name in ("call", "filter", "for", "generation", "if", "macro", "set") for end in ("", "end")
 }
+_KEYWORDS = ("and", "elif", "else", "if", "in", "not", "or")
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
 _KNOWN_ESCAPES = "ntrbfvx\\'\""
 _PLAIN_NUMBER = re.compile(r"\d+(\.\d+)?")
@@ -27,8 +28,7 @@ _MOST_GAPS = 20
 def outline(engine: Environment, source: str) -> Outline:
     tree = engine.parse(source)
     found = [Gap(line, what, True) for line, what in _unknown_syntax(engine, source)]
-    found += [Gap(node.lineno, "a recursive loop", True) for node in tree.find_all(nodes.For) if node.recursive]
-    found += [Gap(node.lineno, "the operator **", True) for node in tree.find_all(nodes.Pow)]
+    found += [Gap(node.lineno, what, True) for node in tree.find_all(nodes.Node) if (what := _unknown_form(node))]
     found += [
         Gap(node.lineno, what, False)
         for node in _reachable(tree)
@@ -37,15 +37,20 @@ def outline(engine: Environment, source: str) -> Outline:
     first_of_each = {gap.what: gap for gap in reversed(found)}
     return Outline(
         gaps=sorted(first_of_each.values(), key=lambda gap: (not gap.is_syntax, gap.line))[:_MOST_GAPS],
-        literals=list(dict.fromkeys(_literals(tree))),
+        literals=list(dict.fromkeys(text.encode(errors="replace").decode() for text in _literals(tree))),
         names=sorted({node.name for node in tree.find_all(nodes.Name) if node.ctx == "load"}),
     )
 
 
 def _unknown_syntax(engine: Environment, source: str) -> Iterator[tuple[int, str]]:
     tokens = [(line, kind, text.strip()) for line, kind, text in engine.lex(source) if kind != "whitespace"]
-    for (_, kind_before, _), (line, kind, text) in pairwise([(0, "", ""), *tokens]):
-        if kind == "raw_begin":
+    in_call: list[bool] = []  # for each open parenthesis
+    for (_, kind_before, before), (line, kind, text) in pairwise([(0, "", ""), *tokens]):
+        if (kind, text) == ("operator", "("):
+            in_call.append(before in (")", "]") or (kind_before == "name" and before not in _KEYWORDS))
+        elif (kind, text) == ("operator", ")") and not in_call.pop() and before in ("(", ","):
+            yield line, "a tuple that is empty or ends with a comma"
+        elif kind == "raw_begin":
             yield line, "{% raw %}"
         elif kind_before == "block_begin" and text not in _TAGS and not text.startswith("end"):
             yield line, f"{{% {text} %}}"
@@ -55,6 +60,14 @@ def _unknown_syntax(engine: Environment, source: str) -> Iterator[tuple[int, str
             yield from ((line, f"the escape \\{one}") for one in _ESCAPE.findall(text) if one not in _KNOWN_ESCAPES)
         elif kind in ("integer", "float") and not _PLAIN_NUMBER.fullmatch(text):
             yield line, f"the number {text[:20]}"
+
+
+def _unknown_form(node: nodes.Node) -> str | None:
+    if isinstance(node, nodes.For) and node.recursive:
+        return "a recursive loop"
+    if isinstance(node, nodes.FilterBlock) and node.filter.node:
+        return "{% filter %} with more than one filter"
+    return "the operator **" if isinstance(node, nodes.Pow) else None
 
 
 def _reachable(node: nodes.Node) -> Iterator[nodes.Node]:
@@ -88,6 +101,8 @@ def _unknown_functions(node: nodes.Node, known_globals: set[str]) -> Iterator[st
             yield f"the function `{node.node.name}`"
     elif isinstance(node, nodes.Getattr) and _is_loop(node.node) and node.attr not in LOOP_ATTRIBUTES:
         yield f"`loop.{node.attr}`"
+    elif isinstance(node, nodes.AssignBlock) and node.filter:
+        yield "{% set %} with a filter"
     elif isinstance(node, nodes.Mod) and _text_of(node.left):
         yield "`%` on a string"
 

@@ -43,8 +43,7 @@ def engine_lacks_feature(subject: Subject) -> Iterator[Problem]:
             cause = f"{key} uses {lacking}, which llama.cpp's engine lacks, so llama-server cannot load it."
             yield Problem(cause, _MEND, key=key)
             continue
-        failed = [trial for trial in _failures(trials, name) if trials.in_jinja2(trial).prompt is not None]
-        if failed:
+        if failed := _engine_failures(trials, name):
             cause = f"{key} works in Jinja2 but not in llama.cpp's engine, {_effect(trials, failed)}."
             yield Problem(cause, _MEND, key=key, severity=_severity(failed))
         reached = {trial.rendering.line for trial in _failures(trials, name)}
@@ -66,7 +65,8 @@ def branch_fails(subject: Subject) -> Iterator[Problem]:
     source = Transformers(subject.vocab, subject.loaded, trials.server.sandbox)
     for name in trials.outlines:
         key = template_key(name)
-        if failed := [trial for trial in _failures(trials, name) if trials.in_jinja2(trial).prompt is None]:
+        lacking = {trial.rendering.line for trial in _engine_failures(trials, name)}
+        if failed := [trial for trial in _failures(trials, name) if trial.rendering.line not in lacking]:
             yield Problem(f"{key} has a fault, {_effect(trials, failed)}.", _MEND, key=key, severity=_severity(failed))
             continue
         served = (trial for trial in trials.served if trial.name == name and trial.rendering.prompt is not None)
@@ -87,6 +87,10 @@ def _fails_in_jinja2(trials: Trials, source: Transformers, trial: Trial) -> bool
 
 def _failures(trials: Trials, name: str) -> list[Trial]:
     return [trial for trial in trials.served if trial.name == name and trial.rendering.outcome == "failed"]
+
+
+def _engine_failures(trials: Trials, name: str) -> list[Trial]:
+    return [trial for trial in _failures(trials, name) if trials.in_jinja2(trial).prompt is not None]
 
 
 def _severity(failed: list[Trial]) -> Severity:
