@@ -8,4 +8,5 @@ MAX_ARRAY_ITEMS = 1 << 24
 MAX_NESTING = 8
 MAX_NESTED_ARRAYS = 1 << 16
 MAX_TOKEN_BYTES = 1 << 14
+MAX_SEARCHED_BYTES = 1 << 10  # in a token that is looked for at each place of a text
 MAX_STEPS = 36  # normalizers and pre-tokenizers in one tokenizer

@@ -13,6 +13,9 @@ from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memcpy, memset
 from numpy.typing import NDArray
 
+from ggufvocab.errors import LimitError
+from ggufvocab.escape import quoted
+from ggufvocab.limits import MAX_SEARCHED_BYTES
 from ggufvocab.strings import Strings
 
 # The keys order[start:end], which share their first `depth` bytes and so lead to `node`.
@@ -25,11 +28,21 @@ SEARCH_WINDOW = cython.declare(cython.Py_ssize_t, 256)
 @cython.final
 @cython.cclass
 class Trie:
-    """Maps each key to its index in `keys`. Only those in `chosen` go in; of equal keys the last wins."""
+    """Maps each key to its index in `keys`. Only those in `chosen` go in; of equal keys the last wins.
 
-    def __init__(self, keys: Strings, chosen: Any = None, weights: NDArray[Any] | None = None) -> None:
+    In one that is `searched` from each place of a text, a key that nearly matches costs its length at each place.
+    """
+
+    def __init__(
+        self, keys: Strings, chosen: Any = None, weights: NDArray[Any] | None = None, *, searched: bool = False
+    ) -> None:
         indexes = np.arange(len(keys), dtype=np.int32)
         order = indexes if chosen is None else indexes[chosen]
+        for key in order[keys.lengths[order] > MAX_SEARCHED_BYTES].tolist() if searched else ():
+            raise LimitError(
+                f"The token {quoted(keys[key], limit=20)} has {len(keys[key]):,} bytes, and the limit for one that is "
+                f"searched for in text is {MAX_SEARCHED_BYTES:,}.\nShorten it with `ggufvocab edit --set-text`."
+            )
         weights = np.zeros(len(keys), np.float32) if weights is None else np.ascontiguousarray(weights, np.float32)
         if len(weights) != len(keys):
             raise ValueError("one weight is needed for each key")

@@ -27,7 +27,7 @@ def _unescaped(match: re.Match[bytes]) -> bytes:
 class Rwkv:
     def __init__(self, tokens: Strings, unknown_id: int | None) -> None:
         texts = [unescape(token) for token in tokens]
-        self.trie, self.first_bytes = Trie(Strings.of(texts)), {text[0] for text in texts if text}
+        self.trie, self.first_bytes = Trie(Strings.of(texts), searched=True), {text[0] for text in texts if text}
         self.unknown_id = unknown_id
 
     def __call__(self, text: bytes) -> Iterator[int]:

@@ -27,7 +27,10 @@ from ggufvocab import unicode
 from ggufvocab.recipe.specials import Special
 from ggufvocab.strings import Strings, is_utf8
 
-Entry = cython.struct(id=int32_t, size=int32_t, control=int32_t, lstrip=int32_t, rstrip=int32_t, single_word=int32_t)
+# `shorter` is the rank of the longest other token that this one starts with, or -1.
+Entry = cython.struct(
+    id=int32_t, size=int32_t, control=int32_t, lstrip=int32_t, rstrip=int32_t, single_word=int32_t, shorter=int32_t
+)
 POSITION_BITS = cython.declare(cython.int, 39)  # the other 25 bits of a heap key hold the token's rank
 # What `LongestFirst` knows of each byte. TOKEN_START comes with the token's id in a second array.
 UNCLAIMED = cython.declare(cython.uchar, 0)
@@ -46,8 +49,14 @@ class SpecialMatcher(Stage):
 
     def __init__(self, specials: Sequence[Special]) -> None:
         ranked = sorted((one for one in specials if one.text), key=lambda one: (-len(one.text), one.id))
-        self.trie = Trie(Strings.of([one.text for one in ranked]))
-        self.tables = np.array([(one.id, len(one.text), one.control, *one.options[:3]) for one in ranked], np.int32)
+        self.trie = Trie(Strings.of([one.text for one in ranked]), searched=True)
+        self.tables = np.array(
+            [
+                (one.id, len(one.text), one.control, *one.options[:3], self.trie.longest(one.text[:-1])[0])
+                for one in ranked
+            ],
+            np.int32,
+        )
         self.entries = cython.cast(cython.pointer[Entry], items_of(self.tables))
         first_bytes = {one.text[0] for one in ranked}
         for byte in first_bytes:
@@ -190,11 +199,14 @@ class LongestFirst(SpecialMatcher):
             poll_signals(work, 64)
             if states[at]:
                 continue
-            # Whatever was claimed earlier is at least as long, so it cannot lie between two free ends.
-            if not states[at + entry.size - 1] and (work.parse_special or not entry.control):
+            if fits(work, states, at, entry):
                 claim(text, size, states, at, entry)
                 tokens[at] = entry.id
-            elif longest_key(self.trie.nodes, text + at, entry.size - 1, cython.address(rank)):
+                continue
+            rank = entry.shorter
+            while rank >= 0 and not fits(work, states, at, self.entries + rank):  # nor will it ever
+                rank = self.entries[rank].shorter
+            if rank >= 0:
                 heap_push(heap, waiting, cython.cast(uint64_t, rank) << POSITION_BITS | at)
                 waiting += 1
 
@@ -206,6 +218,14 @@ class LongestFirst(SpecialMatcher):
                 if states[at] == TOKEN_START:
                     emit(work, tokens[at])
         return self.hand_on(work, text, done, size)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def fits(work: Work, states: cython.p_uchar, at: cython.Py_ssize_t, entry: cython.pointer[Entry]) -> cython.bint:
+    """Whatever was claimed earlier is at least as long, so it cannot lie between two free ends."""
+    return not states[at + entry.size - 1] and (work.parse_special or not entry.control)
 
 
 @cython.cfunc
@@ -239,7 +259,7 @@ class AnyOf(Matcher):
     splits_characters: cython.bint
 
     def __init__(self, texts: Sequence[bytes]) -> None:
-        self.trie, self.splits_characters = Trie(Strings.of(texts)), not all(map(is_utf8, texts))
+        self.trie, self.splits_characters = Trie(Strings.of(texts), searched=True), not all(map(is_utf8, texts))
 
     @cython.cfunc
     @cython.nogil
