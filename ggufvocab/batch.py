@@ -37,11 +37,20 @@ class Batch(Sequence[NDArray[np.int32]]):
         return (self.ids[start:end] for start, end in pairwise(self.starts.tolist()))
 
     def tolist(self) -> list[list[int]]:
+        """A list of ids for each text.
+
+        >>> ggufvocab.Tokenizer("tests/fixtures/bpe.gguf").encode_batch(["<|im_end|>", ""]).tolist()
+        [[599], []]
+        """
         flat = self.ids.tolist()
         return [flat[start:end] for start, end in pairwise(self.starts.tolist())]
 
     def to_arrow(self) -> Any:
-        """A `pyarrow.LargeListArray` over the same memory."""
+        """A `pyarrow.LargeListArray` over the same memory.
+
+        >>> ggufvocab.Tokenizer("tests/fixtures/bpe.gguf").encode_batch(["<|im_end|>", ""]).to_arrow().to_pylist()
+        [[599], []]
+        """
         try:
             import pyarrow
         except ImportError:

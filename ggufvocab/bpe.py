@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import cython
 import numpy as np
 from cython.cimports.ggufvocab.engine.merging import NO_MERGE, Merger, Symbol
@@ -14,6 +12,7 @@ from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
 from cython.cimports.libc.string import memchr, memcmp, memcpy
 
+from ggufvocab.recipe import model
 from ggufvocab.spelling import LETTERS
 from ggufvocab.strings import Strings
 
@@ -30,6 +29,7 @@ class Bpe(Merger):
 
     tokens: Lookup
     token_count: int32_t
+    is_piece: Bytes
     longest_token: cython.Py_ssize_t
     tables: object
     merge_only: dict[bytes, int]
@@ -46,32 +46,18 @@ class Bpe(Merger):
     whole_words: cython.bint
     whole_newlines: cython.bint
 
-    def __init__(
-        self,
-        tokens: Strings,
-        merges: Strings,
-        *,
-        byte_level: bool,
-        whole_words: str,
-        last_merge_wins: bool,
-        unknown_merges: bool,
-        byte_ids: Sequence[int] | None,
-        on_unknown: str,
-        unknown_id: int | None,
-    ) -> None:
-        super().__init__(byte_ids=byte_ids, on_unknown=on_unknown, unknown_id=unknown_id)
+    def __init__(self, step: model.Bpe, *, byte_level: bool) -> None:
+        super().__init__(step)
+        tokens, merges, pieces = step.tokens, step.merges, np.resize(step.pieces, len(step.tokens))
         self.tokens, self.token_count, self.longest_token = tokens.lookup, len(tokens), tokens.lengths.max(initial=0)
-        self.byte_level, self.whole_words, self.whole_newlines = (
-            byte_level,
-            whole_words == "all",
-            whole_words == "newlines",
-        )
-        self.skip_unknown = on_unknown == "drop" and byte_ids is None and not unknown_merges
-        self.merge_only, self.unknown_merges = {}, unknown_merges
+        self.is_piece, self.byte_level = cython.cast(Bytes, items_of(pieces)), byte_level
+        self.whole_words, self.whole_newlines = step.whole_words == "all", step.whole_words == "newlines"
+        self.skip_unknown = step.on_unknown == "drop" and step.byte_ids is None and not step.unknown_merges
+        self.merge_only, self.unknown_merges = {}, step.unknown_merges
         pairs = np.full((1 << (len(merges) * 3 // 2).bit_length(), 4), -1, np.int32)
         char_names = np.zeros(0x110000, np.int32)
         bloom = np.zeros(len(pairs) // 16 + 1, np.uint64)
-        self.tables = pairs, bloom, char_names
+        self.tables = pairs, bloom, char_names, pieces
         self.bloom = cython.cast(cython.pointer[uint64_t], items_of(bloom))
         self.pairs, self.pair_mask = cython.cast(cython.pointer[Pair], items_of(pairs)), len(pairs) - 1
         self.seed = self.tokens.seed | 1
@@ -80,12 +66,13 @@ class Bpe(Merger):
             self.letters[byte], self.byte_of_letter[ord(letter)] = ord(letter), byte
         for token in range(self.token_count):
             start = self.tokens.offsets[token]
-            self.note_character(self.tokens.data + start, self.tokens.offsets[token + 1] - start, token)
-        self.add_merges(merges, last_merge_wins)
+            if self.is_piece[token]:
+                self.note_character(self.tokens.data + start, self.tokens.offsets[token + 1] - start, token)
+        self.add_merges(merges, step.separator[0], step.last_merge_wins)
         self.close_seams()
 
     @cython.cfunc
-    def add_merges(self, merges: Strings, last_wins: cython.bint) -> cython.int:
+    def add_merges(self, merges: Strings, separator: cython.int, last_wins: cython.bint) -> cython.int:
         data = cython.cast(Bytes, items_of(merges.data))
         offsets = cython.cast(cython.pointer[int64_t], items_of(merges.offsets))
         queries = cython.declare(Query[LOOKUPS_AT_ONCE])  # two a merge: its left part and its right part
@@ -99,7 +86,7 @@ class Bpe(Merger):
             count: cython.Py_ssize_t = 0
             for rank in range(first, min(first + LOOKUPS_AT_ONCE // 2, total)):
                 text, size = data + offsets[rank], offsets[rank + 1] - offsets[rank] - 1
-                space = cython.cast(Bytes, memchr(text + 1, 0x20, size - 1) if size > 1 else cython.NULL)
+                space = cython.cast(Bytes, memchr(text + 1, separator, size - 1) if size > 1 else cython.NULL)
                 if space:
                     cut: cython.Py_ssize_t = space - text
                     memcpy(both, text, cut)
@@ -226,13 +213,14 @@ class Bpe(Merger):
     def whole_word(self, work: Work, word: Bytes, size: cython.Py_ssize_t) -> int32_t:
         if size > self.longest_token or not (self.whole_words or (self.whole_newlines and word[0] == 0x0A)):
             return -1
-        if not self.byte_level:
-            return self.tokens.index_of(word, size)
-        spelt = scratch(work, self, 2, 2 * size)
-        length: cython.Py_ssize_t = 0
-        for at in range(size):
-            length += put_char(spelt + length, self.letters[word[at]])
-        return self.tokens.index_of(spelt, length)
+        if self.byte_level:
+            spelt = scratch(work, self, 2, 2 * size)
+            length: cython.Py_ssize_t = 0
+            for at in range(size):
+                length += put_char(spelt + length, self.letters[word[at]])
+            word, size = spelt, length
+        token = self.tokens.index_of(word, size)
+        return token if token >= 0 and self.is_piece[token] else -1
 
     @cython.cfunc
     @cython.nogil

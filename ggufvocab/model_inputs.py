@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.batch import Batch
+from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.escape import quoted
-
-if TYPE_CHECKING:
-    from ggufvocab.tokenizer import Tokenizer
+from ggufvocab.recipe.post import TEXT
+from ggufvocab.vocab import Vocab
 
 Texts = str | bytes | Iterable[str | bytes]
 Padding = bool | Literal["longest", "max_length", "do_not_pad"]
@@ -22,18 +23,32 @@ Side = Literal["right", "left"]
 Counts = NDArray[np.int64]
 
 
+class Encoder(Protocol):
+    """The part of `Tokenizer` that batches need."""
+
+    vocab: Vocab
+    loaded: Loaded
+
+    @property
+    def special_ids(self) -> Mapping[str, int]: ...
+
+    def encode_batch(
+        self, texts: Iterable[str | bytes], *, add_special: bool | None, parse_special: bool | None, threads: int | None
+    ) -> Batch: ...
+
+
 class _Part(NamedTuple):
     """A stretch of every row: `lengths[row]` of `ids`, from `starts[row]`."""
 
     ids: NDArray[np.int32]
     starts: Counts
     lengths: Counts
-    special: bool
+    text: int | None  # which of the texts it is, or None for an added token
     type_id: int = 0
 
 
 def model_inputs(
-    tokenizer: Tokenizer,
+    tokenizer: Encoder,
     texts: Texts,
     pairs: Texts | None = None,
     *,
@@ -50,6 +65,10 @@ def model_inputs(
     """`input_ids`, `attention_mask`, `special_tokens_mask` and `token_type_ids`, all int32.
 
     Each is a flat array for one text, a matrix for a batch padded to one length, and else a list of arrays.
+
+    >>> tok = ggufvocab.Tokenizer("tests/fixtures/wordpiece.gguf")
+    >>> tok(["a", "a a a"], padding=True)["attention_mask"].tolist()
+    [[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]]
     """
     pad_to = _strategy("padding", padding, "longest", "max_length", off="do_not_pad")
     cut = _strategy("truncation", truncation, "longest_first", "only_first", "only_second", off="do_not_truncate")
@@ -73,20 +92,20 @@ def model_inputs(
         for rows in _columns(texts, pairs)
     ]
     count = len(batches[0])
-    recipe = tokenizer.recipe
-    adding = recipe.add_special if add_special is None else add_special
-
-    def added(roles: Sequence[str], type_id: int) -> _Part:
-        ids = np.array([_id_of(tokenizer, role) for role in roles] if adding else [], np.int32)
-        return _Part(ids, np.zeros(count, np.int64), np.full(count, len(ids)), True, type_id)
-
+    loaded = tokenizer.loaded
+    adding = loaded.add_special if add_special is None else add_special
+    if adding and loaded.missing_role:
+        _id_of(tokenizer, loaded.missing_role)
+    # Without its special tokens, `encode` still gives a text as often as the template has it.
+    copies = max(1, sum(item.id == TEXT for item in loaded.recipe.post.single))
     parts = []
-    for batch, opening, type_id in zip(
-        batches, (recipe.prefix, recipe.between), (0, recipe.second_type_id), strict=False
-    ):
-        starts = np.asarray(batch.starts, np.int64)
-        text = _Part(batch.ids, starts[:-1], np.diff(starts), False, type_id)
-        parts += [added(opening, type_id), text, added(recipe.suffix, type_id)]
+    for token, type_id in loaded.recipe.post.pair if len(batches) > 1 else loaded.recipe.post.single:
+        if token < 0:
+            batch = batches[token != TEXT]
+            parts.append(_Part(batch.ids, batch.starts[:-1], np.diff(batch.starts) // copies, token != TEXT, type_id))
+        elif adding:
+            ones = np.ones(count, np.int64)
+            parts.append(_Part(np.array([token], np.int32), 0 * ones, ones, None, type_id))
     if cut and max_length:
         parts = _truncated(parts, cut, max_length, truncation_side)
 
@@ -125,7 +144,7 @@ def _columns(texts: Texts, pairs: Texts | None) -> list[list[str | bytes]]:
     return columns
 
 
-def _context_length(tokenizer: Tokenizer) -> int | None:
+def _context_length(tokenizer: Encoder) -> int | None:
     length = tokenizer.vocab.metadata.get(f"{tokenizer.vocab.get('architecture')}.context_length")
     if isinstance(length, int) and length > 0:
         return length
@@ -134,7 +153,7 @@ def _context_length(tokenizer: Tokenizer) -> int | None:
     return None
 
 
-def _id_of(tokenizer: Tokenizer, role: str) -> int:
+def _id_of(tokenizer: Encoder, role: str) -> int:
     if role not in tokenizer.special_ids:
         raise InputError(
             f"The vocabulary has no {role} token.\n"
@@ -144,14 +163,15 @@ def _id_of(tokenizer: Tokenizer, role: str) -> int:
 
 
 def _truncated(parts: list[_Part], strategy: str, max_length: int, side: Side) -> list[_Part]:
-    added = sum(len(part.ids) for part in parts if part.special)
+    added = sum(len(part.ids) for part in parts if part.text is None)
     if max_length < added:
         raise InputError(f"max_length is {max_length}, but {added} special tokens are added.\nRaise max_length.")
-    lengths = [part.lengths for part in parts if not part.special]
-    kept = iter(_kept_lengths(lengths, strategy, max_length - added))
+    lengths = {part.text: part.lengths for part in parts if part.text is not None}
+    texts = sorted(lengths)
+    kept = dict(zip(texts, _kept_lengths([lengths[text] for text in texts], strategy, max_length - added), strict=True))
     cut = []
     for part in parts:
-        length = part.lengths if part.special else next(kept)
+        length = part.lengths if part.text is None else kept[part.text]
         cut.append(part._replace(starts=part.starts + (part.lengths - length) * (side == "left"), lengths=length))
     return cut
 
@@ -187,6 +207,6 @@ def _joined(parts: list[_Part], widths: Counts, indents: Counts | int, pad_id: i
         steps = np.arange(part.lengths.sum())
         targets = np.repeat(places - before, part.lengths) + steps
         ids[targets] = part.ids[np.repeat(part.starts - before, part.lengths) + steps]
-        attention[targets], special[targets], type_ids[targets] = 1, part.special, part.type_id
+        attention[targets], special[targets], type_ids[targets] = 1, part.text is None, part.type_id
         places = places + part.lengths
     return {"input_ids": ids, "attention_mask": attention, "special_tokens_mask": special, "token_type_ids": type_ids}

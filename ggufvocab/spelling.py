@@ -15,9 +15,14 @@ LETTERS = "".join(chr(_SHIFTED.get(byte, byte)) for byte in range(256))
 SPACE_LETTER = LETTERS[0x20].encode()
 _TO_LATIN1 = {ord(letter): byte for byte, letter in enumerate(LETTERS)} | dict.fromkeys(_SHIFTED, 0xFFFD)
 
+BYTE_TOKEN_START = b"<0x"
 _BYTE_TOKEN = re.compile(rb"<0x([0-9A-Fa-f]{2})>")
 # A converter marks padding as a word in WordPiece.
 _PADDING = re.compile(rb"(?:%b)?\[PAD\d+\]" % SPACE_MARK)
+_RWKV_ESCAPE = re.compile(rb"\\(x.{0,2}|.?)", re.DOTALL)
+_RWKV_NAMED = {b"t": b"\t", b"n": b"\n", b"r": b"\r"}
+# Ends each DNA k-mer's token, to keep it apart from an ordinary token of the same letters.
+KMER_MARK = "\ue000".encode()
 
 
 def from_letters(text: bytes) -> bytes | None:
@@ -40,6 +45,26 @@ def with_marks(text: bytes) -> bytes:
     return text.replace(b" ", SPACE_MARK)
 
 
+def shown(token: bytes, *, byte_level: bool = False) -> bytes:
+    """The text that a token stands for, with U+2423 for each space: `␣café`, and never `ĠcafÃ©`."""
+    text = (from_letters(token) or token) if byte_level else with_spaces(token)
+    return text.replace(b" ", "␣".encode())
+
+
+def as_word(text: bytes) -> bytes:
+    """How GGUF's WordPiece spells a piece that starts a word."""
+    return SPACE_MARK + text
+
+
+def starts_word(token: bytes) -> bool:
+    """In GGUF's WordPiece. The bare mark is a continuation like any other character."""
+    return token.startswith(SPACE_MARK) and token != SPACE_MARK
+
+
+def without_mark(token: bytes) -> bytes:
+    return token.removeprefix(SPACE_MARK)
+
+
 def byte_token(byte: int) -> bytes:
     return b"<0x%02X>" % byte
 
@@ -57,3 +82,22 @@ def padding_token(token: int) -> bytes:
 
 def is_padding(token: bytes) -> bool:
     return bool(_PADDING.fullmatch(token))
+
+
+def rwkv_bytes(token: bytes) -> bytes:
+    """RWKV stores its tokens with backslash escapes."""
+    return _RWKV_ESCAPE.sub(_unescaped, token)
+
+
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    if not match[1].startswith(b"x"):
+        return _RWKV_NAMED.get(match[1], match[1])
+    # llama.cpp does not check that the digits are lower-case hex, and this is its arithmetic.
+    digits = [byte - ord("a") + 10 if ord("a") <= byte < 0x80 else byte - ord("0") for byte in match[1][1:]]
+    return bytes([(digits[0] * 16 + digits[1]) % 256]) if len(digits) == 2 else b""
+
+
+def kmer_text(token: bytes) -> bytes:
+    """A DNA token with its mark and its padding taken off."""
+    bases = token.removesuffix(KMER_MARK)
+    return token if not bases or bases == token else bases.rstrip(b"N") or bases

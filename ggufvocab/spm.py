@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Sequence
-
 import cython
 import numpy as np
 from cython.cimports.ggufvocab.engine.merging import NO_MERGE, Merger, Symbol
@@ -12,9 +9,8 @@ from cython.cimports.ggufvocab.engine.stage import Work, emit
 from cython.cimports.ggufvocab.native import Bytes, char_size, items_of
 from cython.cimports.ggufvocab.trie import Trie, descend, longest_key
 from cython.cimports.libc.stdint import int32_t
-from numpy.typing import NDArray
 
-from ggufvocab.strings import Strings
+from ggufvocab.recipe import model
 
 # SentencePiece stops splitting unused pieces at this depth.
 DEEPEST_SPLIT = cython.declare(cython.int, 100)
@@ -30,25 +26,13 @@ class Spm(Merger):
     unused: object
     is_unused: Bytes
 
-    def __init__(
-        self,
-        tokens: Strings,
-        scores: NDArray[np.float32],
-        *,
-        pieces: NDArray[np.bool_],
-        frozen: Sequence[int],
-        unused: NDArray[np.bool_],
-        byte_ids: Sequence[int] | None,
-        on_unknown: str,
-        unknown_id: int | None,
-    ) -> None:
-        """`frozen` pieces are matched first and never merge. `unused` ones merge, and are then split again."""
-        super().__init__(byte_ids=byte_ids, on_unknown=on_unknown, unknown_id=unknown_id)
-        self.trie = Trie(tokens, pieces, np.unique(-scores, return_inverse=True)[1])
-        self.frozen = Trie(tokens, list(frozen))
-        self.unused = np.resize(unused, len(tokens))
+    def __init__(self, step: model.Spm) -> None:
+        super().__init__(step)
+        self.trie = Trie(step.tokens, step.pieces, np.unique(-step.scores, return_inverse=True)[1])
+        self.frozen = Trie(step.tokens, list(step.frozen))
+        self.unused = np.isin(np.arange(len(step.tokens)), step.unused)
         self.is_unused = cython.cast(Bytes, items_of(self.unused))
-        self.bridge_within(tokens)
+        self.bridge_within(step.tokens)
 
     @cython.cfunc
     @cython.nogil
@@ -121,25 +105,3 @@ class Spm(Merger):
         return self.emit_span(
             work, word, symbols, cut, end, descend(self.trie.nodes, 0, word + middle, stop - middle), depth + 1
         )
-
-
-def merges_by_score(tokens: Strings, scores: NDArray[np.float32], pieces: NDArray[np.bool_]) -> Strings:
-    """The same model as a list of merges, the way transformers derives it.
-
-    It has each way to cut a piece into two pieces: by score, then by id, then the shorter left part first.
-    """
-    trie: Trie = Trie(tokens, pieces)
-    ids = np.flatnonzero(pieces)
-    merges, offsets = bytearray(), array("q", [0])
-    text: bytes
-    for text in map(tokens.__getitem__, ids[np.argsort(-scores[ids], kind="stable")].tolist()):
-        data: Bytes = text
-        left: int32_t = 0
-        cut: cython.Py_ssize_t
-        for cut in range(1, 0 if b" " in text else len(text)):
-            left = descend(trie.nodes, left, data + cut - 1, 1)
-            right = descend(trie.nodes, 0, data + cut, len(text) - cut) if trie.nodes[left].value >= 0 else -1
-            if right >= 0 and trie.nodes[right].value >= 0:
-                merges += data[:cut] + b" " + data[cut : len(text)]
-                offsets.append(len(merges))
-    return Strings(bytes(merges), np.array(offsets, np.int64))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, SupportsIndex, overload
@@ -57,6 +57,37 @@ class Strings(Sequence[bytes]):
         for at, byte in enumerate(prefix):
             found &= data[at:][self.offsets[:-1]] == byte
         return found
+
+    def with_starts(self, dropped: NDArray[Any], prefix: bytes, prefixed: NDArray[np.bool_]) -> Strings:
+        """Each string less its first `dropped` bytes, and with `prefix` before it where `prefixed` says so."""
+        kept, starts = np.ones(len(self.data), bool), self.offsets[:-1]
+        for at in range(int(dropped.max(initial=0))):
+            kept[starts[dropped > at] + at] = False
+        offsets = np.concatenate([[0], np.cumsum(self.lengths - dropped + len(prefix) * prefixed, dtype=np.int64)])
+        data, old = np.empty(offsets[-1], np.uint8), np.ones(offsets[-1], bool)
+        for at, byte in enumerate(prefix):
+            data[offsets[:-1][prefixed] + at], old[offsets[:-1][prefixed] + at] = byte, False
+        data[old] = np.frombuffer(self.data, np.uint8)[kept]
+        return Strings(data.tobytes(), offsets)
+
+    def with_items(self, items: Mapping[int, bytes]) -> Strings:
+        """A copy with some strings replaced. The bytes between two of them are copied in one piece."""
+        lengths, parts, copied = self.lengths, [], 0
+        for index in sorted(items):
+            parts += [self.data[self.offsets[copied] : self.offsets[index]], items[index]]
+            lengths[index], copied = len(items[index]), index + 1
+        data = b"".join([*parts, self.data[self.offsets[copied] :]])
+        return Strings(data, np.concatenate([[0], np.cumsum(lengths)])) if items else self
+
+    def same_as(self, other: Strings) -> NDArray[np.bool_]:
+        """For each string, whether `other` has the same one at its index."""
+        same, size = np.zeros(len(self), bool), min(len(self), len(other))
+        end = self.offsets[size]
+        if np.array_equal(self.offsets[: size + 1], other.offsets[: size + 1]) and self.data[:end] == other.data[:end]:
+            same[:size] = True
+        else:
+            same[:size] = list(map(operator.eq, self, other))
+        return same
 
     def find(self, item: str | bytes) -> int | None:
         """The index of the first string equal to `item`."""

@@ -6,27 +6,28 @@ import pickle
 import warnings
 import zlib
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab import assembly
 from ggufvocab.batch import Batch
 from ggufvocab.container import Source
-from ggufvocab.dialects import recipe_for
-from ggufvocab.dialects.recipe import Recipe
-from ggufvocab.dialects.rendering import decode_rules
+from ggufvocab.dialects import load
+from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.engine.assembly import engine_for
 from ggufvocab.engine.decoders.decoding import Decoder
+from ggufvocab.engine.decoders.rules import decode_rules
 from ggufvocab.engine.decoders.streaming import Stream, checked_id
-from ggufvocab.engine.runner import Engine
+from ggufvocab.engine.front import front
+from ggufvocab.engine.observing import observer
 from ggufvocab.engine.threads import encode_on_threads
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.model_inputs import model_inputs
+from ggufvocab.recipe.simplify import simplified
 from ggufvocab.vocab import Vocab
 
 Text = str | bytes
@@ -38,47 +39,52 @@ class Tokenizer:
 
     def __init__(self, source: Vocab | Source, *, dialect: str = "llama.cpp", never_split: Iterable[str] = ()) -> None:
         vocab = as_vocab(source)
-        self._build(vocab, dialect, recipe_for(vocab, dialect), _checked_words(never_split))
-        for warning in self.recipe.warnings:
+        self._build(vocab, dialect, load(vocab, dialect), _checked_words(never_split))
+        for warning in self.loaded.warnings:
             warnings.warn(warning, GGUFVocabWarning, stacklevel=2)
 
-    def _build(self, vocab: Vocab, dialect: str, recipe: Recipe, never_split: tuple[str, ...]) -> None:
-        for refusal in recipe.refusals:
+    def _build(self, vocab: Vocab, dialect: str, loaded: Loaded, never_split: tuple[str, ...]) -> None:
+        for refusal in loaded.refusals:
             raise VocabError(f"{vocab.source} cannot be run: {refusal.cause}.\n{refusal.step}")
-        self.vocab, self.dialect, self.recipe, self._never_split = vocab, dialect, recipe, never_split
-        self.loaded, ids = recipe, recipe.special_ids
-        self._missing_role = next((role for role in (*recipe.prefix, *recipe.suffix) if role not in ids), None)
-        self._engine = Engine(
-            assembly.chain(recipe, never_split),
-            prefix=[ids[role] for role in recipe.prefix if role in ids],
-            suffix=[ids[role] for role in recipe.suffix if role in ids],
-            fused_id=assembly.fused_id(recipe),
-        )
+        self.vocab, self.dialect, self.loaded, self._never_split = vocab, dialect, loaded, never_split
+        self.recipe, self._missing_role = simplified(loaded.recipe), loaded.missing_role
+        self._engine = engine_for(self.recipe, never_split)
         self._decoders: dict[tuple[bool | None, bool | None], Decoder] = {}
 
     def __len__(self) -> int:
-        return len(self.recipe.tokens)
+        return len(self.loaded.tokens)
 
     def __repr__(self) -> str:
         return f"<Tokenizer {self.vocab.source}: dialect {self.dialect!r}, {len(self):,} tokens>"
 
-    @cached_property
+    @property
     def special_ids(self) -> Mapping[str, int]:
-        """Ids by role as this dialect sees them, defaults included, with any further roles that the file names."""
+        """Ids by role as this dialect sees them, defaults included, with any further roles that the file names.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/spm.gguf")
+        >>> tok.special_ids["eos"]
+        2
+        """
         ids = {role: token for role, token in self.vocab.special_ids.items() if 0 <= token < len(self)}
-        ids |= self.recipe.special_ids
-        if self.recipe.algorithm == "wpm" and "bos" in ids:
+        ids |= self.loaded.special_ids
+        if self.loaded.algorithm == "wpm" and "bos" in ids:
             ids.setdefault("cls", ids["bos"])
         return MappingProxyType(ids)
 
     def encode(
         self, text: Text, *, add_special: bool | None = None, parse_special: bool | None = None
     ) -> NDArray[np.int32]:
-        add_special = self.recipe.add_special if add_special is None else add_special
+        """The ids of one text. `add_special` adds BOS and EOS, and `parse_special` matches control tokens in it.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/bpe.gguf")
+        >>> tok.encode("<|im_start|><|im_end|>").tolist()
+        [598, 599]
+        """
+        add_special = self.loaded.add_special if add_special is None else add_special
         if add_special and self._missing_role:
             self._refuse_missing_role()
         return self._engine.encode(
-            text, add_special, self.recipe.parse_special if parse_special is None else parse_special
+            text, add_special, self.loaded.parse_special if parse_special is None else parse_special
         )
 
     def encode_batch(
@@ -89,13 +95,18 @@ class Tokenizer:
         parse_special: bool | None = None,
         threads: int | None = None,
     ) -> Batch:
-        """`threads=None` uses all cores, where there is enough text to gain from them."""
+        """The ids of many texts. `threads=None` uses all cores, where there is enough text to gain from them.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/bpe.gguf")
+        >>> tok.encode_batch(["<|im_start|>", "", "<|im_end|>"]).tolist()
+        [[598], [], [599]]
+        """
         if isinstance(texts, str | bytes) or not isinstance(texts, Iterable):
             raise InputError(
                 f"encode_batch takes many texts, not one {type(texts).__name__}.\nPut it in a list, or use encode."
             )
-        add = self.recipe.add_special if add_special is None else add_special
-        parse = self.recipe.parse_special if parse_special is None else parse_special
+        add = self.loaded.add_special if add_special is None else add_special
+        parse = self.loaded.parse_special if parse_special is None else parse_special
         if add and self._missing_role:
             self._refuse_missing_role()
         listed = texts if type(texts) is list else list(texts)
@@ -104,7 +115,12 @@ class Tokenizer:
     __call__ = model_inputs
 
     def decode(self, ids: Ids, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> str:
-        """`clean_spaces=False` keeps the spaces that some references drop before punctuation."""
+        """The text of the ids. `clean_spaces=False` keeps the spaces that some references drop before punctuation.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/spm.gguf")
+        >>> tok.decode(tok.encode("Hello world", add_special=False))
+        'Hello world'
+        """
         return (self._decoders.get((skip_special, clean_spaces)) or self._decoder(skip_special, clean_spaces)).to_text(
             ids
         )
@@ -112,34 +128,66 @@ class Tokenizer:
     def decode_batch(
         self, rows: Iterable[Ids], *, skip_special: bool | None = None, clean_spaces: bool | None = None
     ) -> list[str]:
+        """The text of each row, from a `Batch` or any rows of ids.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/bpe.gguf")
+        >>> tok.decode_batch(tok.encode_batch(["one", "two"]))
+        ['one', 'two']
+        """
         return self._decoder(skip_special, clean_spaces).to_texts(rows)
 
     def decode_bytes(self, ids: Ids, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> bytes:
-        """As `decode`, but broken UTF-8 is left as it is."""
+        """As `decode`, but broken UTF-8 is left as it is.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/spm.gguf")
+        >>> tok.decode_bytes([tok.vocab.id_of("<0xF0>")]).hex()
+        'f0'
+        """
         return self._decoder(skip_special, clean_spaces).to_bytes(ids)
 
     def stream(self, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> Stream:
-        """A decoder for generation: `push` each id, then `finish`."""
+        """A decoder for generation: `push` each id, then `finish`.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/bpe.gguf")
+        >>> stream = tok.stream()
+        >>> "".join(map(stream.push, tok.encode("café"))) + stream.finish()
+        'café'
+        """
         return self._decoder(skip_special, clean_spaces).stream()
 
     def pieces(self, ids: Ids) -> list[bytes]:
-        """Each id's token, as the vocabulary spells it."""
-        return [self.recipe.tokens[checked_id(token, len(self))] for token in ids]
+        """Each id's token, as the vocabulary spells it.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/spm.gguf")
+        >>> tok.pieces([1, 2])
+        [b'<s>', b'</s>']
+        """
+        return [self.loaded.tokens[checked_id(token, len(self))] for token in ids]
 
     def normalize(self, text: Text) -> str:
-        """The text as the algorithm gets it, with no special token parsed."""
-        stages = assembly.stages_before_model(self.recipe, self._never_split)
-        return b"".join(self._spelt(assembly.observer(stages.normalize)(text, False))).decode(errors="replace")
+        """The text as the algorithm gets it, with no special token parsed.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/wordpiece.gguf")
+        >>> tok.normalize("Él")
+        'el'
+        """
+        stages = front(self.recipe, self._never_split)
+        return b"".join(self._spelt(observer(stages.normalize)(text, False))).decode(errors="replace")
 
     def trace(
         self, text: Text, *, add_special: bool | None = None, parse_special: bool | None = None
     ) -> list[tuple[str, list[bytes]]]:
-        """Each stage's name and output, for people to read."""
-        parse = self.recipe.parse_special if parse_special is None else parse_special
-        stages = assembly.stages_before_model(self.recipe, self._never_split)
-        steps = []
+        """Each stage's name and output, for people to read.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/wordpiece.gguf")
+        >>> dict(tok.trace("Él, no"))["pre-tokenize"]
+        [b'el', b',', b'no']
+        """
+        parse = self.loaded.parse_special if parse_special is None else parse_special
+        stages = front(self.recipe, self._never_split)
+        groups, steps = (stages.special_tokens, stages.normalize, stages.pre_tokenize), []
         for count, name in enumerate(("special tokens", "normalize", "pre-tokenize"), 1):
-            observe = assembly.observer([stage for group in stages[:count] for stage in group])
+            observe = observer([stage for group in groups[:count] for stage in group])
             steps.append((name, self._spelt(observe(text, parse))))
         steps.append(("model", self.pieces(self.encode(text, add_special=False, parse_special=parse))))
         return [*steps, ("post-process", self.pieces(self.encode(text, add_special=add_special, parse_special=parse)))]
@@ -149,18 +197,17 @@ class Tokenizer:
         fields = {
             key: found for key, found in self.vocab.fields.items() if key.startswith("tokenizer.") or key in names
         }
-        vocab = Vocab(fields, token_options=self.vocab.token_options, extras=self.vocab.extras)
+        vocab = Vocab(fields, token_options=self.vocab.token_options, facts=self.vocab.facts)
         return _unpickle, (zlib.compress(pickle.dumps((vocab, self.dialect, self._never_split)), 1),)
 
     def _spelt(self, parts: list[int | bytes]) -> list[bytes]:
-        return [part if isinstance(part, bytes) else self.recipe.tokens[part] for part in parts]
+        return [part if isinstance(part, bytes) else self.loaded.tokens[part] for part in parts]
 
     def _decoder(self, skip_special: bool | None, clean_spaces: bool | None) -> Decoder:
         if (skip_special, clean_spaces) not in self._decoders:
-            skip = self.recipe.skip_special if skip_special is None else skip_special
-            clean = self.recipe.clean_spaces if clean_spaces is None else clean_spaces
+            skip = self.loaded.skip_special if skip_special is None else skip_special
             self._decoders[skip_special, clean_spaces] = Decoder(
-                decode_rules(self.recipe, skip_special=skip, clean_spaces=clean)
+                decode_rules(self.recipe, skip_special=skip, clean_spaces=clean_spaces)
             )
         return self._decoders[skip_special, clean_spaces]
 
@@ -172,10 +219,10 @@ class Tokenizer:
         )
 
 
-def tokenizer_for(recipe: Recipe) -> Tokenizer:
+def tokenizer_for(loaded: Loaded) -> Tokenizer:
     """A tokenizer with no file behind it, for experiments on a recipe."""
     tokenizer = Tokenizer.__new__(Tokenizer)
-    tokenizer._build(Vocab(), recipe.dialect, recipe, ())
+    tokenizer._build(Vocab(), loaded.dialect, loaded, ())
     return tokenizer
 
 

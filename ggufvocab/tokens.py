@@ -8,6 +8,10 @@ ADDED_SCORE = -1000.0
 PADDING_SCORE = -10000.0
 
 
+# In a recipe's types: a slot that the source does not have.
+ABSENT = 0
+
+
 class TokenType(IntEnum):
     NORMAL = 1
     UNKNOWN = 2

@@ -34,9 +34,14 @@ cdef inline int32_t descend(Node* nodes, int32_t node, Bytes text, Py_ssize_t si
 
 # The length of the longest key that starts `text`, or 0. Its value goes to `value`.
 cdef inline Py_ssize_t longest_key(Node* nodes, Bytes text, Py_ssize_t size, int32_t* value) noexcept nogil:
+    return longest_key_from(nodes, 0, text, size, value)
+
+
+# The same for the keys below `node`, less the bytes that lead to it. There are none below -1.
+cdef inline Py_ssize_t longest_key_from(Node* nodes, int32_t node, Bytes text, Py_ssize_t size, int32_t* value) noexcept nogil:
     cdef Py_ssize_t at, found = 0
-    cdef int32_t node = 0, child
-    for at in range(size):
+    cdef int32_t child
+    for at in range(size if node >= 0 else 0):
         child = nodes[node].base + text[at]
         if nodes[child].parent != node:
             break

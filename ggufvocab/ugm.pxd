@@ -18,6 +18,8 @@ cdef struct Outcome:
 @cython.final
 cdef class Unigram(Stage):
     cdef Trie trie
+    cdef object scores
+    cdef double* wide_scores
     cdef int32_t unknown_id
     cdef double unknown_score, rebase_above
     cdef int32_t byte_ids[256]

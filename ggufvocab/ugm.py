@@ -5,8 +5,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import cython
 import numpy as np
 from cython.cimports.ggufvocab.engine.stage import (
@@ -19,51 +17,38 @@ from cython.cimports.ggufvocab.engine.stage import (
     refuse_text,
     scratch,
 )
-from cython.cimports.ggufvocab.native import Bytes, char_size
+from cython.cimports.ggufvocab.native import Bytes, char_size, items_of
 from cython.cimports.ggufvocab.trie import Trie
 from cython.cimports.ggufvocab.ugm import Outcome, Step, rounded
 from cython.cimports.libc.math import INFINITY, fabs
 from cython.cimports.libc.stdint import int32_t
-from numpy.typing import NDArray
 
-from ggufvocab.strings import Strings
+from ggufvocab.recipe import model
 
 
 @cython.final
 @cython.cclass
 class Unigram(Stage):
-    """Rounding breaks ties, so `sums` must be the reference's:
+    """The trie holds each score in 32 bits. Those that need 64 are read from `wide_scores`."""
 
-    - `float32`: single precision, set back to zero once it passes 100,000.
-    - `mixed`: a double-precision candidate against a stored single, and never set back.
-    - any other: double precision.
-    """
-
-    def __init__(
-        self,
-        tokens: Strings,
-        scores: NDArray[np.float32],
-        *,
-        pieces: NDArray[np.bool_],
-        sums: str,
-        unknown_id: int | None,
-        unknown_score: float,
-        byte_ids: Sequence[int] | None,
-    ) -> None:
-        self.trie = Trie(tokens, pieces, scores)
-        self.unknown_id, self.unknown_score = -1 if unknown_id is None else unknown_id, unknown_score
-        self.use_bytes = byte_ids is not None and min(byte_ids) >= 0
-        for byte, token in enumerate((byte_ids or ())[:256]):
+    def __init__(self, step: model.Unigram) -> None:
+        self.trie, self.scores = Trie(step.tokens, step.pieces, step.scores), np.ascontiguousarray(step.scores)
+        if step.scores.dtype == np.float64:
+            self.wide_scores = cython.cast(cython.p_double, items_of(self.scores))
+        self.unknown_id = -1 if step.unknown_id is None else step.unknown_id
+        self.unknown_score = step.unknown_score
+        self.use_bytes = min(step.byte_ids or [-1]) >= 0
+        for byte, token in enumerate((step.byte_ids or ())[:256]):
             self.byte_ids[byte] = token
-        self.single_candidates, self.single_sums = sums == "float32", sums in ("float32", "mixed")
-        self.rebase_above = 1e5 if sums == "float32" else INFINITY
+        self.single_candidates, self.single_sums = step.sums == "float32", step.sums in ("float32", "mixed")
+        self.rebase_above = 1e5 if step.sums == "float32" else INFINITY
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def viterbi(self, work: Work, word: Bytes, size: cython.Py_ssize_t, outcome: cython.pointer[Outcome]) -> cython.int:
         """Emits the best path, and carries `outcome.total` on through it."""
-        nodes = self.trie.nodes
+        nodes, wide = self.trie.nodes, self.wide_scores
         single: cython.bint = self.single_sums
         steps = cython.cast(cython.pointer[Step], scratch(work, self, 0, (size + 1) * cython.sizeof(Step)))
         for end in range(size + 1):
@@ -88,7 +73,8 @@ class Unigram(Stage):
                     break
                 node, end = child, end + 1
                 if nodes[node].value >= 0:
-                    candidate = rounded(total + nodes[node].weight, self.single_candidates)
+                    score: cython.double = wide[nodes[node].value] if wide else nodes[node].weight
+                    candidate = rounded(total + score, self.single_candidates)
                     offer(steps + end, candidate, single, nodes[node].value, end - start)
                     is_known |= end == char_end
             if not is_known:

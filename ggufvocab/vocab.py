@@ -12,11 +12,13 @@ from typing import Any, Literal, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.additions import GrowingTable
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
+from ggufvocab.spelling import is_padding
 from ggufvocab.strings import Strings
-from ggufvocab.tokens import TokenOptions  # stored pickles look for it in this module too
+from ggufvocab.tokens import TokenOptions, TokenType  # stored pickles look for TokenOptions in this module too
 
 
 class Tensor(NamedTuple):
@@ -39,6 +41,30 @@ class Shard(NamedTuple):
     stamp: str = ""  # changes whenever the file does: its modification time, or its ETag
 
 
+@dataclass(frozen=True)
+class SourceFacts:
+    """What a source says that GGUF has no key for. Pickles hold these by name, so a name never changes."""
+
+    # The dialect that reproduces the source's own library. A GGUF has none.
+    dialect: Literal["sentencepiece", "hf"] | None = None
+    huggingface_json: str | None = None  # the whole tokenizer.json
+    overruled_pre: str | None = None  # the pre-tokenizer that it has on disk, where AutoTokenizer runs another
+    whitespace_as_suffix: bool = False
+    escape_whitespaces: bool = True
+    unk_surface: bytes | None = None
+    denormalizer: bytes | None = None  # a charsmap for decoded text
+
+    def stated(self) -> dict[str, Any]:
+        """The facts that are not at their default."""
+        return {
+            one.name: value for one in dataclasses.fields(self) if (value := getattr(self, one.name)) != one.default
+        }
+
+    @classmethod
+    def of(cls, stated: Mapping[str, Any]) -> SourceFacts:
+        return cls(**{one.name: stated[one.name] for one in dataclasses.fields(cls) if one.name in stated})
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Vocab:
     """A frozen vocabulary. A key that is absent, or whose value is of no usable type, reads as None."""
@@ -48,11 +74,13 @@ class Vocab:
     shards: tuple[Shard, ...] = ()
     # The last two hold what GGUF has no key for, so writing a GGUF loses them.
     token_options: Mapping[int, TokenOptions] = field(default_factory=dict)
-    extras: Mapping[str, Any] = field(default_factory=dict)  # whitespace_as_suffix, unk_surface
+    facts: SourceFacts = field(default_factory=SourceFacts)
 
     def __post_init__(self) -> None:
-        for name in ("fields", "token_options", "extras"):
+        for name in ("fields", "token_options"):
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
+        if isinstance(self.facts, Mapping):  # as pickles hold them
+            object.__setattr__(self, "facts", SourceFacts.of(self.facts))
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -61,10 +89,14 @@ class Vocab:
         return f"<Vocab {self.source}: model {self.model!r}, {len(self):,} tokens>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Vocab, (dict(self.fields), self.source, self.shards, dict(self.token_options), dict(self.extras))
+        return Vocab, (dict(self.fields), self.source, self.shards, dict(self.token_options), self.facts.stated())
 
     def get(self, name: str) -> Any:
-        """The value of a setting, by the name that `replace` takes: `vocab.get("add_bos")`."""
+        """The value of a setting, by the name that `replace` takes, or None if the file lacks it.
+
+        >>> ggufvocab.read("tests/fixtures/spm.gguf").get("add_bos")
+        True
+        """
         key = _key(name)
         found = self.fields.get(key.name)
         if found is None or found.type is not key.type:
@@ -138,11 +170,21 @@ class Vocab:
         return embedding.shape[1] if embedding and len(embedding.shape) > 1 else None
 
     def id_of(self, token: str | bytes) -> int | None:
+        """The id of the token that is spelt so in the file, or None.
+
+        >>> ggufvocab.read("tests/fixtures/spm.gguf").id_of("</s>")
+        2
+        """
         return self.tokens.find(token)
 
     def replace(self, **changes: Any) -> Vocab:
-        """A copy with settings changed. None removes one; `special_ids` changes only the roles that it names."""
-        unstored = changes.keys() & {"token_options", "extras"}
+        """A copy with settings changed. None removes one; `special_ids` changes only the roles that it names.
+
+        >>> vocab = ggufvocab.read("tests/fixtures/spm.gguf").replace(add_bos=None, special_ids={"pad": 0})
+        >>> vocab.get("add_bos"), vocab.special_ids["pad"], vocab.special_ids["eos"]
+        (None, 0, 2)
+        """
+        unstored = changes.keys() & {"token_options", "facts"}
         attributes: dict[str, Any] = {name: changes.pop(name) or {} for name in unstored}
         values = {role_key(role): value for role, value in changes.pop("special_ids", {}).items()}
         values |= {_key(name): value for name, value in changes.items()}
@@ -164,17 +206,44 @@ class Vocab:
         rstrip: bool = False,
         single_word: bool = False,
     ) -> Vocab:
-        """A copy in which each text is matched whole. New ones take the next ids, or padding slots on request."""
-        from ggufvocab.additions import add_tokens
+        """A copy in which each text is matched whole. New ones take the next ids, or padding slots on request.
 
-        options = TokenOptions(lstrip, rstrip, single_word, normalized=not special)
-        return add_tokens(self, texts, special=special, fill_padding=fill_padding, options=options)
+        >>> vocab = ggufvocab.read("tests/fixtures/bpe.gguf").add_tokens(["<tool>"], special=True)
+        >>> ggufvocab.Tokenizer(vocab).encode("<tool>").tolist()
+        [600]
+        """
+        table = self._table()
+        ids = table.add(texts, special=special, free=padding_ids(self) if fill_padding else ())
+        options = dict.fromkeys(ids, TokenOptions(lstrip, rstrip, single_word, normalized=not special))
+        return self.replace(
+            tokens=table.tokens,
+            types=table.types,
+            scores=None if self.scores is None else table.scores,
+            token_options={**self.token_options, **options},
+        )
 
     def add_roles(self, roles: Mapping[str, str | bytes | int], *, fill_padding: bool = False) -> Vocab:
-        """A copy in which each role names a special token, given by id or by text. New texts are added."""
-        from ggufvocab.additions import add_roles
+        """A copy in which each role names a special token, given by id or by text. New texts are added.
 
-        return add_roles(self, roles, fill_padding=fill_padding)
+        >>> vocab = ggufvocab.read("tests/fixtures/bpe.gguf").add_roles({"pad": "<pad>", "sep": 599})
+        >>> vocab.special_ids["pad"], vocab.special_ids["sep"]
+        (600, 599)
+        """
+        texts = [token for token in roles.values() if isinstance(token, str | bytes)]
+        grown = self.add_tokens(texts, special=True, fill_padding=fill_padding)
+        return grown.replace(special_ids=grown._table().role_ids(roles))
+
+    def _table(self) -> GrowingTable:
+        return GrowingTable(self.tokens, self.types, self.scores, model=self.model, source=self.source)
+
+
+def padding_ids(vocab: Vocab) -> list[int]:
+    """The slots that a converter made up to reach the embedding's size."""
+    if vocab.types is None:
+        return []
+    # Older converters typed them user-defined.
+    candidates = np.flatnonzero(np.isin(vocab.types[: len(vocab)], (TokenType.UNUSED, TokenType.USER_DEFINED)))
+    return [token for token in candidates.tolist() if is_padding(vocab.tokens[token])]
 
 
 def _key(name: str) -> Key:

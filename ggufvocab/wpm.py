@@ -10,43 +10,38 @@ from cython.cimports.ggufvocab.engine.cache import WordModel
 from cython.cimports.ggufvocab.engine.stage import Work, emit, poll_signals, refuse_text, scratch
 from cython.cimports.ggufvocab.lookup import Lookup
 from cython.cimports.ggufvocab.native import Bytes, items_of
-from cython.cimports.ggufvocab.trie import Trie, longest_key
+from cython.cimports.ggufvocab.trie import Trie, descend, longest_key_from
 from cython.cimports.libc.stdint import int32_t
 from cython.cimports.libc.string import memcpy
-from numpy.typing import NDArray
 
+from ggufvocab.recipe import model
 from ggufvocab.strings import Strings
 
 
 @cython.final
 @cython.cclass
 class WordPiece(WordModel):
-    """Pieces that start a word begin with `mark`. A word in `kept` is the one token given there."""
+    """A word in `kept` is the one token given there."""
 
     trie: Trie
-    mark: cython.uchar[4]
+    mark: cython.uchar[4]  # what starts a word's first piece
     mark_size: cython.Py_ssize_t
+    continuing: int32_t  # the node from which the other pieces are read, or -1
     unknown_id: int32_t
     max_chars: cython.Py_ssize_t
     kept: Lookup
     tables: object
     kept_ids: cython.pointer[int32_t]
 
-    def __init__(
-        self,
-        tokens: Strings,
-        *,
-        pieces: NDArray[np.bool_],
-        mark: bytes,
-        unknown_id: int | None,
-        max_chars: int | None,
-        kept: Mapping[bytes, int],
-    ) -> None:
-        self.trie = Trie(tokens, pieces)
+    def __init__(self, step: model.WordPiece, *, kept: Mapping[bytes, int]) -> None:
+        mark: bytes = step.word_start
+        continuation: bytes = step.continuation
+        self.trie = Trie(step.tokens, step.pieces)
         self.mark_size = min(len(mark), 4)
         memcpy(self.mark, cython.cast(Bytes, mark), self.mark_size)
-        self.unknown_id = -1 if unknown_id is None else unknown_id
-        self.max_chars = 1 << 62 if max_chars is None else max_chars
+        self.continuing = descend(self.trie.nodes, 0, cython.cast(Bytes, continuation), len(continuation))
+        self.unknown_id = -1 if step.unknown_id is None else step.unknown_id
+        self.max_chars = 1 << 62 if step.max_word_chars is None else step.max_word_chars
         self.kept, self.tables = Strings.of(kept).lookup, np.array(list(kept.values()), np.int32)
         self.kept_ids = cython.cast(cython.pointer[int32_t], items_of(self.tables))
 
@@ -66,7 +61,8 @@ class WordPiece(WordModel):
         at: cython.Py_ssize_t = 0
         fits: cython.bint = size <= self.max_chars or count_chars(word, size) <= self.max_chars
         while fits and at < end:
-            length = longest_key(self.trie.nodes, marked + at, end - at, cython.address(token))
+            node: int32_t = self.continuing if at else 0
+            length = longest_key_from(self.trie.nodes, node, marked + at, end - at, cython.address(token))
             emit(work, token)
             poll_signals(work, 16)
             fits, at = length > 0, at + length

@@ -28,6 +28,7 @@ from ggufvocab import GGUFVocabError, Tokenizer, Vocab
 from ggufvocab.container.header import read_header
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.tokens import TokenOptions
+from ggufvocab.vocab import SourceFacts
 
 FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
 NAMES = ("unigram", "spm", "bpe", "wordpiece")
@@ -142,7 +143,7 @@ def change_settings(vocab: Vocab, rng: random.Random) -> Vocab:
         special_ids={rng.choice(ROLES): rng.choice((None, *NUMBERS))},
         pre=rng.choice((vocab.pre, rng.choice(sorted(PRETOKENIZERS)))),
         prepend_scheme=rng.choice((None, None, "never", "first", "always")),
-        extras=rng.choice(({}, {}, {"whitespace_as_suffix": True})),
+        facts=SourceFacts(whitespace_as_suffix=rng.random() < 1 / 3),
     )
 
 

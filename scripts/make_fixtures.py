@@ -169,7 +169,7 @@ def main() -> None:
     FIXTURES.mkdir(exist_ok=True)
     for make in (make_unigram, make_spm, make_bpe, make_wordpiece):
         source = make()
-        write(read_source(source).replace(extras=None), source.with_suffix(".gguf"), force=True)
+        write(read_source(source).replace(facts=None), source.with_suffix(".gguf"), force=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from tokenizers import Regex, pre_tokenizers
 
-from ggufvocab.assembly import observer
+from ggufvocab.engine.observing import observer
 from ggufvocab.engine.splitters.splitting import split_stages
 from ggufvocab.recipe.split import Split
 from ggufvocab.recipe.step import Pattern

@@ -4,10 +4,11 @@ from support import FIXTURES, auto_tokenizer, hf_source, llama_cpp_pinned
 from tokenizers import AddedToken
 
 import ggufvocab
-from ggufvocab import Tokenizer, formats
+from ggufvocab import Tokenizer
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.authoring.convert import convert
 from ggufvocab.errors import GGUFVocabWarning, InputError
+from ggufvocab.formats.reading import read_source
 from ggufvocab.tokens import TokenType
 
 NAMES = ["unigram", "spm", "bpe", "wordpiece"]
@@ -120,7 +121,7 @@ def test_glm_command_tokens(tmp_path, request, name):
         assert llama.encode(text) == Tokenizer(back).encode(text).tolist() == real.encode(text)
     convert(back, tmp_path / "folder")
     assert fresh(tmp_path / "folder").encode(text) == real.encode(text)
-    assert fresh(tmp_path / "folder").gMASK_token_id == formats.load(tmp_path / "folder").special_ids["gMASK"]
+    assert fresh(tmp_path / "folder").gMASK_token_id == read_source(tmp_path / "folder").special_ids["gMASK"]
 
 
 def test_a_role_by_id_adds_no_token():

@@ -16,7 +16,7 @@ ROWS = (
     ("unicode", "patterns"),
     ("recipe",),
     ("container",),
-    ("formats", "dialects", "engine", "ugm", "spm", "wpm", "bpe", "batch", "assembly"),
+    ("formats", "dialects", "engine", "ugm", "spm", "wpm", "bpe", "batch"),
     ("chat",),
     ("tokenizer", "model_inputs"),
     ("audit", "testing"),

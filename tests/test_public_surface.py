@@ -18,7 +18,7 @@ STORED = Path(__file__).parent / "stored/public-surface.txt"
 INTERNAL = {
     "Vocab.fields",
     "Vocab.shards",
-    "Vocab.extras",
+    "Vocab.facts",
     "Vocab.replace_fields",
     "Tokenizer.recipe",
     "Tokenizer.loaded",

@@ -8,21 +8,23 @@ from pathlib import Path
 
 import numpy as np
 
-from ggufvocab.authoring import losses
 from ggufvocab.authoring.export import Export, convertible
+from ggufvocab.authoring.losses import losses, needs_json
 from ggufvocab.authoring.outputs import Format, format_of, json_bytes, require_free, write_files, write_folder
 from ggufvocab.container import Source, write
 from ggufvocab.container.atomic import require_writable
 from ggufvocab.container.locations import scheme_of
-from ggufvocab.dialects import recipe_for
-from ggufvocab.dialects.recipe import Recipe
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.escape import quoted
+from ggufvocab.formats.huggingface import config_of
+from ggufvocab.formats.pipeline import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.reading import read, read_source
-from ggufvocab.formats.sentencepiece_model import to_sentencepiece
+from ggufvocab.formats.sentencepiece_model import from_model_bytes, to_sentencepiece
 from ggufvocab.formats.sources import kind_of
 from ggufvocab.phrases import counted
-from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.recipe.normalize import CollapseSpaces
+from ggufvocab.recipe.split import Metaspace
+from ggufvocab.spelling import with_marks
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
@@ -54,17 +56,26 @@ def convert(
         require_writable(path, force=force, inputs=inputs)
         return _to_gguf(vocab, path, embed_json=embed_json, force=force)
     if target == "sentencepiece":
-        write_files({path: _model_bytes(vocab)}, force=force, inputs=inputs)
-        return Conversion(str(path), target, len(vocab), tuple(losses.in_sentencepiece(vocab)))
+        data = _model_bytes(vocab)
+        lost = losses(vocab, from_model_bytes(data, vocab.source), "sentencepiece")
+        write_files({path: data}, force=force, inputs=inputs)
+        return Conversion(str(path), target, len(vocab), tuple(lost))
     export = Export(vocab)
-    lost = list(losses.in_huggingface(vocab, len(export.texts)))
-    document = json_bytes(export.tokenizer_json())
+    document, settings = export.tokenizer_json(), export.tokenizer_config()
+    size = len(read_pipeline(document, vocab.source).recipe.model.tokens)
+    config = dataclasses.replace(config_of(settings if target == "folder" else {}), model={"vocab_size": len(vocab)})
+    written = from_tokenizer_json(document, source=vocab.source, config=config)
+    if target == "json":  # which names no roles, whatever a reader may guess from the spelling
+        written = written.replace(special_ids=dict.fromkeys(written.special_ids))
+    lost = losses(vocab, written, "hf")
+    if size < len(vocab):
+        padding = counted(len(vocab) - size, "padding token")
+        lost.append(f"The {padding} from id {size}: Hugging Face keeps that size in config.json.")
     if target == "json":
-        write_files({path: document}, force=force, inputs=inputs)
-        lost += losses.in_lone_json(vocab)
+        write_files({path: document.encode()}, force=force, inputs=inputs)
     else:
-        write_folder(path, (document, json_bytes(export.tokenizer_config(), indent=2)), force=force, inputs=inputs)
-    return Conversion(str(path), target, len(export.texts), tuple(dict.fromkeys(lost)))
+        write_folder(path, (document.encode(), json_bytes(settings, indent=2)), force=force, inputs=inputs)
+    return Conversion(str(path), target, size, tuple(lost))
 
 
 def _warn_of_faults(vocab: Vocab) -> None:
@@ -104,30 +115,14 @@ def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conv
         weights = (f"The model's {counted(len(vocab.tensors), 'tensor')}.",) if vocab.tensors else ()
         write(stored, path, force=force)
         return Conversion(str(path), "gguf", len(stored), weights)
-    lost = list(losses.in_gguf(vocab))
-    embedded = False
-    if "huggingface_json" in vocab.extras:
-        slim = recipe_for(stored.replace(huggingface_json=vocab.extras["huggingface_json"]), "hf")
-        differing = _differing(recipe_for(stored, "hf"), slim)
-        if differing & {"between", "second_type_id"}:
-            lost.append("The template for a pair of texts.")
-        # The key is meant to hold a whole tokenizer.json, and other programs read it so.
-        if embedded := embed_json and bool(differing or vocab.extras.get("unsupported")):
-            stored = stored.replace(huggingface_json=json_bytes(Export(vocab).tokenizer_json()))
+    lost = losses(vocab, stored, "llama.cpp")
+    if (written := vocab.facts.overruled_pre or vocab.pre) != vocab.pre:
+        lost.append(f"The pre-tokenizer in tokenizer.json, which AutoTokenizer ignores too. --pre {written} keeps it.")
+    # The key is meant to hold a whole tokenizer.json, and other programs read it so.
+    if embedded := embed_json and vocab.facts.dialect == "hf" and needs_json(vocab, stored):
+        stored = stored.replace(huggingface_json=Export(vocab).tokenizer_json())
     write(stored, path, force=force)
     return Conversion(str(path), "gguf", len(stored), tuple(lost), embedded)
-
-
-def _differing(first: Recipe, second: Recipe) -> set[str]:
-    def same(name: str) -> bool:
-        one, other = getattr(first, name), getattr(second, name)
-        if name == "between":  # two roles can name one token
-            return list(map(first.special_ids.get, one)) == list(map(second.special_ids.get, other))
-        if name == "specials" and first.byte_level and not first.rewrites:  # with no normalizer, `normalized` is moot
-            one, other = ([(*special[:3], *special.options[:3]) for special in side] for side in (one, other))
-        return np.array_equal(one, other) if isinstance(one, np.ndarray) else bool(one == other)
-
-    return {field.name for field in dataclasses.fields(Recipe) if field.name != "origins" and not same(field.name)}
 
 
 def _model_bytes(vocab: Vocab) -> bytes:
@@ -138,25 +133,26 @@ def _model_bytes(vocab: Vocab) -> bytes:
             f"{vocab.source} is a {quoted(vocab.model or '')} tokenizer, and SentencePiece runs only Unigram and SPM.\n"
             "Give a folder as the output."
         )
-    recipe = convertible(vocab, "sentencepiece")
-    if recipe.unknown_id is None:
+    loaded = convertible(vocab, "sentencepiece")
+    if (unknown_id := loaded.recipe.model.unknown_id) is None:
         raise VocabError(f"{vocab.source} has no unknown token.\nName one with `ggufvocab edit --set unk=ID`.")
-    types = np.where(np.isin(recipe.types, list(TokenType)), recipe.types, TokenType.UNUSED)
+    types = np.where(np.isin(loaded.types, list(TokenType)), loaded.types, TokenType.UNUSED)
     types[types == TokenType.UNKNOWN] = TokenType.CONTROL  # a model has exactly one
-    types[recipe.unknown_id] = TokenType.UNKNOWN
+    types[unknown_id] = TokenType.UNKNOWN
     tokens = list(vocab.tokens)
     for token in np.flatnonzero(types == TokenType.USER_DEFINED).tolist():
         # SentencePiece looks for a user-defined piece after it has marked the spaces.
-        if (marked := tokens[token].replace(b" ", SPACE_MARK)) not in vocab.tokens:
+        if (marked := with_marks(tokens[token])) not in vocab.tokens:
             tokens[token] = marked
-    roles = dict.fromkeys(vocab.special_ids) | dict(recipe.special_ids) | {"unk": recipe.unknown_id}
+    roles = dict.fromkeys(vocab.special_ids) | dict(loaded.special_ids) | {"unk": unknown_id}
+    marking = loaded.recipe.find(Metaspace)
     data = to_sentencepiece(
         vocab.replace(
             tokens=tokens,
             types=types,
             scores=np.zeros(len(vocab)) if vocab.scores is None else vocab.scores[: len(vocab)],
-            add_space_prefix=recipe.space_prefix,
-            remove_extra_whitespaces=recipe.collapse_spaces,
+            add_space_prefix=bool(marking and (marking.prefix or marking.suffix)),
+            remove_extra_whitespaces=bool(loaded.recipe.find(CollapseSpaces)),
             special_ids=roles,
         )
     )

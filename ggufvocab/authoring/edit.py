@@ -13,7 +13,7 @@ from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
 from ggufvocab.formats.templates import template_key, with_templates
 from ggufvocab.limits import MAX_TOKEN_BYTES
-from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.spelling import as_word
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TYPES_BY_NAME
 from ggufvocab.vocab import Vocab
@@ -81,7 +81,7 @@ def find_token(vocab: Vocab, value: str) -> int:
         return int(value)
     token = vocab.id_of(value)
     if token is None and vocab.model == "bert":
-        token = vocab.id_of(SPACE_MARK + as_bytes(value))
+        token = vocab.id_of(as_word(as_bytes(value)))
     if token is None:
         raise InputError(
             f"{vocab.source} has no token {quoted(value)}.\n"

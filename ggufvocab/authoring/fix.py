@@ -1,10 +1,8 @@
 """`fix`: applies the rules' repairs, and restores from the model's source what a conversion lost."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ggufvocab.additions import padding_ids
 from ggufvocab.audit.check.checker import Finding, report_on
 from ggufvocab.audit.check.rules import RULES, Problem, Rule, Subject, rules_named
 from ggufvocab.audit.check.rules.repairs import with_declared_size
@@ -12,8 +10,9 @@ from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
 from ggufvocab.authoring.changes import Change, changes_between
 from ggufvocab.errors import VocabError
+from ggufvocab.spelling import is_padding
 from ggufvocab.tokens import PADDING_SCORE
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, padding_ids
 
 # One repair can uncover the next, as a marker's type does a turn that never stops. No real chain is this long.
 _MAX_PASSES = 8
@@ -31,7 +30,7 @@ def fix(vocab: Vocab, *, reference: Vocab | None = None, unsafe: bool = False, r
     changes: list[Change] = []
     if reference is not None:
         # The model was trained with its tokenizer.json, even where AutoTokenizer runs something else.
-        reference = reference.replace(pre=reference.extras.get("overruled_pre", reference.pre))
+        reference = reference.replace(pre=reference.facts.overruled_pre or reference.pre)
         vocab = _restore(vocab, reference, changes, unsafe=unsafe)
 
     def agrees(repaired: Vocab) -> bool:
@@ -91,7 +90,7 @@ def _restore(vocab: Vocab, reference: Vocab, changes: list[Change], *, unsafe: b
 
 def _may_harm(difference: DataDifference, vocab: Vocab) -> bool:
     if difference.kind == "extra-tokens":  # the weights may use tokens that were added after the source was saved
-        return not all(re.fullmatch(rb"\[PAD\d+\]", vocab.tokens[token]) for token in difference.ids)
+        return not all(is_padding(vocab.tokens[token]) for token in difference.ids)
     if difference.kind == "pre":  # a tokenizer that was saved again may have lost a step
         before, after = (report_on(Subject(one), rules_named("P")).ok for one in (vocab, difference.apply(vocab)))
         return before and not after

@@ -1,105 +1,127 @@
-"""What each format cannot hold of a vocabulary, a sentence for each thing."""
+"""What a conversion loses. It is found by reading the output back and comparing recipes, so no list is kept by hand."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-import numpy as np
-
-from ggufvocab.dialects import recipe_for
+from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.escape import printable, quoted
+from ggufvocab.formats.splitting import patterns_of, same_patterns
 from ggufvocab.phrases import first_few
-from ggufvocab.tokens import TokenType
+from ggufvocab.recipe import Recipe
+from ggufvocab.recipe.compare import StepDifference, differences, swapped
+from ggufvocab.recipe.decode import Pieces
+from ggufvocab.recipe.simplify import canonical
+from ggufvocab.recipe.specials import Special
+from ggufvocab.recipe.split import PATTERNS
+from ggufvocab.tokens import TokenOptions
 from ggufvocab.vocab import Vocab
 
-_SENTENCEPIECE_ONLY = {
-    "whitespace_as_suffix": "The space mark at the end of a word (treat_whitespace_as_suffix), so the ids will differ.",
-    "escape_whitespaces": "Spaces left as they are (escape_whitespaces=false), so the ids will differ.",
-    "unk_surface": "The text that the unknown token decodes to (unk_surface).",
-    "denormalizer": "The rules applied after decoding (the denormalizer).",
-}
+
+def losses(source: Vocab, written: Vocab, runtime: str) -> list[str]:
+    """A sentence for each thing that `runtime` will not do with `written`, the output as it reads back.
+
+    First the source's own library runs both, which shows what the format dropped. Then `runtime` and that library
+    both run the output, which shows what is stored and never used.
+    """
+    own = source.facts.dialect or "hf"
+    meant, kept, run = (canonical(load(*pair).recipe) for pair in ((source, own), (written, own), (written, runtime)))
+    found = [*_dropped(meant, kept)]
+    found += (
+        _sentence(one, LIBRARY_NAMES[runtime])
+        for one in differences(kept, run)
+        # A step that only the runtime has stands in for one of the library's.
+        if not one.aspect.by_runtime and one.first and one.stage != "specials"
+    )
+    found += _options(meant.specials.tokens, run, normalizes=bool(meant.normalize) and runtime != "hf")
+    if source.shards:  # llama.cpp sets some options by the model's name
+        guessed = _options(load(source).specials, run, normalizes=False)
+        found += (f"{sentence[:-1]}, which llama.cpp infers from the model's name." for sentence in guessed)
+    loaded = load(source, own)
+    if not load(written, runtime).add_special and (added := [*loaded.prefix, *loaded.suffix]):
+        found.append(f"Adding {' and '.join(added).upper()} to each text: SentencePiece leaves that to its caller.")
+    return list(dict.fromkeys([*found, *_data(source, written)]))
 
 
-def in_gguf(vocab: Vocab) -> Iterator[str]:
-    yield from vocab.extras.get("unsupported", ())
-    yield from _sentencepiece_only(vocab)
-    yield from _token_options(vocab)
-    if (written := vocab.extras.get("overruled_pre", vocab.pre)) != vocab.pre:
-        yield f"The pre-tokenizer in tokenizer.json, which AutoTokenizer ignores as well. --pre {written} keeps it."
-    if vocab.model == "llama" and vocab.charsmap:
-        yield "The charsmap: it is stored, but llama.cpp applies none in SPM."
-    if vocab.model == "llama" and vocab.get("remove_extra_whitespaces"):
-        yield "Collapsing runs of spaces: the flag is stored, but llama.cpp ignores it in SPM."
-    if vocab.model in ("llama", "gpt2") and vocab.get("nfc"):
-        yield "NFC normalization: the flag is stored, but llama.cpp applies it only in Unigram."
-    has_bytes = vocab.types is not None and bool(np.any(vocab.types == TokenType.BYTE))
-    if vocab.model == "t5" and has_bytes:
-        yield "Byte fallback: the byte tokens are stored, but llama.cpp never uses them in Unigram."
-    if vocab.model == "llama" and not has_bytes:
-        yield "Falling back to the unknown token: with no byte tokens, llama.cpp aborts on a character that SPM lacks."
-    if vocab.model == "t5" and vocab.get("remove_extra_whitespaces") and not vocab.get("add_space_prefix"):
-        yield "Adding no space before a text: llama.cpp adds one in Unigram whenever it collapses spaces."
+def needs_json(source: Vocab, stored: Vocab) -> bool:
+    """Whether the `hf` dialect would act otherwise on GGUF's keys alone."""
+    return bool(differences(*(canonical(load(vocab, "hf").recipe) for vocab in (source, stored))))
 
 
-def in_sentencepiece(vocab: Vocab) -> Iterator[str]:
-    yield from vocab.extras.get("unsupported", ())
-    yield from _token_options(vocab)
-    recipe = recipe_for(vocab, "hf")
-    if added := [role.upper() for role in (*recipe.prefix, *recipe.suffix)]:
-        yield f"Adding {' and '.join(added)} to each text: SentencePiece leaves that to its caller."
-    if vocab.get("nfc"):
-        yield "NFC normalization."
-    if vocab.get("prepend_scheme") == "first" and vocab.model == "llama":
-        yield "The prepend scheme: SentencePiece puts a space even before a text that starts with one."
-    yield from _roles(role for role in vocab.special_ids if role not in ("bos", "eos", "pad", "unk"))
-    yield from _chat_templates(vocab)
+def _dropped(meant: Recipe, kept: Recipe) -> Iterator[str]:
+    ours, theirs = patterns_of(meant), patterns_of(kept)
+    if ours is not None and theirs is not None and same_patterns(ours, theirs):
+        kept = swapped(kept, meant, [PATTERNS.kind])
+    yield from _added_tokens(meant.specials.tokens, kept.specials.tokens)
+    added = [one.id for recipe in (meant, kept) for one in recipe.specials.tokens]
+    for one in differences(_apart_from(meant, added), _apart_from(kept, added)):
+        is_by_token = one.stage == "specials" or (type(one.first) is Pieces and one.setting)
+        if not is_by_token and one.setting != "trim_offsets":  # no GGUF runtime has offsets
+            yield _sentence(one, "the output")
 
 
-def in_huggingface(vocab: Vocab, kept: int) -> Iterator[str]:
-    """`kept` is the number of tokens written."""
-    yield from _sentencepiece_only(vocab)
-    if kept < len(vocab):
-        yield f"The {len(vocab) - kept:,} padding tokens from id {kept}: Hugging Face keeps that size in config.json."
-    own = {special.id: special.options for special in recipe_for(vocab, "hf").specials}
-    guessed = [
-        special.id
-        for special in recipe_for(vocab).specials
-        if special.id in own
-        and (special.options.lstrip > own[special.id].lstrip or special.options.rstrip > own[special.id].rstrip)
-    ]
-    if guessed:
-        yield f"The spaces that llama.cpp strips beside {_some(vocab, guessed)}, going by the model's name."
-    yield from _roles(role for role, token in vocab.special_ids.items() if token not in own)
+def _apart_from(recipe: Recipe, added: list[int]) -> Recipe:
+    """An added token is cut out before the model sees it, so what else the model knows of it hardly counts."""
+    model = recipe.model
+    added = [token for token in added if token < len(model.pieces)]
+    pieces = model.pieces.copy()
+    pieces[added] = False
+    scores = {"scores": model.scores * pieces + 0} if hasattr(model, "scores") else {}
+    tokens = model.tokens.with_items(dict.fromkeys(added, b""))
+    return replace(recipe, model=replace(model, tokens=tokens, pieces=pieces, **scores))
 
 
-def in_lone_json(vocab: Vocab) -> Iterator[str]:
-    """What belongs in tokenizer_config.json."""
-    yield from _roles(vocab.special_ids)
-    yield from _chat_templates(vocab)
+def _sentence(difference: StepDifference, target: str) -> str:
+    first, second, words = difference.first, difference.second, difference.aspect.words
+    if difference.setting is None:
+        if first is None:
+            return f"Doing without the {second.describe() if second else ''}, which {target} has."
+        if second is not None:
+            return f"The {first.describe()}: {target} has the {second.describe()}."
+        unused = f": it is stored, but {target} does not apply it" if target in LIBRARY_NAMES.values() else ""
+        return f"The {first.describe()}{unused}."
+    topic, (ours, theirs) = difference.topic[0].upper() + difference.topic[1:], difference.values
+    if words:
+        return f"{topic}: the source {words[ours]}, and {target} {words[theirs]}."
+    if first and "aspect" not in first.__dataclass_fields__[difference.setting].metadata and first.detail():
+        return f"The {first.describe()}."
+    if all(value is None or isinstance(value, bool | int | str) for value in (ours, theirs)):
+        return f"{topic}: {_shown(ours)} in the source, {_shown(theirs)} in {target}."
+    where = f" ({first.describe()})" if first and difference.stage != "model" else ""
+    return f"{topic}{where}: {target} {'lacks it' if theirs is None else 'differs'}."
 
 
-def _sentencepiece_only(vocab: Vocab) -> Iterator[str]:
-    return (sentence for name, sentence in _SENTENCEPIECE_ONLY.items() if name in vocab.extras)
+def _shown(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return quoted(value) if isinstance(value, str) else str(value).lower()
 
 
-def _token_options(vocab: Vocab) -> Iterator[str]:
-    specials = recipe_for(vocab, "hf").specials
-    options = {special.id: special.options for special in specials} | dict(vocab.token_options)
-    names = ["lstrip", "rstrip", "single_word"]
-    if vocab.charsmap or vocab.get("lowercase") or vocab.get("strip_accents"):
-        names.append("normalized")
-    for name in names:
-        if ids := sorted(token for token, chosen in options.items() if getattr(chosen, name)):
-            yield f"The {name} option of {_some(vocab, ids)}."
+def _added_tokens(meant: Iterable[Special], kept: Iterable[Special]) -> Iterator[str]:
+    ours, theirs = ({one.id: one for one in specials} for specials in (meant, kept))
+    changes = {
+        "Matching {} as written": [one for one in ours.values() if one.text != theirs.get(one.id, (0, None))[1]],
+        "Leaving {} to the model: the output matches it whole": [theirs[at] for at in theirs.keys() - ours.keys()],
+        "That {} is no special token: the output can skip it in decoding": [
+            one for one in ours.values() if one.id in theirs and theirs[one.id].control > one.control
+        ],
+    }
+    yield from (f"{sentence.format(_some(sorted(tokens)))}." for sentence, tokens in changes.items() if tokens)
 
 
-def _roles(roles: Iterable[str]) -> Iterator[str]:
-    if names := ", ".join(map(printable, roles)):
-        yield f"Which tokens have these roles: {names}."
+def _options(specials: Iterable[Special], run: Recipe, *, normalizes: bool) -> Iterator[str]:
+    held = {one.id: one.options for one in run.specials.tokens}
+    for at, name in enumerate(TokenOptions._fields):
+        lost = [one for one in specials if one.options[at] > held.get(one.id, TokenOptions())[at]]
+        if lost and (name != "normalized" or normalizes):
+            yield f"The {name} option of {_some(lost)}."
 
 
-def _chat_templates(vocab: Vocab) -> Iterator[str]:
-    if vocab.chat_templates:
+def _data(source: Vocab, written: Vocab) -> Iterator[str]:
+    if roles := [role for role, token in source.special_ids.items() if written.special_ids.get(role) != token]:
+        yield f"Which tokens have these roles: {', '.join(map(printable, roles))}."
+    if source.chat_templates.items() - written.chat_templates.items():
         yield "The chat template."
 
 
-def _some(vocab: Vocab, ids: list[int]) -> str:
-    return first_few(ids, lambda token: quoted(vocab.tokens[token]))
+def _some(tokens: list[Special]) -> str:
+    return first_few(tokens, lambda one: quoted(one.text))

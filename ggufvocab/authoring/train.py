@@ -1,5 +1,6 @@
 """Trains a tokenizer, and writes it as a GGUF, a tokenizer.json, a folder or a SentencePiece model."""
 
+import json
 import re
 import warnings
 from collections.abc import Sequence
@@ -7,14 +8,16 @@ from pathlib import Path
 
 from ggufvocab.authoring.convert import Conversion, convert
 from ggufvocab.authoring.export import Export
-from ggufvocab.authoring.export_stages import Document, Template, post_processor
-from ggufvocab.authoring.outputs import format_of, json_bytes, require_free, write_files
+from ggufvocab.authoring.outputs import format_of, require_free, write_files
 from ggufvocab.authoring.trainers import Lines, Plan, too_small, train_sentencepiece, train_tokenizers
 from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.escape import quoted
+from ggufvocab.formats.pipeline import Config, from_tokenizer_json
 from ggufvocab.formats.sentencepiece_model import from_model_bytes
-from ggufvocab.formats.tokenizer_json import Config, from_tokenizer_json
+from ggufvocab.formats.tokenizer_json.rows import Json
+from ggufvocab.formats.tokenizer_json.writer import dumps, post_processor
 from ggufvocab.limits import MAX_ARRAY_ITEMS, MAX_TOKEN_BYTES
+from ggufvocab.recipe import post
 from ggufvocab.tokens import TokenOptions
 from ggufvocab.vocab import Vocab
 
@@ -26,7 +29,8 @@ KINDS = {
     "wordpiece": (("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"), "[CLS] $A [SEP]"),
 }
 _ON_SENTENCEPIECE = ("unigram", "spm")
-_TEXTS = ("$A", "$B")
+_TEXTS = {"$A": post.TEXT, "$B": post.SECOND_TEXT}
+Template = Sequence[tuple[str, int]]  # "$A", "$B" or a token's text, with its type id
 
 
 def train(
@@ -68,9 +72,11 @@ def train(
         _as_document(pieces, words) if pieces else train_tokenizers(lines, plan, whole_words_only=target != "gguf")
     )
     ids = {entry["content"]: entry["id"] for entry in document["added_tokens"]}
-    document["post_processor"] = post_processor(single, pair, ids)
-    text = json_bytes(document)
-    vocab = from_tokenizer_json(text, source="the trained tokenizer", config=Config(pieces=pieces))
+    shapes = [tuple(post.Item((ids | _TEXTS)[name], type_id) for name, type_id in shape) for shape in (single, pair)]
+    texts = {token: name for name, token in ids.items()}
+    document["post_processor"] = post_processor(post.Template(shapes[0], shapes[1]), texts)
+    text = dumps(document).encode() + b"\n"
+    vocab = from_tokenizer_json(text.decode(), source="the trained tokenizer", config=Config(pieces=pieces))
     if len(vocab) < vocab_size:
         warnings.warn(f"The corpus is too small for more than {len(vocab):,} tokens.", GGUFVocabWarning, stacklevel=2)
     if target == "json":
@@ -151,7 +157,7 @@ def _require_format(plan: Plan, single: Template, output: Path, reference: Path 
             raise InputError(f"A GGUF cannot hold {reason}.\nDrop the option, or write a tokenizer.json instead.")
 
 
-def _as_document(pieces: Vocab, words: Sequence[str]) -> Document:
+def _as_document(pieces: Vocab, words: Sequence[str]) -> Json:
     # As added tokens the words are matched before the charsmap, which is how SentencePiece shields them from it.
     ids = [token for token in map(pieces.id_of, words) if token is not None]
-    return Export(pieces.replace(token_options=dict.fromkeys(ids, TokenOptions()))).tokenizer_json()
+    return dict(json.loads(Export(pieces.replace(token_options=dict.fromkeys(ids, TokenOptions()))).tokenizer_json()))

@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ggufvocab.authoring.export_stages import Document
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.huggingface import require_tokenizers
+from ggufvocab.formats.tokenizer_json.rows import Json
+from ggufvocab.spelling import CONTINUATION, MARK
 
 # Gives the corpus afresh on each call, a line at a time.
 Lines = Callable[[], Iterable[str]]
@@ -70,7 +71,7 @@ def train_sentencepiece(lines: Lines, plan: Plan) -> bytes:
     return model.getvalue()
 
 
-def train_tokenizers(lines: Lines, plan: Plan, *, whole_words_only: bool) -> Document:
+def train_tokenizers(lines: Lines, plan: Plan, *, whole_words_only: bool) -> Json:
     """`whole_words_only` keeps a never-split word from matching inside a longer one, which GGUF cannot store."""
     require_tokenizers(f"Training {plan.kind}")
     import tokenizers
@@ -85,7 +86,7 @@ def train_tokenizers(lines: Lines, plan: Plan, *, whole_words_only: bool) -> Doc
         raise too_small(plan.size, needed)
     tokenizer.train_from_iterator((line + "\n" for line in lines()), trainer)
 
-    document: Document = json.loads(tokenizer.to_str())
+    document: Json = json.loads(tokenizer.to_str())
     document["added_tokens"] = []
     # WordPiece takes the longest piece, so a word that BERT's rules leave alone need only be one.
     plain = [word for word in words if plan.kind == "wordpiece" and _pieces(tokenizer, word) == [word]]
@@ -145,11 +146,11 @@ def _word_piece(lines: Lines, plan: Plan) -> tuple[Any, Any, list[str]]:
     for char, count in seen.items():
         for normalized in "".join(_pieces(tokenizer, char)):
             counts[normalized] += count
-    del counts["▁"]  # GGUF's mark for the start of a word
+    del counts[MARK]  # GGUF's mark for the start of a word
     # Most characters take two tokens, and a third of the vocabulary is left for merges.
     room = max(plan.size - len(plan.specials) - len(plan.whole_words), 3) // 3
     chars = sorted(sorted(counts, key=lambda char: (-counts[char], char))[:room])
-    alphabet = chars + [f"##{char}" for char in chars if len(_pieces(tokenizer, "a" + char)) == 1]
+    alphabet = chars + [CONTINUATION.decode() + char for char in chars if len(_pieces(tokenizer, "a" + char)) == 1]
     return tokenizer, trainers.WordPieceTrainer(**_settings(plan, chars, alphabet)), alphabet
 
 
@@ -168,7 +169,7 @@ def _pieces(tokenizer: Any, text: str) -> list[str]:
     return [word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(tokenizer.normalizer.normalize_str(text))]
 
 
-def _make_room(model: Document, plan: Plan, plain: Sequence[str]) -> None:
+def _make_room(model: Json, plan: Plan, plain: Sequence[str]) -> None:
     """Drops the last pieces learnt until the never-split words fit, and makes pieces of the `plain` ones."""
     pieces = sorted(model["vocab"], key=model["vocab"].get)
     words = set(plan.whole_words)

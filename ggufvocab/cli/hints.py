@@ -44,6 +44,4 @@ def for_unreadable_model(message: str, words: Sequence[str]) -> str:
         return message
     if command in _ONE_MODEL and others[0] == arguments[0] and not {"-o", "--output"} & {*arguments}:
         return f"{cause}\nThe GGUF comes first, as in `ggufvocab {command} {printable(models[0])} …`."
-    if command == "diff" and os.path.exists(others[0]):  # noqa: PTH110
-        return f"{cause}\nTo compare a GGUF with its source, run `ggufvocab verify MODEL --against REF`."
     return message

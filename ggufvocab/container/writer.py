@@ -211,8 +211,8 @@ def _warn_of_losses(vocab: Vocab) -> None:
         if ids := [token for token in ids if token < len(vocab)]:
             shown = first_few(ids, lambda token: quoted(vocab.tokens[token]))
             _warn(f"GGUF has no key for {option}, so llama.cpp may match {shown} differently.")
-    if vocab.extras:
-        _warn(f"GGUF has no key for {', '.join(map(printable, vocab.extras))}, so the file does not keep it.")
+    if facts := [name for name in vocab.facts.stated() if name != "dialect"]:
+        _warn(f"The file does not keep the source's {', '.join(facts)}. `ggufvocab convert` keeps what it can.")
 
 
 def _warn(message: str) -> None:

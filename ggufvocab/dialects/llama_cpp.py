@@ -1,61 +1,93 @@
 """The `llama.cpp` dialect, as of commit f5e6915."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.dialects import llama_names, llama_tokens
-from ggufvocab.dialects.loading import CONVERT_AGAIN, Loader, flag_settings, pair_settings
-from ggufvocab.dialects.recipe import Recipe, Special
-from ggufvocab.engine.models import dna
+from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.dialects.loading import CONVERT_AGAIN, Loader
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS, ValueType, role_key
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
+from ggufvocab.recipe import Recipe, model, normalize, split
+from ggufvocab.recipe.decode import CleanSpaces, LlamaPieces
+from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8, Special
+from ggufvocab.recipe.step import Pattern
+from ggufvocab.spelling import SPACE_MARK, byte_of, byte_token, kmer_text
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions, TokenType
 from ggufvocab.vocab import Vocab
 
+_UNICODE = "15.1"
 _UNREAD = ("chat_template", "huggingface_json")
 _ALSO_ACCEPTED = {KEYS["scores"].name: ValueType.INT32, KEYS["charsmap"].name: ValueType.INT8}
 
 
-def recipe(vocab: Vocab) -> Recipe:
+def load(vocab: Vocab) -> Loaded:
     loader = Loader(vocab, "llama.cpp", _as_loaded(vocab.tokens))
     _check_types(loader)
-    model, stored_types = loader.model, loader.types.copy()
-    row = loader.pretokenizer() if model.has_merges else Pretokenizer((), (), clean_spaces=model.clean_spaces)
+    kind, stored_types = loader.model, loader.types.copy()
+    row = loader.pretokenizer() if kind.has_merges else Pretokenizer((), (), clean_spaces=kind.clean_spaces)
     # Unigram's tables are built before any token is retyped.
-    settings = _unigram(loader) if model.algorithm == "ugm" else {}
+    unigram = _unigram(loader) if kind.algorithm == "ugm" else None
     llama_tokens.assign_roles(loader, default_bos=row.default_bos)
     stop_ids = llama_tokens.stop_ids(loader, row.stop_names)
     _check_byte_tokens(loader)
 
-    add_bos = loader.setting("add_bos", model.add_bos or row.add_bos, "pre" if row.add_bos else "default")
-    if row.force_bos and not add_bos:
-        add_bos, loader.origins["add_bos"] = True, "pre"
-    common = flag_settings(vocab, add_bos, loader.setting("add_eos", model.add_eos)) | {
-        "stop_ids": stop_ids,
-        "specials": _specials(loader),
-        "longest_special_first": True,
-        "invalid_utf8": "allow-surrogates",
-        "pieces": np.ones(len(loader.tokens), bool),
-        "unknown_id": loader.special_ids.get("unk"),
-        "strip_first_space": loader.setting("add_space_prefix", model.space_prefix),
-        "clean_spaces": loader.setting("clean_spaces", row.clean_spaces, "pre" if model.has_merges else "default"),
-    }
-    scheme = _prepend_scheme(loader)
-    if model.has_merges:
-        settings = _bpe(loader, row, scheme)
-    elif model.algorithm == "spm":
-        settings = _spm(loader)
-    elif model.algorithm == "wpm":
-        settings = _wordpiece(loader)
-    elif model.algorithm in ("plamo2", "plamo3"):
-        settings = {"pieces": stored_types != TokenType.BYTE, "byte_ids": _plamo_bytes(loader)}
-    elif model.algorithm != "ugm":
-        settings = pair_settings(vocab, (), ()) | {"invalid_utf8": "keep"}
-    return loader.recipe(**common | settings)
+    loader.add_bos = loader.setting("add_bos", kind.add_bos or row.add_bos, "pre" if row.add_bos else "default")
+    if row.force_bos and not loader.add_bos:
+        loader.add_bos, loader.origins["add_bos"] = True, "pre"
+    loader.add_eos = loader.setting("add_eos", kind.add_eos)
+    texts = _shown_texts(loader)
+    specials, scheme = _specials(loader, texts), _prepend_scheme(loader)
+    recipe = unigram or _by_algorithm(loader, row, scheme, stored_types)
+    roles = ("bos",) * loader.add_bos, ("eos",) * loader.add_eos
+    fixed = {"wpm": (("bos",), ("sep",)), "rwkv": ((), ()), "test": ((), ()), "none": ((), ())}
+    cleans = loader.setting("clean_spaces", row.clean_spaces, "pre" if kind.has_merges else "default")
+    recipe = replace(
+        recipe,
+        read=ReadUtf8("keep" if kind.algorithm in ("spm", "rwkv", "test", "none") else "allow-surrogates"),
+        specials=MatchSpecials(specials, "longest"),
+        model=replace(recipe.model, unknown_id=loader.special_ids.get("unk")),
+        post=loader.template(*fixed.get(kind.algorithm, roles)),
+        decode=(_pieces(loader, row, texts, scheme), CleanSpaces("llama.cpp", cleans)),
+    )
+    return loader.loaded(recipe, stop_ids=stop_ids)
+
+
+def _by_algorithm(loader: Loader, row: Pretokenizer, scheme: str, stored_types: NDArray[np.int32]) -> Recipe:
+    algorithm, tokens, every = loader.model.algorithm, loader.tokens, np.ones(len(loader.tokens), bool)
+    if loader.model.has_merges:
+        return _bpe(loader, row, scheme, every)
+    if algorithm == "spm":
+        return _spm(loader, every)
+    if algorithm == "wpm":
+        return _wordpiece(loader, every)
+    if algorithm in ("plamo2", "plamo3"):
+        pieces, byte_ids = stored_types != TokenType.BYTE, _plamo_bytes(loader)
+        return Recipe(model=model.Plamo(tokens, pieces, loader.scores, algorithm == "plamo3", byte_ids=byte_ids))
+    return Recipe(model=(model.Rwkv if algorithm == "rwkv" else model.HashedChunks)(tokens, every))
+
+
+def _pieces(loader: Loader, row: Pretokenizer, texts: Strings, scheme: str) -> LlamaPieces:
+    spellings: dict[str, Any] = {"rwkv": "rwkv", "test": "test", "plamo2": "plamo", "plamo3": "plamo"}
+    spelling = spellings.get(loader.model.algorithm, "marks")
+    if loader.model.has_merges and not row.escape_spaces:
+        spelling = "plain" if row.rewrite == "soprano" else "letters"
+    strips = loader.setting("add_space_prefix", loader.model.space_prefix)
+    is_marked = loader.model.has_merges and scheme == "first"
+    return LlamaPieces(texts, loader.types, spelling, "shown" if is_marked else "first" if strips else "no")
+
+
+def _shown_texts(loader: Loader) -> Strings:
+    """The k-mers of a DNA model come after its token for unknown ones."""
+    tokens = loader.tokens
+    if loader.model.algorithm != "hybriddna" or (last := tokens.find(b"<oov>")) is None:
+        return tokens
+    return tokens.with_items({token: kmer_text(tokens[token]) for token in range(last + 1, len(tokens))})
 
 
 def _as_loaded(tokens: Strings) -> Strings:
@@ -94,14 +126,13 @@ def _check_byte_tokens(loader: Loader) -> None:
             loader.refuse("bad-byte-tokens", cause, "Change its type with `ggufvocab edit`.", ids=ids)
 
 
-def _specials(loader: Loader) -> tuple[Special, ...]:
+def _specials(loader: Loader, texts: Strings) -> tuple[Special, ...]:
     ids = loader.ids_of_type(TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
     options = llama_tokens.stripping(loader, ids)
-    text_of = dna.shown_texts(loader.tokens) if loader.model.algorithm == "hybriddna" else loader.tokens.__getitem__
     are_control = (loader.types[ids] != TokenType.USER_DEFINED).tolist()
     plain = TokenOptions()
     return tuple(
-        Special(token, text_of(token), control, options.get(token, plain))
+        Special(token, texts[token], control, options.get(token, plain))
         for token, control in zip(ids, are_control, strict=True)
     )
 
@@ -116,73 +147,87 @@ def _prepend_scheme(loader: Loader) -> str:
     return scheme or "never"
 
 
-def _unigram(loader: Loader) -> dict[str, Any]:
+def _unigram(loader: Loader) -> Recipe:
     pieces = np.isin(loader.types, (TokenType.NORMAL, TokenType.USER_DEFINED, TokenType.UNUSED))
     user_defined = loader.ids_of_type(TokenType.USER_DEFINED)
     unknown_score = loader.unknown_score()
     loader.scores[user_defined] = 0
     loader.require_ordered_scores(pieces)
-    collapse = loader.setting("remove_extra_whitespaces", False)
-    return {
-        "pieces": pieces,
-        "unknown_score": unknown_score,
-        "rewrites": ("nfc-16.0",) if loader.vocab.get("nfc") else (),
-        "charsmap": loader.charsmap(),
-        "shielded": tuple(user_defined),
-        "shield_prefixes": True,
-        "escape_spaces": True,
-        "collapse_spaces": collapse,
-        "space_prefix": collapse or bool(loader.vocab.get("add_space_prefix")),
-        "prefix_blank": False,
-    }
+    steps: list[normalize.Normalizer] = [normalize.Nfc("16.0")] if loader.vocab.get("nfc") else []
+    if user_defined:
+        steps.append(normalize.Shield(tuple(loader.tokens[token] for token in user_defined), prefixes=True))
+    if blob := loader.charsmap():
+        steps.append(normalize.Charsmap(blob))
+    if collapse := loader.setting("remove_extra_whitespaces", False):
+        steps.append(normalize.CollapseSpaces())
+    prefix = collapse or bool(loader.vocab.get("add_space_prefix"))
+    return Recipe(
+        normalize=tuple(steps),
+        split=(split.Metaspace(prefix, before_space=True, on_blank=False),),
+        model=model.Unigram(loader.tokens, pieces, loader.scores, unknown_score),
+    )
 
 
-def _spm(loader: Loader) -> dict[str, Any]:
-    loader.require_ordered_scores(np.ones(len(loader.tokens), bool))
-    byte_ids = [
-        token if token >= 0 else loader.tokens.find(bytes([byte])) for byte, token in enumerate(loader.byte_ids())
-    ]
-    return {
-        "invalid_utf8": "keep",
-        "escape_spaces": True,
-        "space_prefix": loader.setting("add_space_prefix", True),
-        "byte_ids": tuple(-1 if token is None else token for token in byte_ids),
-        "on_unknown": "fail",
-    }
+def _spm(loader: Loader, pieces: NDArray[np.bool_]) -> Recipe:
+    loader.require_ordered_scores(pieces)
+    found = (token if token >= 0 else loader.tokens.find(bytes([byte])) for byte, token in enumerate(loader.byte_ids()))
+    byte_ids = tuple(-1 if token is None else token for token in found)
+    return Recipe(
+        split=(split.Metaspace(loader.setting("add_space_prefix", True), before_space=True),),
+        model=model.Spm(loader.tokens, pieces, loader.scores, byte_ids=byte_ids, on_unknown="fail"),
+    )
 
 
-def _wordpiece(loader: Loader) -> dict[str, Any]:
+def _wordpiece(loader: Loader, pieces: NDArray[np.bool_]) -> Recipe:
     lowercase = loader.setting("lowercase", True)
     strip_accents = loader.setting("strip_accents", lowercase)
-    return pair_settings(loader.vocab, ("bos",), ("sep",)) | {
-        "lowercase": lowercase,
-        "decompose": "first" if strip_accents else "no",
-        "drop_marks": "all" if strip_accents else "none",
-    }
-
-
-def _bpe(loader: Loader, row: Pretokenizer, scheme: str) -> dict[str, Any]:
-    spaced_words = loader.vocab.model == "whitespace"
-    lowercase = spaced_words and loader.setting("lowercase", row.lowercase)
-    rewrite = (
-        "refuse-spaces" if loader.vocab.model != "whitespace" and row is PRETOKENIZERS["whitespace"] else row.rewrite
+    normalizer = normalize.BertNormalizer(
+        lowercase=lowercase,
+        decompose="first" if strip_accents else "no",
+        drop_marks="all" if strip_accents else "none",
+        drop_control_spaces=False,
+        unicode=_UNICODE,
     )
-    has_unknown = "unk" in loader.special_ids
-    return {
-        "merges": loader.merges(required=loader.vocab.pre != "kimi-k2"),
-        "patterns": row.patterns,
-        "byte_level": row.byte_level,
-        "spaced_words": spaced_words,
-        "rewrites": ("lowercase",) * lowercase + ((rewrite,) if rewrite else ()),
-        "escape_spaces": row.escape_spaces,
-        "space_prefix": scheme == "first",
-        "prefix_after_special": False,
-        "prefix_before_space": False,
-        "whole_words": "all" if row.ignore_merges else "newlines" if row.whole_newlines else "no",
-        "byte_ids": None if row.unknown_token else _ascii_ids(loader) if row.byte_level else loader.byte_ids(),
-        "on_unknown": "drop" if not row.unknown_token else "each" if has_unknown else "fail",
-        "dna_auto_tags": bool(loader.vocab.get("dna_auto_tags")),
-    }
+    return Recipe(
+        normalize=(normalizer,),
+        split=(split.BertPreTokenizer(_UNICODE),),
+        model=model.WordPiece(loader.tokens, pieces, word_start=SPACE_MARK),
+    )
+
+
+def _bpe(loader: Loader, row: Pretokenizer, scheme: str, pieces: NDArray[np.bool_]) -> Recipe:
+    by_whitespace = loader.vocab.model == "whitespace"
+    normalizers: list[normalize.Normalizer] = []
+    if by_whitespace and loader.setting("lowercase", row.lowercase):
+        normalizers.append(normalize.Lowercase(_UNICODE))
+    if row is PRETOKENIZERS["whitespace"] and not by_whitespace:
+        normalizers.append(normalize.Rewrite("refuse-spaces"))
+    elif row.rewrite and row.rewrite != "mark-lines":
+        normalizers.append(normalize.Rewrite(row.rewrite))
+    splitters: list[split.Splitter] = []
+    if row.escape_spaces or scheme == "first":
+        splitters.append(split.Metaspace(scheme == "first", after_special=False))
+    if row.rewrite == "mark-lines":
+        splitters.append(split.MarkLines())
+    if loader.model.algorithm == "hybriddna":
+        splitters.append(split.Dna(loader.tokens, bool(loader.vocab.get("dna_auto_tags"))))
+    if by_whitespace:
+        splitters.append(split.WhitespaceSplit())
+    splitters += (split.Split(Pattern(pattern), unicode=_UNICODE) for pattern in row.patterns)
+    return Recipe(
+        normalize=tuple(normalizers),
+        split=(*splitters, *[split.ByteLevel()] * row.byte_level),
+        model=model.Bpe(
+            loader.tokens,
+            pieces,
+            loader.merges(required=loader.vocab.pre != "kimi-k2"),
+            whole_words="all" if row.ignore_merges else "newlines" if row.whole_newlines else "no",
+            last_merge_wins=False,
+            unknown_merges=True,
+            byte_ids=None if row.unknown_token else _ascii_ids(loader) if row.byte_level else loader.byte_ids(),
+            on_unknown="drop" if not row.unknown_token else "each" if "unk" in loader.special_ids else "fail",
+        ),
+    )
 
 
 def _ascii_ids(loader: Loader) -> tuple[int, ...]:
@@ -193,10 +238,11 @@ def _ascii_ids(loader: Loader) -> tuple[int, ...]:
 
 def _plamo_bytes(loader: Loader) -> tuple[int, ...]:
     ids: NDArray[np.int32] = np.zeros(256, np.int32)
-    spellings = {b"<0x%02x>" % byte: byte for byte in range(256)}
     for token in loader.ids_of_type(TokenType.BYTE):
-        if (text := loader.tokens[token]).startswith(b"<0x") and text.lower() in spellings:
-            ids[spellings[text.lower()]] = token
+        if (byte := byte_of(loader.tokens[token])) is not None:
+            ids[byte] = token
     if not ids.all():  # llama.cpp takes id 0 for "absent"
-        loader.refuse("bad-byte-tokens", f"it has no byte token for <0x{ids.argmin():02X}>", CONVERT_AGAIN)
+        loader.refuse(
+            "bad-byte-tokens", f"it has no byte token for {byte_token(int(ids.argmin())).decode()}", CONVERT_AGAIN
+        )
     return tuple(ids.tolist())

@@ -1,6 +1,94 @@
-"""What a dialect found when it loaded a vocabulary."""
+"""What a dialect makes of a vocabulary: the recipe to run, and a report of what it found on the way."""
 
-from ggufvocab.dialects.recipe import Recipe as Loaded
-from ggufvocab.dialects.recipe import Refusal, RefusalKind
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-__all__ = ["Loaded", "Refusal", "RefusalKind"]
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.recipe import Recipe, decode, normalize, split
+from ggufvocab.recipe.specials import Special
+from ggufvocab.strings import Strings
+
+Algorithm = Literal["ugm", "spm", "bpe", "wpm", "rwkv", "plamo2", "plamo3", "hybriddna", "test", "none"]
+# "pre" is a default of the pre-tokenizer, "type" a token's type, "spelling" its text, "name" the model's name.
+Origin = Literal["file", "default", "pre", "type", "spelling", "name"]
+RefusalKind = Literal[
+    "no-tokenizer",
+    "unknown-model",
+    "unknown-pre",
+    "wrong-type",
+    "short-array",
+    "missing-merges",
+    "duplicate-token",
+    "bad-charsmap",
+    "bad-scores",
+    "bad-prepend-scheme",
+    "bad-byte-tokens",
+    "bad-huggingface-json",
+    "name-needs-tokens",
+]
+
+
+class Refusal(NamedTuple):
+    """A reason why the dialect's reference cannot load the vocabulary."""
+
+    kind: RefusalKind
+    cause: str  # a clause that can follow "cannot be run: "
+    step: str  # a sentence
+    ids: tuple[int, ...] = ()
+    key: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Loaded:
+    dialect: str
+    recipe: Recipe  # with any refusal, a best effort for `inspect` and `check`
+    algorithm: Algorithm
+    # Of one length, in GGUF's spelling, and as the reference holds them once it has loaded.
+    tokens: Strings
+    types: NDArray[np.int32]
+    special_ids: Mapping[str, int]  # by role; always in range
+    # Keyed by role, or by "add_bos", "add_eos", "add_space_prefix", "lowercase", "clean_spaces", "pre", "strip".
+    origins: Mapping[str, Origin]
+    refusals: tuple[Refusal, ...]
+    warnings: tuple[str, ...]
+    stop_ids: tuple[int, ...] = ()
+    add_bos: bool = False
+    add_eos: bool = False
+    # The roles added before a text and after it. One that `special_ids` lacks is an error once they are added.
+    prefix: tuple[str, ...] = ()
+    suffix: tuple[str, ...] = ()
+    # What None means in `encode` and `decode`.
+    add_special: bool = True
+    parse_special: bool = True
+    skip_special: bool = False
+
+    @property
+    def missing_role(self) -> str | None:
+        return next((role for role in (*self.prefix, *self.suffix) if role not in self.special_ids), None)
+
+    @property
+    def specials(self) -> tuple[Special, ...]:
+        return self.recipe.specials.tokens
+
+    @property
+    def byte_level(self) -> bool:
+        return bool(self.recipe.find(split.ByteLevel))
+
+    @property
+    def escape_spaces(self) -> bool:
+        return bool(self.recipe.find(split.Metaspace))
+
+    @property
+    def space_prefix(self) -> bool:
+        return bool((step := self.recipe.find(split.Metaspace)) and step.prefix)
+
+    @property
+    def lowercase(self) -> bool:
+        return bool((step := self.recipe.find(normalize.BertNormalizer)) and step.lowercase)
+
+    @property
+    def clean_spaces(self) -> bool:
+        return bool((step := self.recipe.find(decode.CleanSpaces)) and step.on)

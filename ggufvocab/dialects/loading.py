@@ -1,24 +1,27 @@
 """What every dialect needs from a `Vocab`: arrays of one length, settings with their origins, and refusals."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.dialects.loaded import Loaded, Origin, Refusal, RefusalKind
 from ggufvocab.dialects.models import MODELS
-from ggufvocab.dialects.recipe import Origin, Recipe, Refusal, RefusalKind
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.charsmap_format import parse_charsmap
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
+from ggufvocab.recipe import Recipe
+from ggufvocab.recipe.model import UNKNOWN_PENALTY
+from ggufvocab.recipe.post import Template, around
+from ggufvocab.spelling import byte_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
 T = TypeVar("T")
 CONVERT_AGAIN = "Convert the model again, or restore it with `ggufvocab fix --from`."
-UNKNOWN_PENALTY = 10.0
 
 
 class Loader:
@@ -29,6 +32,9 @@ class Loader:
         self.warnings: list[str] = []
         self.origins: dict[str, Origin] = {}
         self.special_ids: dict[str, int] = {}
+        self.add_bos = self.add_eos = False
+        self.prefix: tuple[str, ...] = ()
+        self.suffix: tuple[str, ...] = ()
         self.model = MODELS.get(vocab.model or "", MODELS["none"])
         self._check_model()
         self.types: NDArray[np.int32] = self._per_token("types", np.int32(TokenType.NORMAL))
@@ -40,15 +46,35 @@ class Loader:
             ids = sorted({token for pair in duplicates for token in pair})
             self.refuse("duplicate-token", cause + more, "Rename one with `ggufvocab edit`.", ids=ids)
 
-    def recipe(self, **settings: Any) -> Recipe:
-        loaded: dict[str, Any] = {
-            "dialect": self.dialect,
-            "algorithm": self.model.algorithm,
-            "tokens": self.tokens,
-            "types": self.types,
-        }
-        loaded |= {"special_ids": self.special_ids, "origins": self.origins, "scores": self.scores}
-        return Recipe(**loaded | settings, refusals=tuple(self.refusals), warnings=tuple(self.warnings))
+    def loaded(self, recipe: Recipe, **rest: Any) -> Loaded:
+        return Loaded(
+            dialect=self.dialect,
+            recipe=recipe,
+            algorithm=self.model.algorithm,
+            tokens=self.tokens,
+            types=self.types,
+            special_ids=self.special_ids,
+            origins=self.origins,
+            refusals=tuple(self.refusals),
+            warnings=tuple(self.warnings),
+            add_bos=self.add_bos,
+            add_eos=self.add_eos,
+            prefix=self.prefix,
+            suffix=self.suffix,
+            **rest,
+        )
+
+    def template(self, prefix: tuple[str, ...], suffix: tuple[str, ...]) -> Template:
+        """The template that adds the tokens of these roles."""
+        self.prefix, self.suffix, ids = prefix, suffix, self.special_ids
+        return self.around(*([ids[role] for role in roles if role in ids] for roles in (prefix, suffix)))
+
+    def around(self, before: Sequence[int], after: Sequence[int]) -> Template:
+        """Each family joins two texts in its own way. `add_sep` marks RoBERTa's doubled separator."""
+        model = self.vocab.model
+        doubled = model != "bert" and bool(self.vocab.get("add_sep"))
+        between = after if doubled else () if model == "bert" else before
+        return around(before, after, between, 0 if doubled or model == "t5" else 1)
 
     def refuse(
         self, kind: RefusalKind, cause: str, step: str, *, ids: Iterable[int] = (), key: str | None = None
@@ -70,7 +96,7 @@ class Loader:
 
     def byte_ids(self) -> tuple[int, ...]:
         """The id of `<0xNN>` for each byte, or -1."""
-        found = (self.tokens.find(b"<0x%02X>" % byte) for byte in range(256))
+        found = (self.tokens.find(byte_token(byte)) for byte in range(256))
         return tuple(-1 if token is None else token for token in found)
 
     def charsmap(self) -> bytes | None:
@@ -147,18 +173,6 @@ class Loader:
                     "short-array", f"{key} has {len(stored):,} items for {len(values):,} tokens", CONVERT_AGAIN, key=key
                 )
         return values
-
-
-def pair_settings(vocab: Vocab, prefix: tuple[str, ...], suffix: tuple[str, ...]) -> dict[str, Any]:
-    """How each family joins two texts. `add_sep` marks RoBERTa's doubled separator."""
-    doubled = vocab.model != "bert" and bool(vocab.get("add_sep"))
-    between = suffix if doubled else () if vocab.model == "bert" else prefix
-    second_type_id = 0 if doubled or vocab.model == "t5" else 1
-    return {"prefix": prefix, "suffix": suffix, "between": between, "second_type_id": second_type_id}
-
-
-def flag_settings(vocab: Vocab, add_bos: bool, add_eos: bool) -> dict[str, Any]:
-    return {"add_bos": add_bos, "add_eos": add_eos, **pair_settings(vocab, ("bos",) * add_bos, ("eos",) * add_eos)}
 
 
 def _suggestion(setting: str, name: str, known: Iterable[str]) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ggufvocab.dialects.recipe import Algorithm
+from ggufvocab.dialects.loaded import Algorithm
 
 
 class Model(NamedTuple):

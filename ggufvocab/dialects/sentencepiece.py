@@ -1,54 +1,84 @@
 """The `sentencepiece` dialect, as of version 0.2.3."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from ggufvocab.dialects.loading import flag_settings
-from ggufvocab.dialects.recipe import Recipe, Special
+from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.dialects.source_loading import SourceLoader
-from ggufvocab.strings import as_bytes
+from ggufvocab.recipe import Recipe, decode, normalize
+from ggufvocab.recipe.model import Model, Spm, Unigram
+from ggufvocab.recipe.specials import MatchSpecials, Special
+from ggufvocab.recipe.split import Metaspace
+from ggufvocab.spelling import MARK
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
+_UNK_SURFACE = " ⁇ ".encode()
 
-def recipe(vocab: Vocab) -> Recipe:
-    loader = SourceLoader(vocab, "sentencepiece", ("ugm", "spm"))
-    tokens, scores, is_unigram = loader.tokens, loader.scores, loader.model.algorithm == "ugm"
-    user_defined = loader.ids_of_type(TokenType.USER_DEFINED)
-    pieces = np.isin(
-        loader.types, (TokenType.NORMAL, TokenType.USER_DEFINED, *(() if is_unigram else [TokenType.UNUSED]))
-    )
-    loader.require_ordered_scores(pieces)
-    if is_unigram:
-        scores[user_defined] = 0.1 * (tokens.lengths[user_defined] - 1)
-    else:  # merges are ranked by the scores' bits, which puts -0.0 below 0.0
-        scores[(scores == 0) & np.signbit(scores)] = -np.finfo(np.float32).smallest_subnormal
+
+def load(vocab: Vocab) -> Loaded:
+    loader, facts = SourceLoader(vocab, "sentencepiece", ("ugm", "spm")), vocab.facts
     add_space, collapse = loader.space_flags()
-    as_suffix = bool(vocab.extras.get("whitespace_as_suffix"))
-    add_bos, add_eos = loader.setting("add_bos", loader.model.add_bos), loader.setting("add_eos", loader.model.add_eos)
-    return loader.recipe(
-        **flag_settings(vocab, add_bos, add_eos),
-        add_special=False,
-        parse_special=False,
-        skip_special=True,
-        specials=tuple(
-            Special(token, tokens[token], True) for token in loader.ids_of_type(TokenType.CONTROL, TokenType.UNKNOWN)
-        ),
-        charsmap=loader.charsmap() if vocab.charsmap else None,
-        shielded=tuple(user_defined),
-        escape_spaces=True,
-        collapse_spaces=collapse,
-        collapse_by_piece=True,
-        space_prefix=add_space and not as_suffix,
-        space_as_suffix=add_space and as_suffix,
-        pieces=pieces,
-        frozen=() if is_unigram else tuple(user_defined),
-        split_unused=not is_unigram,
-        sums="float32" if is_unigram else "float64",
-        unknown_id=loader.special_ids.get("unk"),
-        unknown_score=loader.unknown_score() if is_unigram else 0.0,
-        byte_ids=loader.byte_fallback(),
-        on_unknown="fuse" if "unk" in loader.special_ids else "fail",
-        decoding="sentencepiece",
-        strip_first_space=add_space or collapse,
-        unk_surface=as_bytes(vocab.extras.get("unk_surface", " ⁇ ")),
+    controls = loader.ids_of_type(TokenType.CONTROL, TokenType.UNKNOWN)
+    marking = Metaspace(
+        prefix=add_space and not facts.whitespace_as_suffix,
+        suffix=add_space and facts.whitespace_as_suffix,
+        before_space=True,
+        on_deleted=True,
+        replacement=MARK if facts.escape_whitespaces else " ",
     )
+    surface = _UNK_SURFACE if facts.unk_surface is None else facts.unk_surface
+    pieces = decode.SentencePieces(
+        loader.tokens, loader.types, loader.special_ids.get("unk"), add_space or collapse, collapse, surface
+    )
+    recipe = Recipe(
+        specials=MatchSpecials(tuple(Special(token, loader.tokens[token], True) for token in controls)),
+        normalize=tuple(_normalizers(loader, collapse=collapse)),
+        split=(marking,),
+        model=_model(loader),
+        post=loader.template_by_flags(loader.model.add_bos),
+        decode=(pieces, *_denormalizer(vocab), decode.CleanSpaces("transformers")),
+    )
+    return loader.loaded(recipe, add_special=False, parse_special=False, skip_special=True)
+
+
+def _normalizers(loader: SourceLoader, *, collapse: bool) -> Iterator[normalize.Normalizer]:
+    if user_defined := loader.ids_of_type(TokenType.USER_DEFINED):
+        yield normalize.Shield(tuple(loader.tokens[token] for token in user_defined))
+    if loader.vocab.charsmap and (blob := loader.charsmap()):
+        yield normalize.Charsmap(blob)
+    if collapse:
+        yield normalize.CollapseSpaces(by_piece=True)
+
+
+def _model(loader: SourceLoader) -> Model:
+    tokens, scores, user_defined = loader.tokens, loader.scores, loader.ids_of_type(TokenType.USER_DEFINED)
+    unknown_id, byte_ids = loader.special_ids.get("unk"), loader.byte_fallback()
+    pieces = np.isin(loader.types, (TokenType.NORMAL, TokenType.USER_DEFINED))
+    if loader.model.algorithm == "ugm":
+        loader.require_ordered_scores(pieces)
+        scores[user_defined] = 0.1 * (tokens.lengths[user_defined] - 1)
+        return Unigram(
+            tokens, pieces, scores, loader.unknown_score(), "float32", unknown_id=unknown_id, byte_ids=byte_ids
+        )
+    unused = loader.ids_of_type(TokenType.UNUSED)
+    pieces[unused] = True
+    loader.require_ordered_scores(pieces)
+    # Merges are ranked by the scores' bits, which puts -0.0 below 0.0.
+    scores[(scores == 0) & np.signbit(scores)] = -np.finfo(np.float32).smallest_subnormal
+    return Spm(
+        tokens,
+        pieces,
+        scores,
+        frozen=tuple(user_defined),
+        unused=tuple(unused),
+        unknown_id=unknown_id,
+        byte_ids=byte_ids,
+        on_unknown="fail" if unknown_id is None else "fuse",
+    )
+
+
+def _denormalizer(vocab: Vocab) -> Iterator[decode.Decoder]:
+    if vocab.facts.denormalizer:
+        yield decode.Denormalize(vocab.facts.denormalizer)

@@ -2,15 +2,12 @@
 
 import numpy as np
 
-from ggufvocab.additions import padding_ids
+from ggufvocab.dialects.loaded import Algorithm
 from ggufvocab.dialects.loading import Loader
-from ggufvocab.dialects.recipe import Algorithm
 from ggufvocab.escape import quoted
-from ggufvocab.tokens import TokenType
-from ggufvocab.vocab import Vocab
-
-# In `Recipe.types`, a slot that the source does not have.
-ABSENT = 0
+from ggufvocab.recipe.post import Template
+from ggufvocab.tokens import ABSENT, TokenType
+from ggufvocab.vocab import Vocab, padding_ids
 
 
 class SourceLoader(Loader):
@@ -38,6 +35,10 @@ class SourceLoader(Loader):
 
     def byte_fallback(self) -> tuple[int, ...] | None:
         return self.byte_ids() if (self.types == TokenType.BYTE).any() else None
+
+    def template_by_flags(self, default_bos: bool) -> Template:
+        self.add_bos, self.add_eos = self.setting("add_bos", default_bos), self.setting("add_eos", self.model.add_eos)
+        return self.template(("bos",) * self.add_bos, ("eos",) * self.add_eos)
 
     def space_flags(self) -> tuple[bool, bool]:
         """Whether a space is added, and whether runs collapse. The defaults are each family's."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import cython
 from cython.cimports.ggufvocab.engine.merging import NO_MERGE, Symbol
 from cython.cimports.ggufvocab.engine.seams import SeamModel
@@ -16,9 +14,12 @@ from cython.cimports.ggufvocab.engine.stage import (
     poll_signals,
     refuse_text,
     scratch,
+    start_unknown_run,
 )
 from cython.cimports.ggufvocab.native import Bytes
 from cython.cimports.libc.stdint import int32_t, uint64_t
+
+from ggufvocab.recipe.model import Merging
 
 NEVER = cython.declare(uint64_t, cython.cast(uint64_t, NO_MERGE) << 32)
 MOST_FOR_SCAN = cython.declare(int32_t, 24)  # symbols; beyond this a heap is quicker than looking at each
@@ -27,13 +28,14 @@ DROPPED = cython.declare(int32_t, -2)
 
 @cython.cclass
 class Merger(SeamModel):
-    def __init__(self, *, byte_ids: Sequence[int] | None, on_unknown: str, unknown_id: int | None) -> None:
+    def __init__(self, step: Merging) -> None:
         super().__init__()
-        self.use_bytes = byte_ids is not None
-        for byte, token in enumerate((byte_ids or ())[:256]):
+        self.use_bytes = step.byte_ids is not None
+        for byte, token in enumerate((step.byte_ids or ())[:256]):
             self.byte_ids[byte] = token
+        on_unknown = "fail" if step.unknown_id is None and step.on_unknown != "drop" else step.on_unknown
         self.must_spell = on_unknown == "fail"
-        self.unknown = {"fuse": UNKNOWN, "each": unknown_id}.get(on_unknown, DROPPED)
+        self.unknown = {"fuse": UNKNOWN, "each": step.unknown_id}.get(on_unknown, DROPPED)
 
     @cython.cfunc
     @cython.nogil
@@ -44,8 +46,13 @@ class Merger(SeamModel):
         token = self.whole_word(work, word, size)
         if token >= 0:
             return emit(work, token)
-        # In invalid UTF-8 a lead byte swallows whatever follows it, seam or not.
-        return self.encode_parts(work, word, size, True) if work.valid else self.merge(work, word, size)
+        first = work.count
+        if work.valid:
+            self.encode_parts(work, word, size, True)
+        else:  # a lead byte swallows whatever follows it, seam or not
+            self.merge(work, word, size)
+        start_unknown_run(work, first)
+        return 0
 
     @cython.cfunc
     @cython.nogil

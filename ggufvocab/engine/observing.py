@@ -17,7 +17,7 @@ def observer(stages: Sequence[Stage]) -> Callable[[str | bytes, bool], list[int 
         parts.append(part)
         return [-1]
 
-    engine = Engine(link([*stages, Scripted(keep)]), prefix=(), suffix=(), fused_id=None)
+    engine = Engine(link([*stages, Scripted(keep)]))
 
     def observe(text: str | bytes, parse_special: bool) -> list[int | bytes]:
         parts.clear()

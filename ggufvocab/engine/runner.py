@@ -37,18 +37,16 @@ INT32 = cython.declare(object, np.dtype(np.int32))
 class Engine:
     first: Stage
     idle: list[Any]  # each call takes a Work of its own, which makes an Engine safe to share between threads
-    affixes: object
-    affix_ids: cython.pointer[int32_t]
-    prefix_size: cython.Py_ssize_t
-    affix_size: cython.Py_ssize_t
+    template: object
+    items: cython.pointer[int32_t]
+    item_count: cython.Py_ssize_t
     fused_id: int32_t
 
-    def __init__(self, first: Stage, *, prefix: Sequence[int], suffix: Sequence[int], fused_id: int | None) -> None:
-        """Each run of unknown characters becomes one `fused_id`."""
+    def __init__(self, first: Stage, *, template: Sequence[int] = (-1,), fused_id: int | None = None) -> None:
+        """In `template`, a negative id stands for the text. Each run of unknown characters becomes one `fused_id`."""
         self.first, self.idle = first, []
-        self.affixes = np.array([*prefix, *suffix], np.int32)
-        self.affix_ids = cython.cast(cython.pointer[int32_t], items_of(self.affixes))
-        self.prefix_size, self.affix_size = len(prefix), len(prefix) + len(suffix)
+        self.template, self.item_count = np.array(template, np.int32), len(template)
+        self.items = cython.cast(cython.pointer[int32_t], items_of(self.template))
         self.fused_id = -1 if fused_id is None else fused_id
 
     def encode(self, text: object, add_special: cython.bint, parse_special: cython.bint) -> NDArray[np.int32]:
@@ -102,17 +100,18 @@ class Engine:
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def encode_row(self, work: Work, view: cython.pointer[Text], add_special: cython.bint) -> cython.Py_ssize_t:
-        for index in range(self.prefix_size if add_special else 0):
-            emit(work, self.affix_ids[index])
-        first: cython.Py_ssize_t = work.count
-        size = load_text(work, view)
-        if size:
-            work.at_start = True
-            self.first.run(work, work.text.data, size)
-        if self.fused_id >= 0:
-            fuse_unknowns(work, first, self.fused_id)
-        for index in range(self.prefix_size, self.affix_size if add_special else 0):
-            emit(work, self.affix_ids[index])
+        for index in range(self.item_count):
+            if self.items[index] >= 0:
+                if add_special:
+                    emit(work, self.items[index])
+                continue
+            first: cython.Py_ssize_t = work.count
+            size = load_text(work, view)
+            if size:
+                work.at_start = True
+                self.first.run(work, work.text.data, size)
+            if self.fused_id >= 0:
+                fuse_unknowns(work, first, self.fused_id)
         poll_signals(work, 16)
         return work.count
 

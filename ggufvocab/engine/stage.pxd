@@ -85,6 +85,13 @@ cdef inline int emit(Work work, int32_t token) except -1 nogil:
     return 0
 
 
+# Keeps the id at `first`, which starts a word, from fusing with an unknown one before it.
+cdef inline void start_unknown_run(Work work, Py_ssize_t first) noexcept nogil:
+    cdef int32_t* ids = <int32_t*>work.output.data
+    if first < work.count and UNKNOWN_PIECE <= ids[first] < 0:
+        ids[first] += UNKNOWN_APART
+
+
 # Turns each run of negative ids, from `first` on, into one `token`.
 cdef inline void fuse_unknowns(Work work, Py_ssize_t first, int32_t token) noexcept nogil:
     cdef int32_t* ids = <int32_t*>work.output.data

@@ -3,6 +3,11 @@
 Only the running sum links one part to the next, and only through its rounding. So an entry keeps the least lead that
 its path had over a rival, and is used while that lead exceeds all possible rounding. The scores of cached ids are
 added to the sum only when Viterbi next needs it.
+
+The bound: one addition rounds by at most u * |sum|, where u is 2**-24 in single precision and 2**-53 in double. A part
+of w bytes has at most w pieces, so each of two rival paths is off by at most w * u * M, where M bounds |sum|: the sum
+so far, plus the largest |score| for each piece to come. A lead above 2 * w * u * M therefore survives. `epsilon` is
+4 * u, which leaves room for a candidate that is rounded twice, and leads are kept for each byte, so that w drops out.
 """
 
 from __future__ import annotations
@@ -11,7 +16,7 @@ import cython
 import numpy as np
 from cython.cimports.ggufvocab.engine.cache import KEY_BYTES, MOST_MARGIN
 from cython.cimports.ggufvocab.engine.seams import SeamModel
-from cython.cimports.ggufvocab.engine.stage import UNKNOWN_APART, Work
+from cython.cimports.ggufvocab.engine.stage import Work, start_unknown_run
 from cython.cimports.ggufvocab.native import Bytes, is_space_mark, items_of
 from cython.cimports.ggufvocab.ugm import Outcome, Unigram, rounded
 from cython.cimports.libc.math import fabs
@@ -40,7 +45,13 @@ class UnigramParts(SeamModel):
     epsilon: cython.double
 
     def __init__(
-        self, model: Unigram, tokens: Strings, scores: NDArray[np.float32], *, pieces: NDArray[np.bool_], restarts: bool
+        self,
+        model: Unigram,
+        tokens: Strings,
+        scores: NDArray[np.floating],
+        *,
+        pieces: NDArray[np.bool_],
+        restarts: bool,
     ) -> None:
         super().__init__()
         self.bridge_within(tokens)
@@ -61,10 +72,25 @@ class UnigramParts(SeamModel):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        first = work.count
         self.note_sum(work, 0)
-        if not work.valid:  # a lead byte swallows whatever follows it, seam or not
-            return self.encode_word(work, text, size, True)
-        return self.encode_parts(work, text, size, False)
+        if work.valid:
+            self.encode_parts(work, text, size, False)
+        else:  # a lead byte swallows whatever follows it, seam or not
+            self.encode_word(work, text, size, True)
+        start_unknown_run(work, first)
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run_words(
+        self, work: Work, text: Bytes, starts: cython.p_Py_ssize_t, ends: cython.p_Py_ssize_t, count: cython.Py_ssize_t
+    ) -> cython.int:
+        """Each word starts a sum of its own."""
+        for word in range(count):
+            self.run(work, text + starts[word], ends[word] - starts[word])
+        return 0
 
     @cython.cfunc
     @cython.nogil
@@ -83,9 +109,8 @@ class UnigramParts(SeamModel):
             lead = outcome.margin / (end - start) * MARGIN_UNITS - error
             least_lead = min(least_lead, lead) if lead >= 0 else -1  # a sum that overflows gives NaN
             self.note_sum(work, outcome.total)
-            ids = cython.cast(cython.pointer[int32_t], work.output.data)
-            if restarts and ids[first] < 0:
-                ids[first] += UNKNOWN_APART
+            if restarts:
+                start_unknown_run(work, first)
             start = end
         work.margin = cython.cast(cython.int, least_lead)
         return 0

@@ -33,5 +33,15 @@ def parse_object(text: str | bytes, name: str) -> dict[str, Any]:
     return found
 
 
+def json_content(path: Path) -> str:
+    data = read_bytes(path)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise DamagedFileError(
+            f"{printable(str(path))} is not valid JSON: {error}.\nFetch or save the file again."
+        ) from None
+
+
 def optional_object(path: Path) -> dict[str, Any]:
     return parse_object(read_bytes(path), printable(str(path))) if path.is_file() else {}

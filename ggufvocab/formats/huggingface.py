@@ -1,20 +1,22 @@
 """A Hugging Face tokenizer with the files around it. A repository's own code is never run."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ggufvocab.dialects.embedded import MALFORMED
 from ggufvocab.errors import GGUFVocabError, ReferenceFailedError, SourceError, VocabError
 from ggufvocab.escape import printable
-from ggufvocab.formats.files import optional_object, read_bytes
-from ggufvocab.formats.pipeline import Pipeline
+from ggufvocab.formats.files import json_content, optional_object
+from ggufvocab.formats.pipeline import Config, from_tokenizer_json, read_pipeline
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
 from ggufvocab.formats.sources import is_hub_name
-from ggufvocab.formats.tokenizer_json import Config, from_tokenizer_json
+from ggufvocab.formats.text import read_text
+from ggufvocab.formats.tokenizer_json.writer import dumps
 from ggufvocab.vocab import Vocab
 
 _TOKENIZER_FILES = ("*.json", "*.model", "*.spm", "vocab*")
@@ -84,9 +86,12 @@ def from_auto_tokenizer(tokenizer: Any) -> Vocab:
         model=_file_beside(tokenizer, "config.json"),
         pieces=_pieces(tokenizer.init_kwargs.get("vocab_file")),
     )
-    vocab = from_tokenizer_json(tokenizer.backend_tokenizer.to_str(), source=source, config=config)
+    content = tokenizer.backend_tokenizer.to_str()
+    if type(tokenizer.backend_tokenizer.model).__name__ == "Unigram":  # read again, its scores would move again
+        content = dumps(json.loads(content))
+    vocab = from_tokenizer_json(content, source=source, config=config)
     if vocab.model == "gpt2" and (written := _written_pre(tokenizer)) not in (None, vocab.pre):
-        return vocab.replace(extras={**vocab.extras, "overruled_pre": written})
+        return vocab.replace(facts=replace(vocab.facts, overruled_pre=written))
     return vocab
 
 
@@ -95,23 +100,31 @@ def from_json_file(path: Path) -> Vocab:
     config = Config()
     if path.name == "tokenizer.json":
         folder = path.parent
-        settings = optional_object(folder / "special_tokens_map.json") | optional_object(
-            folder / "tokenizer_config.json"
-        )
-        templates = _templates(settings.get("chat_template"))
+        settings = optional_object(folder / "special_tokens_map.json")
+        config = config_of(settings | optional_object(folder / "tokenizer_config.json"))
         files = {file.stem: file for file in sorted(folder.glob("additional_chat_templates/*.jinja"))}
-        for name, file in (files | {"default": folder / "chat_template.jinja"}).items():
-            if file.is_file():
-                templates[name] = read_bytes(file).decode(errors="surrogateescape")
-        config = Config(
-            roles=_roles(settings),
-            templates=templates,
-            clean_spaces=settings.get("clean_up_tokenization_spaces") is True,
-            max_length=settings.get("model_max_length"),
+        files["default"] = folder / "chat_template.jinja"
+        config = replace(
+            config,
+            templates={**config.templates, **{name: _text(file) for name, file in files.items() if file.is_file()}},
             model=optional_object(folder / "config.json"),
             pieces=_pieces(next(iter(sorted(folder.glob("*.model"))), None)),
         )
-    return from_tokenizer_json(read_bytes(path), source=printable(str(path)), config=config)
+    return from_tokenizer_json(json_content(path), source=printable(str(path)), config=config)
+
+
+def config_of(settings: Mapping[str, Any]) -> Config:
+    """What a tokenizer_config.json says."""
+    return Config(
+        roles=_roles(settings),
+        templates=_templates(settings.get("chat_template")),
+        clean_spaces=settings.get("clean_up_tokenization_spaces") is True,
+        max_length=settings.get("model_max_length"),
+    )
+
+
+def _text(path: Path) -> str:
+    return read_text(path).decode()
 
 
 def _roles(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -131,21 +144,26 @@ def _templates(found: Any) -> dict[str, str]:
     return {str(name): text for name, text in named.items() if isinstance(text, str)}
 
 
-def _file_beside(tokenizer: Any, file: str) -> dict[str, Any]:
+def _path_beside(tokenizer: Any, file: str) -> Path | None:
     name = str(tokenizer.name_or_path)
     if name and Path(name).is_dir():
-        return optional_object(Path(name) / file)
+        return path if (path := Path(name) / file).is_file() else None
     from huggingface_hub import try_to_load_from_cache
 
     cached = try_to_load_from_cache(name, file) if is_hub_name(name) else None
-    return optional_object(Path(cached)) if isinstance(cached, str) else {}
+    return Path(cached) if isinstance(cached, str) else None
+
+
+def _file_beside(tokenizer: Any, file: str) -> dict[str, Any]:
+    return optional_object(path) if (path := _path_beside(tokenizer, file)) else {}
 
 
 def _written_pre(tokenizer: Any) -> str | None:
     """GPT2Tokenizer and its like build their own pre-tokenizer, whatever the repository's tokenizer.json has."""
-    with suppress(GGUFVocabError, *MALFORMED):
-        pre: str | None = Pipeline(_file_beside(tokenizer, "tokenizer.json"), "").settings["pre"]
-        return pre
+    with suppress(GGUFVocabError):
+        if path := _path_beside(tokenizer, "tokenizer.json"):
+            pre: str | None = read_pipeline(json_content(path), "").settings["pre"]
+            return pre
     return None
 
 

@@ -1,149 +1,114 @@
-"""A tokenizer.json's vocabulary as GGUF's parallel arrays."""
+"""A Hugging Face vocabulary as GGUF's parallel arrays, laid out as llama.cpp's converter lays them out."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
-from ggufvocab.errors import LimitError
-from ggufvocab.escape import quoted
-from ggufvocab.limits import MAX_ARRAY_ITEMS
-from ggufvocab.strings import as_text
-from ggufvocab.tokens import ADDED_SCORE, PADDING_SCORE, TokenOptions, TokenType
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.recipe import Recipe
+from ggufvocab.recipe.decode import Pieces
+from ggufvocab.recipe.model import Bpe, Unigram
+from ggufvocab.recipe.split import KeepWhole
+from ggufvocab.spelling import SPACE_LETTER, as_word, padding_token, with_spaces
+from ggufvocab.strings import Strings
+from ggufvocab.tokens import ABSENT, ADDED_SCORE, PADDING_SCORE, TokenType
 from ggufvocab.vocab import Vocab
 
-MARK = "▁"
-_BYTE = re.compile(r"<0x[0-9A-F]{2}>")
 # llama.cpp's converter types these as control even where the source forgot to call them special.
-_LOOKS_SPECIAL = re.compile(r"<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]", re.DOTALL)
+_LOOKS_SPECIAL = re.compile(r"<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]".encode(), re.DOTALL)
 
 
 class Layout:
-    """Tokens keep their Hugging Face spelling until `spell` is called."""
+    """`kind` is the GGUF model. `pieces` is the SentencePiece model, which alone has types and SPM's own scores."""
 
-    def __init__(self, document: Mapping[str, Any], kind: str, source: str, pieces: Vocab | None) -> None:
-        model = document["model"]
-        added = document.get("added_tokens") or ()
-        self._kind, self._source = kind, source
-        self._continuation = model.get("continuing_subword_prefix") or ""
-        self.tokens: list[str] = []
-        self.types: list[int] = []
-        self.scores: list[float] = []
-        self.options: dict[int, TokenOptions] = {}
-        self.unsupported: list[str] = []
-        self.ids: dict[str, int] = {}
-
-        if model["type"] == "Unigram":
-            for token, (text, score) in enumerate(model["vocab"]):
-                self._put(token, text, float(score))
-        else:
-            for text, token in model["vocab"].items():
-                self._put(token, text, 0.0)
-        self._in_model = set(self.ids.values())
-        pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in model.get("merges", ())]
-        # The first space ends a merge's left side, so spaces inside a side are written as the byte alphabet has them.
-        self.merges = [f"{left.replace(' ', 'Ġ')} {right.replace(' ', 'Ġ')}" for left, right in pairs]
-        if kind == "llama" and not (pieces and pieces.model == kind):
-            self._score_by_merges(pairs, {entry["id"] for entry in added})
-        if model.get("byte_fallback") and kind != "gpt2":
-            for text in filter(_BYTE.fullmatch, self.ids):
-                self.types[self.ids[text]] = TokenType.BYTE
+    def __init__(self, recipe: Recipe, kind: str, pieces: Vocab | None = None) -> None:
+        self._recipe, self._model, self._kind = recipe, recipe.model, kind
+        first = recipe.find(Pieces)
+        assert first is not None
+        absent = first.types == ABSENT
+        self.types: NDArray[np.int32] = np.where(absent, TokenType.UNUSED, TokenType.NORMAL).astype(np.int32)
+        self.scores: NDArray[np.float32] = np.zeros(len(absent), np.float32)
+        if isinstance(self._model, Unigram):
+            self.scores[:] = self._model.scores
+        if kind != "gpt2":
+            self.types[[token for token in self._model.byte_ids or () if token >= 0]] = TokenType.BYTE
         if pieces and pieces.model == kind:
             self._copy_from(pieces)
-        for entry in added:
-            self._add(entry)
-        self.unknown_id: int | None = model.get("unk_id", self.ids.get(model.get("unk_token")))
-        if self.unknown_id is not None:
-            self.types[self.unknown_id] = TokenType.UNKNOWN if kind in ("t5", "llama") else TokenType.CONTROL
+        elif kind == "llama" and isinstance(self._model, Bpe):
+            self._score_by_merges(self._model)
+        self.scores[absent] = PADDING_SCORE
+        self._type_special_tokens()
+        self.tokens = self._spelt()
 
-    def pad_to(self, size: object) -> None:
-        """Fills up to the embedding's size."""
-        if not isinstance(size, int):
-            return
-        if size > MAX_ARRAY_ITEMS:
-            raise LimitError(f"{self._source} asks for {size:,} tokens.\nThe limit is {MAX_ARRAY_ITEMS:,}.")
-        for token in range(len(self.tokens), size):
-            self.tokens.append(f"[PAD{token}]")
-            self.types.append(TokenType.UNUSED)
-            self.scores.append(PADDING_SCORE)
+    @property
+    def merges(self) -> Strings | None:
+        model = self._model
+        if self._kind == "llama" or not isinstance(model, Bpe):
+            return None
+        if model.separator == b" ":
+            return model.merges
+        # The first space ends a merge's left side, so spaces inside a side are written as the byte alphabet has them.
+        return Strings.of(merge.replace(b" ", SPACE_LETTER).replace(model.separator, b" ") for merge in model.merges)
 
-    def mark_control(self, token: int) -> None:
-        if self.types[token] == TokenType.NORMAL:
-            self.types[token] = TokenType.CONTROL
+    def _type_special_tokens(self) -> None:
+        recipe, model = self._recipe, self._model
+        for one in recipe.specials.tokens:
+            control = one.control or bool(_LOOKS_SPECIAL.fullmatch(one.text))
+            self.types[one.id] = TokenType.CONTROL if control else TokenType.USER_DEFINED
+            # The score is all that tells an added token from a user-defined piece once it is in a GGUF.
+            if not (control and model.pieces[one.id]):
+                self.scores[one.id] = ADDED_SCORE
+        if model.unknown_id is not None:
+            self.types[model.unknown_id] = TokenType.UNKNOWN if self._kind in ("t5", "llama") else TokenType.CONTROL
+        whole = recipe.find(KeepWhole) if self._kind == "llama" else None
+        retyped = dict.fromkeys(map(model.tokens.find, whole.texts if whole else ()), TokenType.USER_DEFINED)
+        retyped |= {side[0]: TokenType.CONTROL for side in recipe.post.sides if len(side) == 1}
+        for token, kind in retyped.items():
+            if token is not None and self.types[token] == TokenType.NORMAL:
+                self.types[token] = kind
 
-    def mark_user_defined(self, texts: list[str]) -> None:
-        for token in (self.ids[text] for text in texts):
-            if self.types[token] == TokenType.NORMAL:
-                self.types[token] = TokenType.USER_DEFINED
+    def _spelt(self) -> Strings:
+        """The tokens as llama.cpp reads them. It aborts on two that are equal, so one gives way."""
+        tokens = self._word_pieces() if self._kind == "bert" else self._model.tokens
+        # User-defined tokens are matched in raw text, where Gemma's runs of U+2581 are runs of spaces.
+        added = (one.id for one in self._recipe.specials.tokens if self.types[one.id] == TokenType.USER_DEFINED)
+        spaces = {token: with_spaces(tokens[token]) for token in added if self._kind != "bert"}
+        tokens = tokens.with_items({at: text for at, text in spaces.items() if text.isspace() and text not in tokens})
+        # Of two equal pieces, Hugging Face only ever gives the later. llama.cpp ends a token at a NUL.
+        loaded = Strings.of(text.partition(b"\0")[0] for text in tokens) if b"\0" in tokens.data else tokens
+        equal: dict[int, list[int]] = {}
+        for first, later in loaded.lookup.duplicates:
+            equal.setdefault(first, [first]).append(later)
+        shadowed = [token for ids in equal.values() if loaded[ids[0]] for token in ids[:-1]]
+        self.types[shadowed], self.scores[shadowed] = TokenType.UNUSED, PADDING_SCORE
+        return tokens.with_items({token: padding_token(token) for token in shadowed})
 
-    def spell(self) -> None:
-        """Rewrites the tokens as llama.cpp reads them. It aborts on two that are equal, so one gives way."""
-        if self._kind == "bert":
-            self.tokens = [self._word_piece(token) for token in range(len(self.tokens))]
-        last = {text: token for token, text in enumerate(self.tokens)}
-        for token in self.options:
-            # User-defined tokens are matched in raw text, where Gemma's runs of U+2581 are runs of spaces.
-            spaces = self.tokens[token].replace(MARK, " ")
-            if self.types[token] == TokenType.USER_DEFINED and spaces.isspace() and spaces not in last:
-                self.tokens[token], last[spaces] = spaces, token
-        # Of two equal pieces, Hugging Face only ever gives the later.
-        if shadowed := [token for token, text in enumerate(self.tokens) if last[text] != token]:
-            self.unsupported.append(
-                f"Tokens spelt as a later one, written as padding: {len(shadowed):,}, "
-                f"such as {shadowed[0]}, {quoted(self.tokens[shadowed[0]])}."
-            )
-        for token in shadowed:
-            self.tokens[token], self.types[token], self.scores[token] = f"[PAD{token}]", TokenType.UNUSED, PADDING_SCORE
-
-    def _word_piece(self, token: int) -> str:
-        text, prefix = self.tokens[token], self._continuation
-        if token in self.options or self.types[token] == TokenType.CONTROL:
+    def _word_pieces(self) -> Strings:
+        tokens, prefix = self._model.tokens, getattr(self._model, "continuation", b"")
+        normal = self.types == TokenType.NORMAL
+        continues = normal & tokens.starting_with(prefix) & (tokens.lengths > len(prefix)) & bool(prefix)
+        marked = normal & ~continues
+        for token in np.flatnonzero(np.isin(self.types, (TokenType.CONTROL, TokenType.USER_DEFINED))).tolist():
             # A bare text is matched in raw input, as an added token should be, unless a continuation has it.
-            is_word = self.types[token] == TokenType.USER_DEFINED and token in self._in_model
-            return MARK + text if is_word or prefix + text in self.ids else text
-        return text[len(prefix) :] if prefix and text.startswith(prefix) and text != prefix else MARK + text
-
-    def _put(self, token: int, text: str, score: float) -> None:
-        if not isinstance(text, str) or not isinstance(token, int) or token < 0:
-            raise TypeError("a token needs a text and an id that is not negative")
-        text.encode()  # JSON can spell a lone surrogate, and UTF-8 cannot
-        if token < len(self.tokens):
-            self.tokens[token], self.types[token], self.scores[token] = text, TokenType.NORMAL, score
-        else:
-            self.pad_to(token)
-            self.tokens.append(text)
-            self.types.append(TokenType.NORMAL)
-            self.scores.append(score)
-        self.ids[text] = token
-
-    def _add(self, entry: Mapping[str, Any]) -> None:
-        token, text = entry["id"], entry["content"]
-        special = entry.get("special") or _LOOKS_SPECIAL.fullmatch(text)
-        # The score is all that tells an added token from a user-defined piece once it is in a GGUF.
-        self._put(token, text, self.scores[token] if special and token in self._in_model else ADDED_SCORE)
-        self.types[token] = TokenType.CONTROL if special else TokenType.USER_DEFINED
-        self.options[token] = TokenOptions(*(bool(entry.get(name)) for name in TokenOptions._fields))
+            is_word = self.types[token] == TokenType.USER_DEFINED and self._model.pieces[token]
+            marked[token] = is_word or bool(prefix and prefix + tokens[token] in tokens)
+        return tokens.with_starts(continues * len(prefix), as_word(b""), marked)
 
     def _copy_from(self, pieces: Vocab) -> None:
         assert pieces.types is not None and pieces.scores is not None
-        for text, kind, score in zip(pieces.tokens, pieces.types.tolist(), pieces.scores.tolist(), strict=True):
-            if (token := self.ids.get(as_text(text))) is not None:
-                self.types[token] = kind
-                if self._kind == "llama":
-                    self.scores[token] = score
+        tokens = self._model.tokens
+        ids = np.where(pieces.tokens.same_as(tokens), np.arange(len(pieces)), -1)
+        for piece in np.flatnonzero(ids < 0).tolist():
+            ids[piece] = -1 if (token := tokens.find(pieces.tokens[piece])) is None else token
+        self.types[ids[ids >= 0]] = pieces.types[ids >= 0]
+        if self._kind == "llama":
+            self.scores[ids[ids >= 0]] = pieces.scores[ids >= 0]
 
-    def _score_by_merges(self, pairs: list[list[str]], added: set[int]) -> None:
+    def _score_by_merges(self, model: Bpe) -> None:
         """SPM merges first the pair whose result scores highest, so a piece's score is minus its first merge's rank."""
-        ranks = {text: rank for rank, text in enumerate(dict.fromkeys(left + right for left, right in pairs))}
-        listed = {(left, right) for left, right in pairs}
-        unlisted = []
-        for text, token in self.ids.items():
-            if token not in added and not _BYTE.fullmatch(text):
-                self.scores[token] = -float(ranks.setdefault(text, len(ranks)))
-                splits = ((text[:cut], text[cut:]) for cut in range(1, len(text)))
-                if any(pair not in listed and pair[0] in self.ids and pair[1] in self.ids for pair in splits):
-                    unlisted.append(text)
-        if unlisted:
-            self.unsupported.append(
-                f"The list of merges, for which scores stand in: {len(unlisted):,} tokens, such as "
-                f"{quoted(unlisted[0])}, can now form from a pair that it lacks."
-            )
+        results = (left + right[len(model.continuation) :] for left, right in model.pairs())
+        ranks = {text: rank for rank, text in enumerate(dict.fromkeys(results))}
+        ranked = model.pieces & (self.types != TokenType.BYTE)
+        ranked[[one.id for one in self._recipe.specials.tokens]] = False
+        texts = (text for text, wanted in zip(model.tokens, ranked.tolist(), strict=True) if wanted)
+        self.scores[ranked] = [-float(ranks.setdefault(text, len(ranks))) for text in texts]

@@ -1,9 +1,36 @@
-"""SPM's scores as the list of merges that a tokenizer.json needs."""
+"""SPM's scores as the list of merges that Hugging Face's BPE needs."""
 
-from ggufvocab.dialects.recipe import Recipe
-from ggufvocab.spm import merges_by_score
+from __future__ import annotations
+
+from array import array
+
+import cython
+import numpy as np
+from cython.cimports.ggufvocab.native import Bytes
+from cython.cimports.ggufvocab.trie import Trie, descend
+from cython.cimports.libc.stdint import int32_t
+from numpy.typing import NDArray
+
+from ggufvocab.strings import Strings
 
 
-def merge_pairs(recipe: Recipe) -> list[list[str]]:
-    merges = merges_by_score(recipe.tokens, recipe.scores, recipe.pieces)
-    return [merge.decode(errors="replace").split(" ") for merge in merges]
+def merges_by_score(tokens: Strings, scores: NDArray[np.float32], pieces: NDArray[np.bool_]) -> Strings:
+    """The list, the way transformers derives it.
+
+    It has each way to cut a piece into two pieces: by score, then by id, then the shorter left part first.
+    """
+    trie: Trie = Trie(tokens, pieces)
+    ids = np.flatnonzero(pieces)
+    merges, offsets = bytearray(), array("q", [0])
+    text: bytes
+    for text in map(tokens.__getitem__, ids[np.argsort(-scores[ids], kind="stable")].tolist()):
+        data: Bytes = text
+        left: int32_t = 0
+        cut: cython.Py_ssize_t
+        for cut in range(1, 0 if b" " in text else len(text)):
+            left = descend(trie.nodes, left, data + cut - 1, 1)
+            right = descend(trie.nodes, 0, data + cut, len(text) - cut) if trie.nodes[left].value >= 0 else -1
+            if right >= 0 and trie.nodes[right].value >= 0:
+                merges += data[:cut] + b" " + data[cut : len(text)]
+                offsets.append(len(merges))
+    return Strings(bytes(merges), np.array(offsets, np.int64))

@@ -6,13 +6,22 @@ from pathlib import Path
 from ggufvocab.container import Source, read_gguf
 from ggufvocab.errors import SourceError, WrongFormatError
 from ggufvocab.escape import printable
-from ggufvocab.formats.sources import kind_of
+from ggufvocab.formats.sources import is_other_source, kind_of
 from ggufvocab.vocab import Vocab
 
 
 def read(source: Source) -> Vocab:
-    """The vocabulary of a GGUF."""
-    return read_gguf(source)
+    """The vocabulary of a GGUF, or of a tokenizer.json, a .model or a Hugging Face folder as `convert` lays it out.
+
+    A GGUF is a path, any shard of a split model, an http(s) URL, `hf://…` or `ollama:name`, and only its header is
+    read. One that makes no sense still reads; one that has no vocabulary is an error.
+
+    >>> vocab = ggufvocab.read("tests/fixtures/spm.model")
+    >>> len(vocab), vocab.model, vocab.tokens == ggufvocab.read("tests/fixtures/spm.gguf").tokens
+    (600, 'llama', True)
+    """
+    is_source = isinstance(source, str | os.PathLike) and is_other_source(os.fspath(source))
+    return read_source(source) if is_source else read_gguf(source)
 
 
 def as_vocab(source: Vocab | Source) -> Vocab:

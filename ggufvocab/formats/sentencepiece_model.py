@@ -11,7 +11,7 @@ from ggufvocab.escape import printable, quoted
 from ggufvocab.formats.files import read_bytes
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokens import TokenType
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import SourceFacts, Vocab
 
 _UNIGRAM, _BPE = 1, 2
 _MODELS = {_UNIGRAM: "t5", _BPE: "llama"}
@@ -33,16 +33,14 @@ def from_model_bytes(data: bytes, source: str) -> Vocab:
     controls = {tokens[at]: at for at, kind in enumerate(types) if kind == TokenType.CONTROL}
     roles = {role: controls.get(as_bytes(getattr(trainer, f"{role}_piece"))) for role in _ROLES}
     roles["unk"] = types.index(TokenType.UNKNOWN) if TokenType.UNKNOWN in types else None
-    extras: dict[str, Any] = {}
-    if trainer.treat_whitespace_as_suffix:
-        extras["whitespace_as_suffix"] = True
-    if trainer.unk_surface != type(trainer)().unk_surface:
-        extras["unk_surface"] = as_bytes(trainer.unk_surface)
-    if not normalizer.escape_whitespaces:
-        extras["escape_whitespaces"] = False
-    if proto.denormalizer_spec.precompiled_charsmap:
-        extras["denormalizer"] = proto.denormalizer_spec.SerializeToString()
-    vocab = Vocab(source=source, extras=extras).replace(
+    facts = SourceFacts(
+        "sentencepiece",
+        whitespace_as_suffix=trainer.treat_whitespace_as_suffix,
+        escape_whitespaces=normalizer.escape_whitespaces,
+        unk_surface=None if trainer.unk_surface == type(trainer)().unk_surface else as_bytes(trainer.unk_surface),
+        denormalizer=proto.denormalizer_spec.precompiled_charsmap or None,
+    )
+    vocab = Vocab(source=source, facts=facts).replace(
         architecture=model,
         model=model,
         pre="default",
@@ -97,16 +95,18 @@ def to_sentencepiece(vocab: Vocab) -> bytes:
         setattr(trainer, f"{role}_id", at)
         if at >= 0:
             setattr(trainer, f"{role}_piece", proto.pieces[at].piece)
-    trainer.treat_whitespace_as_suffix = vocab.extras.get("whitespace_as_suffix", False)
-    if "unk_surface" in vocab.extras:
-        trainer.unk_surface = as_text(vocab.extras["unk_surface"])
+    trainer.treat_whitespace_as_suffix = vocab.facts.whitespace_as_suffix
+    if vocab.facts.unk_surface is not None:
+        trainer.unk_surface = as_text(vocab.facts.unk_surface)
     normalizer.name = "user_defined" if vocab.charsmap else "identity"
     normalizer.precompiled_charsmap = vocab.charsmap or b""
     normalizer.add_dummy_prefix = bool(vocab.get("add_space_prefix"))
     normalizer.remove_extra_whitespaces = bool(vocab.get("remove_extra_whitespaces"))
-    normalizer.escape_whitespaces = vocab.extras.get("escape_whitespaces", True)
-    if "denormalizer" in vocab.extras:
-        proto.denormalizer_spec.ParseFromString(vocab.extras["denormalizer"])
+    normalizer.escape_whitespaces = vocab.facts.escape_whitespaces
+    if vocab.facts.denormalizer:
+        spec = proto.denormalizer_spec
+        spec.name, spec.precompiled_charsmap = "user_defined", vocab.facts.denormalizer
+        spec.add_dummy_prefix = spec.remove_extra_whitespaces = spec.escape_whitespaces = False
     return bytes(proto.SerializeToString())
 
 

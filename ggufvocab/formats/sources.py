@@ -26,3 +26,19 @@ def is_hub_name(name: str) -> bool:
     """One that ends as a file's name does, or that has no owner and any such ending, is a mistyped path."""
     is_file_name = re.search(r"\.(model|json|gguf|txt|spm)$|^[^/]*\.[A-Za-z]+$", name)
     return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII)) and not is_file_name
+
+
+def is_other_source(name: str) -> bool:
+    """Whether a path is a tokenizer's own file or folder. Anything else is read as a GGUF, or refused as none."""
+    if name.lower().endswith(".gguf"):
+        return False
+    if os.path.isdir(name):  # noqa: PTH112
+        return holds_tokenizer(Path(name))
+    kind = kind_of(name) if os.path.isfile(name) else None  # noqa: PTH113
+    # Any bytes pass for a .model, so there the name or the first piece must say so.
+    is_model = name.lower().endswith((".model", ".spm")) or (kind and read_bytes(Path(name), limit=3)[::2] == b"\n\n")
+    return kind == "json" or (kind == "sentencepiece" and bool(is_model))
+
+
+def holds_tokenizer(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in ("tokenizer*.json", "*.model", "*.spm", "vocab*"))

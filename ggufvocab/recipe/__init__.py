@@ -4,6 +4,7 @@ Every dialect and every source gives one, the engine runs one, and `recipe.compa
 """
 
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from ggufvocab.recipe.decode import Decoder
 from ggufvocab.recipe.model import Model
@@ -11,6 +12,9 @@ from ggufvocab.recipe.normalize import Normalizer
 from ggufvocab.recipe.post import Template
 from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8
 from ggufvocab.recipe.split import Splitter
+from ggufvocab.recipe.step import Step
+
+S = TypeVar("S", bound=Step)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -22,3 +26,7 @@ class Recipe:
     model: Model
     post: Template = field(default_factory=Template)
     decode: tuple[Decoder, ...] = ()
+
+    def find(self, kind: type[S]) -> S | None:
+        """The first normalizer, pre-tokenizer or decoder of this kind."""
+        return next((step for step in (*self.normalize, *self.split, *self.decode) if isinstance(step, kind)), None)

@@ -51,7 +51,7 @@ class SentencePieces(Pieces):
 
 @step
 class Denormalize(Decoder):
-    """SentencePiece's rules for decoded text."""
+    """SentencePiece's charsmap for decoded text."""
 
     aspect = Aspect("denormalizer", "the rules applied after decoding")
 

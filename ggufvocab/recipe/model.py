@@ -1,5 +1,6 @@
 """Models: the step that turns a word into ids."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY
 from typing import Any, Literal
 
@@ -9,6 +10,9 @@ from numpy.typing import NDArray
 from ggufvocab.recipe.split import SUMS, KeepWhole
 from ggufvocab.recipe.step import Aspect, Step, setting, step
 from ggufvocab.strings import Strings
+
+# An unknown character scores this far below the lowest piece.
+UNKNOWN_PENALTY = 10.0
 
 _BYTE_IDS = Aspect("byte-ids", "byte fallback, which spells unknown characters in byte tokens")
 _SCORES = Aspect("scores", "the scores of some tokens", by_runtime=True)
@@ -113,6 +117,12 @@ class Bpe(Merging):
 
     def name(self) -> str:
         return "BPE"
+
+    def pairs(self) -> Iterator[tuple[bytes, bytes]]:
+        """The parts of each merge. The first has at least one byte, and the second is empty if nothing parts them."""
+        for merge in self.merges:
+            left, _, right = merge[1:].partition(self.separator)
+            yield merge[:1] + left, right
 
 
 @step

@@ -74,3 +74,16 @@ class Pattern(NamedTuple):
 
 
 UNICODE = Aspect("unicode", "the version of Unicode", by_runtime=True)
+
+
+# Where one difference has several kinds, they are joined in this order, which programs may rely on.
+_KIND_ORDER = """algorithm tokens invalid-utf8 specials longest-special-first rewrites charsmap charsmap-by-grapheme
+shielded shield-prefixes escape-spaces collapse-spaces collapse-by-piece any-whitespace space-prefix
+prefix-after-special prefix-before-space prefix-blank space-as-suffix lowercase decompose drop-marks drop-control-spaces
+unicode patterns byte-level-prefix dna-auto-tags scores pieces frozen split-unused sums merge-by-list last-merge-wins
+whole-words max-word-chars mark-starts-word unknown-id unknown-score byte-ids on-unknown unknown-merges prefix
+decoding unk-surface clean-spaces""".split()  # noqa: SIM905
+
+
+def kind_order(kind: str) -> tuple[int, str]:
+    return _KIND_ORDER.index(kind) if kind in _KIND_ORDER else len(_KIND_ORDER), kind

@@ -16,7 +16,7 @@ from ggufvocab.authoring.fix import fix
 from ggufvocab.container import write
 from ggufvocab.container.serialize import header_bytes
 from ggufvocab.errors import VocabError
-from ggufvocab.vocab import Tensor
+from ggufvocab.vocab import SourceFacts, Tensor
 
 SPM = ggufvocab.read(FIXTURES / "spm.gguf")
 LLAMA3 = ("1234567 I'M here.\n\n", [128000, 4513, 10961, 22, 358, 28703, 1618, 382])
@@ -133,7 +133,7 @@ def test_a_source_does_not_replace_a_pre_tokenizer_that_fits_better(shared):
 
 def test_tokenizer_json_outranks_what_auto_tokenizer_runs():
     vocab = ggufvocab.read(FIXTURES / "bpe.gguf")
-    reference = vocab.replace(extras={"overruled_pre": "smollm"})
+    reference = vocab.replace(facts=SourceFacts(overruled_pre="smollm"))
     for pre in ("smollm", "gpt-2"):
         assert fix(vocab.replace(pre=pre), reference=reference, unsafe=True).vocab.pre == "smollm"
 

@@ -20,7 +20,6 @@ SPM, MODEL, BPE = FIXTURES / "spm.gguf", FIXTURES / "spm.model", FIXTURES / "bpe
         (["encode", "Hello world", SPM], "The GGUF comes first"),
         (["decode", 1, 2, SPM], "The GGUF comes first"),
         (["verify", MODEL, "--against", SPM], "The GGUF comes first"),
-        (["diff", SPM, MODEL], "ggufvocab verify"),
         (["verify", SPM, "--from", MODEL], "In verify it is --against"),
         (["fix", SPM, "--against", MODEL], "In fix it is --from"),
         (["encode", SPM, "Hello", "world"], "in quotes"),

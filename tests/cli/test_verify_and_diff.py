@@ -55,7 +55,7 @@ def test_a_page_replaces_nothing_unasked(tmp_path):
         ("verify", GOOD, "--against", SOURCE, "--corpus", "absent.txt"),
         ("verify", GOOD, "--against", SOURCE, "--corpus", GOOD),
         ("verify", SOURCE, "--against", GOOD),
-        ("diff", GOOD, SOURCE),
+        ("diff", GOOD, __file__),
     ],
 )
 def test_bad_input_exits_2(arguments):

@@ -17,6 +17,7 @@ from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.errors import GGUFVocabWarning, OutputError, SourceError, TruncatedFileError, VocabError
 from ggufvocab.fields import KEYS, Field, ValueType
 from ggufvocab.strings import Strings
+from ggufvocab.vocab import SourceFacts
 
 
 @pytest.fixture
@@ -210,7 +211,7 @@ def test_lost_token_options_warn(tmp_path, option):
 
 def test_lost_extras_warn(tmp_path):
     with pytest.warns(GGUFVocabWarning, match="whitespace_as_suffix"):
-        write(read(FIXTURES / "spm.gguf").replace(extras={"whitespace_as_suffix": True}), tmp_path / "out.gguf")
+        write(read(FIXTURES / "spm.gguf").replace(facts=SourceFacts(whitespace_as_suffix=True)), tmp_path / "out.gguf")
 
 
 def test_outgrowing_the_embedding_warns(model, tmp_path):

@@ -1,6 +1,7 @@
 """Every catalogued disagreement between the three references: each dialect gives its own reference's answer."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -11,6 +12,7 @@ from ggufvocab import TokenOptions, TokenType
 from ggufvocab.dialects.variants import older_references
 from ggufvocab.errors import InputError
 from ggufvocab.tokenizer import tokenizer_for
+from ggufvocab.vocab import SourceFacts
 
 COLUMNS = {"llama.cpp": "llama_cpp_f5e6915", "sentencepiece": "sentencepiece", "hf": "hf"}
 
@@ -51,7 +53,7 @@ LOST = {
     "conversion-lost-lstrip": (["hf"], lambda vocab: vocab.replace(token_options={50264: TokenOptions(lstrip=True)})),
     "conversion-lost-whitespace-suffix": (
         ["sentencepiece"],
-        lambda vocab: vocab.replace(extras={"whitespace_as_suffix": True}),
+        lambda vocab: vocab.replace(facts=SourceFacts(whitespace_as_suffix=True)),
     ),
     "conversion-lost-user-defined-ugm": (["sentencepiece"], user_defined("\n")),
     "conversion-lost-spm-normalizer": (["sentencepiece"], with_nfkc),
@@ -111,5 +113,6 @@ def test_row(number):
 )
 def test_older_releases(kind, dialect, column):
     row = next(row for row in catalogue() if row["kind"] == kind)
-    (recipe,) = older_references(load(row["gguf"], dialect).recipe).values()
-    assert answer(tokenizer_for(recipe), row) == row[column] != row[COLUMNS[dialect]]
+    loaded = load(row["gguf"], dialect).loaded
+    (recipe,) = older_references(loaded).values()
+    assert answer(tokenizer_for(replace(loaded, recipe=recipe)), row) == row[column] != row[COLUMNS[dialect]]

@@ -10,8 +10,8 @@ from tokenizers import Tokenizer as Backend
 from tokenizers import normalizers
 
 import ggufvocab
-from ggufvocab.assembly import observer
 from ggufvocab.engine.normalizers.nfc import Nfc
+from ggufvocab.engine.observing import observer
 
 MODELS = ("t5-small", "xlm-roberta-base", "mistral-v1", "gpt2", "roberta-base", "bert-base-uncased", "bert-base-cased")
 

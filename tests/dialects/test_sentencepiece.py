@@ -13,6 +13,7 @@ from sentencepiece import sentencepiece_model_pb2
 from support import sentencepiece_source, shared_data
 
 import ggufvocab
+from ggufvocab.vocab import SourceFacts
 
 MODELS = ("t5-small", "xlm-roberta-base", "mistral-v1")
 
@@ -100,7 +101,7 @@ def trained(kind, option):
         charsmap=proto.normalizer_spec.precompiled_charsmap or None,
         add_space_prefix=proto.normalizer_spec.add_dummy_prefix,
         remove_extra_whitespaces=proto.normalizer_spec.remove_extra_whitespaces,
-        extras={"whitespace_as_suffix": proto.trainer_spec.treat_whitespace_as_suffix},
+        facts=SourceFacts(whitespace_as_suffix=proto.trainer_spec.treat_whitespace_as_suffix),
     )
     reference = sentencepiece.SentencePieceProcessor(model_proto=proto.SerializeToString())
     return ggufvocab.Tokenizer(vocab, dialect="sentencepiece"), reference

@@ -7,8 +7,8 @@ from parity import assert_same
 from sentencepiece import SentencePieceNormalizer, sentencepiece_model_pb2
 from tokenizers import normalizers
 
-from ggufvocab.assembly import observer
 from ggufvocab.engine.normalizers.charsmap import ByGrapheme, ByPrefix
+from ggufvocab.engine.observing import observer
 from ggufvocab.strings import Strings
 
 # Neighbours in UTF-8, marks, and characters that cluster with what follows or precedes them.

@@ -7,7 +7,7 @@ import pytest
 from tokenizers import Regex, decoders, pre_tokenizers
 
 from ggufvocab import unicode
-from ggufvocab.assembly import observer
+from ggufvocab.engine.observing import observer
 from ggufvocab.engine.splitters.matching import Members, Splitting
 from ggufvocab.engine.splitters.splitting import split_stages
 from ggufvocab.patterns.regex_words import substitute

@@ -7,11 +7,12 @@ from support import FIXTURES, auto_tokenizer, hf_source
 from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
 
 import ggufvocab
+from ggufvocab.authoring.convert import convert
 from ggufvocab.errors import DamagedFileError, LimitError, SourceError, VocabError, WrongFormatError
 from ggufvocab.formats.huggingface import from_auto_tokenizer
+from ggufvocab.formats.pipeline import from_tokenizer_json
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.reading import read_source
-from ggufvocab.formats.tokenizer_json import from_tokenizer_json
 from ggufvocab.tokens import ADDED_SCORE, TokenType
 
 LLAMA_3 = (
@@ -67,7 +68,6 @@ def test_the_layout_is_the_converters_but_for_what_it_loses(shared, name, restor
     for flag in ("add_bos", "add_eos", "add_sep", "add_space_prefix", "remove_extra_whitespaces", "lowercase"):
         assert theirs.get(flag) in (None, ours.get(flag))
     assert ours.model != "gpt2" or ours.pre == theirs.pre
-    assert "unsupported" not in ours.extras
 
 
 def test_user_defined_pieces_are_found_without_the_model_file(shared):
@@ -78,9 +78,8 @@ def test_user_defined_pieces_are_found_without_the_model_file(shared):
 
 def test_what_gguf_has_no_key_for_is_kept(shared):
     assert from_auto_tokenizer(auto_tokenizer(hf_source("roberta-base"))).token_options[50264].lstrip
-    assert read_source(shared / "models/options/ugm-suffix.model").extras == {"whitespace_as_suffix": True}
-    slim = json.loads(read_source(FIXTURES / "bpe").extras["huggingface_json"])
-    assert (slim["model"]["vocab"], slim["model"]["merges"], len(slim["added_tokens"])) == ({}, [], 3)
+    assert read_source(shared / "models/options/ugm-suffix.model").facts.whitespace_as_suffix
+    assert len(json.loads(read_source(FIXTURES / "bpe").facts.huggingface_json)["added_tokens"]) == 3
 
 
 @pytest.mark.parametrize(
@@ -142,10 +141,11 @@ def test_named_chat_templates(tmp_path, source):
     assert list(vocab.metadata["tokenizer.chat_templates"]) == [b"tool_use"]
 
 
-def test_a_step_with_no_key_is_named():
+def test_a_step_with_no_key_is_named(tmp_path):
     tokenizer = backend("bpe")
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Replace("``", '"')])
-    assert read(tokenizer).extras["unsupported"] == ('The normalizer "NFKC".', 'The normalizer "Replace" of "``".')
+    lost = convert(read(tokenizer), tmp_path / "out.gguf").lost
+    assert lost == ('The normalizer "NFKC".', 'The normalizer "Replace" of "``".')
 
 
 def test_a_repositorys_code_is_never_run(tmp_path):
@@ -175,8 +175,8 @@ def test_a_folder_with_only_a_config_is_refused(tmp_path):
         (b'{"model": {"type": "Unigram", "vocab": [3]}}', DamagedFileError, "not laid out"),
         (b'{"model": {"type": "WordPiece", "vocab": {"a": -1}}}', DamagedFileError, "not laid out"),
         (b'{"model": {"type": "WordPiece", "vocab": {"a": 4000000000}}}', LimitError, "limit"),
-        (b'{"model": {"type": "WordLevel", "vocab": {}}}', VocabError, "no name for"),
-        (b'{"model": {"type": "BPE", "vocab": {}, "merges": []}}', VocabError, "neither works on bytes"),
+        (b'{"model": {"type": "Chars", "vocab": {}}}', VocabError, 'model "Chars" is not one'),
+        (b'{"model": {"type": "BPE", "vocab": {}, "merges": [], "dropout": 0.1}}', VocabError, "BPE has a dropout"),
     ],
     ids=range(11),
 )

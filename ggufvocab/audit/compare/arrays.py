@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.additions import padding_ids
+from ggufvocab.spelling import padding_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import PADDING_SCORE, TokenType
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, padding_ids
 
 
 class Table:
@@ -99,7 +99,7 @@ def copy_tokens(vocab: Vocab, *, source: Table, ids: tuple[int, ...]) -> Vocab:
     data, offsets, parts, copied = table.tokens.data, table.tokens.offsets, [], 0
     for token in sorted({*ids, *range(old_size, size)}):
         if (text := source.text(token)) is None:
-            text, types[token], scores[token] = b"[PAD%d]" % token, TokenType.UNUSED, PADDING_SCORE
+            text, types[token], scores[token] = padding_token(token), TokenType.UNUSED, PADDING_SCORE
         else:
             types[token], scores[token] = source.types[token], source.scores[token]
         parts += [data[offsets[copied] : offsets[min(token, old_size)]], text]

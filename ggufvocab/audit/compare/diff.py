@@ -15,19 +15,19 @@ from ggufvocab.audit.compare.arrays import (
 )
 from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.compare.keys import shown, token_label
-from ggufvocab.audit.compare.settings import unequal_settings
 from ggufvocab.audit.probes import overlapping_probes, probes, probes_for
 from ggufvocab.audit.shrink import shrink
 from ggufvocab.audit.verify.causes import pieces
 from ggufvocab.audit.verify.experiments import runnable
 from ggufvocab.container import Source
-from ggufvocab.dialects import recipe_for
+from ggufvocab.dialects import load
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, Field, role_of
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.formats.templates import TEMPLATE_NAMES
 from ggufvocab.phrases import counted
+from ggufvocab.recipe.compare import differences
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.tokens import type_name
 from ggufvocab.vocab import Vocab
@@ -81,7 +81,7 @@ def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
         summary = (
             "They tokenize differently." if example else "They may tokenize differently, though no probe shows it."
         )
-    elif recipe_for(first).refusals:
+    elif load(first).refusals:
         summary = "llama.cpp refuses both files."
     elif {change.kind for change in changes} == {"padding"}:
         summary = "They tokenize alike: only the padding differs."
@@ -99,11 +99,13 @@ def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
 
 
 def _other_effects(first: Vocab, second: Vocab) -> Iterator[str]:
-    one, other = recipe_for(first), recipe_for(second)
+    one, other = load(first), load(second)
     padding = Table(first).padding | Table(second).padding
     size = min(len(first), len(second))
     retyped = set((one.types[:size] != other.types[:size]).nonzero()[0].tolist()) - padding
-    if retyped or {"decoding", "clean_spaces"} & set(unequal_settings(one, other)):
+    # Tokens and types are in the first step too, padding and all.
+    settings = {found.setting for found in differences(one.recipe, other.recipe) if found.stage == "decode"}
+    if retyped or settings - {"tokens", "types"}:
         yield "may decode differently"
     if set(one.stop_ids) != set(other.stop_ids):
         yield "stop at different tokens"
@@ -177,8 +179,8 @@ def _keys(first: Vocab, second: Vocab) -> Iterator[Change]:
             continue
         name = printable(key.removeprefix(PREFIX))
         if key in (KEYS["name"].name, KEYS["architecture"].name):
-            changed = recipe_for(first.replace_fields({key: new})), recipe_for(first)
-            if unequal_settings(*changed) or len({recipe.refusals for recipe in changed}) > 1:
+            changed = load(first.replace_fields({key: new})), load(first)
+            if differences(changed[0].recipe, changed[1].recipe) or changed[0].refusals != changed[1].refusals:
                 yield Change(key.removeprefix("general."), f"{_transition(old, new)}, which llama.cpp acts on")
         elif key in _ARRAYS:
             # Their items are compared above, with defaults where they fall short.
@@ -221,7 +223,7 @@ def _transition(old: Field | None, new: Field | None) -> str:
 
 
 def _example(first: Vocab, second: Vocab, changes: Sequence[Change]) -> Example | None:
-    tokenizers = [runnable(recipe_for(vocab)) for vocab in (first, second)]
+    tokenizers = [runnable(load(vocab)) for vocab in (first, second)]
     aimed = (text for change in changes for vocab in (second, first) for text in probes_for(vocab, change.ids))
     texts = [*aimed, *probes(first), *probes(second), *_neighbours(second, changes)]
     for parse_special in (True, False):

@@ -2,59 +2,73 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from ggufvocab.additions import padding_ids
-from ggufvocab.dialects import recipe_for
-from ggufvocab.dialects.recipe import Recipe
-from ggufvocab.vocab import Vocab
-
-# These describe a recipe, govern decoding or pairs, or are hashed in a form of their own.
-_NOT_PLAIN = {
-    *("dialect", "stop_ids", "origins", "refusals", "warnings", "skip_special", "between", "second_type_id"),
-    *("decoding", "strip_first_space", "unk_surface", "clean_spaces"),
-    *("tokens", "types", "scores", "pieces", "merges", "charsmap", "specials", "shielded", "unknown_id"),
-    *("special_ids", "add_bos", "add_eos", "prefix", "suffix"),
-}
+from ggufvocab.dialects import load
+from ggufvocab.recipe import Recipe
+from ggufvocab.recipe.model import Model
+from ggufvocab.recipe.normalize import Shield
+from ggufvocab.recipe.simplify import canonical
+from ggufvocab.recipe.step import Step
+from ggufvocab.strings import Strings
+from ggufvocab.vocab import Vocab, padding_ids
 
 
 def fingerprint(vocab: Vocab) -> str:
     """Padding, tensors, templates, stop tokens and the way of decoding play no part."""
-    recipe = recipe_for(vocab)
-    digest = hashlib.sha256()
-    for part in _parts(recipe, set(padding_ids(vocab))):
+    loaded = load(vocab)
+    recipe = _without_padding(canonical(loaded.recipe), set(padding_ids(vocab)))
+    steps = (recipe.read, recipe.specials, *recipe.normalize, *recipe.split, recipe.model)
+    rest = recipe.post.single, loaded.missing_role, sorted({refusal.kind for refusal in loaded.refusals})
+    digest = hashlib.sha256(ascii(rest).encode())
+    for part in (part for step in steps for part in _parts(step)):
         digest.update(len(part).to_bytes(8, "little"))
         digest.update(part)
     return digest.hexdigest()[:16]
 
 
-def _parts(recipe: Recipe, padding: set[int]) -> list[bytes]:
-    size = len(recipe.tokens)
+def _without_padding(recipe: Recipe, padding: set[int]) -> Recipe:
+    model = recipe.model
+    texts = {model.tokens[token] for token in padding}
+    shields = (
+        dataclasses.replace(step, texts=kept) if isinstance(step, Shield) else step
+        for step in recipe.normalize
+        if not isinstance(step, Shield) or (kept := tuple(text for text in step.texts if text not in texts))
+    )
+    specials = tuple(one for one in recipe.specials.tokens if one.id not in padding)
+    return dataclasses.replace(
+        recipe,
+        specials=dataclasses.replace(recipe.specials, tokens=specials),
+        normalize=tuple(shields),
+        model=_trimmed(model, padding),
+    )
+
+
+def _trimmed(model: Model, padding: set[int]) -> Model:
+    size = len(model.tokens)
     while size - 1 in padding:
         size -= 1
-    real = np.ones(size, bool)
-    real[[token for token in padding if token < size]] = False
-    lengths = recipe.tokens.lengths[:size]
-    text = recipe.tokens.data[: recipe.tokens.offsets[size]]
-    if not real.all():
-        text = np.frombuffer(text, np.uint8)[np.repeat(real, lengths)].tobytes()
-    pieces = real & recipe.pieces[:size] if len(recipe.pieces) else real
-    parts = [text, (lengths * real).astype("<u4").tobytes(), pieces.tobytes(), recipe.charsmap or b""]
-    if recipe.algorithm not in ("bpe", "wpm") and len(recipe.scores):
-        # Adding zero makes -0.0 and 0.0 one value.
-        parts.append((np.where(pieces, recipe.scores[:size], 0) + 0).astype("<f4").tobytes())
-    if recipe.merges is not None:
-        parts += [recipe.merges.data, recipe.merges.offsets.astype("<u8").tobytes()]
+    inner = [token for token in padding if token < size]
+    tokens = Strings(model.tokens.data[: model.tokens.offsets[size]], model.tokens.offsets[: size + 1])
+    pieces = model.pieces[:size].copy()
+    pieces[inner] = False
+    # Adding zero makes -0.0 and 0.0 one value.
+    scores: dict[str, Any] = (
+        {"scores": np.where(pieces, model.scores[:size], 0) + 0} if hasattr(model, "scores") else {}
+    )
+    return dataclasses.replace(model, tokens=tokens.with_items(dict.fromkeys(inner, b"")), pieces=pieces, **scores)
 
-    settings = {
-        field.name: getattr(recipe, field.name) for field in dataclasses.fields(recipe) if field.name not in _NOT_PLAIN
-    }
-    settings |= {
-        "added": [[recipe.special_ids.get(role) for role in roles] for roles in (recipe.prefix, recipe.suffix)],
-        "specials": sorted((one.id, one.control, *one.options) for one in recipe.specials if one.id not in padding),
-        "shielded": sorted(set(recipe.shielded) - padding),
-        "unknown_id": recipe.unknown_id if recipe.on_unknown in ("fuse", "each") and not recipe.byte_ids else None,
-        "refusals": sorted({refusal.kind for refusal in recipe.refusals}),
-    }
-    return [*parts, ascii(sorted(settings.items())).encode()]
+
+def _parts(step: Step) -> Iterator[bytes]:
+    yield type(step).__name__.encode()
+    for field in dataclasses.fields(step):
+        value = getattr(step, field.name)
+        if isinstance(value, Strings):
+            yield from (value.data, value.offsets.astype("<u8").tobytes())
+        elif isinstance(value, np.ndarray):
+            yield value.astype(value.dtype.newbyteorder("<")).tobytes()
+        else:
+            yield value if isinstance(value, bytes) else ascii(value).encode()

@@ -6,13 +6,13 @@ from functools import partial
 
 from ggufvocab.audit.compare.arrays import shared_start
 from ggufvocab.audit.compare.difference import DataDifference
-from ggufvocab.audit.compare.settings import unequal_settings
-from ggufvocab.dialects import recipe_for
-from ggufvocab.dialects.recipe import Recipe
+from ggufvocab.dialects import load
+from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS, PREFIX, role_key, role_of
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.templates import with_templates
+from ggufvocab.recipe.compare import differences
 from ggufvocab.vocab import Vocab
 
 # A reference that lacks one of these has no opinion; one that lacks a normalizer's flag has that flag off.
@@ -50,13 +50,13 @@ def _model(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
 
 
 def _merges_raw_text(vocab: Vocab) -> bool:
-    return vocab.merges is not None and recipe_for(vocab).escape_spaces
+    return vocab.merges is not None and load(vocab).escape_spaces
 
 
 def _widths(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
     """Values that llama.cpp refuses for their type alone."""
     names = {key.name: name for name, key in KEYS.items()}
-    for refusal in recipe_for(vocab).refusals:
+    for refusal in load(vocab).refusals:
         if refusal.kind == "wrong-type" and (key := refusal.key) and key in vocab.fields:
             cause = f"The file stores {key} as {vocab.fields[key].type_name}, which llama.cpp refuses."
             if key in names and vocab.get(names[key]) is not None:
@@ -79,7 +79,7 @@ def _pre(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
     ours, theirs = (PRETOKENIZERS.get(one.pre or "") for one in (vocab, reference))
     if theirs is None or reference.pre == "default":  # no name splits as the reference does
         return
-    written = PRETOKENIZERS.get(reference.extras.get("overruled_pre") or "")
+    written = PRETOKENIZERS.get(reference.facts.overruled_pre or "")
     if ours and written and ours.published == written.published != theirs.published:
         cause = (
             f"AutoTokenizer splits text as {shown(reference.pre)} and ignores its own tokenizer.json, "
@@ -108,7 +108,7 @@ def _charsmap(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
 
 
 def _flags(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
-    own = "hf" if "huggingface_json" in reference.extras else "sentencepiece"
+    own = reference.facts.dialect or "sentencepiece"
     for name in (*_POLICIES, *_NORMALIZER):
         ours, theirs = vocab.get(name), reference.get(name)
         if ours == theirs or (theirs is None and name in _POLICIES):
@@ -118,7 +118,7 @@ def _flags(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         stated = ours is not None and theirs is not None
         # The converter writes these two only for the models in which llama.cpp reads them.
         dialects = ("llama.cpp",) if ours is None and name in ("nfc", "prepend_scheme") else ("llama.cpp", own)
-        if stated or any(unequal_settings(recipe_for(vocab, one), recipe_for(repaired, one)) for one in dialects):
+        if stated or any(differences(load(vocab, one).recipe, load(repaired, one).recipe) for one in dialects):
             yield difference
 
 
@@ -130,12 +130,12 @@ def _clean_spaces(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
 
 
 def _roles(vocab: Vocab, reference: Vocab, *, file: Vocab) -> Iterator[DataDifference]:
-    recipe = recipe_for(vocab)
-    needed = {"eos", *recipe.prefix, *recipe.suffix, *(() if recipe.algorithm == "bpe" else ("unk",))}
+    loaded = load(vocab)
+    needed = {"eos", *loaded.prefix, *loaded.suffix, *(() if loaded.algorithm == "bpe" else ("unk",))}
     for role, theirs in reference.special_ids.items():
         if any(f"{role}_token" in template for template in vocab.chat_templates.values()):
             needed.add(role)
-        stored, used = vocab.special_ids.get(role), recipe.special_ids.get(role)
+        stored, used = vocab.special_ids.get(role), loaded.special_ids.get(role)
         if stored == theirs or (stored is None and (used == theirs or (used is None and role not in needed))):
             continue
         right = token_label(reference, theirs)
@@ -162,13 +162,13 @@ def _name(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         return
     wanted = {(token, *options[:2]) for token, options in reference.token_options.items() if any(options[:2])}
 
-    def distance(recipe: Recipe) -> tuple[bool, int]:
-        strips = {(special.id, *special.options[:2]) for special in recipe.specials if any(special.options[:2])}
-        return any(refusal.kind == "name-needs-tokens" for refusal in recipe.refusals), len(strips ^ wanted)
+    def distance(loaded: Loaded) -> tuple[bool, int]:
+        strips = {(special.id, *special.options[:2]) for special in loaded.specials if any(special.options[:2])}
+        return any(refusal.kind == "name-needs-tokens" for refusal in loaded.refusals), len(strips ^ wanted)
 
-    before, after = distance(recipe_for(vocab)), distance(recipe_for(vocab.replace(name=name)))
+    before, after = distance(load(vocab)), distance(load(vocab.replace(name=name)))
     # A SentencePiece model does not say how added tokens strip.
-    if after[0] < before[0] or (after < before and "huggingface_json" in reference.extras):
+    if after[0] < before[0] or (after < before and reference.facts.dialect == "hf"):
         effect = "refuse the file" if before[0] else "treat the spaces beside special tokens unlike the reference"
         cause = f"The file's general.name, {shown(vocab.get('name'))}, makes llama.cpp {effect}."
         yield DataDifference("name", cause, partial(Vocab.replace, name=name))
@@ -190,10 +190,10 @@ def _templates(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
 
 
 def _embedded(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
-    ours, theirs = vocab.get("huggingface_json"), reference.extras.get("huggingface_json")
+    ours, theirs = vocab.get("huggingface_json"), reference.facts.huggingface_json
     if ours is not None and theirs is not None and ours != theirs:
         # Its text differs from one writer to the next, so only its effect can be compared.
-        damaged = any(refusal.kind == "bad-huggingface-json" for refusal in recipe_for(vocab, "hf").refusals)
+        damaged = any(refusal.kind == "bad-huggingface-json" for refusal in load(vocab, "hf").refusals)
         cause = f"The file's tokenizer.huggingface.json is {'damaged' if damaged else 'not that of the reference'}."
         apply = partial(Vocab.replace, huggingface_json=theirs)
         yield DataDifference("huggingface-json", cause, apply, conventional=not damaged)

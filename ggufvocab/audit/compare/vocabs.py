@@ -23,7 +23,7 @@ from ggufvocab.audit.compare.keys import compare_keys
 from ggufvocab.audit.verify.verification import Difference
 from ggufvocab.escape import quoted
 from ggufvocab.phrases import counted
-from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.spelling import with_spaces
 from ggufvocab.tokens import ADDED_SCORE, TokenOptions, TokenType, type_name
 from ggufvocab.vocab import Vocab
 
@@ -32,7 +32,6 @@ _OPTION_WORDS = {
     "rstrip": "takes the spaces after it",
     "single_word": "matches only as a whole word",
 }
-_SENTENCEPIECE_EXTRAS = ("whitespace_as_suffix", "unk_surface", "escape_whitespaces", "denormalizer")
 _SCORED_MODELS = ("t5", "llama", "plamo2", "plamo3")
 
 
@@ -77,7 +76,7 @@ def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
             lost = replace(lost, cause=f"The file lacks {counted(len(lost.ids), 'token')}, such as {example}.")
         yield lost
     for extra in tokens("extra-tokens", aligned.only_first, "The file has {} that the reference lacks"):
-        if file.types[extra.ids[0]] == TokenType.USER_DEFINED and "huggingface_json" not in reference.vocab.extras:
+        if file.types[extra.ids[0]] == TokenType.USER_DEFINED and reference.vocab.facts.dialect == "sentencepiece":
             extra = replace(extra, cause=f"{extra.cause} A .model lists no added token; its folder may.")
         yield extra
     if wrong and set(wrong) <= set(aligned.moved):
@@ -94,7 +93,7 @@ def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
     if reference.vocab.scores is not None and reference.vocab.model in _SCORED_MODELS:
         rescored = unequal_scores(file, reference, aligned.same)
         # A list of merges gives an order, to which any scale of scores can be fitted.
-        from_merges = reference.vocab.model == "llama" and "huggingface_json" in reference.vocab.extras
+        from_merges = reference.vocab.model == "llama" and reference.vocab.facts.dialect == "hf"
         rescaled = from_merges and 2 * len(rescored) > len(aligned.same) and _ordered_alike(file, reference, rescored)
         made_up = (file.scores[rescored] == ADDED_SCORE) | (reference.scores[rescored] == ADDED_SCORE)
         made_up &= reference.types[rescored] != TokenType.NORMAL
@@ -140,7 +139,7 @@ def _converter_respells(file: Table, reference: Table, token: int) -> bool:
     """The converter writes an added token's U+2581 as a space, and in WordPiece puts one before it."""
     if file.types[token] != TokenType.USER_DEFINED:
         return False
-    here, there = (table.tokens[token].replace(SPACE_MARK, b" ") for table in (file, reference))
+    here, there = (with_spaces(table.tokens[token]) for table in (file, reference))
     return here == there or (file.vocab.model == "bert" and here == b" " + there)
 
 
@@ -183,8 +182,9 @@ def _unstorable(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
             cause = "GGUF cannot store how added tokens are matched."
         copy = partial(Vocab.replace, token_options=reference.token_options)
         yield DataDifference("token-options", cause, copy, ids, storable=False, conventional=not ids)
-    if vocab.extras != reference.extras:
-        own = [name.replace("_", " ") for name in reference.extras if name in _SENTENCEPIECE_EXTRAS]
+    if vocab.facts != reference.facts:
+        stated = reference.facts.stated() if reference.facts.dialect == "sentencepiece" else {}
+        own = [name.replace("_", " ") for name in stated if name != "dialect"]
         cause = f"GGUF cannot store the reference's {', '.join(own) or 'pipeline'}."
-        copy = partial(Vocab.replace, extras=reference.extras)
+        copy = partial(Vocab.replace, facts=reference.facts)
         yield DataDifference("extras", cause, copy, storable=False, conventional=not own)

@@ -29,6 +29,11 @@ def open_reference(against: Against, vocab: Vocab) -> Reference:
     from ggufvocab.formats.sources import kind_of
 
     kind = kind_of(name)
+    if kind == "gguf" and vocab.facts.dialect:
+        raise WrongFormatError(
+            f"{printable(name)} is a GGUF file, and {vocab.source} is not.\n"
+            f"The GGUF comes first, as in `ggufvocab verify {printable(name)} --against {vocab.source}`."
+        )
     if kind == "gguf":
         raise WrongFormatError(
             f"{printable(name)} is a GGUF file, not the tokenizer that one was made from.\n"

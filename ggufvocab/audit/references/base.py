@@ -1,25 +1,16 @@
 """What `verify` needs of a real tokenizer."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, Self
+from typing import Self
 
 from ggufvocab.errors import InputError, ReferenceFailedError
 from ggufvocab.escape import printable, quoted
+from ggufvocab.recipe import Recipe
 from ggufvocab.vocab import Vocab
 
 Ids = tuple[int, ...]
-
-
-class Alteration(NamedTuple):
-    """The reference with one thing taken out or put right. If it then agrees with its dialect, that is the cause."""
-
-    blame: Literal["format", "reference"]
-    kind: str
-    cause: str
-    encode: Callable[[str], Ids | None]
 
 
 class Reference:
@@ -33,8 +24,6 @@ class Reference:
     current = False  # known to be the release that the dialect follows
     restarts = False  # each failure costs a process
     slow = False  # each text costs a process
-    # Recipe settings in which this way of running the library departs from the dialect.
-    overrides: Mapping[str, Any] = MappingProxyType({})
     last_failure = ""
 
     def encode(self, text: str) -> Ids | None:
@@ -60,9 +49,13 @@ class Reference:
         except Exception:
             return None
 
-    def alterations(self) -> Sequence[Alteration]:
-        """Experiments on the real library, for what no dialect reproduces."""
-        return ()
+    def as_run(self, recipe: Recipe) -> Recipe:
+        """The dialect's recipe, changed where this way of running the library departs from it."""
+        return recipe
+
+    def misreadings(self, recipe: Recipe) -> Mapping[str, Recipe]:
+        """What the library may have made of its file in place of `recipe`, by a sentence that says so."""
+        return {}
 
     def close(self) -> None:
         """Most references hold nothing that needs it."""

@@ -1,19 +1,25 @@
 """SentencePiece, AutoTokenizer and the tokenizers library as references."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from types import MappingProxyType
+
+import numpy as np
 
 from ggufvocab.audit.compare.arrays import Table
-from ggufvocab.audit.references.alterations import for_pipeline, with_exact_scores
-from ggufvocab.audit.references.base import Alteration, Ids, Reference
+from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
 from ggufvocab.formats.files import read_bytes
 from ggufvocab.formats.huggingface import auto_tokenizer, from_auto_tokenizer, require_tokenizers
 from ggufvocab.formats.reading import read_source
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
+from ggufvocab.recipe import Recipe
+from ggufvocab.recipe.decode import CleanSpaces
+from ggufvocab.recipe.model import Unigram
+from ggufvocab.spelling import padding_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import PADDING_SCORE, TokenType
 from ggufvocab.vocab import Vocab
@@ -54,7 +60,7 @@ class SentencePieceReference(Reference):
                 rows.append((file.tokens[token], file.types[token], file.scores[token]))
                 added.add(token)
             else:
-                rows.append((b"[PAD%d]" % token, TokenType.UNUSED, PADDING_SCORE))
+                rows.append((padding_token(token), TokenType.UNUSED, PADDING_SCORE))
         tokens, types, scores = zip(*rows, strict=True)
         roles = {role: self._file_ids[piece] for role, piece in model.vocab.special_ids.items()}
         # Chat models end on an added token, and padding is a choice made after training.
@@ -78,10 +84,6 @@ class AutoReference(Reference):
         self.name, self.source = f"transformers {version('transformers')}", printable(source)
         vocab = from_auto_tokenizer(self._tokenizer)
         self.vocab = vocab.replace(clean_spaces=bool(vocab.get("clean_spaces")))
-        self._alterations = for_pipeline(self._tokenizer.backend_tokenizer, self.vocab)
-
-    def alterations(self) -> Sequence[Alteration]:
-        return self._alterations
 
     def _encode(self, text: str) -> Iterable[int]:
         ids: list[int] = self._tokenizer.encode(text, verbose=False)
@@ -93,7 +95,6 @@ class AutoReference(Reference):
 
 class JsonReference(Reference):
     dialect = "hf"
-    overrides = MappingProxyType({"clean_spaces": False})  # that is the work of transformers
 
     def __init__(self, path: Path) -> None:
         self.source = printable(str(path))
@@ -113,12 +114,19 @@ class JsonReference(Reference):
             raise _refusal(self, error) from None
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
-        self._alterations = for_pipeline(self._tokenizer, self.vocab)
-        if vocab.model == "t5":
-            self._alterations.append(with_exact_scores(self._tokenizer, path))
 
-    def alterations(self) -> Sequence[Alteration]:
-        return self._alterations
+    def as_run(self, recipe: Recipe) -> Recipe:
+        """Cleaning up spaces is the work of transformers."""
+        return replace(recipe, decode=(*recipe.decode[:-1], CleanSpaces("transformers")))
+
+    def misreadings(self, recipe: Recipe) -> Mapping[str, Recipe]:
+        if not isinstance(model := recipe.model, Unigram):
+            return {}
+        listed = json.loads(self._tokenizer.to_str())["model"]["vocab"][: len(model.scores)]
+        scores = model.scores.astype(np.float64)
+        scores[: len(listed)] = [score for _, score in listed]
+        cause = "The tokenizers library reads some scores of a tokenizer.json slightly off, which breaks ties."
+        return {cause: replace(recipe, model=replace(model, scores=scores))}
 
     def _encode(self, text: str) -> Iterable[int]:
         ids: list[int] = self._tokenizer.encode(text).ids

@@ -3,20 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import get_args
 
 from ggufvocab.audit.compare.difference import DataDifference
-from ggufvocab.audit.compare.settings import TOPICS, unequal_settings, with_settings
 from ggufvocab.audit.references.base import Reference
-from ggufvocab.audit.verify.experiments import NOTHING, Answer, Blame, Change, Changes, Experiments, ask, runnable
+from ggufvocab.audit.verify.experiments import NOTHING, Answer, Blame, Experiments, Swap, Swaps, ask, runnable
 from ggufvocab.audit.verify.survey import Example, Survey, Tally
 from ggufvocab.audit.verify.verification import Difference, Output
-from ggufvocab.dialects import recipe_for
+from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.escape import json_text
+from ggufvocab.recipe.compare import StepDifference, differences, swapped
+from ggufvocab.recipe.simplify import simplified
+from ggufvocab.recipe.step import Step, kind_order
 from ggufvocab.vocab import Vocab
 
-LIBRARY_NAMES = {"llama.cpp": "llama.cpp", "sentencepiece": "SentencePiece", "hf": "Hugging Face"}
+_STEP_LISTS = ("normalize", "split", "decode")
 
 
 class Causes:
@@ -38,7 +40,7 @@ class Causes:
             Difference(blame="file", cause=difference.cause, kind=difference.kind, ids=difference.ids)
             for at, difference in enumerate(self._data)
             if difference.storable and not difference.conventional
-            if Change("file", data=at) not in self._survey.examples
+            if Swap("file", data=at) not in self._survey.examples
         ]
         for changes, example in self._groups():
             in_corpus = corpus.count(changes)
@@ -49,9 +51,9 @@ class Causes:
             found, key=lambda one: (blames.index(one.blame), one.stage != "encode", -one.corpus_count, -one.count)
         )
 
-    def _groups(self) -> Iterator[tuple[Changes, Example]]:
+    def _groups(self) -> Iterator[tuple[Swaps, Example]]:
         """Settings whose least examples need the very same changes are one cause."""
-        groups: dict[object, list[tuple[Change, Example]]] = defaultdict(list)
+        groups: dict[object, list[tuple[Swap, Example]]] = defaultdict(list)
         for change in sorted(self._survey.examples):
             example = self._survey.shrunk(change)
             groups[change if change.blame == "file" else (change.blame, example.changes)].append((change, example))
@@ -59,30 +61,31 @@ class Causes:
             changes, examples = zip(*members, strict=True)
             yield frozenset(changes), min(examples, key=lambda example: example.rank)
 
-    def _described(self, changes: Changes, example: Example) -> Difference:
+    def _described(self, changes: Swaps, example: Example) -> Difference:
         first = min(changes)
         if first.blame == "file":
             data = self._data[first.data]
             return Difference(blame=data.blame, cause=data.cause, kind=data.kind, ids=data.ids)
         if first.blame == "unexplained":
             return Difference(blame="unexplained", cause=self._unexplained(example), kind=first.setting)
-        if first.alteration >= 0:
-            alteration = self._reference.alterations()[first.alteration]
-            return Difference(blame=alteration.blame, cause=alteration.cause, kind=alteration.kind)
-        settings = [setting for setting in TOPICS if any(change.setting == setting for change in changes)]
-        topics, kind = "; and in ".join(TOPICS[setting] for setting in settings), "+".join(settings).replace("_", "-")
-        library = LIBRARY_NAMES[self._reference.dialect]
+        steps = [one for swap in changes for one in self._experiments.steps[swap]]
+        by_name = {one.name: one for one in steps}
+        kinds = sorted({one.aspect.kind for one in steps}, key=kind_order)
+        named = sorted(by_name.values(), key=lambda one: kind_order(one.aspect.kind))
+        topics, kind = "; and in ".join(one.topic for one in named), "+".join(kinds)
         if first.blame == "runtime":
-            cause = f"llama.cpp and {library} differ in {topics}."
+            cause = f"llama.cpp and {LIBRARY_NAMES[self._reference.dialect]} differ in {topics}."
+        elif first.blame == "reference" and kinds == ["scores"] and self._reference.dialect == "hf":
+            kind, cause = "score-parsing", first.release
         elif first.blame == "reference":
             cause = f"This reference acts as {first.release}, which differs from later releases in {topics}."
         else:
             options = next((data for data in self._data if data.kind == "token-options" and data.ids), None)
-            if options and settings == ["specials"]:
+            if options and kinds == ["specials"]:
                 return Difference(blame="format", cause=options.cause, kind=options.kind, ids=options.ids)
             # The space before the text goes only because one is put after it.
-            named = [TOPICS[one] for one in settings if one != "space_prefix" or "space_as_suffix" not in settings]
-            cause = f"GGUF cannot store {', nor '.join(named)}."
+            lost = [one for one in steps if one.aspect.kind != "space-prefix" or "space-as-suffix" not in kinds]
+            cause = f"GGUF cannot store {', nor '.join(_unstored(lost))}."
         return Difference(blame=first.blame, cause=cause, kind=kind)
 
     def _unexplained(self, example: Example) -> str:
@@ -93,18 +96,21 @@ class Causes:
         if example.stage == "decode":
             return cause
         # A lead for whoever looks into it: one option of `encode`, or one borrowed setting, that fits this text.
-        recipe = self._experiments.recipe(self._reference.dialect, self._experiments.complete)
-        tokenizer = runnable(recipe)
+        truth = self._experiments.loaded(self._reference.dialect, self._experiments.complete)
+        tokenizer = runnable(truth)
         for flag in ("add_special", "parse_special"):
             flipped = copy(self._reference)
             setattr(flipped, flag, not getattr(flipped, flag))
             if ask(tokenizer, example.text, flipped) == expected:
                 return f"The reference acts as with {flag}={getattr(flipped, flag)}."
         for dialect, name in LIBRARY_NAMES.items():
-            lender = recipe_for(self._reference.vocab, dialect)
-            for setting in () if lender.refusals else unequal_settings(recipe, lender):
-                if ask(runnable(with_settings(recipe, lender, [setting])), example.text, self._reference) == expected:
-                    return f"The reference departs from its dialect, and follows {name} in {TOPICS[setting]}."
+            lender = load(self._reference.vocab, dialect)
+            theirs = simplified(lender.recipe)
+            found = [] if lender.refusals else differences(truth.recipe, theirs)
+            for setting, one in {one.name: one for one in found}.items():
+                mixed = replace(truth, recipe=swapped(truth.recipe, theirs, [setting]))
+                if ask(runnable(mixed), example.text, self._reference) == expected:
+                    return f"The reference departs from its dialect, and follows {name} in {one.topic}."
         return cause
 
     def _with_example(self, difference: Difference, example: Example) -> Difference:
@@ -123,6 +129,23 @@ class Causes:
             expected_pieces=pieces(self._reference.vocab, expected),
             actual_pieces=pieces(self._file, actual),
         )
+
+
+def _unstored(steps: Sequence[StepDifference]) -> list[str]:
+    """Each of the source's own steps by its name, and each setting by what it governs."""
+    is_whole = [one for one in steps if one.second and (one.setting is None or one.setting not in _own_settings(one))]
+    named = [f"the {one.second.describe()}" for one in is_whole if one.second and one.stage in _STEP_LISTS]
+    covered = {one.name for one in is_whole if one.stage in _STEP_LISTS}
+    lacking = [one for one in steps if one.name not in covered]
+    return list(dict.fromkeys([*named, *(_doing_without(one) or one.topic for one in lacking)]))
+
+
+def _own_settings(difference: StepDifference) -> set[str]:
+    return {one.name for one in fields(difference.second or Step) if "aspect" in one.metadata}
+
+
+def _doing_without(difference: StepDifference) -> str | None:
+    return f"that there is no {difference.first.describe()}" if difference.first and not difference.second else None
 
 
 def pieces(vocab: Vocab, ids: Answer) -> tuple[str, ...]:

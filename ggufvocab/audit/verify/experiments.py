@@ -8,12 +8,14 @@ from itertools import combinations
 from typing import Literal, NamedTuple
 
 from ggufvocab.audit.compare.difference import DataDifference
-from ggufvocab.audit.compare.settings import unequal_settings, with_settings
 from ggufvocab.audit.references.base import Ids, Reference
-from ggufvocab.dialects import recipe_for
-from ggufvocab.dialects.recipe import Recipe
+from ggufvocab.dialects import load
+from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.dialects.variants import older_references
 from ggufvocab.errors import GGUFVocabError
+from ggufvocab.recipe import Recipe
+from ggufvocab.recipe.compare import StepDifference, differences, swapped
+from ggufvocab.recipe.simplify import simplified
 from ggufvocab.tokenizer import Tokenizer, tokenizer_for
 from ggufvocab.vocab import Vocab
 
@@ -24,7 +26,7 @@ Answer = Ids | bytes | None  # None where the tokenizer refuses the file or abor
 _CACHED_TOKENS = 4_000_000  # the tokenizers kept at one time hold this many tokens between them
 
 
-class Change(NamedTuple):
+class Swap(NamedTuple):
     """One thing to try.
 
     `file` copies a piece of the reference's data; `runtime` takes a setting from the reference's dialect; `format`
@@ -32,14 +34,13 @@ class Change(NamedTuple):
     """
 
     blame: Blame
-    setting: str = ""
+    setting: str = ""  # the name of a difference between two recipes
     data: int = -1  # an index into the differences
     release: str = ""
-    alteration: int = -1  # an index into the reference's own experiments
 
 
-Changes = frozenset[Change]
-NOTHING: Changes = frozenset()
+Swaps = frozenset[Swap]
+NOTHING: Swaps = frozenset()
 
 
 class Trial(NamedTuple):
@@ -51,40 +52,42 @@ class Trial(NamedTuple):
 
 
 class Experiments:
-    def __init__(self, file: Vocab, differences: Sequence[DataDifference], reference: Reference) -> None:
-        self._file, self._differences, self._reference = file, differences, reference
+    def __init__(self, file: Vocab, data: Sequence[DataDifference], reference: Reference) -> None:
+        self._file, self._differences, self._reference = file, data, reference
         room = min(64, max(12, _CACHED_TOKENS // max(len(file), 1)))
         self._tokenizer = lru_cache(room)(self._build)
-        self._plain_recipe = lru_cache(room)(self._read)
+        self._plain = lru_cache(room)(self._read)
         self._with_data = lru_cache(4 * room)(self._apply)
-        self._older = cache(lambda: older_references(self.recipe(reference.dialect, self.complete)))
-        self._useful: dict[str, Changes] = defaultdict(frozenset)
+        self._variants = cache(self._other_recipes)
+        self._useful: dict[str, Swaps] = defaultdict(frozenset)
+        self.steps: dict[Swap, list[StepDifference]] = defaultdict(list)  # what each swap of a setting exchanges
 
-        data = [Change("file", data=at) for at, difference in enumerate(differences) if difference.storable]
-        self.repairs = frozenset(data)
-        repaired = self._plain_recipe(reference.dialect, self.repairs, False)
-        informed = self._plain_recipe(reference.dialect, self.repairs, True)
-        unstored = [Change("format", setting) for setting in unequal_settings(repaired, informed)]
-        llama = self._plain_recipe("llama.cpp", self.repairs, False)
-        runtime = [Change("runtime", setting) for setting in unequal_settings(llama, repaired)]
-        self.complete = self.repairs | frozenset(unstored)
-        # Changes are dropped in this order, so where two would each do, the later one gets the blame.
-        doubtful = [change for change in data if differences[change.data].conventional]
-        self._order = [*unstored, *doubtful, *runtime, *(change for change in data if change not in doubtful)]
+        copies = [Swap("file", data=at) for at, difference in enumerate(data) if difference.storable]
+        self.repairs = frozenset(copies)
+        as_stored, by_keys, informed = (
+            self._plain(reference.dialect, self.repairs, knowing).recipe for knowing in ("file", "keys", "source")
+        )
+        unstored = self._swaps("format", by_keys, informed)
+        needed = self._swaps("format", as_stored, informed)  # fewer, where the file has a tokenizer.json
+        runtime = self._swaps("runtime", self._plain("llama.cpp", self.repairs, "file").recipe, by_keys)
+        self.complete = self.repairs | frozenset(needed)
+        # Swaps are dropped in this order, so where two would each do, the later one gets the blame.
+        doubtful = [swap for swap in copies if data[swap.data].conventional]
+        self._order = list(dict.fromkeys([*unstored, *needed, *doubtful, *runtime, *copies]))
 
-    def recipe(self, dialect: str, changes: Changes) -> Recipe:
+    def loaded(self, dialect: str, changes: Swaps) -> Loaded:
         data = changes & self.repairs
-        recipe = self._plain_recipe(dialect, data, False)
-        for blame in ("runtime", "format"):
-            if settings := [change.setting for change in changes if change.blame == blame]:
-                source = self._plain_recipe(self._reference.dialect, data, blame == "format")
-                recipe = with_settings(recipe, source, settings)
-        for change in changes:
-            if change.blame == "reference":
-                recipe = with_settings(recipe, self._older()[change.release], [change.setting])
-        return recipe
+        loaded = self._plain(dialect, data, "file")
+        recipe = loaded.recipe
+        for blame, knowing in ("runtime", "keys"), ("format", "source"):
+            if names := {swap.setting for swap in changes if swap.blame == blame}:
+                recipe = swapped(recipe, self._plain(self._reference.dialect, data, knowing).recipe, names)
+        for swap in changes:
+            if swap.blame == "reference":
+                recipe = swapped(recipe, self._variants()[swap.release], [swap.setting])
+        return dataclasses.replace(loaded, recipe=recipe)
 
-    def answers(self, dialect: str, changes: Changes, questions: Sequence[Question]) -> list[Answer]:
+    def answers(self, dialect: str, changes: Swaps, questions: Sequence[Question]) -> list[Answer]:
         tokenizer = self._tokenizer(dialect, changes) if questions else None
         return [ask(tokenizer, question, self._reference) for question in questions]
 
@@ -92,7 +95,7 @@ class Experiments:
         """What the reference should say: its dialect's answers, given all of its data."""
         return self.answers(self._reference.dialect, self.complete, questions)
 
-    def explain(self, dialect: str, trials: list[Trial]) -> Iterator[tuple[Changes, list[Trial]]]:
+    def explain(self, dialect: str, trials: list[Trial]) -> Iterator[tuple[Swaps, list[Trial]]]:
         """The least changes to `dialect` on the file that give each trial its answer. `NOTHING` where none do."""
         everything = self.complete if dialect == self._reference.dialect else frozenset(self._order)
         for start in dict.fromkeys((self.repairs, self.repairs | self._useful[dialect], everything)):
@@ -103,12 +106,13 @@ class Experiments:
         if trials:
             yield NOTHING, trials
 
-    def explain_reference(self, trials: list[Trial]) -> Iterator[tuple[Changes, list[Trial]]]:
+    def explain_reference(self, trials: list[Trial]) -> Iterator[tuple[Swaps, list[Trial]]]:
         """The same for answers in which the real reference departs from its dialect."""
         dialect = self._reference.dialect
-        for release, older in self._older().items() if trials and not self._reference.current else ():
-            settings = unequal_settings(self.recipe(dialect, self.complete), older)
-            start = self.complete | {Change("reference", setting, release=release) for setting in settings}
+        for release, other in self._variants().items() if trials else ():
+            start = self.complete | {
+                *self._swaps("reference", self.loaded(dialect, self.complete).recipe, other, release)
+            }
             cured, trials = self._split(dialect, start, trials)
             for changes, group in self._least(dialect, start, self.complete, cured):
                 yield changes - self.complete, group
@@ -116,8 +120,8 @@ class Experiments:
             yield NOTHING, trials
 
     def _least(
-        self, dialect: str, start: Changes, fixed: Changes, trials: list[Trial]
-    ) -> Iterator[tuple[Changes, list[Trial]]]:
+        self, dialect: str, start: Swaps, fixed: Swaps, trials: list[Trial]
+    ) -> Iterator[tuple[Swaps, list[Trial]]]:
         order = [change for change in self._order if change in start - fixed]
         order += sorted(start - fixed - set(order))
         for kept, group in self._drop(dialect, start, order, trials).items():
@@ -132,11 +136,9 @@ class Experiments:
             if group:
                 yield kept, group
 
-    def _drop(
-        self, dialect: str, kept: Changes, candidates: list[Change], trials: list[Trial]
-    ) -> dict[Changes, list[Trial]]:
+    def _drop(self, dialect: str, kept: Swaps, candidates: list[Swap], trials: list[Trial]) -> dict[Swaps, list[Trial]]:
         """Drops the candidates all at once where that works, and otherwise half by half."""
-        groups: dict[Changes, list[Trial]] = defaultdict(list)
+        groups: dict[Swaps, list[Trial]] = defaultdict(list)
         fewer = kept.difference(candidates)
         cured, trials = self._split(dialect, fewer, trials) if fewer else ([], trials)
         if cured:
@@ -150,21 +152,42 @@ class Experiments:
                     groups[least] += subgroup
         return groups
 
-    def _split(self, dialect: str, changes: Changes, trials: list[Trial]) -> tuple[list[Trial], list[Trial]]:
+    def _split(self, dialect: str, changes: Swaps, trials: list[Trial]) -> tuple[list[Trial], list[Trial]]:
         sides: tuple[list[Trial], list[Trial]] = [], []
         for trial, answer in zip(trials, self.answers(dialect, changes, [one.question for one in trials]), strict=True):
             sides[answer != trial.wanted].append(trial)
         return sides
 
-    def _read(self, dialect: str, data: Changes, unstored: bool) -> Recipe:
+    def _swaps(self, blame: Blame, ours: Recipe, theirs: Recipe, release: str = "") -> list[Swap]:
+        found = [(Swap(blame, one.name, release=release), one) for one in differences(ours, theirs)]
+        for swap, one in found:
+            self.steps[swap].append(one)
+        return list(dict.fromkeys(swap for swap, _ in found))
+
+    def _other_recipes(self) -> dict[str, Recipe]:
+        """By the name of an older release, or by a sentence on how this one may misread its file."""
+        truth = self.loaded(self._reference.dialect, self.complete)
+        return {
+            **({} if self._reference.current else older_references(truth)),
+            **self._reference.misreadings(truth.recipe),
+        }
+
+    def _read(self, dialect: str, data: Swaps, knowing: str) -> Loaded:
+        """`knowing` is "keys" for GGUF's keys alone, "file" for its tokenizer.json too, and "source" for all."""
         chosen = (
             at
             for at, one in enumerate(self._differences)
-            if Change("file", data=at) in data or (unstored and not one.storable)
+            if Swap("file", data=at) in data or (knowing == "source" and not one.storable)
         )
         vocab = self._with_data(tuple(chosen))
-        overrides = self._reference.overrides if dialect == self._reference.dialect else {}
-        return dataclasses.replace(recipe_for(vocab, dialect), **overrides)
+        if knowing == "keys" and self._reference.vocab is not self._file:
+            if vocab.get("huggingface_json") is None and not vocab.facts.dialect:
+                return self._plain(dialect, data, "file")
+            vocab = vocab.replace(huggingface_json=None, facts=None, token_options=None)
+        loaded = load(vocab, dialect)
+        recipe = simplified(loaded.recipe)
+        is_own = dialect == self._reference.dialect
+        return dataclasses.replace(loaded, recipe=self._reference.as_run(recipe) if is_own else recipe)
 
     def _apply(self, differences: tuple[int, ...]) -> Vocab:
         """The costly differences, those of the tokens, come first, so most sets share them through the cache."""
@@ -172,13 +195,13 @@ class Experiments:
             self._differences[differences[-1]].apply(self._with_data(differences[:-1])) if differences else self._file
         )
 
-    def _build(self, dialect: str, changes: Changes) -> Tokenizer | None:
-        return runnable(self.recipe(dialect, changes))
+    def _build(self, dialect: str, changes: Swaps) -> Tokenizer | None:
+        return runnable(self.loaded(dialect, changes))
 
 
-def runnable(recipe: Recipe) -> Tokenizer | None:
+def runnable(loaded: Loaded) -> Tokenizer | None:
     try:
-        return tokenizer_for(recipe)
+        return tokenizer_for(loaded)
     except GGUFVocabError:
         return None
 

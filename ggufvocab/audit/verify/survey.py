@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.audit.shrink import shrink
-from ggufvocab.audit.verify.experiments import NOTHING, Answer, Change, Changes, Experiments, Question, Trial
+from ggufvocab.audit.verify.experiments import NOTHING, Answer, Experiments, Question, Swap, Swaps, Trial
 
 Stage = Literal["encode", "decode"]
 
@@ -21,7 +21,7 @@ class Example(NamedTuple):
     text: str
     stage: Stage
     dialect: str
-    changes: Changes  # all that it needs
+    changes: Swaps  # all that it needs
 
     @property
     def rank(self) -> tuple[bool, bool, int, int]:
@@ -34,9 +34,9 @@ class Tally:
         self.cases = 0
         self.mismatches: Counter[tuple[str, Stage]] = Counter()  # by dialect
         self.aborts: Counter[str] = Counter()
-        self.causes: Counter[Changes] = Counter()  # cases, by everything that is wrong with them
+        self.causes: Counter[Swaps] = Counter()  # cases, by everything that is wrong with them
 
-    def count(self, changes: Changes) -> int:
+    def count(self, changes: Swaps) -> int:
         return sum(number for causes, number in self.causes.items() if causes & changes)
 
 
@@ -45,13 +45,13 @@ class Survey:
         """`unloadable` says that llama.cpp refuses even the repaired file, so that nothing can explain its answers."""
         self._experiments, self._reference, self._unloadable = experiments, reference, unloadable
         self.dialects = tuple(dict.fromkeys((reference.dialect, "llama.cpp")))
-        self.examples: dict[Change, Example] = {}
+        self.examples: dict[Swap, Example] = {}
         self._aborts = 0
 
     def run(self, texts: Iterable[str]) -> Tally:
         tally = Tally()
         for batch in _batches(texts):
-            causes: dict[int, set[Change]] = defaultdict(set)
+            causes: dict[int, set[Swap]] = defaultdict(set)
             truths = self._experiments.truths(batch)
             expected = [self._encode(text, truth) for text, truth in zip(batch, truths, strict=True)]
             trials = [Trial(case, batch[case], ids) for case, ids in enumerate(expected)]
@@ -64,27 +64,27 @@ class Survey:
             tally.causes.update(map(frozenset, causes.values()))
         return tally
 
-    def observe(self, example: Example, changes: Changes = NOTHING) -> tuple[Answer, Answer]:
+    def observe(self, example: Example, changes: Swaps = NOTHING) -> tuple[Answer, Answer]:
         """The reference's answer for the example's text, and its dialect's under `changes`."""
         question, expected = self._question(example.text, example.stage)
         return expected, self._experiments.answers(example.dialect, changes, [question])[0]
 
-    def shrunk(self, change: Change) -> Example:
+    def shrunk(self, change: Swap) -> Example:
         """The change's example, cut down while it still needs that change."""
         example = self.examples[change]
         experiments = self._experiments
-        about_reference = change.blame in ("reference", "unexplained") or change.alteration >= 0
+        about_reference = change.blame in ("reference", "unexplained")
         base = experiments.complete if about_reference else NOTHING
 
         def holds(text: str) -> bool:
             question, expected = self._question(text, example.stage)
 
-            def agrees(changes: Changes) -> bool:
+            def agrees(changes: Swaps) -> bool:
                 return experiments.answers(example.dialect, base | changes, [question]) == [expected]
 
             if agrees(NOTHING):
                 return False
-            if change.blame == "unexplained" or change.alteration >= 0:
+            if change.blame == "unexplained":
                 return change in self._causes(example._replace(text=text), question, expected)
             return agrees(example.changes) and not agrees(example.changes - {change})
 
@@ -95,7 +95,7 @@ class Survey:
         causes = self._causes(example, *self._question(example.text, example.stage))
         return example._replace(changes=causes) if change in causes else example
 
-    def _causes(self, example: Example, question: Question, expected: Answer) -> Changes:
+    def _causes(self, example: Example, question: Question, expected: Answer) -> Swaps:
         (truth,) = self._experiments.truths([question])
         if truth != expected:
             return next(self._blame_reference(example.stage, [Trial(0, question, expected)]))[0]
@@ -108,9 +108,9 @@ class Survey:
         trials: list[Trial],
         truths: list[Answer],
         tally: Tally,
-        causes: dict[int, set[Change]],
+        causes: dict[int, set[Swap]],
     ) -> None:
-        def record(dialect: str, groups: Iterator[tuple[Changes, list[Trial]]]) -> None:
+        def record(dialect: str, groups: Iterator[tuple[Swaps, list[Trial]]]) -> None:
             for changes, group in groups:
                 example = Example(
                     min((texts[trial.case] for trial in group), key=_awkwardness), stage, dialect, changes
@@ -135,20 +135,13 @@ class Survey:
                 ours = [trial._replace(wanted=truth) for trial, truth, answer in wrong if answer != truth]
                 record(dialect, self._blame_dialect(stage, dialect, ours))
 
-    def _blame_dialect(self, stage: Stage, dialect: str, trials: list[Trial]) -> Iterator[tuple[Changes, list[Trial]]]:
+    def _blame_dialect(self, stage: Stage, dialect: str, trials: list[Trial]) -> Iterator[tuple[Swaps, list[Trial]]]:
         for changes, group in self._experiments.explain(dialect, trials):
-            yield changes or frozenset({Change("unexplained", stage)}), group
+            yield changes or frozenset({Swap("unexplained", stage)}), group
 
-    def _blame_reference(self, stage: Stage, trials: list[Trial]) -> Iterator[tuple[Changes, list[Trial]]]:
-        for at, alteration in enumerate(self._reference.alterations() if stage == "encode" else ()):
-            texts = [str(trial.question) for trial in trials]
-            truths = self._experiments.truths(texts)
-            agree = [alteration.encode(text) == truth for text, truth in zip(texts, truths, strict=True)]
-            if cured := [trial for trial, agrees in zip(trials, agree, strict=True) if agrees]:
-                yield frozenset({Change(alteration.blame, alteration=at)}), cured
-            trials = [trial for trial, agrees in zip(trials, agree, strict=True) if not agrees]
+    def _blame_reference(self, stage: Stage, trials: list[Trial]) -> Iterator[tuple[Swaps, list[Trial]]]:
         for changes, group in self._experiments.explain_reference(trials):
-            yield changes or frozenset({Change("unexplained", stage)}), group
+            yield changes or frozenset({Swap("unexplained", stage)}), group
 
     def _question(self, text: str, stage: Stage) -> tuple[Question, Answer]:
         ids = self._reference.encode(text)

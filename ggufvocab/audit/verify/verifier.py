@@ -10,14 +10,14 @@ from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
 from ggufvocab.audit.probes import PLAIN, long_probe, probes, probes_for
 from ggufvocab.audit.references import Against, Reference, open_reference
-from ggufvocab.audit.verify.causes import LIBRARY_NAMES, Causes
+from ggufvocab.audit.verify.causes import Causes
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments, ask, runnable
 from ggufvocab.audit.verify.survey import Survey, Tally
 from ggufvocab.audit.verify.verdict import agreement, shipping_verdict, wrong_source
 from ggufvocab.audit.verify.verification import Difference, Result, Verification
 from ggufvocab.container import Source
 from ggufvocab.container.source import unreadable
-from ggufvocab.dialects import recipe_for
+from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats.reading import as_vocab
@@ -63,9 +63,9 @@ def verify(
             texts.append(long_probe())
 
         experiments = Experiments(file, data, reference)
-        refusals = experiments.recipe("llama.cpp", experiments.repairs).refusals
+        refusals = experiments.loaded("llama.cpp", experiments.repairs).refusals
         survey = Survey(experiments, reference, unloadable=bool(refusals))
-        truth = experiments.recipe(reference.dialect, experiments.complete)
+        truth = experiments.loaded(reference.dialect, experiments.complete)
         if truth.refusals and not (refusals and own_data):
             tokenizer_for(truth)  # raises: there is nothing to compare the reference with
         on_probes = on_corpus = Tally()
@@ -91,7 +91,7 @@ def verify(
             results,
             lines=on_corpus.cases,
             plain_text_agrees=plain,
-            refusals=[one.cause for one in experiments.recipe("llama.cpp", NOTHING).refusals if one not in refusals],
+            refusals=[one.cause for one in experiments.loaded("llama.cpp", NOTHING).refusals if one not in refusals],
             # What no reference can tell: whether the model loads, and which tokens it wants added.
             findings=check(file, select=["F", *(_FLAG_RULES if uncompared else ())]).findings,
         )
@@ -128,11 +128,11 @@ def _choose_dialect(
     answers = [reference.encode(text) for text in sample]
 
     def adopt(name: str) -> int:
-        recipe = recipe_for(reference.vocab, name)
+        loaded = load(reference.vocab, name)
         reference.dialect = name.partition("@")[0]
-        reference.add_special = recipe.add_special if add_special is None else add_special
-        reference.parse_special = recipe.parse_special if parse_special is None else parse_special
-        tokenizer = runnable(recipe) if sample else None
+        reference.add_special = loaded.add_special if add_special is None else add_special
+        reference.parse_special = loaded.parse_special if parse_special is None else parse_special
+        tokenizer = runnable(loaded) if sample else None
         return sum(
             ask(tokenizer, text, reference) == ids is not None for text, ids in zip(sample, answers, strict=True)
         )

@@ -21,6 +21,7 @@ from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import Field, ValueType
 from ggufvocab.formats.reading import read
 from ggufvocab.phrases import counted
+from ggufvocab.recipe.normalize import Charsmap
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import type_name
 from ggufvocab.vocab import Vocab
@@ -160,7 +161,7 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
         yield "Decoding", f"drops the space before punctuation ({_ORIGINS[_origin(loaded, 'clean_spaces')]})"
     stops = (f"{token} {quoted(loaded.tokens[token])}" for token in summary["stop_ids"])
     yield "Stops at", ", ".join(stops) or "no token"
-    ignored = "" if loaded.charsmap else ", which llama.cpp does not apply"
+    ignored = "" if loaded.recipe.find(Charsmap) else ", which llama.cpp does not apply"
     yield "Charsmap", f"{len(vocab.charsmap):,} bytes{ignored}" if vocab.charsmap else "none"
     templates = (f"{_word(name)} ({len(text):,} characters)" for name, text in vocab.chat_templates.items())
     yield "Templates", ", ".join(templates) or "none"

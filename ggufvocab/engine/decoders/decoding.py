@@ -34,6 +34,7 @@ class Decoder:
     cleanup: tuple[tuple[bytes, bytes], ...]
     strip_space: cython.bint
     by_sequence: cython.bint
+    by_token: cython.bint
     is_plain: cython.p_uchar
     data: cython.p_char
     offsets: cython.pointer[int64_t]
@@ -41,6 +42,7 @@ class Decoder:
     def __init__(self, rules: DecodeRules) -> None:
         self.rules, self.size, self.cleanup = rules, rules.size, rules.cleanup
         self.strip_space, self.by_sequence = rules.strip_space, rules.replace == "sequence"
+        self.by_token = not (rules.at_once or rules.rewrite)
         self.table = np.zeros((2 * rules.size, cython.sizeof(Piece)), np.uint8)
         self.pieces = cython.cast(cython.pointer[Piece], items_of(self.table))
         self.first_pieces, self.long_pieces = self.pieces + self.size, {}
@@ -64,6 +66,8 @@ class Decoder:
 
     @cython.cfunc
     def decode(self, ids: Any, as_text: cython.bint) -> object:
+        if not self.by_token:
+            return self.streamed(ids) if as_text else self.streamed(ids).encode()
         on_stack = cython.declare(cython.char[1024])  # a line of text needs no allocation
         joined = Joined(cython.address(on_stack[0]), 0, cython.sizeof(on_stack), False, False)
         try:
@@ -87,7 +91,10 @@ class Decoder:
         finally:
             if joined.allocated:
                 free(joined.text)
-        stream = self.stream()  # which knows where runs of byte tokens end
+        return self.streamed(ids)  # a stream knows where runs of byte tokens end
+
+    def streamed(self, ids: Any) -> str:
+        stream = self.stream()
         return "".join([*map(stream.push, ids), stream.finish()])
 
     @cython.cfunc

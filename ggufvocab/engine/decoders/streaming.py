@@ -28,6 +28,9 @@ class DecodeRules(NamedTuple):
     cleanup: tuple[tuple[bytes, bytes], ...] = ()
     # A short cut: the tokens, and which of them `piece` merely gives with a space for each U+2581.
     plain: tuple[Strings, NDArray[np.bool_]] | None = None
+    # For the rare steps that need all the ids, or all the text. With either, nothing is settled before the end.
+    at_once: Callable[[list[int]], str] | None = None
+    rewrite: Callable[[str], str] | None = None
 
 
 def checked_id(token: SupportsIndex, size: int) -> int:
@@ -48,15 +51,25 @@ class Stream:
         self._decoder = codecs.getincrementaldecoder("utf-8")(
             "ggufvocab.each-byte" if rules.replace == "byte" else "replace"
         )
+        self._ids: list[int] = []
         self._run = bytearray()
         self._held = ""
         self._started = False
         self._strip_space = rules.strip_space
 
     def push(self, token: SupportsIndex) -> str:
-        """The text that this id settles, which may be none yet."""
+        """The text that this id settles, which may be none yet.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/spm.gguf")
+        >>> stream = tok.stream()
+        >>> [stream.push(token) for token in tok.encode("𓀀", add_special=False)]
+        ['', '', '', '', '𓀀']
+        """
         rules = self._rules
         token = checked_id(token, rules.size)
+        if rules.at_once or rules.rewrite:
+            self._ids.append(token)
+            return ""
         piece = rules.piece(token) if self._started else rules.first_piece(token)
         if piece is None or rules.is_skipped(token):
             return ""
@@ -69,7 +82,19 @@ class Stream:
         return self._settle(self._end_run() + piece.decode(errors="replace"))
 
     def finish(self) -> str:
-        """Whatever was held back. Call it after the last id."""
+        """Whatever was held back. Call it after the last id.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/spm.gguf")
+        >>> stream = tok.stream()
+        >>> stream.push(tok.vocab.id_of("<0xF0>")), stream.finish() == "\\ufffd"
+        ('', True)
+        """
+        rules, ids, self._ids = self._rules, self._ids, []
+        if rules.at_once:
+            return rules.at_once(ids)
+        if rules.rewrite:
+            stream = Stream(rules._replace(rewrite=None))
+            return rules.rewrite("".join([*map(stream.push, ids), stream.finish()]))
         return self._settle(self._end_run(), final=True)
 
     def _end_run(self) -> str:

@@ -1,32 +1,18 @@
 """Hybrid DNA: text inside `<dna>` tags is cut into 6-mers, and the rest goes on to BPE."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from ggufvocab import unicode
+from ggufvocab.spelling import KMER_MARK
 from ggufvocab.strings import Strings
 
 _K = 6
-# Ends each k-mer's token, to keep it apart from an ordinary token of the same letters.
-_MARK = "\ue000".encode()
 _OPEN, _CLOSE, _OUT_OF_VOCABULARY = b"<dna>", b"</dna>", b"<oov>"
 _TAG = re.compile(b"</?dna>")
 _SPACED = re.compile(rb"(?<![A-Za-z])[ACGT]{1,5}(?:[ \t]+[ACGT]{1,5}){5,}(?![A-Za-z])")
 _BASES = re.compile(rb"[ACGTRYSWKMBDHVN]{6,}", re.IGNORECASE)
 _WHITESPACE = "".join(map(chr, unicode.WHITESPACE))
-
-
-def shown_texts(tokens: Strings) -> Callable[[int], bytes]:
-    """Each token's text, with the mark and the padding taken off a k-mer."""
-    last_ordinary = tokens.find(_OUT_OF_VOCABULARY)
-
-    def text_of(token: int) -> bytes:
-        text = tokens[token]
-        if last_ordinary is None or token <= last_ordinary or not text[1:].endswith(_MARK):
-            return text
-        return text.removesuffix(_MARK).rstrip(b"N") or text.removesuffix(_MARK)
-
-    return text_of
 
 
 class DnaSplitter:
@@ -35,7 +21,7 @@ class DnaSplitter:
         self.ids = {
             tag: token for tag in (_OPEN, _CLOSE, _OUT_OF_VOCABULARY) if (token := tokens.find(tag)) is not None
         }
-        self.padding = b"N" if b"A".ljust(_K, b"N") + _MARK in tokens else b"A"
+        self.padding = b"N" if b"A".ljust(_K, b"N") + KMER_MARK in tokens else b"A"
 
     def __call__(self, text: bytes) -> Iterator[int | bytes]:
         if len(self.ids) < 3:
@@ -71,7 +57,7 @@ class DnaSplitter:
         bases = content.decode("utf-8", "surrogatepass").strip(_WHITESPACE).encode("ascii", "replace").upper()
         for start in range(0, len(bases), _K):
             kmer = bases[start : start + _K]
-            token = None if kmer.strip(b"ACGT") else self.tokens.find(kmer.ljust(_K, self.padding) + _MARK)
+            token = None if kmer.strip(b"ACGT") else self.tokens.find(kmer.ljust(_K, self.padding) + KMER_MARK)
             yield self.ids[_OUT_OF_VOCABULARY] if token is None else token
 
 

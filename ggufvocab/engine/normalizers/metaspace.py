@@ -31,7 +31,7 @@ class Metaspace(Stage):
     escaped_size: cython.Py_ssize_t[512]  # the second half is for use after a space
 
     def __init__(self, step: split.Metaspace) -> None:
-        self.prefix, self.suffix = step.prefix and not step.suffix, step.prefix and step.suffix
+        self.prefix, self.suffix = step.prefix, step.suffix
         self.after_special, self.before_space = step.after_special, step.before_space
         self.on_blank, self.on_deleted = step.on_blank, step.on_deleted
         mark: bytes = chr(ord(step.replacement)).encode()

@@ -50,7 +50,3 @@ def _is_by_lines(steps: Sequence[Split]) -> bool:
     # Counting the classes spares nearly every other pattern the comparison.
     has_two_classes = automaton is not None and automaton.backward.shape[1] == 2
     return has_two_classes and bool(split_alike(steps, [Split(Pattern(LINES))]))
-
-
-def splitters(passes: tuple[str, ...], version: str) -> list[Stage]:
-    return split_stages([Split(Pattern(one), unicode=version) for one in passes])

@@ -13,6 +13,7 @@ from ggufvocab.audit.check.rules.subject import Subject
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.phrases import counted
+from ggufvocab.recipe.normalize import Charsmap, CollapseSpaces
 from ggufvocab.spelling import SPACE_MARK
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokens import TokenType
@@ -219,9 +220,12 @@ def setting_ignored(subject: Subject) -> Iterator[Problem]:
     """
     vocab, loaded = subject.vocab, subject.loaded
     step = "The `sentencepiece` and `hf` dialects honour it."
-    if loaded.algorithm == "ugm" and loaded.byte_ids is None and (subject.types == TokenType.BYTE).any():
+    if loaded.algorithm == "ugm" and loaded.recipe.model.byte_ids is None and (subject.types == TokenType.BYTE).any():
         yield Problem("llama.cpp has no byte fallback for Unigram, so characters with no token become unknown.", step)
     if loaded.algorithm == "spm":
-        for name, used in (("charsmap", loaded.charsmap), ("remove_extra_whitespaces", loaded.collapse_spaces)):
+        for name, used in (
+            ("charsmap", loaded.recipe.find(Charsmap)),
+            ("remove_extra_whitespaces", loaded.recipe.find(CollapseSpaces)),
+        ):
             if np.any(vocab.get(name)) and not used:
                 yield Problem(f"llama.cpp ignores {KEYS[name].name} for this algorithm.", step, key=KEYS[name].name)

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ggufvocab.additions import padding_ids
 from ggufvocab.audit.check.rules.base import Problem, rule, them
 from ggufvocab.audit.check.rules.repairs import respelling, retyping
 from ggufvocab.audit.check.rules.subject import MARKER, SURE_MARKER, Subject
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import ADDED_SCORE, TokenType, type_name
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, padding_ids
 
 _PLAIN = (TokenType.NORMAL, TokenType.UNUSED)
 # A client has to see these in the output, and llama.cpp hides control tokens.

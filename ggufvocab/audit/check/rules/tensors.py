@@ -4,7 +4,6 @@ import sys
 from collections.abc import Iterator
 
 from ggufvocab import limits
-from ggufvocab.additions import padding_ids
 from ggufvocab.audit.check.rules.base import Problem, rule
 from ggufvocab.audit.check.rules.repairs import resizing
 from ggufvocab.audit.check.rules.subject import Subject
@@ -13,7 +12,7 @@ from ggufvocab.container.tensors import PADDED_ARCHITECTURES, misfits, missing_b
 from ggufvocab.escape import printable
 from ggufvocab.fields import KEYS
 from ggufvocab.phrases import counted
-from ggufvocab.vocab import Tensor
+from ggufvocab.vocab import Tensor, padding_ids
 
 _RESIZE = "Resize the model's embedding and output layer, and convert it again."
 

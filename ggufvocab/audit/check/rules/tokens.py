@@ -114,7 +114,7 @@ def bytes_missing(subject: Subject) -> Iterator[Problem]:
     """
     tokens, loaded = subject.vocab.tokens, subject.loaded
     if loaded.algorithm == "spm":
-        missing = [byte for byte in range(256) if loaded.byte_ids and loaded.byte_ids[byte] < 0]
+        missing = [byte for byte in range(256) if (ids := loaded.recipe.model.byte_ids) and ids[byte] < 0]
         # A space is looked up as U+2581.
         rare, effect = _UNUSED_BYTES | {0x20}, "aborts on text that needs one"
     elif loaded.algorithm == "bpe" and loaded.byte_level:

@@ -1,0 +1,181 @@
+"""From a recipe's decoding steps to the rules that the compiled decoder follows, token by token where it can."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from threading import Lock
+
+from ggufvocab.engine.decoders.steps import BY_TOKEN, CLEANUPS, decoded, token_text
+from ggufvocab.engine.decoders.streaming import DecodeRules
+from ggufvocab.engine.front import front
+from ggufvocab.engine.observing import observer
+from ggufvocab.errors import InputError
+from ggufvocab.recipe import Recipe, decode
+from ggufvocab.recipe.model import Model
+from ggufvocab.recipe.normalize import Charsmap, Normalizer
+from ggufvocab.recipe.step import Pattern
+from ggufvocab.spelling import MARK, SPACE_MARK, byte_of, from_letters, rwkv_bytes, with_spaces
+from ggufvocab.tokens import ABSENT, TokenType
+
+_SPECIAL = (TokenType.CONTROL, TokenType.UNKNOWN)
+_LEADING_HEX = re.compile(rb"[0-9A-Fa-f]*")
+_UNMARKING = (decode.DecodeReplace(Pattern(MARK, is_regex=False), " "), *map(decode.DecodeMetaspace, (False, True)))
+_STRIP_SPACE = decode.DecodeStrip(" ", 1, 0)
+
+
+def decode_rules(recipe: Recipe, *, skip_special: bool, clean_spaces: bool | None) -> DecodeRules:
+    first, *steps, cleaning = recipe.decode
+    assert isinstance(first, decode.Pieces) and isinstance(cleaning, decode.CleanSpaces)
+    cleaning = cleaning if clean_spaces is None else replace(cleaning, on=clean_spaces)
+    if isinstance(first, decode.LlamaPieces):
+        rules = _llama_cpp(first, skip_special)
+    elif isinstance(first, decode.SentencePieces):
+        rules = _sentencepiece(first, skip_special)
+    else:
+        rules = _hf(_as_matched(first, recipe), steps, cleaning, skip_special)
+    if denormalize := recipe.find(decode.Denormalize):
+        rewrite = _normalizer((Charsmap(denormalize.charsmap),), recipe.model)
+        return rules._replace(rewrite=lambda text: decoded([cleaning], [rewrite(text.encode()).decode()])[0])
+    pairs = CLEANUPS[cleaning.rules] if cleaning.on else ()
+    return rules._replace(cleanup=tuple((old.encode(), new.encode()) for old, new in pairs))
+
+
+def _as_byte(text: bytes) -> bytes | None:
+    return None if (byte := byte_of(text)) is None else bytes([byte])
+
+
+def _llama_cpp(step: decode.LlamaPieces, skip_special: bool) -> DecodeRules:
+    tokens, type_of, spelling = step.tokens, step.types.item, step.spelling
+
+    def hidden(token: int) -> bool:
+        return skip_special and type_of(token) in _SPECIAL
+
+    def piece(token: int) -> bytes:
+        text, kind = tokens[token], type_of(token)
+        if hidden(token):
+            return b""
+        if spelling == "rwkv":
+            return rwkv_bytes(text)
+        if spelling == "test":
+            return b"%x" % token
+        if spelling == "plamo":
+            return (kind == TokenType.BYTE and _as_byte(text)) or text
+        if kind == TokenType.BYTE:
+            digits = _LEADING_HEX.match(text[3:5])
+            return bytes([int(digits[0] or b"0", 16) if digits else 0])
+        if kind != TokenType.NORMAL:
+            return text if kind in (*_SPECIAL, TokenType.USER_DEFINED) else b""
+        if spelling == "letters":
+            return from_letters(text) or _with_unknown_letters(text)
+        return with_spaces(text) if spelling == "marks" else text
+
+    def first_piece(token: int) -> bytes | None:
+        if step.strip_space == "shown" and hidden(token):
+            return None
+        return piece(token) if step.strip_space == "no" else piece(token).removeprefix(b" ")
+
+    plain = (tokens, step.types == TokenType.NORMAL) if spelling == "marks" else None
+    return DecodeRules(len(tokens), piece, first_piece, plain=plain)
+
+
+def _with_unknown_letters(text: bytes) -> bytes:
+    letters = [letter.encode() for letter in text.decode(errors="ggufvocab.each-byte")]
+    return b"".join(from_letters(one) or b"[UNK_BYTE_0x%b%b]" % (one.hex().encode(), text) for one in letters)
+
+
+def _sentencepiece(step: decode.SentencePieces, skip_special: bool) -> DecodeRules:
+    type_of, tokens = step.types.item, step.tokens
+
+    def piece(token: int) -> bytes:
+        kind = type_of(token)
+        if kind == ABSENT:
+            raise InputError(f"Id {token} is padding, which SentencePiece does not have.\nUse the llama.cpp dialect.")
+        if kind == TokenType.CONTROL and skip_special:
+            return b""
+        if token == step.unknown_id:
+            return step.unk_surface
+        return (kind == TokenType.BYTE and _as_byte(tokens[token])) or with_spaces(tokens[token])
+
+    def first_piece(token: int) -> bytes | None:
+        text = piece(token)
+        if not (text and step.strip_space and tokens[token].startswith(SPACE_MARK)):
+            return text or None
+        return text[1:] or (None if step.strip_all_spaces else b"")
+
+    def is_byte(token: int) -> bool:
+        return bool(type_of(token) == TokenType.BYTE)
+
+    plain = step.types == TokenType.NORMAL
+    plain[[] if step.unknown_id is None else [step.unknown_id]] = False
+    return DecodeRules(len(tokens), piece, first_piece, is_byte=is_byte, replace="byte", plain=(tokens, plain))
+
+
+def _hf(
+    pieces: decode.Pieces, steps: Sequence[decode.Decoder], cleaning: decode.CleanSpaces, skip_special: bool
+) -> DecodeRules:
+    type_of, tokens = pieces.types.item, pieces.tokens
+    by_token = list(takewhile(lambda step: isinstance(step, BY_TOKEN), steps))
+    rest = list(steps[len(by_token) :])
+
+    def take(step: decode.Decoder) -> bool:
+        return rest[:1] == [step] and bool(rest.pop(0))
+
+    byte_level = take(decode.DecodeByteLevel())
+    byte_fallback = not byte_level and take(decode.DecodeByteFallback())
+    gap = b" " if not (byte_level or byte_fallback) and take(decode.Join(" ")) else b""
+    strip_space = (take(decode.Join()) or byte_level or bool(gap)) and take(_STRIP_SPACE)
+
+    def is_skipped(token: int) -> bool:
+        return bool(type_of(token) == ABSENT or (skip_special and type_of(token) == TokenType.CONTROL))
+
+    def rewritten(token: int, is_first: bool) -> bytes:
+        text = tokens[token].decode(errors="surrogateescape")
+        for step in by_token:
+            text = token_text(step, text, is_first=is_first)
+        return text.encode(errors="surrogateescape")
+
+    def render(token: int, is_first: bool) -> bytes:
+        text = rewritten(token, is_first) if by_token else tokens[token]
+        if byte_level:
+            return from_letters(text) or text
+        return (byte_fallback and _as_byte(text)) or (text if is_first else gap + text)
+
+    def at_once(ids: list[int]) -> str:
+        texts = [tokens[token].decode(errors="replace") for token in ids if not is_skipped(token)]
+        return "".join(decoded([*steps, cleaning], texts))
+
+    only_unmarks = len(by_token) == 1 and by_token[0] in _UNMARKING and not (byte_level or gap)
+    return DecodeRules(
+        len(tokens),
+        lambda token: b"" if is_skipped(token) else render(token, False),
+        lambda token: None if is_skipped(token) else render(token, True),
+        is_byte=lambda token: byte_fallback and byte_of(tokens[token]) is not None,
+        is_skipped=is_skipped,
+        replace="run" if byte_fallback else "sequence",
+        strip_space=strip_space,
+        plain=(tokens, (pieces.types == TokenType.NORMAL) & ~tokens.starting_with(b"<")) if only_unmarks else None,
+        # An earlier step could make or unmake a byte token.
+        at_once=at_once if rest or (byte_fallback and by_token and not only_unmarks) else None,
+    )
+
+
+def _as_matched(pieces: decode.Pieces, recipe: Recipe) -> decode.Pieces:
+    """An added token that is matched after normalizing decodes to its normalized text, and is special only as that."""
+    late = [one for one in recipe.specials.tokens if one.options.normalized and one.id < len(pieces.tokens)]
+    if not (late and recipe.normalize):
+        return pieces
+    normalize = _normalizer(recipe.normalize, recipe.model)
+    texts = {one.id: text for one in late if (text := normalize(one.text)) != one.text}
+    controls, types = {one.text for one in recipe.specials.tokens if one.control}, pieces.types.copy()
+    types[list(texts)] = [TokenType.CONTROL if text in controls else TokenType.NORMAL for text in texts.values()]
+    return decode.Pieces(pieces.tokens.with_items(texts), types)
+
+
+def _normalizer(steps: tuple[Normalizer, ...], model: Model) -> Callable[[bytes], bytes]:
+    def normalize(text: bytes) -> bytes:
+        with lock:
+            return b"".join(part for part in observe(text, False) if isinstance(part, bytes))
+
+    observe, lock = observer(front(Recipe(normalize=steps, model=model)).normalize), Lock()
+    return normalize

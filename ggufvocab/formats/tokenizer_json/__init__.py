@@ -1,0 +1,1 @@
+"""Hugging Face's tokenizer.json, to and from a `Recipe`. `rows` has each step's form in the file."""
