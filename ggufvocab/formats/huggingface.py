@@ -11,6 +11,7 @@ from typing import Any
 
 from ggufvocab.errors import GGUFVocabError, ReferenceFailedError, SourceError, VocabError
 from ggufvocab.escape import printable
+from ggufvocab.formats.auto_loading import load_auto
 from ggufvocab.formats.files import json_content, optional_object
 from ggufvocab.formats.pipeline import Config, from_tokenizer_json, read_pipeline
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
@@ -49,12 +50,12 @@ def auto_tokenizer(source: str | os.PathLike[str]) -> Any:
     # Without this, transformers announces that PyTorch is absent, which a tokenizer does not need.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
-        from transformers import AutoTokenizer
+        import transformers  # noqa: F401
     except ImportError:
         what = f"Reading {printable(name)}" if is_folder else f"{printable(name)} is no path here, and a Hub name"
         raise _needs(what, "transformers") from None
     try:
-        return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        return load_auto(name)
     except Exception as error:  # transformers and tokenizers raise every kind, the bare one included
         cause = printable(str(error).strip().split("\n")[0][:200].rstrip(".: ")) or type(error).__name__
         if "trust_remote_code" in str(error):
@@ -97,20 +98,22 @@ def from_auto_tokenizer(tokenizer: Any) -> Vocab:
 
 def from_json_file(path: Path) -> Vocab:
     """A tokenizer.json as it is written. The files beside it, if it has that very name, give roles and templates."""
-    config = Config()
-    if path.name == "tokenizer.json":
-        folder = path.parent
-        settings = optional_object(folder / "special_tokens_map.json")
-        config = config_of(settings | optional_object(folder / "tokenizer_config.json"))
-        files = {file.stem: file for file in sorted(folder.glob("additional_chat_templates/*.jinja"))}
-        files["default"] = folder / "chat_template.jinja"
-        config = replace(
-            config,
-            templates={**config.templates, **{name: _text(file) for name, file in files.items() if file.is_file()}},
-            model=optional_object(folder / "config.json"),
-            pieces=_pieces(next(iter(sorted(folder.glob("*.model"))), None)),
-        )
+    config = config_in(path.parent) if path.name == "tokenizer.json" else Config()
     return from_tokenizer_json(json_content(path), source=printable(str(path)), config=config)
+
+
+def config_in(folder: Path) -> Config:
+    """What the files around a tokenizer say."""
+    settings = optional_object(folder / "special_tokens_map.json")
+    config = config_of(settings | optional_object(folder / "tokenizer_config.json"))
+    files = {file.stem: file for file in sorted(folder.glob("additional_chat_templates/*.jinja"))}
+    files["default"] = folder / "chat_template.jinja"
+    return replace(
+        config,
+        templates={**config.templates, **{name: _text(file) for name, file in files.items() if file.is_file()}},
+        model=optional_object(folder / "config.json"),
+        pieces=_pieces(next(iter(sorted(folder.glob("*.model"))), None)),
+    )
 
 
 def config_of(settings: Mapping[str, Any]) -> Config:

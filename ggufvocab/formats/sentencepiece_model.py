@@ -9,6 +9,7 @@ import numpy as np
 from ggufvocab.errors import VocabError, WrongFormatError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats.files import read_bytes
+from ggufvocab.formats.sentencepiece_schema import model_proto
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import SourceFacts, Vocab
@@ -59,9 +60,8 @@ def from_model_bytes(data: bytes, source: str) -> Vocab:
 
 def _parse(data: bytes, source: str) -> Any:
     from google.protobuf.message import DecodeError
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-    proto = ModelProto()
+    proto = model_proto()()
     try:
         proto.ParseFromString(data)
     except (DecodeError, UnicodeDecodeError):
@@ -79,11 +79,9 @@ def _parse(data: bytes, source: str) -> Any:
 
 def to_sentencepiece(vocab: Vocab) -> bytes:
     """A model with the same ids. `vocab` needs scores, types and both whitespace flags, and one unknown token."""
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
     if vocab.model not in _MODELS.values() or vocab.scores is None or vocab.types is None:
         raise VocabError(f"{vocab.source} is no Unigram or SPM vocabulary with scores and types.\nWrite a folder.")
-    proto = ModelProto()
+    proto = model_proto()()
     for token, score, kind in zip(vocab.tokens, vocab.scores.tolist(), vocab.types.tolist(), strict=False):
         proto.pieces.add(piece=_text(token, vocab), score=score, type=kind)
     trainer, normalizer = proto.trainer_spec, proto.normalizer_spec

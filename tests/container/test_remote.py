@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from gguf_samples import tensors_of, write_model, write_sparse_model
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 from support import FIXTURES
 
 from ggufvocab import read, write
@@ -111,7 +111,10 @@ def hub(serve, tmp_path, monkeypatch):
 
     hub.usual, hub.cdn, hub.files = redirect, cdn, []
     monkeypatch.setattr(constants, "ENDPOINT", hub.url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + "/{repo_id}/resolve/{revision}/{filename}")
+    template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
+    for module in constants, file_download:  # older releases keep a copy in the second
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
+    assert file_download.hf_hub_url("owner/repo", "file").startswith(hub.url)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
