@@ -13,6 +13,7 @@ from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 import benchmark_others as others
+import benchmark_patterns as patterns
 import benchmark_peers as peers
 import numpy as np
 from benchmark_timing import BERT, CORPUS, GPT2, LLAMA3, MISTRAL, QWEN2, T5, XLMR, Setup, race, require_equal
@@ -28,6 +29,7 @@ OTHER_TABLES = {
         others.reading,
         others.startup,
         others.growth,
+        patterns.pretokenizers,
     )
 }
 

@@ -2,12 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
 
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.patterns.chains import chain
+from ggufvocab.patterns.equality import split_alike
+from ggufvocab.patterns.program import TooComplex
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.split import AddSpace, ByteLevel, Digits, Punctuation, Split, Splitter
+from ggufvocab.recipe.step import Pattern
 
-_ESCAPE = re.compile(r"\\(?:[rnt]|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5})")
+_SAMPLE = "I'LL say: camelCase's 1234567,  (e\u0301t\xe9)/\n \n\u65e5\u672ca!\n  "  # which most rows split differently
 # The tokenizers library counts all of ASCII's symbols as punctuation.
 _PUNCTUATION = r"[\p{P}\$\+<=>\^~\|`]"
 # Older builds of llama.cpp know these too, and none of them changes a token's options.
@@ -28,8 +34,8 @@ def _pattern_of(step: Splitter) -> str | None:
         return r"\p{N}" if step.individual else r"\p{N}+"
     if isinstance(step, Punctuation) and step.keep in ("isolated", "contiguous"):
         return _PUNCTUATION + ("+" if step.keep == "contiguous" else "")
-    # Removing all but the matches is the same as isolating them, for the patterns used so: they leave no gaps.
-    if isinstance(step, Split) and (step.keep == "isolated" or (step.keep == "removed" and step.invert)):
+    # Removing all but the matches, for one, is the same as isolating them if the pattern leaves no gaps.
+    if isinstance(step, Split) and (step.keep == "isolated" or split_alike([step], [replace(step, keep="isolated")])):
         return step.pattern.text if step.pattern.is_regex else re.escape(step.pattern.text)
     return None
 
@@ -37,8 +43,8 @@ def _pattern_of(step: Splitter) -> str | None:
 def recognise(patterns: Sequence[str], *, ignore_merges: bool, nfc: bool, add_bos: bool, add_sep: bool) -> str | None:
     """Of the names with these patterns, the first that agrees best in the rest."""
     rows = {name: row for name, row in PRETOKENIZERS.items() if row.byte_level}
-    wanted = _comparable(patterns)
-    names = [name for name, row in rows.items() if wanted in (_comparable(row.published), _comparable(row.patterns))]
+    equal = _equal_chains(tuple(patterns), {one for row in rows.values() for one in (row.published, row.patterns)})
+    names = [name for name, row in rows.items() if equal & {row.published, row.patterns}]
 
     def mismatches(name: str) -> tuple[bool, ...]:
         row = PRETOKENIZERS[name]
@@ -54,9 +60,28 @@ def recognise(patterns: Sequence[str], *, ignore_merges: bool, nfc: bool, add_bo
 
 
 def same_patterns(first: Sequence[str], second: Sequence[str]) -> bool:
-    return _comparable(first) == _comparable(second)
+    """Whether the two are known to split every text alike, however they are worded."""
+    return tuple(first) == tuple(second) or bool(split_alike(_steps(first), _steps(second)))
 
 
-def _comparable(patterns: Sequence[str]) -> tuple[str, ...]:
-    """A character may be written as itself or escaped."""
-    return tuple(_ESCAPE.sub(lambda found: found[0].encode().decode("unicode_escape"), one) for one in patterns)
+def _steps(patterns: Sequence[str]) -> list[Split]:
+    return [Split(Pattern(pattern)) for pattern in patterns]
+
+
+def _equal_chains(patterns: tuple[str, ...], chains: set[tuple[str, ...]]) -> set[tuple[str, ...]]:
+    """Compiling every row takes most of a second, so those that are spelt the same, or nearly, are tried first."""
+    escaped = tuple(pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in patterns)
+    for known in patterns, escaped:
+        if known in chains and same_patterns(patterns, known):
+            return {known}
+    if (cuts := _sample_cuts(patterns)) is None:
+        return set()
+    return {known for known in chains if _sample_cuts(known) == cuts and same_patterns(patterns, known)}
+
+
+@lru_cache(maxsize=256)
+def _sample_cuts(patterns: tuple[str, ...]) -> list[int] | None:
+    try:
+        return chain(_steps(patterns)).run(_SAMPLE)
+    except TooComplex:
+        return None

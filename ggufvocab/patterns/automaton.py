@@ -107,7 +107,7 @@ def two_classes(members: ranges.Ranges) -> Alphabet:
     return Alphabet(starts[kept], np.arange(len(starts))[kept] % 2)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=128)
 def automaton_for(pattern: tuple[str, bool], version: str) -> Automaton | None:
     """The automaton of a recipe's `Pattern`, whose output is made of ENDS, EMPTY, STARTS and INSIDE.
 

@@ -59,10 +59,11 @@ _NO_STEP = Automaton(
 
 def can_be_word(automaton: Automaton, word: str) -> bool:
     """False only if no text has `word` among the words that this automaton of `chain` makes of it."""
-    aheads = [np.arange(len(automaton.backward))]
+    aheads: list[Table] = [np.arange(len(automaton.backward))]
     for one in automaton.alphabet.of(np.array([*map(ord, reversed(word))], int)):
         aheads.append(automaton.backward[aheads[-1], one])
     # Every forward state, and every backward state for the text after the word.
+    states: Table
     states, endings = np.nonzero(automaton.output[:, aheads[-1]] == CUT)
     for at in reversed(range(len(word))):
         states = automaton.forward[states, aheads[at + 1][endings]]

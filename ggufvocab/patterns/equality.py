@@ -31,6 +31,9 @@ class Disputes(NamedTuple):
     # One for each pair of classes between which the chains can disagree, with the shortest texts first.
     found: list[Dispute]
 
+    def examples(self, most: int = 200) -> list[str]:
+        return [self.spell(one.before + one.after) for one in self.found[:most]]
+
     def spell(self, classes: Classes) -> str:
         """A text of these classes, in characters that are easy to read where there are any."""
         chosen = {one: _example(self.alphabet.members(one)) for one in set(classes)}

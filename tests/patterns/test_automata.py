@@ -15,8 +15,9 @@ from ggufvocab.engine.splitters.automaton import Cutting
 from ggufvocab.engine.splitters.splitting import split_stages
 from ggufvocab.engine.splitters.words import Lines
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.formats.splitting import recognise
 from ggufvocab.patterns.automaton import automaton_for
-from ggufvocab.patterns.chains import chain
+from ggufvocab.patterns.chains import can_be_word, chain
 from ggufvocab.patterns.equality import disputes, split_alike
 from ggufvocab.patterns.regex_words import pattern_problem
 from ggufvocab.recipe.split import Keep, Split
@@ -136,3 +137,30 @@ def test_llama_cpp_and_the_published_pattern_part_on_the_long_s_alone():
 def test_a_pattern_without_an_automaton_cannot_be_compared():
     assert split_alike(steps_of([r"(a)\1"]), steps_of(["aa"])) is None
     assert split_alike(steps_of([".{30}a"]), steps_of(["aa"])) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "expected"),
+    [
+        ("llama-bpe", r"\p{N}{1,3}", r"\p{Number}\p{N}?\p{N}?", "llama-bpe"),
+        ("llama-bpe", "(?i:'s|'t|'re|'ve|'m|'ll|'d)", "'(?i:[sdmt]|ll|ve|re)", "llama-bpe"),
+        ("llama-bpe", r"\p{N}{1,3}", r"\p{N}{1,3}+", None),
+        ("llama-bpe", r"\s+(?!\S)", r"\s{77}|\s+(?!\S)", None),
+        ("deepseek-v3", r"\r\n", "\r\n", "deepseek-v3"),
+        ("gpt-2", r"\p{N}+", r"\p{N}\u002b", None),
+    ],
+)
+def test_a_pattern_gets_its_name_by_what_it_does(name, old, new, expected):
+    row = PRETOKENIZERS[name]
+    reworded = [pattern.replace(old, new) for pattern in row.published]
+    assert reworded != list(row.published)
+    assert (
+        recognise(reworded, ignore_merges=row.ignore_merges, nfc=False, add_bos=row.add_bos, add_sep=False) == expected
+    )
+
+
+def test_a_word_is_possible_only_if_some_text_has_it():
+    automaton = chain(steps_of(LLAMA3.patterns))
+    texts = random_texts(300)
+    assert all(can_be_word(automaton, word) for words in our_words(steps_of(LLAMA3.patterns), texts) for word in words)
+    assert not any(can_be_word(automaton, word) for word in ("1234", "a b", "<|eot_id|>", "a!"))

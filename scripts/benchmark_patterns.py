@@ -1,0 +1,48 @@
+"""The rows of the benchmark on split patterns: each pre-tokenizer's speed, and its growth on long runs."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from benchmark_timing import GEMMA4, LLAMA3, Setup, race
+
+import ggufvocab
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+
+DIALECTS = ("llama.cpp", "hf")
+
+
+def _distinct_names() -> list[str]:
+    """The first name of each row that splits or rewrites text in a way of its own."""
+    names: dict[object, str] = {}
+    for name, row in PRETOKENIZERS.items():
+        names.setdefault((row.patterns, row.published, row.rewrite, row.nfc, row.byte_level), name)
+    return list(names.values())
+
+
+def pretokenizers(setup: Setup) -> Iterator[str]:
+    """Each row runs on Llama 3's vocabulary, or on Gemma 4's if it is not byte-level, beside Llama 3's own row."""
+    yield "| Pre-tokenizer | English, llama.cpp | English, hf | Ten times the spaces | Ten times the digits |"
+    yield "|---|--:|--:|--:|--:|"
+    text = setup.text("english")
+    byte_level, raw = ggufvocab.read(setup.data / LLAMA3), ggufvocab.read(setup.data / GEMMA4)
+
+    def encoder(vocab: ggufvocab.Vocab, dialect: str, text: str) -> Callable[[], object]:
+        return partial(ggufvocab.Tokenizer(vocab, dialect=dialect).encode, text)
+
+    for name in _distinct_names():
+        if PRETOKENIZERS[name].byte_level:
+            vocab = byte_level.replace(pre=name)
+        else:
+            vocab = raw.replace(pre=name, model="whitespace" if name == "whitespace" else "gpt2")
+        makers = [partial(encoder, vocab, dialect, text) for dialect in DIALECTS]
+        (llama3, *own), _ = race(setup.passes, partial(encoder, byte_level, "llama.cpp", text), *makers)
+        cells = [f"{llama3 / seconds:.2f}" for seconds in own]
+        tokenizers = [ggufvocab.Tokenizer(vocab, dialect=dialect) for dialect in DIALECTS]
+        for unit in " ", "7":
+            # The letter keeps a pattern that looks for the end of the text from finding it.
+            calls = [
+                partial(partial, one.encode, unit * size + "x") for one in tokenizers for size in (20_000, 200_000)
+            ]
+            times, _ = race(setup.passes, *calls)
+            cells.append(f"{max(times[1] / times[0], times[3] / times[2]):.0f}x")
+        yield f"| {name} | {' | '.join(cells)} |"
