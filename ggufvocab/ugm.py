@@ -32,7 +32,8 @@ class Unigram(Stage):
     """The trie holds each score in 32 bits. Those that need 64 are read from `wide_scores`."""
 
     def __init__(self, step: model.Unigram) -> None:
-        self.trie, self.scores = Trie(step.tokens, step.pieces, step.scores), np.ascontiguousarray(step.scores)
+        self.trie = Trie(step.tokens, step.pieces, step.scores, searched=True)
+        self.scores = np.ascontiguousarray(step.scores)
         if step.scores.dtype == np.float64:
             self.wide_scores = cython.cast(cython.p_double, items_of(self.scores))
         self.unknown_id = -1 if step.unknown_id is None else step.unknown_id

@@ -36,7 +36,7 @@ class WordPiece(WordModel):
     def __init__(self, step: model.WordPiece, *, kept: Mapping[bytes, int]) -> None:
         mark: bytes = step.word_start
         continuation: bytes = step.continuation
-        self.trie = Trie(step.tokens, step.pieces)
+        self.trie = Trie(step.tokens, step.pieces, searched=True)
         self.mark_size = min(len(mark), 4)
         memcpy(self.mark, cython.cast(Bytes, mark), self.mark_size)
         self.continuing = descend(self.trie.nodes, 0, cython.cast(Bytes, continuation), len(continuation))

@@ -52,6 +52,22 @@ def test_an_added_token_that_nearly_matches_everywhere(outcomes):
     assert outcomes(fixture("bpe").add_tokens(["q" * (MAX_SEARCHED_BYTES - 1) + "z"])) == ["ran"] * 2
 
 
+def with_pieces(name, pieces):
+    vocab = fixture(name)
+    scores = None if vocab.scores is None else [*vocab.scores, *[-500] * len(pieces)]
+    return vocab.replace(tokens=[*vocab.tokens, *pieces], types=[*vocab.types, *[1] * len(pieces)], scores=scores)
+
+
+def test_a_piece_that_nearly_matches_everywhere(outcomes):
+    vocabs = (with_pieces(name, ["q" * 16_000 + "z"]) for name in ("unigram", "wordpiece", "spm", "bpe"))
+    assert outcomes(*vocabs) == ["refused"] * 4 + ["ran"] * 4
+
+
+def test_spm_pieces_that_start_one_another(outcomes):
+    vocabs = (with_pieces("spm", ["q" * size for size in range(2, longest + 1)]) for longest in (3000, 350))
+    assert outcomes(*vocabs) == ["ran", "refused", "ran", "ran"]
+
+
 def test_special_tokens_inside_one_another(outcomes):
     nested = ["q" * size for size in range(2, MAX_SEARCHED_BYTES + 1)]
     assert outcomes(fixture("bpe").add_tokens(nested, special=True)) == ["ran"] * 2

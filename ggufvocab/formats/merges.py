@@ -11,6 +11,8 @@ from cython.cimports.ggufvocab.trie import Trie, descend
 from cython.cimports.libc.stdint import int32_t
 from numpy.typing import NDArray
 
+from ggufvocab.errors import LimitError
+from ggufvocab.limits import MAX_MERGES_BYTES, MAX_MERGES_RATIO
 from ggufvocab.strings import Strings
 
 
@@ -21,6 +23,7 @@ def merges_by_score(tokens: Strings, scores: NDArray[np.float32], pieces: NDArra
     """
     trie: Trie = Trie(tokens, pieces)
     ids = np.flatnonzero(pieces)
+    _require_few_cuts(trie, tokens, ids)
     merges, offsets = bytearray(), array("q", [0])
     text: bytes
     for text in map(tokens.__getitem__, ids[np.argsort(-scores[ids], kind="stable")].tolist()):
@@ -34,3 +37,22 @@ def merges_by_score(tokens: Strings, scores: NDArray[np.float32], pieces: NDArra
                 merges += data[:cut] + b" " + data[cut : len(text)]
                 offsets.append(len(merges))
     return Strings(bytes(merges), np.array(offsets, np.int64))
+
+
+def _require_few_cuts(trie: Trie, tokens: Strings, ids: NDArray[np.intp]) -> None:
+    """Each piece that starts another costs that one's length, so the pieces q to qqq… cost the cube of their number."""
+    limit: cython.longlong = max(MAX_MERGES_BYTES, MAX_MERGES_RATIO * int(tokens.lengths[ids].sum()))
+    cost: cython.longlong = 0
+    text: bytes
+    for text in map(tokens.__getitem__, ids.tolist()):
+        data: Bytes = text
+        node: int32_t = 0
+        cut: cython.Py_ssize_t
+        for cut in range(len(text) - 1):
+            node = descend(trie.nodes, node, data + cut, 1)
+            cost += len(text) if trie.nodes[node].value >= 0 else 0
+        if cost > limit:
+            raise LimitError(
+                f"Hugging Face runs SPM as a list of merges, which for these pieces could take over {limit:,} bytes.\n"
+                "Use the llama.cpp or sentencepiece dialect, or remove the long pieces that start one another."
+            )

@@ -112,3 +112,42 @@ def test_the_container_does_not_touch_the_fingerprint(shared, faults):
 
 def test_each_fixture_has_its_own_fingerprint():
     assert len({fingerprint(fixture(name)) for name in NAMES}) == len(NAMES)
+
+
+def _grown(vocab, count):
+    return vocab.add_tokens([f"<{number}>" for number in range(count)])
+
+
+def _respelt(vocab, token):
+    return vocab.replace(tokens=[b"new" if at == token else text for at, text in enumerate(vocab.tokens)])
+
+
+# From the BPE fixture, a draft, and why llama.cpp's common_speculative_are_compatible refuses it, if it does.
+DRAFTS = {
+    "same": (lambda vocab: vocab, None),
+    "other merges and split": (lambda vocab: vocab.replace(merges=vocab.merges[:9], pre="qwen2"), None),
+    "other BPE": (lambda vocab: vocab.replace(model="whitespace"), None),
+    "other EOS, not added": (lambda vocab: vocab.replace(special_ids={"eos": 597}), None),
+    "128 more": (lambda vocab: _grown(vocab, 128), None),
+    "129 more": (lambda vocab: _grown(vocab, 129), "differ by 129 tokens"),
+    "token 4": (lambda vocab: _respelt(vocab, 4), None),
+    "token 5": (lambda vocab: _respelt(vocab, 5), 'token 5 is "&" in A and "new" in B'),
+    "adds BOS": (lambda vocab: vocab.replace(add_bos=True), "only B adds BOS"),
+    "adds BOS by default": (lambda vocab: vocab.replace(add_bos=None, pre="llama3"), "only B adds BOS"),
+    "adds EOS": (lambda vocab: vocab.replace(add_eos=True), "only B adds EOS"),
+    "SPM": (lambda vocab: vocab.replace(model="llama"), "algorithms differ"),
+    "refused": (lambda vocab: vocab.replace(pre="gpt2"), "cannot load B"),
+}
+
+
+@pytest.mark.parametrize("name", DRAFTS)
+def test_draft_models(name):
+    (change, obstacle), target = DRAFTS[name], ggufvocab.read(FIXTURES / "bpe.gguf")
+    report = ggufvocab.diff(target, change(target))
+    assert report.draft_compatible is (obstacle is None)
+    assert (obstacle or "can be") in report.draft_summary
+
+
+def test_a_draft_must_add_the_same_bos():
+    target = ggufvocab.read(FIXTURES / "spm.gguf")
+    assert "different BOS" in ggufvocab.diff(target, target.replace(special_ids={"bos": 2})).draft_summary

@@ -13,6 +13,7 @@ from ggufvocab.audit.compare.arrays import (
     unequal_indexes,
     unequal_scores,
 )
+from ggufvocab.audit.compare.draft import draft_obstacle
 from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.compare.keys import shown, token_label
 from ggufvocab.audit.probes import overlapping_probes, probes, probes_for
@@ -65,6 +66,8 @@ class Diff:
     fingerprints: tuple[str, str]
     changes: tuple[Change, ...]
     example: Example | None
+    draft_compatible: bool  # whether llama.cpp takes the second as a draft model for the first
+    draft_summary: str
 
 
 def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
@@ -88,6 +91,7 @@ def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
     else:
         rest = " and ".join(_other_effects(first, second))
         summary = f"They tokenize alike, but {rest}." if rest else "They tokenize alike."
+    obstacle = draft_obstacle(load(first), load(second))
     return Diff(
         same_tokenization=same,
         summary=summary,
@@ -95,6 +99,8 @@ def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
         fingerprints=fingerprints,
         changes=changes,
         example=example,
+        draft_compatible=not obstacle,
+        draft_summary=f"B cannot be A's draft model: {obstacle}." if obstacle else "B can be A's draft model.",
     )
 
 

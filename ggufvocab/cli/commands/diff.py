@@ -22,7 +22,7 @@ def command(a: str, b: str, as_json: bool) -> None:
     """Show how two GGUF files' tokenizers differ.
 
     Lists what changed from A to B, and gives a short text on which they part. Exits 1 unless llama.cpp turns every
-    text into the same ids for both.
+    text into the same ids for both. Also says whether llama.cpp takes B as a draft model for A.
     """
     from ggufvocab.audit.compare.diff import diff
 
@@ -50,6 +50,7 @@ def _print(report: Diff) -> None:
     for change in report.changes:
         print_paragraph(out, Text(change.kind, "bold yellow"), Text(change.message), indent=indent)
     out.print()
+    out.print(report.draft_summary, soft_wrap=True)
     out.print(Text(report.summary, "bold green" if report.same_tokenization else "bold red"), soft_wrap=True)
     if example := report.example:
         text = Text.assemble(
