@@ -2,13 +2,28 @@
 
 import importlib
 import sys
+from pathlib import Path
 from typing import Any
+
+from ggufvocab.formats.folder import in_plain_utf8
 
 _GENERATED = "sentencepiece.sentencepiece_model_pb2"
 
 
 def load_auto(name: str) -> Any:
     """A repository's own code is never run."""
+    if not Path(name).is_dir():
+        return _load(name)
+    with in_plain_utf8(Path(name)) as folder:
+        tokenizer = _load(str(folder))
+    # If that was a copy, it is gone by now.
+    tokenizer.name_or_path = name
+    if (file := tokenizer.init_kwargs.get("vocab_file")) and Path(file).parent == folder:
+        tokenizer.init_kwargs["vocab_file"] = str(Path(name, Path(file).name))
+    return tokenizer
+
+
+def _load(name: str) -> Any:
     import transformers
     from transformers.models.auto import tokenization_auto
 

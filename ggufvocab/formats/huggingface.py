@@ -56,6 +56,8 @@ def auto_tokenizer(source: str | os.PathLike[str]) -> Any:
         raise _needs(what, "transformers") from None
     try:
         return load_auto(name)
+    except GGUFVocabError:
+        raise
     except Exception as error:  # transformers and tokenizers raise every kind, the bare one included
         cause = printable(str(error).strip().split("\n")[0][:200].rstrip(".: ")) or type(error).__name__
         if "trust_remote_code" in str(error):
