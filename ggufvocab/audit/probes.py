@@ -5,7 +5,7 @@ import string
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
@@ -141,11 +141,11 @@ def _ordinary(vocab: Vocab) -> Iterator[str]:
 def _chat(vocab: Vocab) -> Iterator[str]:
     if vocab.chat_templates:
         from ggufvocab.chat.hf import Transformers
-        from ggufvocab.chat.samples import PLAIN
+        from ggufvocab.chat.samples import PLAIN, WITH_RESULT
         from ggufvocab.chat.sandbox import MAX_AUDIT_SECONDS, MAX_AUDIT_TEMPLATES, Sandbox
 
         runtime = Transformers(vocab, load(vocab), Sandbox(MAX_AUDIT_SECONDS))
-        for name in list(vocab.chat_templates)[:MAX_AUDIT_TEMPLATES]:
+        for name, sample in product(list(vocab.chat_templates)[:MAX_AUDIT_TEMPLATES], (PLAIN, WITH_RESULT)):
             # `check` reports a template that does not render.
-            prompt = runtime.render(replace(PLAIN.request, template=name)).prompt or ""
+            prompt = runtime.render(replace(sample.request, template=name)).prompt or ""
             yield as_bytes(prompt[:_CHAT_CHARACTERS]).decode(errors="replace")

@@ -65,7 +65,7 @@ def _with_doubts(server: Server, request: Request, rendering: Rendering) -> Rend
     if server.is_built_in(name):
         doubts.append(
             f"The chat template is only the name {quoted(server.source(name))}, and llama-server sends that word as "
-            "the prompt. With --no-jinja it uses its built-in template of that name, which ggufvocab does not have."
+            "the prompt. With `--no-jinja` it uses its built-in template of that name, which ggufvocab lacks."
         )
     if gaps := server.outline(server.source(name)).gaps:
         lacking = first_few(gaps, lambda gap: printable(gap.shown))

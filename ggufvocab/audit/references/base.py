@@ -1,14 +1,19 @@
 """What `verify` needs of a real tokenizer."""
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from ggufvocab.errors import InputError, ReferenceFailedError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.recipe import Recipe
 from ggufvocab.vocab import Vocab
+
+if TYPE_CHECKING:
+    from ggufvocab.audit.references.llama_server import LlamaServer
 
 Ids = tuple[int, ...]
 
@@ -24,6 +29,8 @@ class Reference:
     current = False  # known to be the release that the dialect follows
     restarts = False  # each failure costs a process
     slow = False  # each text costs a process
+    any_engine = False  # it is held to the dialect that the caller names, or that it comes closest to
+    server: LlamaServer | None = None  # if it is one, and so renders conversations
     last_failure = ""
 
     def encode(self, text: str) -> Ids | None:
@@ -78,6 +85,7 @@ class FunctionReference(Reference):
 
     dialect = "llama.cpp"
     decodes = False
+    any_engine = True
 
     def __init__(self, function: Callable[[str], Iterable[int]], vocab: Vocab) -> None:
         self._function = function

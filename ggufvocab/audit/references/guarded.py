@@ -11,15 +11,21 @@ import threading
 
 
 def main() -> None:
-    child = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
+    ending = threading.Event()
+
+    def wait_for_end_of_input() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        ending.set()
 
     def end_child() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        ending.wait()
         child.kill()
 
     for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, lambda *_: child.kill())
-    threading.Thread(target=end_child, daemon=True).start()
+        signal.signal(number, lambda *_: ending.set())
+    child = subprocess.Popen(sys.argv[1:], stdin=subprocess.DEVNULL)
+    for watcher in wait_for_end_of_input, end_child:
+        threading.Thread(target=watcher, daemon=True).start()
     child.wait()
 
 

@@ -28,6 +28,8 @@ from ggufvocab.vocab import Vocab
 
 _GUARD = Path(__file__).with_name("guarded.py")
 _MOST_WAIT_SECONDS = 120
+_MOST_STARTS = 5
+_LOAD_ERROR = re.compile(r"error loading model: (.+)\n")
 _PARSER_ERROR = re.compile(r"common_chat_templates_init: error: (.+)")
 _TEMPLATE_ERROR = re.compile(r"chat template parsing error: (.*?)please consider", re.DOTALL)
 
@@ -59,8 +61,9 @@ class _Client(requests.Session):
 class LlamaServer:
     """A client. `open_server` gives one."""
 
-    def __init__(self, client: _Client, source: str) -> None:
-        self._client, self.source = client, source
+    def __init__(self, client: _Client, program: str | None) -> None:
+        self._client, self.source = client, printable(program or client.shown)
+        self.is_running_already = program is None
         self.properties = self._answer("props")
         self.version = printable(str(self.properties.get("build_info", "of an unknown build")))
 
@@ -113,7 +116,7 @@ class ServerReference(Reference):
 
     def __init__(self, location: str, vocab: Vocab) -> None:
         self._stack, self.vocab = ExitStack(), vocab
-        self.server = self._stack.enter_context(open_server(location, vocab))
+        self.server: LlamaServer = self._stack.enter_context(open_server(location, vocab))
         self.name, self.source = f"llama-server {self.server.version}", self.server.source
         self.current = "f5e6915" in self.server.version
 
@@ -133,7 +136,7 @@ def open_server(location: str | os.PathLike[str], vocab: Vocab) -> Iterator[Llam
     """`location` is the program, which is started on `vocab` and ended afterwards, or the URL of a running server."""
     name = os.fspath(location)
     with _Client(name) if is_address(name) else _started(name, vocab) as client:
-        yield LlamaServer(client, printable(client.shown if is_address(name) else name))
+        yield LlamaServer(client, None if is_address(name) else name)
 
 
 @contextmanager
@@ -143,27 +146,39 @@ def _started(name: str, vocab: Vocab) -> Iterator[_Client]:
         raise ReferenceFailedError(
             f"{printable(name)} is not a program that can be run.\nGive the path of llama-server, or the URL of one."
         )
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
-        model = Path(folder, "stand-in.gguf")
+    with tempfile.TemporaryDirectory() as folder:
+        model, log = Path(folder, "stand-in.gguf"), Path(folder, "log")
         write_stand_in(vocab, model)
-        port = _free_port()
-        options = ["-m", str(model), "--host", "127.0.0.1", "--port", port, "--no-warmup", "-t", "1", "-np", "1"]
-        # Its options can come from the environment too, and what is wanted is its defaults.
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("LLAMA_")}
-        command = [sys.executable, "-I", "-S", str(_GUARD), program, *options]
-        environment["GGML_NO_BACKTRACE"] = "1"  # or an abort starts a debugger
-        with (
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=environment) as guard,
-            _Client(f"http://127.0.0.1:{port}") as client,
-        ):
-            try:
-                if not _comes_up(guard, client):
-                    log.seek(0)
-                    raise _failure(name, vocab, log.read().decode(errors="replace"))
-                yield client
-            finally:
-                if sys.platform != "win32":  # where this would end the guard alone
-                    guard.terminate()  # closing its input is not enough once a fork shares the pipe
+        # A server that exits often loses the end of its log, and another program may have taken the port.
+        for _ in range(_MOST_STARTS):
+            port = _free_port()
+            with _running(program, model, port, log) as guard, _Client(f"http://127.0.0.1:{port}") as client:
+                if _comes_up(guard, client):
+                    yield client
+                    return
+                hangs = guard.poll() is None
+            said = log.read_text(encoding="utf-8", errors="replace")
+            if hangs or _TEMPLATE_ERROR.search(said) or _LOAD_ERROR.search(said):
+                break
+    raise _failure(name, vocab, f"error: it is not ready after {_MOST_WAIT_SECONDS} seconds" if hangs else said)
+
+
+@contextmanager
+def _running(program: str, model: Path, port: str, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    options = ["-m", str(model), "--host", "127.0.0.1", "--port", port, "--no-warmup", "-t", "1", "-np", "1"]
+    command = [sys.executable, "-I", "-S", str(_GUARD), program, *options]
+    # Its options can come from the environment too, and what is wanted is its defaults.
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("LLAMA_")}
+    environment["GGML_NO_BACKTRACE"] = "1"  # or an abort starts a debugger
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment) as guard,
+    ):
+        try:
+            yield guard
+        finally:
+            if sys.platform != "win32":  # where this would end the guard alone
+                guard.terminate()  # closing its input is not enough once a fork shares the pipe
 
 
 def _free_port() -> str:
@@ -188,8 +203,8 @@ def _failure(name: str, vocab: Vocab, log: str) -> ReferenceFailedError:
         parsing = _PARSER_ERROR.search(log)
         reason = _gist(parsing[1] if parsing else found[1].rpartition("\n")[0])
         return TemplateRefusedError(f"{start}, because of its chat template: {reason}.\n{step}", reason)
-    complaints = [line for line in log.splitlines() if re.search("error|assert", line, re.IGNORECASE)]
-    return ReferenceFailedError(f"{start}: {_gist((complaints or [log])[0]) or 'it gave no reason'}.\n{step}")
+    found = _LOAD_ERROR.search(log) or re.search(r"(?i)((?:error|\w*assert).*)", log)
+    return ReferenceFailedError(f"{start}: {_gist(found[1]) if found else 'it gave no reason'}.\n{step}")
 
 
 def _complaint(response: requests.Response) -> str:

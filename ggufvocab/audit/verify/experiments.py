@@ -91,6 +91,9 @@ class Experiments:
         tokenizer = self._tokenizer(dialect, changes) if questions else None
         return [ask(tokenizer, question, self._reference) for question in questions]
 
+    def tokenizer(self, dialect: str, changes: Swaps) -> Tokenizer | None:
+        return self._tokenizer(dialect, changes)
+
     def truths(self, questions: Sequence[Question]) -> list[Answer]:
         """What the reference should say: its dialect's answers, given all of its data."""
         return self.answers(self._reference.dialect, self.complete, questions)

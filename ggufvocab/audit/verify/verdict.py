@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.references.base import Reference
+from ggufvocab.audit.verify.conversations import REFUSED
 from ggufvocab.audit.verify.verification import Difference, Result
 from ggufvocab.phrases import counted
 
@@ -24,6 +25,8 @@ def shipping_verdict(
     if "file" in blames:
         verdict = f"Not safe to ship: the file has {counted(blames.count('file'), 'fault')}."
         verdict += f" llama.cpp refuses it: {refusals[0]}." if refusals else ""
+    elif refused := [one for one in differences if one.kind == REFUSED]:
+        verdict = f"Not safe to ship: the file holds the reference's data, but {refused[0].cause}"
     elif findings and findings[0].severity != "info":
         verdict = "Not safe" if findings[0].severity == "error" else "Not known to be safe"
         verdict += f" to ship: the file holds the reference's data, but `ggufvocab check` finds {findings[0].code}. "
@@ -40,7 +43,9 @@ def shipping_verdict(
         safe, verdict = True, "Safe to ship: the file holds the reference's data"
         others = "that difference" if len(blames) == 1 else f"the {len(blames)} differences"
         verdict += f", and is not to blame for {others}." if blames else "."
-        if blames and not results[-1].probes and not lines:
+        if any(one.stage == "chat" for one in differences):
+            verdict += " llama-server does not give the source's ids on every conversation."
+        elif blames and not results[-1].probes and not lines:
             verdict += " llama.cpp gives the reference's ids on every probe."
     return safe, f"{verdict} {_share(results[-1].corpus, lines)}" if lines else verdict
 

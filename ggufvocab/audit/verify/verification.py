@@ -17,7 +17,7 @@ class Difference:
     ids: tuple[int, ...] = ()  # the tokens whose data differs
     count: int = 0  # cases affected; data can differ where no case shows it
     corpus_count: int = 0  # how many of those are corpus lines
-    stage: Literal["data", "encode", "decode"] = "data"
+    stage: Literal["data", "encode", "decode", "chat"] = "data"
     dialect: str | None = None  # whose answer `actual` is
     text: str | None = None
     expected: Output = None
@@ -80,6 +80,8 @@ def sides(difference: Difference) -> tuple[Side, Side]:
 
 def reach(difference: Difference) -> str:
     """How many cases a difference touches, in words."""
+    if difference.stage == "chat":
+        return counted(difference.count, "conversation")
     counts = (difference.count - difference.corpus_count, "probe"), (difference.corpus_count, "corpus line")
     cases = ", ".join(counted(number, noun) for number, noun in counts if number)
     return f"encoded, then decoded; {cases}" if difference.stage == "decode" else cases

@@ -11,6 +11,7 @@ from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
 from ggufvocab.audit.probes import PLAIN, long_probe, probes, probes_for
 from ggufvocab.audit.references import Against, Reference, open_reference
 from ggufvocab.audit.verify.causes import Causes
+from ggufvocab.audit.verify.conversations import with_conversations
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments, ask, runnable
 from ggufvocab.audit.verify.survey import Survey, Tally
 from ggufvocab.audit.verify.verdict import agreement, shipping_verdict, wrong_source
@@ -39,26 +40,32 @@ def verify(
     dialect: str | None = None,
     add_special: bool | None = None,
     parse_special: bool | None = None,
+    server: str | os.PathLike[str] | None = None,
 ) -> Verification:
     """Compares a GGUF's data and behaviour with a real tokenizer's, and finds the cause of each difference.
 
     `against` is a SentencePiece model, a tokenizer.json, a Hugging Face folder or Hub name, llama-tokenize, libllama,
-    or a function from text to ids. `corpus` is a UTF-8 file, read by lines, or the texts themselves. With `strict`,
-    any difference makes `ok` false. The last three options say what a function is meant to do; without `dialect` it
-    is held to the one that it comes closest to.
+    llama-server or its URL, "cmd:PROGRAM", or a function from text to ids. `corpus` is a UTF-8 file, read by lines, or
+    the texts themselves. With `strict`, any difference makes `ok` false. `dialect`, `add_special` and `parse_special`
+    say what a function or program is meant to do; without `dialect` it is held to the one that it comes closest to.
+    `server` is a llama-server, or its URL, that renders the conversations in place of our model of it.
     """
-    if not callable(against) and (dialect, add_special, parse_special) != (None, None, None):
-        raise InputError("dialect, add_special and parse_special describe a function.\nLeave them out for a library.")
     file = as_vocab(source)
     if not len(file):
         Tokenizer(file)  # raises the error that says what the file is instead
     with open_reference(against, file) as reference:
         own_data = reference.vocab is not file
+        if not reference.any_engine and (dialect, add_special, parse_special) != (None, None, None):
+            raise InputError(
+                "dialect, add_special and parse_special describe a function.\nLeave them out for a library."
+            )
+        if server is not None and not own_data:
+            raise InputError("A server can only be given beside the model's source.\nGive it as the reference instead.")
         data = compare(file, reference.vocab, conventional=True) if own_data else []
         # Against another model's tokenizer every text differs, and explaining each would take minutes.
         strangers = foreign_tokens(data, len(file))
         texts, corpus = (list(PLAIN), ()) if strangers else (_probes(file, reference.vocab, data), corpus)
-        if callable(against):
+        if reference.any_engine:
             _choose_dialect(reference, texts, dialect, add_special, parse_special)
             texts.append(long_probe())
 
@@ -77,6 +84,9 @@ def verify(
             for one in refusals
         ]
         differences += Causes(file, data, reference, experiments, survey).differences(on_probes, on_corpus)
+        if not strangers:
+            tokenizer = experiments.tokenizer("llama.cpp", NOTHING)
+            differences = with_conversations(differences, file, reference, tokenizer, server)
         plain = experiments.answers("llama.cpp", NOTHING, PLAIN) == [*map(reference.encode, PLAIN)]
 
     results = [_result(one, on_probes, on_corpus, reference) for one in survey.dialects if on_probes.cases]

@@ -19,6 +19,14 @@ _FIRST_REQUESTS = [
     Request([{"role": role, "content": "Hello"} for role in roles])
     for roles in (("system", "user", "assistant", "user"), ("user",))
 ]
+# Each family of templates has its own name for this setting. These are the values that keep earlier reasoning.
+KEEPING_REASONING = {
+    "preserve_reasoning": True,
+    "preserve_thinking": True,
+    "clear_thinking": False,
+    "truncate_history_thinking": False,
+    "drop_thinking": False,
+}
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 
 
@@ -80,7 +88,7 @@ class Server(Runtime):
         return CHATML if source in ("", "chatml") else patched(source)
 
     def is_built_in(self, name: str) -> bool:
-        """Whether a template only names one that llama.cpp has in C++, and uses under --no-jinja."""
+        """Whether a template only names one that llama.cpp has in C++, and uses under `--no-jinja`."""
         return self.source(name) in NAMES
 
     @cached_property
@@ -138,11 +146,9 @@ class Server(Runtime):
 
 
 def _other_names(variables: dict[str, Any]) -> dict[str, Any]:
-    """Each family of templates has its own name for these two settings."""
     names: dict[str, Any] = {}
     if isinstance(keep := variables["preserve_reasoning"], bool):
-        names["preserve_thinking"] = keep
-        names |= dict.fromkeys(("clear_thinking", "truncate_history_thinking", "drop_thinking"), not keep)
+        names = {name: value == keep for name, value in KEEPING_REASONING.items()}
     if (effort := variables.get("reasoning_effort")) and isinstance(effort, str):
         names["reasoning_strength"] = effort
     return names
