@@ -1,7 +1,8 @@
-"""A seeded mutation fuzzer for the header reader, the charsmap and each algorithm. It mutates tests/fixtures.
+"""A seeded mutation fuzzer for each reader, the charsmap, the pattern compiler and each algorithm.
 
 A case passes if it runs or raises GGUFVocabError. To catch reads outside a table, run it on a sanitizer build, as
-docs/limits.md shows. A case depends on its number alone, so `--start N --cases 1` repeats one.
+docs/limits.md shows. A case depends on its number alone, so `--start N --cases 1` repeats one; but the trainers
+behind a pipeline break ties as they please, so the files of the case in hand are also kept until it passes.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import dataclasses
 import faulthandler
 import itertools
 import random
+import shutil
 import struct
 import sys
 import tempfile
@@ -22,6 +24,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from fuzz_sources import SOURCES, Files
 
 import ggufvocab
 from ggufvocab import GGUFVocabError, Tokenizer, Vocab
@@ -203,7 +206,15 @@ def algorithm_case(name: str) -> Callable[[random.Random], Vocab]:
     return case
 
 
-TARGETS = {"header": header_case, "charsmap": charsmap_case, **{name: algorithm_case(name) for name in NAMES}}
+VOCABS = {"header": header_case, "charsmap": charsmap_case, **{name: algorithm_case(name) for name in NAMES}}
+TARGETS = [*VOCABS, *SOURCES]
+
+
+def read_files(files: Files, folder: Path, rng: random.Random) -> Vocab:
+    folder.mkdir(exist_ok=True)
+    for name, data in files.items():
+        (folder / name).write_bytes(mutated(data, rng) if rng.random() < 0.1 else data)
+    return ggufvocab.read(folder / next(iter(files)))
 
 
 @contextmanager
@@ -237,20 +248,22 @@ def exercise(tokenizer: Tokenizer, texts: list[bytes], rng: random.Random, count
 
 
 def target_of(number: int) -> str:
-    return list(TARGETS)[number % len(TARGETS)]
+    return TARGETS[number % len(TARGETS)]
 
 
-def run_case(number: int, counts: Counter[str]) -> None:
+def run_case(number: int, counts: Counter[str], scratch: Path) -> None:
     rng = random.Random(number)
-    target = target_of(number)
+    target, folder = target_of(number), scratch / str(number)
     with counted(counts, f"{target} cases"):
-        vocab = TARGETS[target](rng)
+        vocab = VOCABS[target](rng) if target in VOCABS else read_files(SOURCES[target](rng), folder, rng)
         tokens = [b"", *vocab.tokens]
         texts = [some_text(tokens, rng) for _ in range(16)]
+        texts[::2] = [text.decode(errors="ignore").encode() for text in texts[::2]]  # hf refuses broken UTF-8
         for dialect in DIALECTS:
             words = rng.choices(("The", "a.b", "é", "[MASK]", "日本"), k=2) if vocab.model == "bert" else []
             with counted(counts, "tokenizers"):
                 exercise(Tokenizer(vocab, dialect=dialect, never_split=words[: rng.randrange(3)]), texts, rng, counts)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def main() -> int:
@@ -258,21 +271,22 @@ def main() -> int:
     parser.add_argument("--start", type=int, default=0, help="the number of the first case")
     parser.add_argument("--cases", type=int, help="stop after this many cases")
     parser.add_argument("--seconds", type=float, default=60, help="stop after this long (default: 60)")
-    parser.add_argument("--target", choices=list(TARGETS), help="run only this target's cases")
+    parser.add_argument("--target", choices=TARGETS, help="run only this target's cases")
     options = parser.parse_args()
     numbers = (number for number in itertools.count(options.start) if options.target in (None, target_of(number)))
     warnings.simplefilter("ignore")
     faulthandler.enable()
     counts: Counter[str] = Counter()
     deadline, places = time.monotonic() + options.seconds, set()
-    with tempfile.NamedTemporaryFile("w", prefix="fuzz-", suffix=".txt", buffering=1) as current:
-        print(f"If the process dies, {current.name} holds the case's number.", file=sys.stderr)
+    scratch = Path(tempfile.mkdtemp(prefix="fuzz-"))
+    with (scratch / "case.txt").open("w", buffering=1) as current:
+        print(f"{scratch} keeps the last case's number, and the files of each case that fails.", file=sys.stderr)
         for number in itertools.islice(numbers, options.cases):
             current.seek(0)
             current.write(f"{number}\n")
             faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
             try:
-                run_case(number, counts)
+                run_case(number, counts, scratch)
             except Exception as error:
                 counts["failures"] += 1
                 frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -1,7 +1,7 @@
 """No file, text or id list may end in anything but a result or one of our errors."""
 
+import importlib
 import json
-import runpy
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -46,9 +46,11 @@ def test_a_patched_file_runs_or_is_refused(tmp_path, name, patches, text, ids):
             tokenizer.decode(ids)
 
 
-def test_the_fuzzer_reaches_the_algorithms_and_finds_nothing():
-    fuzzer, counts = runpy.run_path(str(Path(__file__).parent.parent / "scripts/fuzz.py")), Counter()
+def test_the_fuzzer_reaches_the_algorithms_and_finds_nothing(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "scripts")
+    fuzzer, counts = importlib.import_module("fuzz"), Counter()
     for number in range(120):
-        fuzzer["run_case"](number, counts)
+        fuzzer.run_case(number, counts, tmp_path)
     assert counts["texts"] > 1000
-    assert counts["header cases"] and counts["header cases refused"] and counts["tokenizers refused"]
+    assert all(counts[f"{target} cases"] for target in fuzzer.TARGETS)
+    assert counts["header cases refused"] and counts["tokenizers refused"]

@@ -1,0 +1,86 @@
+"""The fuzzer's cases that are a tokenizer's own files: pipelines and patterns."""
+
+import importlib
+import json
+import random
+import sys
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+TESTS = Path(__file__).parent.parent / "tests"
+sys.path.append(str(TESTS))  # for its generators of random pipelines and patterns
+
+ODD_VALUES: tuple[Any, ...] = (
+    *(None, True, False, 0, 1, -1, 2, 255, 600, 2**31 - 1, 2**31, 2**32, 2**64, 0.5, -1e39, float("nan")),
+    *("", " ", "a", "ab", "▁", "##", "é", "日本", "\0", "\ud800", "<unk>", "q" * 300, [], [[]], [0], ["a", "b"], {}),
+    *({"String": ""}, {"Regex": ""}, {"Regex": "("}, {"type": "Sequence"}),
+)
+SYNTAX = (*"()[]{}|*+?^$.\\-,&", "(?", "(?<", "(?i)", "[^", r"\p{", r"\x{", r"\u", r"\K", "{9}", "{300}", "\U0010ffff")
+PIPELINES = 240  # training one costs as much as several cases
+BEHAVIOURS = ("Isolated", "Removed", "MergedWithPrevious", "MergedWithNext", "Contiguous")
+WORDS = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+
+Files = dict[str, bytes]  # by name; the first is the one to read
+
+
+def places(value: Any) -> Iterator[tuple[Any, Any]]:
+    """Each container with each of its keys. Of a vocabulary only the ends count, or little else would be picked."""
+    keys = list(value) if isinstance(value, dict) else list(range(len(value))) if isinstance(value, list) else []
+    for key in keys if len(keys) < 20 else keys[:2] + keys[-2:]:
+        yield value, key
+        yield from places(value[key])
+
+
+def damaged(document: Any, rng: random.Random) -> bytes:
+    for _ in range(rng.choice((0, 1, 1, 1, 2, 4))):
+        found = list(places(document))
+        (parent, key), (other, other_key) = rng.choice(found), rng.choice(found)
+        # Most readers check a value's type, so one of the same type gets further.
+        alike = [value for value in ODD_VALUES if type(value) is type(parent[key])]
+        if rng.random() < 0.15:
+            del parent[key]
+        else:
+            values = rng.choice((alike or ODD_VALUES, alike or ODD_VALUES, ODD_VALUES, [other[other_key]]))
+            parent[key] = json.loads(json.dumps(rng.choice(values)))
+    return json.dumps(document).encode()
+
+
+@cache
+def pipeline(seed: int) -> str:
+    return str(importlib.import_module("pipelines").random_pipeline(seed))
+
+
+def pipeline_case(rng: random.Random) -> Files:
+    document = json.loads(pipeline(rng.randrange(PIPELINES)))
+    if rng.random() < 0.3:  # steps that the model was not trained with
+        stage = rng.choice(("normalizer", "pre_tokenizer", "decoder"))
+        document[stage] = json.loads(pipeline(rng.randrange(PIPELINES)))[stage]
+    return {"tokenizer.json": damaged(document, rng)}
+
+
+def some_pattern(rng: random.Random) -> str:
+    pattern: str = importlib.import_module("pattern_samples").random_pattern(rng, own_syntax=rng.random() < 0.5)
+    pattern = rng.choice((pattern, pattern, pattern, WORDS))
+    for _ in range(rng.choice((0, 0, 0, 0, 1, 3))):
+        at = rng.randrange(len(pattern) + 1)
+        pattern = pattern[:at] + rng.choice(("", *SYNTAX)) + pattern[at + rng.randrange(2) :]
+    return pattern
+
+
+def pattern_case(rng: random.Random) -> Files:
+    document = json.loads((TESTS / "fixtures/bpe/tokenizer.json").read_bytes())
+    splits = [
+        {"type": "Split", "pattern": {"Regex": some_pattern(rng)}, "behavior": behaviour, "invert": rng.random() < 0.2}
+        for behaviour in rng.choices(BEHAVIOURS, k=rng.choice((1, 1, 2, 3)))
+    ]
+    byte_level = document["pre_tokenizer"] | {"use_regex": False}
+    document["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [*splits, byte_level]}
+    if rng.random() < 0.3:
+        replace = {"type": "Replace", "pattern": {"Regex": some_pattern(rng)}, "content": rng.choice(("", "é", " a "))}
+        document[rng.choice(("normalizer", "decoder"))] = replace
+    return {"tokenizer.json": json.dumps(document).encode()}
+
+
+SOURCES: dict[str, Callable[[random.Random], Files]] = {"pipeline": pipeline_case, "pattern": pattern_case}
