@@ -62,6 +62,12 @@ def _merged(stage: str, ours: Step | None, theirs: Step | None, names: Collectio
 def _between(stage: str, first: Step | None, second: Step | None) -> Iterator[StepDifference]:
     if first is None or second is None:
         yield StepDifference(stage, (first or second or Step).aspect, first, second)
+        # A step is added in its plain form. The runtime's own way of doing it is a difference of its own.
+        for one in dataclasses.fields(second) if second else ():
+            aspect = one.metadata.get("aspect")
+            if aspect and aspect.by_runtime and one.default not in (dataclasses.MISSING, getattr(second, one.name)):
+                plain: Any = dataclasses.replace(second, **{one.name: one.default}) if second else None
+                yield StepDifference(stage, aspect, plain, second, one.name)
         return
     if type(first) is not type(second):
         yield StepDifference(stage, first.aspect if first.aspect == second.aspect else Model.aspect, first, second)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from ggufvocab.recipe import Recipe
-from ggufvocab.recipe.model import Bpe, Merging, Model
+from ggufvocab.recipe.model import Bpe, Merging, Model, Spm
 from ggufvocab.recipe.normalize import CollapseSpaces, Prepend, Replace
 from ggufvocab.recipe.split import KeepWhole, Metaspace, Split, Splitter
 from ggufvocab.recipe.step import Pattern
@@ -92,6 +92,10 @@ def _splits(recipe: Recipe) -> Recipe:
             if texts and all(text in recipe.model.tokens for text in texts):
                 step = KeepWhole(tuple(sorted(set(texts))))
         steps.append(step)
+    model = recipe.model
+    if isinstance(model, Spm) and steps and isinstance(last := steps[-1], KeepWhole):  # SPM has its own way to do that
+        ids = {token for token in map(model.tokens.find, last.texts) if token is not None}
+        return replace(recipe, split=tuple(steps[:-1]), model=replace(model, frozen=tuple(sorted({*model.frozen, *ids}))))
     return replace(recipe, split=tuple(steps))
 
 

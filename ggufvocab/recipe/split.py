@@ -86,7 +86,10 @@ class BertPreTokenizer(Splitter):
 
 @step
 class KeepWhole(Splitter):
-    """Sets apart each of `texts`: the leftmost first, and the longest of those that start there."""
+    """Sets apart each of `texts`: the leftmost first, and the longest of those that start there.
+
+    Right before an SPM, it makes them frozen pieces.
+    """
 
     aspect = Aspect("frozen", "whether user-defined pieces are kept whole while merging", by_runtime=True)
 
