@@ -32,7 +32,6 @@ def corpus():
 
 
 def texts(seed, count=60):
-    """None is empty, and none holds only what a step could drop: some steps of the library panic on those."""
     return [*WORDS[:6], *random_texts(count, *WORDS, *SPECIALS, *ADDED, "a\x85b", seed=seed)]
 
 
@@ -162,5 +161,7 @@ def random_pipeline(seed):
     tokenizer.post_processor = _post_processor(rng, tokenizer)
     for text in rng.sample(ADDED, rng.randrange(4)):
         options = {name: rng.random() < 0.3 for name in ("lstrip", "rstrip", "single_word", "normalized", "special")}
+        # The library can loop for ever on a token that normalizes to nothing.
+        options["normalized"] &= not tokenizer.normalizer or bool(tokenizer.normalizer.normalize_str(text))
         tokenizer.add_tokens([AddedToken(text, **options)])
     return tokenizer.to_str()

@@ -12,7 +12,7 @@ from ggufvocab.engine.observing import observer
 from ggufvocab.engine.splitters.never_split import kept_words
 from ggufvocab.engine.stage import Stage
 from ggufvocab.engine.tracking import Track
-from ggufvocab.errors import LimitError
+from ggufvocab.errors import LimitError, VocabError
 from ggufvocab.limits import MAX_STEPS
 from ggufvocab.recipe import Recipe, normalize, split
 from ggufvocab.recipe.model import Bpe, Unigram
@@ -96,6 +96,11 @@ def _special_steps(recipe: Recipe) -> tuple[list[MatchSpecials], list[MatchSpeci
             one._replace(text=b"".join(part for part in observe(one.text, False) if isinstance(part, bytes)))
             for one in late
         )
+        if vanished := [one.id for one in late if not one.text]:
+            raise VocabError(
+                f"The normalizers leave nothing of added token {vanished[0]}, so Hugging Face finds it everywhere.\n"
+                "Take that token out, or turn its `normalized` option off."
+            )
     early, after = ([replace(recipe.specials, tokens=tokens)] if tokens else [] for tokens in (raw, late))
     return early, after
 

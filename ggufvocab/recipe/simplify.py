@@ -95,7 +95,9 @@ def _splits(recipe: Recipe) -> Recipe:
     model = recipe.model
     if isinstance(model, Spm) and steps and isinstance(last := steps[-1], KeepWhole):  # SPM has its own way to do that
         ids = {token for token in map(model.tokens.find, last.texts) if token is not None}
-        return replace(recipe, split=tuple(steps[:-1]), model=replace(model, frozen=tuple(sorted({*model.frozen, *ids}))))
+        return replace(
+            recipe, split=tuple(steps[:-1]), model=replace(model, frozen=tuple(sorted({*model.frozen, *ids})))
+        )
     return replace(recipe, split=tuple(steps))
 
 

@@ -137,6 +137,8 @@ class LeftmostFirst(SpecialMatcher):
                 end = max(end, done)  # spaces that an earlier token took need no second look
                 while size_after(self.is_space, text, end, size):
                     end += size_after(self.is_space, text, end, size)
+            if entry.lstrip and end <= done:  # it is all spaces, and an earlier token took them
+                continue
             self.hand_on(work, text, done, start)
             emit(work, entry.id)
             done = end
