@@ -1,0 +1,225 @@
+"""Whether two BPE models give the same ids for every word, and for the words of two splitters that part."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, compress, islice, zip_longest
+
+import numpy as np
+
+from ggufvocab import unicode
+from ggufvocab.audit.proof.crossing import crossing_texts
+from ggufvocab.audit.proof.findings import Characters, Finding, Obstacle
+from ggufvocab.audit.proof.splitters import STEP as PATTERNS
+from ggufvocab.audit.proof.splitters import automaton_of, leading_splits
+from ggufvocab.engine.assembly import engine_for
+from ggufvocab.escape import quoted
+from ggufvocab.patterns.chains import can_be_word
+from ggufvocab.patterns.equality import Disputes
+from ggufvocab.patterns.program import TooComplex
+from ggufvocab.recipe import Recipe
+from ggufvocab.recipe.model import Bpe
+from ggufvocab.recipe.split import AddSpace, ByteLevel
+from ggufvocab.spelling import LETTERS, from_letters, with_spaces
+from ggufvocab.strings import is_utf8
+from ggufvocab.unicode import ranges
+
+Merge = tuple[bytes, bytes]
+_ON_UNKNOWN = ("unknown_id", "byte_ids", "on_unknown", "unknown_merges")
+_UNDERSTOOD = ("tokens", "pieces", "merges", "separator", "whole_words", "last_merge_wins", *_ON_UNKNOWN)
+_MOST_SUSPECTS = 200
+
+
+def compare_bpe(
+    recipes: Sequence[Recipe], first: Bpe, second: Bpe, disputes: Disputes | None, tick: Callable[[], None]
+) -> Iterator[Finding]:
+    """`disputes` are the cuts that only one of the recipes makes."""
+    others = replace(first, **{name: getattr(second, name) for name in _UNDERSTOOD})
+    if others != second or first.continuation or first.word_end:
+        yield Obstacle(first.describe(), "it has a setting that is not covered, such as a prefix or a suffix on pieces")
+        return
+    comparison = _Comparison(recipes, (first, second), disputes, tick)
+    for part in comparison.characters, comparison.merges, comparison.cuts, comparison.whole_words:
+        tick()
+        if finding := part():
+            yield finding
+        if isinstance(finding, Obstacle):  # Each part builds on those before it.
+            return
+
+
+class _Comparison:
+    def __init__(
+        self, recipes: Sequence[Recipe], models: tuple[Bpe, Bpe], disputes: Disputes | None, tick: Callable[[], None]
+    ) -> None:
+        self.recipes, self.models, self.disputes, self.tick = recipes, models, disputes, tick
+        self.examples = disputes.examples() if disputes else []
+        self.byte_level = all(map(_only_cuts_and_spells_bytes, recipes))
+        first, second = models
+        # Only a piece can stand for a character or a whole word, but a merge can name any token.
+        self.ids = [_ids(first)]
+        self.ids.append(self.ids[0] if first.tokens == second.tokens else _ids(second))
+        self.pieces = [_pieces(model, ids) for model, ids in zip(models, self.ids, strict=True)]
+
+    def texts(self, tokens: Iterable[bytes]) -> list[str]:
+        spelt = ((from_letters(token) or b"") if self.byte_level else with_spaces(token) for token in tokens)
+        return [text.decode(errors="ignore") for text in islice(spelt, _MOST_SUSPECTS)]
+
+    def characters(self) -> Finding | None:
+        """What merging starts from."""
+        first, second = self.models
+        has_twins = any(len(ids) < len(model.tokens) for model, ids in zip(self.models, self.ids, strict=True))
+        if has_twins and (first.tokens != second.tokens or not np.array_equal(first.pieces, second.pieces)):
+            return Obstacle("tokens", "two have the same text, and the lists are not the same")
+        if unequal := sorted(token for token in _unequal(*self.pieces) if len(token.decode(errors="replace")) == 1):
+            return Obstacle("tokens", f"{quoted(unequal[0])} is not the same token on both sides", self.texts(unequal))
+        if not self.disputes and all(getattr(first, name) == getattr(second, name) for name in _ON_UNKNOWN):
+            return None
+        if self.byte_level:
+            lacking = bytes(byte for byte, letter in enumerate(LETTERS) if letter.encode() not in self.pieces[0])
+            return Characters(_with_any_byte(lacking), "with a byte that has no token")
+        if self.disputes:
+            return Obstacle(PATTERNS, "they cut some texts differently", self.examples)
+        return Obstacle(first.describe(), "the two treat a character with no token differently")
+
+    def merges(self) -> Obstacle | None:
+        first, second = self.models
+        lines = list(first.merges)
+        same_list = (first.merges, first.separator) == (second.merges, second.separator)
+        if not same_list or (first.last_merge_wins != second.last_merge_wins and len(set(lines)) < len(lines)):
+            ours, theirs = _ranked(first), _ranked(second)
+            self.tick()
+            if ours != theirs:
+                at = next(at for at, (one, other) in enumerate(zip_longest(ours, theirs)) if one != other)
+                suspects = _merge_suspects(ours[at:], theirs[at:], self.texts)
+                return Obstacle("merges", f"they differ from rank {at:,} on", suspects)
+        named = _named(first, lines)
+        odd = named & _unequal(*self.ids)
+        if first.unknown_merges or second.unknown_merges or self.disputes:
+            odd |= named - self.ids[0].keys()
+        if odd:
+            reason = f"they name {quoted(min(odd))}, which is not a token with the same id on both sides"
+            return Obstacle("merges", reason, self.texts(sorted(odd)))
+        return None
+
+    def cuts(self) -> Obstacle | None:
+        if not self.disputes:
+            return None
+        if any(one.dropped for one in self.disputes.found):
+            return Obstacle(PATTERNS, "only one of them drops some text", self.examples)
+        crossing = crossing_texts(_ranked(self.models[0]), self.disputes)
+        if some := [*islice(crossing, 1)]:
+            reason = f"they cut {quoted(self.examples[0])} differently, and a merge may cross such a cut"
+            return Obstacle(PATTERNS, reason, chain(self.examples, some, crossing))
+        return None
+
+    def whole_words(self) -> Obstacle | None:
+        """Skipping the merges changes nothing for a word that merges to its own token."""
+        whole = [_whole_words(model, pieces) for model, pieces in zip(self.models, self.pieces, strict=True)]
+        # Where the words are the same, so are the ids of one that both sides take whole.
+        unequal = _unequal(*whole)
+        for recipe, model, own in zip(self.recipes, self.models, whole, strict=True):
+            tokens = own if self.disputes else {token: own[token] for token in sorted(unequal & own.keys())}
+            if stray := _never_merged(recipe, model, tokens, self.byte_level, self.tick):
+                reason = f"they do not lead to the token {quoted(stray[0])}, and a word that is a token may skip them"
+                words = self.texts(stray)
+                return Obstacle("merges", reason, chain(words, (f"{word}\n" for word in words), self.examples))
+        return None
+
+
+def _unequal(first: dict[bytes, int], second: dict[bytes, int]) -> set[bytes]:
+    return set() if first is second else {token for token, _ in first.items() ^ second.items()}
+
+
+def _named(model: Bpe, lines: list[bytes]) -> set[bytes]:
+    """The parts and the results of the merges."""
+    results = [line.replace(model.separator, b"", 1) for line in lines]
+    parts = model.separator.join(lines).split(model.separator)
+    # This way is three times as fast, and right if each merge has one separator with text on both sides.
+    if len(parts) == 2 * len(lines) and sum(map(len, results)) == len(model.merges.data) - len(lines) and all(parts):
+        return {*parts, *results}
+    return {text for left, right in model.pairs() if right for text in (left, right, left + right)}
+
+
+def _ids(model: Bpe) -> dict[bytes, int]:
+    """Of two equal tokens, the first counts."""
+    return dict(zip([*model.tokens][::-1], reversed(range(len(model.tokens))), strict=True))
+
+
+def _pieces(model: Bpe, ids: dict[bytes, int]) -> dict[bytes, int]:
+    if model.pieces.all():
+        return ids
+    is_piece = model.pieces.tolist()
+    return {text: token for text, token in ids.items() if is_piece[token]}
+
+
+def _only_cuts_and_spells_bytes(recipe: Recipe) -> bool:
+    steps = [step for step in recipe.split if step != AddSpace()]
+    return steps[len(leading_splits(steps)) :] == [ByteLevel()]
+
+
+def _with_any_byte(wanted: bytes) -> ranges.Ranges:
+    """The characters whose UTF-8 holds one of these bytes."""
+    is_wanted = np.isin(np.arange(256), list(wanted))
+    if not is_wanted[[*range(0xC0), *range(0xC2, 0xF5)]].any():
+        return ()
+    codes = np.arange(unicode.CODE_POINTS, dtype=np.int32)
+    found = is_wanted[codes & 0x7F] & (codes < 0x80)
+    for size, start, stop, lead in (2, 0x80, 0x800, 0xC0), (3, 0x800, 0x10000, 0xE0), (4, 0x10000, len(codes), 0xF0):
+        found[start:stop] = is_wanted[lead | codes[start:stop] >> 6 * (size - 1)]
+        for later in range(size - 1):
+            found[start:stop] |= is_wanted[0x80 | codes[start:stop] >> 6 * later & 0x3F]
+    return ranges.without(ranges.of_table(found), ranges.SURROGATES)
+
+
+def _ranked(model: Bpe) -> list[Merge]:
+    """The merges from first to last, each once."""
+    pairs = [pair for pair in model.pairs() if pair[1]]
+    return [*dict.fromkeys(reversed(pairs))][::-1] if model.last_merge_wins else [*dict.fromkeys(pairs)]
+
+
+def _merge_suspects(
+    first: list[Merge], second: list[Merge], texts: Callable[[Iterable[bytes]], list[str]]
+) -> Iterator[str]:
+    """The tokens of the merges that one side lacks or ranks otherwise, alone and where two of them overlap."""
+    lone = sorted(set(first) ^ set(second))[:_MOST_SUSPECTS]
+    moved = [
+        one
+        for pair in islice((pair for pair in zip(first, second, strict=False) if pair[0] != pair[1]), 30)
+        for one in pair
+    ]
+    for text in texts(left + right for left, right in lone + moved):
+        yield from (text, f"{text}zq")  # the second is no whole word
+    yield from texts(a + b + d for a, b in moved for c, d in moved if b == c)
+    for left, right in moved[:4]:
+        yield from texts(left + right + d for c, d in first if c == right)
+        yield from texts(a + left + right for a, b in first if b == left)
+
+
+def _whole_words(model: Bpe, ids: dict[bytes, int]) -> dict[bytes, int]:
+    if model.whole_words == "no":
+        return {}
+    return ids if model.whole_words == "all" else {token: ids[token] for token in ids if token.startswith(b"\n")}
+
+
+def _never_merged(
+    recipe: Recipe, model: Bpe, tokens: dict[bytes, int], byte_level: bool, tick: Callable[[], None]
+) -> list[bytes]:
+    """Those of `tokens` that can be a word, and whose text merges into something else."""
+    tokens = {token: tokens[token] for token in tokens if is_utf8(token) and token}
+    if not tokens:
+        return []
+    engine = engine_for(Recipe(model=replace(model, whole_words="no", on_unknown="drop")))
+    merged, starts = engine.encode_rows(tuple(tokens), False, False)
+    stray = [*compress(tokens, (np.diff(starts) != 1) | (np.append(merged, -1)[starts[:-1]] != [*tokens.values()]))]
+    if not byte_level or recipe.find(AddSpace):
+        return stray
+    try:
+        splitter = automaton_of(leading_splits(recipe.split), tick)
+    except TooComplex:
+        return stray
+
+    def possible(token: bytes) -> bool:
+        tick()
+        word = from_letters(token)
+        return word is not None and is_utf8(word) and can_be_word(splitter, word.decode())
+
+    return [*islice(filter(possible, stray), _MOST_SUSPECTS)]
