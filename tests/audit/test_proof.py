@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 from collections import Counter
 from dataclasses import replace
@@ -9,7 +10,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from parity import EXHAUSTIVE, random_texts
+from parity import EXHAUSTIVE
 from pattern_samples import steps_of
 from support import FIXTURES, run
 
@@ -212,8 +213,16 @@ def test_a_normalizer_of_single_characters_is_tried_on_every_one(fixture_recipe)
 
 @pytest.mark.parametrize(
     ("merge", "crosses"),
-    [((b"a", b"\xe6"), True), ((b"a", b"\xe6\x97"), True), ((b"a", b"\xe6\x98"), False), ((b"\xa5", b"a"), True)]
-    + [((b"\x97\xa5", b"ab"), True), ((b"\x96\xa5", b"a"), False), ((b"\xe6", b"\x97"), False), ((b"a", b"b"), False)],
+    [
+        ((b"a", b"\xe6"), True),
+        ((b"a", b"\xe6\x97"), True),
+        ((b"a", b"\xe6\x98"), False),
+        ((b"\xa5", b"a"), True),
+        ((b"\x97\xa5", b"ab"), True),
+        ((b"\x96\xa5", b"a"), False),
+        ((b"\xe6", b"\x97"), False),
+        ((b"a", b"b"), False),
+    ],
 )
 def test_a_merge_of_part_of_a_character_can_cross_a_cut(merge, crosses):
     found = disputes(chain([]), chain(steps_of(["\N{CJK UNIFIED IDEOGRAPH-65E5}"])))  # E6 97 A5
@@ -279,9 +288,9 @@ def test_a_rare_alternative_that_no_probe_hits_is_found(tmp_path):
 
 
 def test_a_cut_that_no_merge_crosses_is_no_difference(tmp_path):
-    report = ggufvocab.verify(FIXTURES / "bpe.gguf", against=source_with(rf"\x{{2603}}|{GPT2}", tmp_path))
+    report = ggufvocab.verify(FIXTURES / "bpe.gguf", against=source_with(rf"\x{{660}}|{GPT2}", tmp_path))
     assert report.proof.status == "proved"
-    assert report.proof.covers("\N{SNOWMAN}!")
+    assert report.proof.covers("\N{ARABIC-INDIC DIGIT ZERO}1")
 
 
 def test_a_fault_of_the_file_is_not_an_exception_to_a_proof():
@@ -306,3 +315,23 @@ def test_the_command_shows_the_proof():
     assert "The ids are equal for every text" in " ".join(run(*arguments).stdout.split())
     proof = json.loads(run(*arguments, "--json").stdout)["proof"]
     assert (proof["status"], proof["excluded"]) == ("proved", [])
+
+
+def test_diff_proves_files_alike_whose_fingerprints_differ():
+    vocab = ggufvocab.read(FIXTURES / "bpe.gguf")
+    # The two part only on digits that follow each other.
+    merges = [
+        merge for merge in vocab.merges if not re.search(rb"[0-9] ?[0-9]|[\x80-\xff]", merge.replace("Ġ".encode(), b""))
+    ]
+    a, b = (vocab.replace(merges=merges, pre=pre) for pre in ("smaug-bpe", "stablelm2"))
+    report = ggufvocab.diff(a, b)
+    assert report.fingerprints[0] != report.fingerprints[1]
+    assert (report.same_tokenization, report.proof.status, report.example) == (True, "proved", None)
+
+
+def test_diff_finds_a_text_that_no_probe_has(monkeypatch):
+    monkeypatch.setattr("ggufvocab.audit.compare.diff.probes", lambda _: [])
+    vocab = ggufvocab.read(FIXTURES / "bpe.gguf")
+    report = ggufvocab.diff(vocab, vocab.replace(pre="smollm"))
+    assert (report.same_tokenization, report.proof.status) == (False, "differs")
+    assert report.example.a != report.example.b

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 from ggufvocab.audit.compare.arrays import (
@@ -17,6 +18,8 @@ from ggufvocab.audit.compare.draft import draft_obstacle
 from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.compare.keys import shown, token_label
 from ggufvocab.audit.probes import overlapping_probes, probes, probes_for
+from ggufvocab.audit.proof.prover import differing, prove, undecided
+from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.shrink import shrink
 from ggufvocab.audit.verify.causes import pieces
 from ggufvocab.audit.verify.experiments import runnable
@@ -66,6 +69,7 @@ class Diff:
     fingerprints: tuple[str, str]
     changes: tuple[Change, ...]
     example: Example | None
+    proof: Proof | None  # None where the fingerprints are equal
     draft_compatible: bool  # whether llama.cpp takes the second as a draft model for the first
     draft_summary: str
 
@@ -79,11 +83,12 @@ def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
     changes = (*_tokens(Table(first), Table(second)), *_merges(first, second), *_keys(first, second))
     fingerprints = fingerprint(first), fingerprint(second)
     same = fingerprints[0] == fingerprints[1]
-    example = None if same else _example(first, second, changes)
-    if not same:
-        summary = (
-            "They tokenize differently." if example else "They may tokenize differently, though no probe shows it."
-        )
+    example, proof = (None, None) if same else _example_and_proof(first, second, changes)
+    same = same or (proof is not None and proof.status == "proved" and not (proof.excluded or proof.excluded_tokens))
+    if example:
+        summary = "They tokenize differently."
+    elif proof and not same:
+        summary = f"They may tokenize differently, though no probe shows it. {proof.statement}"
     elif load(first).refusals:
         summary = "llama.cpp refuses both files."
     elif {change.kind for change in changes} == {"padding"}:
@@ -99,6 +104,7 @@ def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
         fingerprints=fingerprints,
         changes=changes,
         example=example,
+        proof=proof,
         draft_compatible=not obstacle,
         draft_summary=f"B cannot be A's draft model: {obstacle}." if obstacle else "B can be A's draft model.",
     )
@@ -228,22 +234,36 @@ def _transition(old: Field | None, new: Field | None) -> str:
     return f"{texts[0]} → {texts[1]}" + (", with other values" if texts[0] == texts[1] else "")
 
 
-def _example(first: Vocab, second: Vocab, changes: Sequence[Change]) -> Example | None:
-    tokenizers = [runnable(load(vocab)) for vocab in (first, second)]
+def _example_and_proof(first: Vocab, second: Vocab, changes: Sequence[Change]) -> tuple[Example | None, Proof]:
+    """The probes go first, since what they find is easier to read. The proof must hold with and without parsing."""
+    tokenizers = one, other = [runnable(load(vocab)) for vocab in (first, second)]
+
+    def parts(parse_special: bool, text: str) -> bool:
+        return bool(text) and _encode(one, text, parse_special) != _encode(other, text, parse_special)
+
+    def shown_by(text: str, parse_special: bool) -> tuple[Example, Proof]:
+        text = shrink(text, partial(parts, parse_special))
+        a, b = (_encode(tokenizer, text, parse_special) for tokenizer in tokenizers)
+        spelt = {"a_pieces": pieces(first, a), "b_pieces": pieces(second, b)}
+        return Example(text=text, parse_special=parse_special, a=a, b=b, **spelt), differing(text)
+
     aimed = (text for change in changes for vocab in (second, first) for text in probes_for(vocab, change.ids))
     texts = [*aimed, *probes(first), *probes(second), *_neighbours(second, changes)]
     for parse_special in (True, False):
-
-        def parts(text: str, parse_special: bool = parse_special) -> bool:
-            return bool(text) and len({_encode(one, text, parse_special) for one in tokenizers}) > 1
-
-        if (text := next(filter(parts, texts), None)) is not None:
-            text = shrink(text, parts)
-            a, b = (_encode(one, text, parse_special) for one in tokenizers)
-            return Example(
-                text=text, parse_special=parse_special, a=a, b=b, a_pieces=pieces(first, a), b_pieces=pieces(second, b)
-            )
-    return None
+        if (text := next(filter(partial(parts, parse_special), texts), None)) is not None:
+            return shown_by(text, parse_special)
+    if one is None or other is None:
+        return None, undecided("loading of the files", "llama.cpp refuses them")
+    proofs = []
+    for parse_special in (True, False):
+        separates = partial(parts, parse_special)
+        proof = prove(one.recipe, other.recipe, add_special=True, parse_special=parse_special, separates=separates)
+        if proof.text:
+            return shown_by(proof.text, parse_special)
+        proofs.append(proof)
+    if proofs[0] != proofs[1] and proofs[0].status == proofs[1].status == "proved":
+        return None, undecided("special tokens", "what can be proved depends on whether they are parsed")
+    return None, next((proof for proof in proofs if proof.status == "open"), proofs[0])
 
 
 def _neighbours(vocab: Vocab, changes: Sequence[Change]) -> Iterator[str]:

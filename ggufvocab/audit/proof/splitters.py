@@ -51,7 +51,7 @@ def compare_splitters(first: Sequence[Splitter], second: Sequence[Splitter], tic
         left = found_without(groups)
         for group in list(groups):
             fewer = [one for one in groups if one is not group]
-            if len((found := found_without(fewer)).found) == 0:
+            if len((found := found_without(fewer)).found) <= len(left.found):
                 groups, left = fewer, found
     except TooComplex:
         return Words([Obstacle(STEP, "they have no automata that are small enough to compare")])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.verify.experiments import Blame
 from ggufvocab.phrases import counted
 
@@ -56,6 +57,7 @@ class Verification:
     corpus_cases: int
     results: tuple[Result, ...]
     differences: tuple[Difference, ...]
+    proof: Proof
 
 
 class Side(NamedTuple):
@@ -88,7 +90,7 @@ def reach(difference: Difference) -> str:
 
 
 def overview(report: Verification) -> list[tuple[str, str]]:
-    """A label and a finding for the data, and for each dialect."""
+    """A label and a finding for the data, for each dialect and for the proof."""
     rows = []
     if report.data_differences is not None:
         found = counted(report.data_differences, "difference") if report.data_differences else "equal"
@@ -104,4 +106,6 @@ def overview(report: Verification) -> list[tuple[str, str]]:
             ids = f"ids equal on {' and '.join(counted(total, noun) for _, total, noun in totals)}"
         decoding = f"; decoding differs on {result.decoding:,}" if result.decoding else "; decoding equal"
         rows.append((f"as {result.dialect}", ids + ("" if result.decoding is None else decoding)))
+    if report.data_differences is not None:
+        rows.append(("proof", report.proof.statement))
     return rows

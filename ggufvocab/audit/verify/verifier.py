@@ -13,6 +13,7 @@ from ggufvocab.audit.references import Against, Reference, open_reference
 from ggufvocab.audit.verify.causes import Causes
 from ggufvocab.audit.verify.conversations import with_conversations
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments, ask, runnable
+from ggufvocab.audit.verify.proving import attempt_proof, in_light_of
 from ggufvocab.audit.verify.survey import Survey, Tally
 from ggufvocab.audit.verify.verdict import agreement, shipping_verdict, wrong_source
 from ggufvocab.audit.verify.verification import Difference, Result, Verification
@@ -75,6 +76,8 @@ def verify(
         truth = experiments.loaded(reference.dialect, experiments.complete)
         if truth.refusals and not (refusals and own_data):
             tokenizer_for(truth)  # raises: there is nothing to compare the reference with
+        proof = attempt_proof(experiments, reference, own_data=own_data)
+        texts += [proof.text] if proof.text and proof.text not in texts and not strangers else []
         on_probes = on_corpus = Tally()
         if not truth.refusals:
             on_probes = survey.run(_packed(texts) if reference.slow else texts)
@@ -84,6 +87,7 @@ def verify(
             for one in refusals
         ]
         differences += Causes(file, data, reference, experiments, survey).differences(on_probes, on_corpus)
+        proof = in_light_of(proof, differences, experiments)
         if not strangers:
             tokenizer = experiments.tokenizer("llama.cpp", NOTHING)
             differences = with_conversations(differences, file, reference, tokenizer, server)
@@ -121,6 +125,7 @@ def verify(
         corpus_cases=on_corpus.cases,
         results=tuple(results),
         differences=tuple(differences),
+        proof=proof,
     )
 
 
