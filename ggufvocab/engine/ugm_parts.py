@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.engine.cache import KEY_BYTES, MOST_MARGIN
+from cython.cimports.ggufvocab.engine.cache import LONGEST_CACHED, MOST_MARGIN
 from cython.cimports.ggufvocab.engine.seams import SeamModel
 from cython.cimports.ggufvocab.engine.stage import Work, start_unknown_run
 from cython.cimports.ggufvocab.native import Bytes, is_space_mark, items_of
@@ -121,11 +121,11 @@ class UnigramParts(SeamModel):
     @cython.exceptval(check=False)
     def note_sum(self, work: Work, total: cython.double) -> cython.void:
         """Takes the sum of all ids so far, and says which entries are safe for how long."""
-        room = (self.model.rebase_above - fabs(total)) / self.largest_score - KEY_BYTES - 2
+        room = (self.model.rebase_above - fabs(total)) / self.largest_score - LONGEST_CACHED - 2
         work.total, work.summed = total, work.count
         work.safe_ids = work.count + cython.cast(cython.int, max(0, min(MOST_UNSUMMED, room)))
         work.safe_margin = (
-            cython.cast(cython.int, min(MOST_MARGIN, self.rounding_bound(total, MOST_UNSUMMED + KEY_BYTES))) + 1
+            cython.cast(cython.int, min(MOST_MARGIN, self.rounding_bound(total, MOST_UNSUMMED + LONGEST_CACHED))) + 1
         )
 
     @cython.cfunc
