@@ -30,6 +30,7 @@ class Spm(Merger):
         super().__init__(step)
         self.trie = Trie(step.tokens, step.pieces, np.unique(-step.scores, return_inverse=True)[1])
         self.frozen = Trie(step.tokens, list(step.frozen), searched=True)
+        self.lookahead = step.tokens.lengths[list(step.frozen)].max(initial=0)
         self.unused = np.isin(np.arange(len(step.tokens)), step.unused)
         self.is_unused = cython.cast(Bytes, items_of(self.unused))
         self.bridge_within(step.tokens)

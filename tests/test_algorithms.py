@@ -1,5 +1,6 @@
 """Each algorithm on an example worked by hand, then against a plain oracle on random vocabularies."""
 
+import math
 import random
 from itertools import pairwise
 
@@ -167,3 +168,43 @@ def test_more_words_than_the_cache_holds(model):
     scores = dict.fromkeys("▁01234567", -1.0) | {f"{left}{right}x": -9.0 for left in "01234567" for right in "01234567"}
     text = " ".join(words)
     assert "".join(spell(scores, text, model=model, add_space_prefix=False)) == text.replace(" ", "▁")
+
+
+def long_word(rng):
+    return "".join(rng.choice("ab日") * rng.choice([1, 1, 1, 2, 3, 40]) for _ in range(500))
+
+
+def merged_by_rounds(rank, symbols):
+    """`plain_merges`, but quick enough for long words: only the ranks beside a merge are worked out again."""
+    ranks = [rank(*pair) for pair in pairwise(symbols)]
+    while (best := min(ranks, default=math.inf)) < math.inf:
+        at = ranks.index(best)
+        symbols[at : at + 2] = ["".join(symbols[at : at + 2])]
+        ranks[max(at - 1, 0) : at + 2] = [rank(*pair) for pair in pairwise(symbols[max(at - 1, 0) : at + 2])]
+    return symbols
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_word_of_many_windows_equals_plain_merging_in_any_order_of_merges(seed):
+    rng = random.Random(seed)
+    tokens, pairs = [*"ab日"], [(left, right) for left in "ab日" for right in "ab日"]  # these leave no seam
+    for _ in range(30):
+        tokens = list(dict.fromkeys([*tokens, *map("".join, pairs)]))
+        pairs.append((rng.choice(tokens), rng.choice(tokens)))
+    tokens = list(dict.fromkeys([*tokens, *map("".join, pairs)]))
+    pairs = rng.sample(sorted(set(pairs)), len(set(pairs)))
+    ranks, scores = {pair: rank for rank, pair in enumerate(pairs)}, {text: -rng.randrange(9) for text in tokens}
+    text = long_word(rng)
+    expected = merged_by_rounds(lambda *pair: ranks.get(pair, math.inf), list(text))
+    assert spell(tokens, text, model="gemma4", merges=map(" ".join, pairs)) == expected
+    expected = merged_by_rounds(lambda left, right: -scores.get(left + right, -math.inf), list(text))
+    assert spell(scores, text, model="llama", add_space_prefix=False) == expected
+
+
+@pytest.mark.parametrize("count", [1500, 1501, 3000, 3001])
+def test_the_end_of_a_long_word_can_decide_its_start(count):
+    """Each pair ranks before the one to its left, so pairs form from the right, and no window is long enough."""
+    letters = [chr(0x4E00 + number) for number in range(count)]
+    pairs = list(pairwise(letters))[::-1]
+    pieces = spell([*letters, *map("".join, pairs)], "".join(letters), model="gemma4", merges=map(" ".join, pairs))
+    assert pieces == letters[: count % 2] + [letters[at] + letters[at + 1] for at in range(count % 2, count, 2)]

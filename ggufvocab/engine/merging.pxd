@@ -19,9 +19,12 @@ cdef class Merger(SeamModel):
     cdef int32_t byte_ids[256]
     cdef bint use_bytes, must_spell
     cdef int32_t unknown
+    cdef Py_ssize_t lookahead  # the most bytes that `first_symbols` reads to find one symbol, if more than a character
 
     cdef int encode_word(self, Work work, Bytes word, Py_ssize_t size, bint is_part) except -1 nogil
     cdef int merge(self, Work work, Bytes word, Py_ssize_t size) except -1 nogil
+    cdef int32_t merge_symbols(self, Work work, Bytes word, Py_ssize_t size) except -1 nogil
+    cdef int merge_by_windows(self, Work work, Bytes word, Py_ssize_t size, Py_ssize_t window) except -1 nogil
     cdef int merge_by_heap(self, Work work, Bytes word, Symbol* symbols, int32_t count) except -1 nogil
     cdef void join(self, Bytes word, Symbol* symbols, int32_t count, int32_t left, int32_t step) noexcept nogil
     cdef int emit_unknown(self, Work work, Bytes text, Py_ssize_t size) except -1 nogil

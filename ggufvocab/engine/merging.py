@@ -23,6 +23,7 @@ from ggufvocab.recipe.model import Merging
 
 NEVER = cython.declare(uint64_t, cython.cast(uint64_t, NO_MERGE) << 32)
 MOST_FOR_SCAN = cython.declare(int32_t, 24)  # symbols; beyond this a heap is quicker than looking at each
+FIRST_WINDOW = cython.declare(cython.Py_ssize_t, 1024)  # bytes
 DROPPED = cython.declare(int32_t, -2)
 
 
@@ -60,6 +61,25 @@ class Merger(SeamModel):
     def merge(self, work: Work, word: Bytes, size: cython.Py_ssize_t) -> cython.int:
         if size >= NO_MERGE:
             refuse_text(b"The word {} is over 2 GiB long.\nEncode the text in parts.", word, size)
+        first = work.count
+        window: cython.Py_ssize_t = FIRST_WINDOW + 8 * self.lookahead
+        while window < size:
+            if self.merge_by_windows(work, word, size, window):
+                return 0
+            work.count, window = first, 8 * window
+        count = self.merge_symbols(work, word, size)
+        symbols = cython.cast(cython.pointer[Symbol], scratch(work, self, 0, 0))
+        index: int32_t = 0
+        while index < count:
+            self.emit_symbol(work, word, symbols, index)
+            index = symbols[index].next
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def merge_symbols(self, work: Work, word: Bytes, size: cython.Py_ssize_t) -> int32_t:
+        """Leaves the merged symbols in the first buffer, and returns how many there were before merging."""
         symbols = cython.cast(cython.pointer[Symbol], scratch(work, self, 0, (size + 1) * cython.sizeof(Symbol)))
         count = self.first_symbols(word, size, symbols)
         symbols[count].start = size
@@ -79,12 +99,7 @@ class Merger(SeamModel):
                 if best == NEVER:
                     break
                 self.join(word, symbols, count, cython.cast(int32_t, best), step)
-
-        index = 0
-        while index < count:
-            self.emit_symbol(work, word, symbols, index)
-            index = symbols[index].next
-        return 0
+        return count
 
     @cython.cfunc
     @cython.nogil
@@ -127,6 +142,38 @@ class Merger(SeamModel):
         if left:
             before = symbols + symbol.previous
             before.priority = cython.cast(uint64_t, self.rank(word, symbols, before)) << 32 | symbol.previous
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def merge_by_windows(
+        self, work: Work, word: Bytes, size: cython.Py_ssize_t, window: cython.Py_ssize_t
+    ) -> cython.int:
+        """Merges a long word in linear time, or returns False if the windows are too short for it.
+
+        Say that two symbols fit if merging their text alone gives them back. Neighbours in a merged window fit, since
+        nothing outside them had a part in making them. And a row in which all neighbours fit is the result for the
+        whole word, whatever the ranks: the first merge to cross between two symbols would also cross with those two
+        alone. So each window starts with the last symbol emitted, and all is well if that symbol comes out again.
+        """
+        overlap: int32_t = 0  # the bytes of that symbol
+        while True:
+            is_last: cython.bint = size <= window
+            count = self.merge_symbols(work, word, min(size, window))
+            symbols = cython.cast(cython.pointer[Symbol], scratch(work, self, 0, 0))
+            index: int32_t = symbols[0].next if overlap else 0
+            if overlap and symbols[index].start != overlap:
+                return False
+            # The window's last symbols might have merged with what follows, so they wait for the next.
+            last: int32_t = 0
+            while index < count and (is_last or symbols[symbols[index].next].start < window - window // 8):
+                self.emit_symbol(work, word, symbols, index)
+                last, index = index, symbols[index].next
+            if is_last or not last or symbols[last].start < window // 2:
+                return is_last
+            overlap = symbols[index].start - symbols[last].start
+            word, size = word + symbols[last].start, size - symbols[last].start
+            poll_signals(work, window)
 
     @cython.cfunc
     @cython.nogil
