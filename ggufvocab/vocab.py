@@ -49,6 +49,7 @@ class SourceFacts:
     dialect: Literal["sentencepiece", "hf"] | None = None
     huggingface_json: str | None = None  # the whole tokenizer.json
     overruled_pre: str | None = None  # the pre-tokenizer that it has on disk, where AutoTokenizer runs another
+    ranks_only: bool = False  # a tiktoken rank file, which has no pattern and no special token
     whitespace_as_suffix: bool = False
     escape_whitespaces: bool = True
     unk_surface: bytes | None = None

@@ -16,8 +16,10 @@ from ggufvocab.container.atomic import require_writable
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.escape import quoted
+from ggufvocab.formats.hub_sources import is_hub_source
 from ggufvocab.formats.huggingface import config_of
 from ggufvocab.formats.pipeline import from_tokenizer_json, read_pipeline
+from ggufvocab.formats.rank_file import require_whole, unnamed_ids, unnamed_token
 from ggufvocab.formats.reading import read, read_source
 from ggufvocab.formats.sentencepiece_model import from_model_bytes, to_sentencepiece
 from ggufvocab.formats.sources import kind_of
@@ -50,6 +52,14 @@ def convert(
         if vocab.model != "gpt2":
             raise InputError(f"{vocab.source} is no byte-level BPE, so it has no pre-tokenizer to name.\nDrop --pre.")
         vocab = vocab.replace(pre=pre)
+    require_whole(vocab)
+    if unnamed := unnamed_ids(vocab):
+        warnings.warn(
+            f"No file beside {vocab.source} spells its special tokens, so the output has {unnamed_token(unnamed[0])} "
+            "and the like where a config gives an id. Put the model's tokenizer_config.json there to name them.",
+            GGUFVocabWarning,
+            2,
+        )
     target = format_of(path)
     _warn_of_faults(vocab)
     if target == "gguf":
@@ -92,7 +102,8 @@ def _warn_of_faults(vocab: Vocab) -> None:
 
 def _is_gguf(source: Source) -> bool:
     name = os.fspath(source)
-    return name.lower().endswith(".gguf") or scheme_of(name) is not None or kind_of(name) == "gguf"
+    is_remote = scheme_of(name) is not None and not is_hub_source(name)
+    return name.lower().endswith(".gguf") or is_remote or kind_of(name) == "gguf"
 
 
 def _files_of(source: Source) -> list[str]:

@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import requests
-from huggingface_hub import HfApi, constants, get_token, hf_hub_url, scan_cache_dir, try_to_load_from_cache
+from huggingface_hub import (
+    HfApi,
+    constants,
+    get_token,
+    hf_hub_download,
+    hf_hub_url,
+    scan_cache_dir,
+    try_to_load_from_cache,
+)
 from huggingface_hub.errors import CacheNotFound, HfHubHTTPError
 
 from ggufvocab.container import remote
@@ -15,6 +23,7 @@ from ggufvocab.container.hub_names import HubName, choose_model, parse
 from ggufvocab.container.remote import RemoteFile, UnreachableError, without_secrets
 from ggufvocab.container.source import ByteSource, LocalFile
 from ggufvocab.errors import GGUFVocabWarning, SourceError
+from ggufvocab.escape import printable
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
@@ -25,7 +34,7 @@ def file_location(location: str) -> str:
     place, name = _parse(location), without_secrets(location)
     if place.file and not place.file.endswith("/"):
         return location
-    files = [file for file in sorted(_files(place, name)) if file.startswith(place.file)]
+    files = [file for file in sorted(files_of(place, name)) if file.startswith(place.file)]
     return str(place._replace(file=choose_model(files, place.quant, name)))
 
 
@@ -84,7 +93,7 @@ def _authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
     return request
 
 
-def _files(place: HubName, name: str) -> list[str]:
+def files_of(place: HubName, name: str) -> list[str]:
     """The repository's files, or the cached ones where the Hub cannot be asked."""
     problem = _offline(name)
     if not constants.HF_HUB_OFFLINE:
@@ -93,15 +102,28 @@ def _files(place: HubName, name: str) -> list[str]:
                 place.id, repo_type=place.type, revision=place.revision, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
             )
             return [file.rfilename for file in getattr(info, "siblings", None) or ()]
-        except HfHubHTTPError as error:
-            problem = _refusal(name, error.response)
-        except Exception as error:  # its HTTP library, and so its errors, differ between releases
-            problem = remote.failure(name, error)
+        except Exception as error:
+            problem = _failure(name, error)
         if not isinstance(problem, UnreachableError):
             raise problem
     if cached := _cached_files(place):
         return cached
     raise problem
+
+
+def download(place: HubName) -> Path:
+    """Fetches a small file into huggingface_hub's cache."""
+    try:
+        return Path(hf_hub_download(place.id, place.file, repo_type=place.type, revision=place.revision))
+    except Exception as error:
+        raise _failure(printable(str(place)), error) from None
+
+
+def _failure(name: str, error: Exception) -> SourceError:
+    """huggingface_hub's HTTP library, and so the kinds of its other errors, differ between releases."""
+    if constants.HF_HUB_OFFLINE:
+        return _offline(name)
+    return _refusal(name, error.response) if isinstance(error, HfHubHTTPError) else remote.failure(name, error)
 
 
 def _cached_files(place: HubName) -> list[str]:

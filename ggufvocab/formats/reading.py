@@ -6,12 +6,14 @@ from pathlib import Path
 from ggufvocab.container import Source, read_gguf
 from ggufvocab.errors import SourceError, WrongFormatError
 from ggufvocab.escape import printable
-from ggufvocab.formats.sources import is_other_source, kind_of
+from ggufvocab.formats.sources import is_other_source, kind_of, located
 from ggufvocab.vocab import Vocab
 
 
 def read(source: Source) -> Vocab:
-    """The vocabulary of a GGUF, or of a tokenizer.json, a .model or a Hugging Face folder as `convert` lays it out.
+    """The vocabulary of a GGUF, or of another source as `convert` lays it out.
+
+    The others are a tokenizer.json, a .model, a tekken.json, a tiktoken rank file and a Hugging Face folder.
 
     A GGUF is a path, any shard of a split model, an http(s) URL, `hf://…` or `ollama:name`, and only its header is
     read. One that makes no sense still reads; one that has no vocabulary is an error.
@@ -29,11 +31,13 @@ def as_vocab(source: Vocab | Source) -> Vocab:
 
 
 def read_source(source: str | os.PathLike[str]) -> Vocab:
-    """The vocabulary of a SentencePiece model, a tokenizer.json, a Hugging Face folder or a name on the Hub."""
+    """The vocabulary of a .model, a tokenizer.json, a tekken.json, a tiktoken rank file, a folder or a Hub name."""
     from ggufvocab.formats.huggingface import auto_tokenizer, from_auto_tokenizer, from_json_file
+    from ggufvocab.formats.rank_file import from_rank_file
     from ggufvocab.formats.sentencepiece_model import from_sentencepiece
+    from ggufvocab.formats.tekken import from_tekken
 
-    name = os.fspath(source)
+    name = located(os.fspath(source))
     kind = kind_of(name)
     if kind == "gguf":
         raise WrongFormatError(f"{printable(name)} is a GGUF file.\nRead it with `ggufvocab.read`.")
@@ -42,6 +46,8 @@ def read_source(source: str | os.PathLike[str]) -> Vocab:
             f"{printable(name)} does not exist.\n"
             "Give a SentencePiece model, a tokenizer.json, a tokenizer's folder, or a Hub name such as owner/model."
         )
+    if kind in ("tekken", "tiktoken"):
+        return (from_tekken if kind == "tekken" else from_rank_file)(Path(name))
     if kind == "auto":
         return from_auto_tokenizer(auto_tokenizer(name))
     return from_json_file(Path(name)) if kind == "json" else from_sentencepiece(name)

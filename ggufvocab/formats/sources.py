@@ -6,8 +6,22 @@ from pathlib import Path
 from typing import Literal
 
 from ggufvocab.formats.files import read_bytes
+from ggufvocab.formats.hub_sources import local_source, names_source_file
 
-Kind = Literal["gguf", "json", "sentencepiece", "auto"]  # "auto" is for AutoTokenizer: a folder or a Hub name
+# "auto" is for AutoTokenizer: a folder or a Hub name.
+Kind = Literal["gguf", "json", "tekken", "tiktoken", "sentencepiece", "auto"]
+_TOKENIZER_FILES = ("tokenizer*.json", "tekken.json", "*.model", "*.spm", "*.tiktoken", "vocab*")
+
+
+def located(name: str) -> str:
+    """What to read for `name`: a download for a place on the Hub, and the file for a folder that has only ranks."""
+    name = local_source(name)
+    folder = Path(name)
+    if not os.path.isdir(name) or (folder / "tokenizer.json").is_file() or any(folder.glob("vocab.*")):  # noqa: PTH112
+        return name
+    patterns = ("tekken.json", "*.tiktoken", "*.model")
+    files = {kind_of(str(path)): path for pattern in patterns for path in sorted(folder.glob(pattern), reverse=True)}
+    return name if "sentencepiece" in files else str(files.get("tekken") or files.get("tiktoken") or name)
 
 
 def kind_of(name: str) -> Kind | None:
@@ -17,6 +31,10 @@ def kind_of(name: str) -> Kind | None:
     start = read_bytes(Path(name), limit=64).removeprefix(b"\xef\xbb\xbf")
     if start.startswith(b"GGUF"):
         return "gguf"
+    if Path(name).name == "tekken.json" or re.match(rb'\s*\{\s*"(config"\s*:\s*\{|vocab"\s*:\s*\[)', start):
+        return "tekken"
+    if name.endswith(".tiktoken") or re.match(rb"[A-Za-z0-9+/]+=*[ \t]+\d+\r?\n", start):
+        return "tiktoken"
     # A model starts with a newline and the length of its first piece, which could be that of "{".
     is_json = start.lstrip().startswith(b"{") and not start.startswith(b"\n{\n")
     return "json" if is_json or name.endswith(".json") else "sentencepiece"
@@ -24,7 +42,7 @@ def kind_of(name: str) -> Kind | None:
 
 def is_hub_name(name: str) -> bool:
     """One that ends as a file's name does, or that has no owner and any such ending, is a mistyped path."""
-    is_file_name = re.search(r"\.(model|json|gguf|txt|spm)$|^[^/]*\.[A-Za-z]+$", name)
+    is_file_name = re.search(r"\.(model|json|gguf|txt|spm|tiktoken)$|^[^/]*\.[A-Za-z]+$", name)
     return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII)) and not is_file_name
 
 
@@ -32,13 +50,15 @@ def is_other_source(name: str) -> bool:
     """Whether a path is a tokenizer's own file or folder. Anything else is read as a GGUF, or refused as none."""
     if name.lower().endswith(".gguf"):
         return False
+    if names_source_file(name):
+        return True
     if os.path.isdir(name):  # noqa: PTH112
         return holds_tokenizer(Path(name))
     kind = kind_of(name) if os.path.isfile(name) else None  # noqa: PTH113
     # Any bytes pass for a .model, so there the name or the first piece must say so.
     is_model = name.lower().endswith((".model", ".spm")) or (kind and read_bytes(Path(name), limit=3)[::2] == b"\n\n")
-    return kind == "json" or (kind == "sentencepiece" and bool(is_model))
+    return kind in ("json", "tekken", "tiktoken") or (kind == "sentencepiece" and bool(is_model))
 
 
 def holds_tokenizer(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in ("tokenizer*.json", "*.model", "*.spm", "vocab*"))
+    return any(any(folder.glob(pattern)) for pattern in _TOKENIZER_FILES)

@@ -18,7 +18,7 @@ FAULTS = {
     "eos-signed": ("K001", "error", [], ["eos_token_id", "uint32"]),
     "decoder-adds-eos": ("B001", "warning", [], ["add_eos_token"]),
     "encoder-flags-missing": ("B002", "error", [0], ["add_bos_token"]),
-    "duplicate-token": ("T002", "error", [15043, 31999], ["▁Hello"]),
+    "duplicate-token": ("T002", "error", [15043, 31999], ["␣Hello"]),
     "nul-in-token": ("T001", "error", [31999], ['becomes "a", a duplicate']),
     "token-not-utf8": ("T004", "warning", [31999], [r"\xff\xfe"]),
     "scores-flat": ("A001", "error", [], ["flat"]),

@@ -17,6 +17,7 @@ from ggufvocab.audit.check.rules import RULES
 from ggufvocab.authoring.fix import fix
 from ggufvocab.errors import InputError
 from ggufvocab.fields import KEYS, Field, ValueType, role_key
+from ggufvocab.spelling import to_letters
 from ggufvocab.vocab import Tensor
 
 
@@ -292,6 +293,18 @@ XLMR = ROBERTA.replace(model="t5", pre=None, merges=None, add_space_prefix=True,
 )
 def test_one_cause_gives_one_finding(faulty, codes):
     assert [finding.code for finding in check(faulty).findings] == codes
+
+
+def test_messages_show_tokens_as_text():
+    cafe, turn = to_letters(" café".encode()), "<｜end▁of▁turn｜>"
+    for faulty, words in (
+        (at(BPE, "tokens", {595: cafe, 596: cafe}), 'both "␣café"'),
+        (role(at(BPE, "tokens", {596: cafe}), eos=596), '596 "␣café"'),
+        (BPE.replace(merges=[*BPE.merges, cafe + b" s"]), '"␣café" and "s"'),
+        (role(at(SPM, "tokens", {596: "▁café"}), eos=596), '596 "␣café"'),
+        (at(BPE.add_tokens([turn]), "types", {600: 1}), turn),
+    ):
+        assert any(words in finding.message for finding in check(faulty).findings)
 
 
 def test_select_and_ignore():

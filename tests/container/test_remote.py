@@ -1,8 +1,10 @@
 """URLs and the Hub, against servers on loopback that these tests start."""
 
+import hashlib
 import json
 import logging
 import re
+import shutil
 import threading
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,9 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from gguf_samples import tensors_of, write_model, write_sparse_model
 from huggingface_hub import constants, file_download
-from support import FIXTURES
+from support import FIXTURES, run
 
-from ggufvocab import read, write
+from ggufvocab import read, verify, write
 from ggufvocab.container import remote
 from ggufvocab.errors import GGUFVocabWarning, SourceError, TruncatedFileError, WrongFormatError
 
@@ -26,6 +28,13 @@ class Handler(BaseHTTPRequestHandler):
         server.requests.append((self.path, self.headers))
         with suppress(ConnectionError):
             (server.script.pop(0) if server.script else server.usual)(self)
+
+    def do_HEAD(self):
+        """As the Hub describes a small file."""
+        self.server.requests.append((self.path, self.headers))
+        path = self.server.folder / self.path.rpartition("/")[2]
+        etag = hashlib.sha1(path.read_bytes()).hexdigest()
+        self.answer(200, {"X-Repo-Commit": COMMIT, "ETag": etag, "Content-Length": path.stat().st_size})
 
     def answer(self, status, headers):
         self.send_response(status)
@@ -42,7 +51,8 @@ def reply(status, **headers):
 
 
 def file_reply(*, ranges=True, length=True, stop_after=None, etag="one"):
-    def send(handler):
+    def send(handler, ranges=ranges):
+        ranges = ranges and "Range" in handler.headers
         path = handler.server.folder / handler.path.partition("?")[0].rpartition("/")[2]
         if not path.exists():
             return handler.answer(404, {})
@@ -352,3 +362,38 @@ def test_a_failure_does_not_show_a_signed_address(server):
     with pytest.raises(SourceError, match="connection broke") as caught:
         read(f"{server.url}/model.gguf?signature=secret")
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("location", "folder", "library"),
+    [
+        ("owner/repo@v1", "", "transformers"),
+        ("hf://owner/repo@v1", "", "transformers"),
+        ("{hub}/owner/repo/tree/v1/text", "text/", "transformers"),
+        ("{hub}/owner/repo/blob/v1/tokenizer.json", "", "tokenizers"),
+        ("hf://owner/repo@v1/text/tokenizer.json", "text/", "tokenizers"),
+    ],
+)
+def test_a_source_on_the_hub(hub, tmp_path, location, folder, library):
+    shutil.copytree(FIXTURES / "bpe", tmp_path, dirs_exist_ok=True)
+    wanted = [folder + path.name for path in (FIXTURES / "bpe").iterdir()]
+    hub.files, location = [*wanted, "model.safetensors", "other/tokenizer.json"], location.format(hub=hub.url)
+    report = verify(FIXTURES / "bpe.gguf", against=location)
+    assert (report.safe, report.against, report.reference.split()[0]) == (True, location, library)
+    fetched = {path for path, _ in hub.requests if "/resolve/" in path}
+    assert fetched == {f"/owner/repo/resolve/v1/{file}" for file in wanted}
+    assert run("convert", location, "-o", tmp_path / "out.gguf").exit_code == 0
+    assert read(tmp_path / "out.gguf").chat_templates == read(FIXTURES / "bpe.gguf").chat_templates
+
+
+@pytest.mark.parametrize(
+    ("location", "words"),
+    [
+        ("owner/repo:Q8_0", "is a GGUF file"),
+        ("hf://owner/repo/absent.json", "holds no tokenizer"),
+        ("{hub}/owner/repo/discussions/1?key=secret", "discussions/1 is no repository or file"),
+    ],
+)
+def test_a_place_on_the_hub_that_is_no_source(hub, location, words):
+    done = run("verify", FIXTURES / "bpe.gguf", "--against", location.format(hub=hub.url))
+    assert (done.exit_code, words in done.output) == (2, True)

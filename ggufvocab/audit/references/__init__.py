@@ -25,7 +25,17 @@ def open_reference(against: Against, vocab: Vocab) -> Reference:
 
         return open_llama_cpp(program, vocab)
 
+    from ggufvocab.formats.sources import located
+
+    reference = _open_source(located(name), vocab)
+    if not os.path.exists(name):  # noqa: PTH110 (a place on the Hub, rather than the path of its download)
+        reference.source = printable(name.partition("?")[0])
+    return reference
+
+
+def _open_source(name: str, vocab: Vocab) -> Reference:
     from ggufvocab.audit.references.libraries import AutoReference, JsonReference, SentencePieceReference
+    from ggufvocab.audit.references.ranked import TekkenReference, TiktokenReference
     from ggufvocab.formats.sources import kind_of
 
     kind = kind_of(name)
@@ -43,6 +53,8 @@ def open_reference(against: Against, vocab: Vocab) -> Reference:
         return JsonReference(Path(name))
     if kind == "sentencepiece":
         return SentencePieceReference(Path(name), vocab)
+    if kind in ("tekken", "tiktoken"):
+        return (TekkenReference if kind == "tekken" else TiktokenReference)(Path(name), vocab)
     if kind == "auto":
         return AutoReference(name)
     raise SourceError(

@@ -42,7 +42,7 @@ class SentencePieceReference(Reference):
         try:
             self._processor = sentencepiece.SentencePieceProcessor(model_proto=read_bytes(path))
         except (RuntimeError, OSError, ValueError) as error:
-            raise _refusal(self, error) from None
+            raise refusal(self, error) from None
         self._file_ids = list(range(len(model)))
         if file.tokens[:4] == _FAIRSEQ_START and model.tokens[:3] == _MODEL_START and b"<pad>" not in model.tokens:
             self._file_ids = [*map(_FAIRSEQ_START.index, _MODEL_START), *range(4, len(model) + 1)]
@@ -111,7 +111,7 @@ class JsonReference(Reference):
         try:
             self._tokenizer = Tokenizer.from_file(str(path))
         except Exception as error:  # it raises the bare kind
-            raise _refusal(self, error) from None
+            raise refusal(self, error) from None
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
 
@@ -136,6 +136,6 @@ class JsonReference(Reference):
         return as_bytes(self._tokenizer.decode(list(ids), skip_special_tokens=False))
 
 
-def _refusal(reference: Reference, error: Exception) -> ReferenceFailedError:
+def refusal(reference: Reference, error: Exception) -> ReferenceFailedError:
     reason = printable(str(error).strip().split("\n")[0][:200].rstrip("."))
     return ReferenceFailedError(f"{reference.name} cannot load {reference.source}: {reason}.\nFetch or save it again.")

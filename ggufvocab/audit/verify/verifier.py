@@ -29,7 +29,9 @@ from ggufvocab.vocab import Vocab
 Corpus = str | os.PathLike[str] | Iterable[str | bytes]
 
 _TEXTS_PER_PROCESS = 200
-_FLAG_RULES = ("decoder-adds-eos", "encoder-flag-missing", "bos-never-added")
+_FLAG_RULES = ("decoder-adds-eos", "encoder-flag-missing", "bos-never-added", "pooled-token-not-added")
+# The rules of `check` that stand in for what a reference lacks.
+_RULES_FOR = {"pre": ("P",), "special_tokens": ("M", "S"), "add_bos": _FLAG_RULES, "add_eos": _FLAG_RULES}
 
 
 def verify(
@@ -96,6 +98,7 @@ def verify(
     results = [_result(one, on_probes, on_corpus, reference) for one in survey.dialects if on_probes.cases]
     blames = [difference.blame for difference in differences]
     uncompared = tuple(name for name in ("add_bos", "add_eos") if own_data and reference.vocab.get(name) is None)
+    uncompared = ("pre", "special_tokens", *uncompared) if own_data and reference.vocab.facts.ranks_only else uncompared
     safe: bool | None
     if strangers:
         safe, summary = False, wrong_source(strangers, len(file))
@@ -107,7 +110,7 @@ def verify(
             plain_text_agrees=plain,
             refusals=[one.cause for one in experiments.loaded("llama.cpp", NOTHING).refusals if one not in refusals],
             # What no reference can tell: whether the model loads, and which tokens it wants added.
-            findings=check(file, select=["F", *(_FLAG_RULES if uncompared else ())]).findings,
+            findings=check(file, select=["F", *(rule for name in uncompared for rule in _RULES_FOR[name])]).findings,
         )
     else:
         safe, summary = None, agreement(differences, results, reference)

@@ -19,7 +19,7 @@ from ggufvocab.dialects.loaded import Refusal, RefusalKind
 from ggufvocab.escape import quoted
 from ggufvocab.fields import Field
 from ggufvocab.phrases import first_few
-from ggufvocab.spelling import SPACE_MARK, is_padding
+from ggufvocab.spelling import SPACE_MARK, is_padding, shown
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
@@ -49,7 +49,16 @@ class Subject:
         return (refusal for refusal in self.loaded.refusals if refusal.kind == kind)
 
     def show(self, ids: Sequence[int]) -> str:
-        return first_few(ids, lambda token: f"{token} {quoted(self.vocab.tokens[token], limit=40)}")
+        return first_few(ids, lambda token: f"{token} {self.quote(token)}")
+
+    def quote(self, token: int, text: bytes | None = None) -> str:
+        """A token, or what is left of it, as the text that it stands for. A special one is spelt as it is typed."""
+        text = self.vocab.tokens[token] if text is None else text
+        is_special = self.types[token] in (TokenType.CONTROL, TokenType.USER_DEFINED) or SURE_MARKER.fullmatch(text)
+        return quoted(text, limit=40) if is_special else self.as_text(text)
+
+    def as_text(self, piece: bytes) -> str:
+        return quoted(shown(piece, byte_level=self.spells_bytes and self.loaded.byte_level), limit=40)
 
     def name(self, ids: Sequence[int]) -> str:
         return f"token{'s' * (len(ids) > 1)} {self.show(ids)}"
