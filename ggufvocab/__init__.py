@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ggufvocab.audit.check.checker import check
     from ggufvocab.audit.compare.diff import diff
     from ggufvocab.audit.verify.verifier import verify
+    from ggufvocab.authoring.bridge import to_transformers
     from ggufvocab.authoring.rewriting import edit, fix
     from ggufvocab.batch import Batch
     from ggufvocab.container import write
@@ -36,6 +37,7 @@ __all__ = [
     "edit",
     "fix",
     "read",
+    "to_transformers",
     "verify",
     "write",
 ]
@@ -45,6 +47,7 @@ _MODULES = {
     "audit.check.checker": ("check",),
     "audit.compare.diff": ("diff",),
     "audit.verify.verifier": ("verify",),
+    "authoring.bridge": ("to_transformers",),
     "authoring.rewriting": ("edit", "fix"),
     "batch": ("Batch",),
     "container": ("write",),

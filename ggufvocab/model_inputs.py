@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,9 @@ from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.escape import quoted
 from ggufvocab.recipe.post import TEXT
 from ggufvocab.vocab import Vocab
+
+if TYPE_CHECKING:
+    from ggufvocab.engine.offsets import Placed, Placer
 
 Texts = str | bytes | Iterable[str | bytes]
 Padding = bool | Literal["longest", "max_length", "do_not_pad"]
@@ -31,6 +34,8 @@ class Encoder(Protocol):
 
     @property
     def special_ids(self) -> Mapping[str, int]: ...
+
+    def _placer(self) -> Placer: ...
 
     def encode_batch(
         self, texts: Iterable[str | bytes], *, add_special: bool | None, parse_special: bool | None, threads: int | None
@@ -61,10 +66,12 @@ def model_inputs(
     truncation_side: Side = "right",
     pad_to_multiple_of: int | None = None,
     threads: int | None = None,
+    return_offsets_mapping: bool = False,
 ) -> dict[str, Any]:
     """`input_ids`, `attention_mask`, `special_tokens_mask` and `token_type_ids`, all int32.
 
     Each is a flat array for one text, a matrix for a batch padded to one length, and else a list of arrays.
+    `return_offsets_mapping` adds `offset_mapping` and `word_ids`, where an added or padding token has (0, 0) and -1.
 
     >>> tok = ggufvocab.Tokenizer("tests/fixtures/wordpiece.gguf")
     >>> tok(["a", "a a a"], padding=True)["attention_mask"].tolist()
@@ -87,12 +94,13 @@ def model_inputs(
         )
 
     single = isinstance(texts, str | bytes)
-    batches = [
-        tokenizer.encode_batch(rows, add_special=False, parse_special=parse_special, threads=threads)
-        for rows in _columns(texts, pairs)
+    loaded, given = tokenizer.loaded, _columns(texts, pairs)
+    parse = loaded.parse_special if parse_special is None else parse_special
+    placed = [tokenizer._placer().place(rows, parse) for rows in given] if return_offsets_mapping else []
+    batches = [Batch(one.ids, one.starts) for one in placed] or [
+        tokenizer.encode_batch(rows, add_special=False, parse_special=parse, threads=threads) for rows in given
     ]
     count = len(batches[0])
-    loaded = tokenizer.loaded
     adding = loaded.add_special if add_special is None else add_special
     if adding and loaded.missing_role:
         _id_of(tokenizer, loaded.missing_role)
@@ -113,11 +121,14 @@ def model_inputs(
     width = 0 if not pad_to else int(lengths.max(initial=0)) if pad_to == "longest" else max_length or 0
     widths = np.maximum(lengths, width + -width % (pad_to_multiple_of or 1))
     pad_id = _id_of(tokenizer, "pad") if pad_to else 0
-    columns = _joined(parts, widths, widths - lengths if padding_side == "left" else 0, pad_id)
+    indents = widths - lengths if padding_side == "left" else 0
+    columns = _joined(parts, widths, indents, pad_id)
+    if placed:
+        columns |= _joined_places(parts, widths, indents, tokenizer._placer(), placed)
     if single:
         return columns
     if pad_to and count and (widths == widths[0]).all():
-        return {name: flat.reshape(count, widths[0]) for name, flat in columns.items()}
+        return {name: flat.reshape(count, widths[0], *flat.shape[1:]) for name, flat in columns.items()}
     ends = np.cumsum(widths)
     rows = list(map(slice, (ends - widths).tolist(), ends.tolist()))
     return {name: [flat[row] for row in rows] for name, flat in columns.items()}
@@ -201,12 +212,30 @@ def _joined(parts: list[_Part], widths: Counts, indents: Counts | int, pad_id: i
     size = int(widths.sum())
     ids, special = np.full(size, pad_id, np.int32), np.ones(size, np.int32)
     attention, type_ids = np.zeros(size, np.int32), np.zeros(size, np.int32)
+    for part, sources, targets in _moves(parts, widths, indents):
+        ids[targets] = part.ids[sources]
+        attention[targets], special[targets], type_ids[targets] = 1, part.text is None, part.type_id
+    return {"input_ids": ids, "attention_mask": attention, "special_tokens_mask": special, "token_type_ids": type_ids}
+
+
+def _joined_places(
+    parts: list[_Part], widths: Counts, indents: Counts | int, placer: Placer, placed: list[Placed]
+) -> dict[str, NDArray[np.int32]]:
+    size = int(widths.sum())
+    offsets, words = np.zeros((size, 2), np.int32), np.full(size, -1, np.int32)
+    for part, sources, targets in _moves(parts, widths, indents):
+        if part.text is not None:
+            offsets[targets] = placer.offsets(placed[part.text], part.starts.tolist())[sources]
+            words[targets] = placed[part.text].word_ids[sources]
+    return {"offset_mapping": offsets, "word_ids": words}
+
+
+def _moves(parts: list[_Part], widths: Counts, indents: Counts | int) -> Iterator[tuple[_Part, Counts, Counts]]:
+    """For each part, which of its ids are taken, and where they go in the rows laid end to end."""
     places = np.cumsum(widths) - widths + indents
     for part in parts:
         before = np.cumsum(part.lengths) - part.lengths
         steps = np.arange(part.lengths.sum())
-        targets = np.repeat(places - before, part.lengths) + steps
-        ids[targets] = part.ids[np.repeat(part.starts - before, part.lengths) + steps]
-        attention[targets], special[targets], type_ids[targets] = 1, part.text is None, part.type_id
+        sources, targets = (np.repeat(starts - before, part.lengths) + steps for starts in (part.starts, places))
+        yield part, sources, targets
         places = places + part.lengths
-    return {"input_ids": ids, "attention_mask": attention, "special_tokens_mask": special, "token_type_ids": type_ids}

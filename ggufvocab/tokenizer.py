@@ -6,8 +6,9 @@ import pickle
 import warnings
 import zlib
 from collections.abc import Iterable, Mapping
+from functools import partial
 from types import MappingProxyType
-from typing import Any, NoReturn, SupportsIndex
+from typing import TYPE_CHECKING, Any, AnyStr, NoReturn, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,10 @@ from ggufvocab.model_inputs import model_inputs
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.vocab import Vocab
 
+if TYPE_CHECKING:
+    from ggufvocab.chunking import Chunk
+    from ggufvocab.engine.offsets import Placer
+
 Text = str | bytes
 Ids = Iterable[SupportsIndex]
 
@@ -49,6 +54,7 @@ class Tokenizer:
         self.vocab, self.dialect, self.loaded, self._never_split = vocab, dialect, loaded, never_split
         self.recipe, self._missing_role = simplified(loaded.recipe), loaded.missing_role
         self._engine = engine_for(self.recipe, never_split)
+        self._built_placer: Placer | None = None
         self._decoders: dict[tuple[bool | None, bool | None], Decoder] = {}
 
     def __len__(self) -> int:
@@ -113,6 +119,51 @@ class Tokenizer:
         return encode_on_threads(lambda some: self._engine.encode_rows(tuple(some), add, parse), listed, threads)
 
     __call__ = model_inputs
+
+    def encode_with_offsets(
+        self, text: Text, *, add_special: bool | None = None, parse_special: bool | None = None
+    ) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        """The ids, and a row for each with its start and end in the text: characters for str, and bytes for bytes.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/wordpiece.gguf")
+        >>> ids, offsets = tok.encode_with_offsets("Thé  a")
+        >>> offsets.tolist()  # [CLS], the, a, [SEP]
+        [[0, 0], [0, 3], [5, 6], [0, 0]]
+        """
+        add = self.loaded.add_special if add_special is None else add_special
+        if add and self._missing_role:
+            self._refuse_missing_role()
+        return self._placer().encode(text, add, self.loaded.parse_special if parse_special is None else parse_special)
+
+    def count(self, text: Text, *, add_special: bool | None = None, parse_special: bool | None = None) -> int:
+        """How many ids `encode` gives.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/wordpiece.gguf")
+        >>> tok.count("the a"), tok.count("the a", add_special=False)
+        (4, 2)
+        """
+        return len(self.encode(text, add_special=add_special, parse_special=parse_special))
+
+    def chunk(
+        self,
+        text: AnyStr,
+        *,
+        max_tokens: int = 512,
+        overlap: int = 0,
+        add_special: bool | None = None,
+        parse_special: bool | None = None,
+    ) -> list[Chunk[AnyStr]]:
+        """The text in chunks that each encode to at most `max_tokens` ids, the special ones included.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/wordpiece.gguf")
+        >>> [(chunk.text, len(chunk.ids)) for chunk in tok.chunk("a b c. d e f", max_tokens=7)]
+        [('a b c.', 6), (' d e f', 5)]
+        """
+        from ggufvocab.chunking import chunks_of
+
+        parse = self.loaded.parse_special if parse_special is None else parse_special
+        encode = partial(self.encode, add_special=add_special, parse_special=parse)
+        return chunks_of(text, encode, partial(self._placer().token_starts, parse_special=parse), max_tokens, overlap)
 
     def decode(self, ids: Ids, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> str:
         """The text of the ids. `clean_spaces=False` keeps the spaces that some references drop before punctuation.
@@ -199,6 +250,14 @@ class Tokenizer:
         }
         vocab = Vocab(fields, token_options=self.vocab.token_options, facts=self.vocab.facts)
         return _unpickle, (zlib.compress(pickle.dumps((vocab, self.dialect, self._never_split)), 1),)
+
+    def _placer(self) -> Placer:
+        if self._built_placer is None:
+            from ggufvocab.engine.offsets import Placer
+
+            to_next = self.dialect == "sentencepiece"
+            self._built_placer = Placer(self.recipe, self._never_split, self._engine.model, to_next=to_next)
+        return self._built_placer
 
     def _spelt(self, parts: list[int | bytes]) -> list[bytes]:
         return [part if isinstance(part, bytes) else self.loaded.tokens[part] for part in parts]

@@ -165,3 +165,13 @@ def random_pipeline(seed):
         options["normalized"] &= not tokenizer.normalizer or bool(tokenizer.normalizer.normalize_str(text))
         tokenizer.add_tokens([AddedToken(text, **options)])
     return tokenizer.to_str()
+
+
+def answer(function, *arguments, **options):
+    """None where the library panics, as it does on some texts."""
+    try:
+        return function(*arguments, **options)
+    except BaseException as error:
+        if type(error).__name__ != "PanicException":
+            raise
+        return None

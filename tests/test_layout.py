@@ -18,7 +18,7 @@ ROWS = (
     ("container",),
     ("formats", "dialects", "engine", "ugm", "spm", "wpm", "bpe", "batch"),
     ("chat",),
-    ("tokenizer", "model_inputs"),
+    ("tokenizer", "model_inputs", "chunking", "counting"),
     ("audit", "testing"),
     ("authoring",),
     ("cli",),

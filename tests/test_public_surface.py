@@ -33,7 +33,18 @@ def parameters(name, function):
 
 
 def python():
-    for name in ("check", "diff", "edit", "fix", "read", "verify", "write", "Tokenizer", "TokenOptions"):
+    for name in (
+        "check",
+        "diff",
+        "edit",
+        "fix",
+        "read",
+        "to_transformers",
+        "verify",
+        "write",
+        "Tokenizer",
+        "TokenOptions",
+    ):
         yield from parameters(name, getattr(ggufvocab, name))
     yield from (f"python {name}" for name in ggufvocab.__all__)
     for name in ggufvocab.testing.__all__:
@@ -45,7 +56,7 @@ def python():
     for instance in tokenizer, tokenizer.vocab, tokenizer.encode_batch([]), tokenizer.stream():
         for name in dir(instance):
             member = f"{type(instance).__name__}.{name}"
-            if not name.startswith("_") and member not in INTERNAL and name not in ("count", "index"):
+            if not name.startswith("_") and member not in INTERNAL and member not in ("Batch.count", "Batch.index"):
                 value = getattr(instance, name)
                 yield from parameters(member, value) if inspect.ismethod(value) else [f"python {member}"]
     yield from (f"type {kind.name} = {kind.value}" for kind in ggufvocab.TokenType)
@@ -77,6 +88,8 @@ def json_fields(folder):
         ("inspect", good, "--keys"),
         ("tokens", good, "--id", 1),
         ("encode", good, "a", "--chat", "--trace"),
+        ("encode", good, "a", "--offsets", "--max-tokens", 9),
+        ("count", good, "--file", __file__),
         ("decode", good, 1),
         ("verify", bad, "--against", source),
         ("check", bad, folder / "absent.gguf"),

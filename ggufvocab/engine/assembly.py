@@ -20,8 +20,9 @@ from ggufvocab.wpm import WordPiece
 
 def engine_for(recipe: Recipe, never_split: Sequence[str] = ()) -> Engine:
     stages = front(recipe, never_split)
-    chain = [*stages.special_tokens, *stages.normalize, *stages.pre_tokenize, *model_stages(recipe.model, stages)]
-    return Engine(link(chain), template=[item.id for item in recipe.post.single], fused_id=fused_id(recipe.model))
+    rest = link(model_stages(recipe.model, stages))
+    first = link([*stages.special_tokens, *stages.normalize, *stages.pre_tokenize], rest)
+    return Engine(first, template=[item.id for item in recipe.post.single], fused_id=fused_id(recipe.model), model=rest)
 
 
 def model_stages(step: model.Model, stages: Front) -> list[Stage]:

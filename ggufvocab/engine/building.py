@@ -16,13 +16,14 @@ from ggufvocab.engine.normalizers.forms import NormalForm
 from ggufvocab.engine.normalizers.mapping import MapCharacters, SpellBytes
 from ggufvocab.engine.normalizers.repair import Repair
 from ggufvocab.engine.normalizers.rewrites import REWRITE_STAGES
+from ggufvocab.engine.placing import ScriptedSplitter
 from ggufvocab.engine.splitters import rare
 from ggufvocab.engine.splitters.matching import ByFunction, Members, Splitting
 from ggufvocab.engine.splitters.spaced import SpacedWords
 from ggufvocab.engine.splitters.specials import AnyOf, LeftmostFirst, LongestFirst
 from ggufvocab.engine.splitters.splitting import matcher_for, split_stages
 from ggufvocab.engine.splitters.words import Runs
-from ggufvocab.engine.stage import Scripted, Stage
+from ggufvocab.engine.stage import Stage
 from ggufvocab.errors import VocabError
 from ggufvocab.recipe import normalize, split
 from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8
@@ -142,7 +143,7 @@ _BUILDERS: dict[type[Step], Callable[[Any], list[Stage]]] = {
     split.AddSpace: lambda _: [edits.Prepend(b" ", unless_spaced=True)],
     split.ByteLevel: lambda _: [SpellBytes()],
     split.MarkLines: lambda _: [edits.MarkLines()],
-    split.Dna: lambda one: [Scripted(DnaSplitter(one.tokens, auto_tags=one.auto_tags))],
+    split.Dna: lambda one: [ScriptedSplitter(DnaSplitter(one.tokens, auto_tags=one.auto_tags))],
     # Fused steps
     fusing.CollapseAndMark: lambda one: [metaspace.Spaces(one.marking, any_whitespace=one.any_whitespace)],
     fusing.BertWords: lambda one: [SpacedWords(bert_rules.kinds(one.unicode))],

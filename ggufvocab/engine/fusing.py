@@ -41,7 +41,7 @@ def fuse(steps: Sequence[Step], model: Model, *, tracking: bool) -> list[Step]:
             fused.append(one)
     if fused and isinstance(last := fused[-1], KeepWhole) and isinstance(model, Bpe) and model.whole_words == "all":
         tokens = [Special(token, text, False) for text in last.texts if (token := model.tokens.find(text)) is not None]
-        if len(tokens) == len(last.texts):
+        if len(tokens) == len(last.texts) and all(model.pieces[one.id] for one in tokens):
             fused[-1] = WholeTokens(MatchSpecials(tuple(tokens)))
     return fused
 

@@ -9,6 +9,7 @@ import cython
 import numpy as np
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
+from cython.cimports.ggufvocab.engine.placing import Place, places_of
 from cython.cimports.ggufvocab.engine.runner import Text, Unit
 from cython.cimports.ggufvocab.engine.stage import Stage, Work, emit, fuse_unknowns, poll_signals, refuse_text, reserve
 from cython.cimports.ggufvocab.native import Bytes, is_ascii_str, items_of, load8, put_char, store4, valid_size
@@ -32,19 +33,25 @@ empty = cython.declare(object, np.empty)
 INT32 = cython.declare(object, np.dtype(np.int32))
 
 
-@cython.final
 @cython.cclass
 class Engine:
     first: Stage
+    model = cython.declare(Stage, visibility="readonly")
+    placing: cython.bint
     idle: list[Any]  # each call takes a Work of its own, which makes an Engine safe to share between threads
     template: object
     items: cython.pointer[int32_t]
     item_count: cython.Py_ssize_t
     fused_id: int32_t
 
-    def __init__(self, first: Stage, *, template: Sequence[int] = (-1,), fused_id: int | None = None) -> None:
-        """In `template`, a negative id stands for the text. Each run of unknown characters becomes one `fused_id`."""
-        self.first, self.idle = first, []
+    def __init__(
+        self, first: Stage, *, template: Sequence[int] = (-1,), fused_id: int | None = None, model: Stage | None = None
+    ) -> None:
+        """In `template`, a negative id stands for the text. Each run of unknown characters becomes one `fused_id`.
+
+        `model` is where the model starts in the chain, for another chain to share.
+        """
+        self.first, self.model, self.idle = first, model, []
         self.template, self.item_count = np.array(template, np.int32), len(template)
         self.items = cython.cast(cython.pointer[int32_t], items_of(self.template))
         self.fused_id = -1 if fused_id is None else fused_id
@@ -76,7 +83,7 @@ class Engine:
         parse_special: cython.bint,
     ) -> object:
         work: Work = self.idle.pop() if self.idle else Work()
-        work.count, work.parse_special = 0, parse_special
+        work.count, work.parse_special, work.placing = 0, parse_special, self.placing
         is_small: cython.bint = count == 1 and views.length <= RELEASE_ABOVE
         try:
             if is_small:
@@ -88,7 +95,12 @@ class Engine:
             ids = empty(work.count, INT32)
             if work.count:
                 memcpy(items_of(ids), work.output.data, 4 * work.count)
-            return ids
+            if not self.placing:
+                return ids
+            places = empty((work.count, cython.sizeof(Place) // 4), INT32)
+            if work.count:
+                memcpy(items_of(places), work.places.data, cython.sizeof(Place) * work.count)
+            return ids, places
         except MemoryError:
             raise InputError(TOO_LARGE) from None
         finally:
@@ -104,16 +116,28 @@ class Engine:
             if self.items[index] >= 0:
                 if add_special:
                     emit(work, self.items[index])
+                    if work.placing:
+                        places_of(work)[work.count - 1] = Place(0, 0, -1, 0, 0)
                 continue
             first: cython.Py_ssize_t = work.count
             size = load_text(work, view)
             if size:
-                work.at_start = True
+                work.at_start, work.size, work.words = True, size, 0
                 self.first.run(work, work.text.data, size)
             if self.fused_id >= 0:
                 fuse_unknowns(work, first, self.fused_id)
         poll_signals(work, 16)
         return work.count
+
+
+@cython.final
+@cython.cclass
+class PlacingEngine(Engine):
+    """For a chain that starts with `Track` and has `Placing` before its model. It gives the ids and their places."""
+
+    def __init__(self, first: Stage, *, template: Sequence[int]) -> None:
+        super().__init__(first, template=template)
+        self.placing = True
 
 
 @cython.cfunc

@@ -7,7 +7,21 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
 from ggufvocab.native cimport Bytes, char_size
-from ggufvocab.engine.stage cimport BUFFERS, Span, Stage, Work, poll_signals, scratch
+from ggufvocab.engine.stage cimport BUFFERS, Span, Stage, Work, poll_signals, refuse_text, scratch
+
+cdef enum:
+    MOST_GROWTH = 256  # times the original. Steps that each double a text would otherwise take all memory.
+    SPARE_BYTES = 1 << 20
+
+
+cdef inline int limit_growth(Work work, Py_ssize_t size) except -1 nogil:
+    if size > MOST_GROWTH * work.size + SPARE_BYTES:
+        refuse_text(
+            b"The normalizers make the text {} over 256 times as long.\nCorrect them in the tokenizer.json.",
+            work.text.data,
+            work.size,
+        )
+    return 0
 
 
 # The spans of the text in hand, from the byte `at` on. Only while tracking.
@@ -44,6 +58,7 @@ cdef inline Py_ssize_t keep(Work work, Stage stage, Py_ssize_t written, Bytes te
 cdef inline Py_ssize_t put(
     Work work, Stage stage, Py_ssize_t written, Bytes new, Py_ssize_t size, Bytes source
 ) except -1 nogil:
+    limit_growth(work, written + size)
     memcpy(scratch(work, stage, 0, written + size) + written, new, size)
     if work.spans:
         fill_spans(work, stage, written, size, spans_at(work, source)[0] if source else Span(work.origin, work.origin))
@@ -54,6 +69,7 @@ cdef inline Py_ssize_t put(
 # Runs the next stage on what this one wrote. `after` is the end of the text that it read, or NULL if the stage has
 # written the span that follows.
 cdef inline int hand_over(Work work, Stage stage, Bytes out, Py_ssize_t size, Bytes after) except -1 nogil:
+    limit_growth(work, size)
     if not work.spans:
         return stage.next.run(work, out, size)
     cdef Bytes base = work.base

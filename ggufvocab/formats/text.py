@@ -29,9 +29,16 @@ _CHUNK_BYTES = 1 << 16
 
 def read_text(path: TextFile, *, encoding: Encoding = ..., raw: Raw = ...) -> bytes:
     """A whole file as UTF-8, with no BOM. Line endings are part of the text, and stay."""
+    return b"".join(read_parts(path, encoding=encoding, raw=raw))
+
+
+def read_parts(
+    path: TextFile, *, encoding: Encoding = ..., raw: Raw = ..., progress: Progress | None = None
+) -> Iterator[bytes]:
+    """As `read_text`, but it streams."""
     if raw is True:
-        return b"".join(_raw_chunks(path, encoding, None))
-    return b"".join(text.encode() for text in _decoded(path, encoding, raw, None))
+        return _raw_chunks(path, encoding, progress)
+    return (text.encode() for text in _decoded(path, encoding, raw, progress))
 
 
 def read_lines(

@@ -1,4 +1,4 @@
-"""NFD and NFC at a pinned version of Unicode."""
+"""The tables of the four normal forms at a pinned version of Unicode, and NFD in plain Python."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -63,42 +63,3 @@ def form_tables(version: str, *, compose: bool, compatibility: bool) -> FormTabl
     entries[changing] |= MAY_CHANGE
     packed = sorted(first << 42 | second << 21 | code for (first, second), code in pairs.items())
     return FormTables(entries, np.array(parts, np.uint32), np.array(packed, np.uint64))
-
-
-@cache
-def quick_check(version: str) -> NDArray[np.uint16]:
-    """Each code point's combining class, plus MAY_CHANGE if NFC can replace it or join it to the one before."""
-    classes, pairs = unicode.combining_classes(version), unicode.compositions(version)
-    table = np.zeros(unicode.CODE_POINTS, np.uint16)
-    table[list(classes)] = list(classes.values())
-    joining = {*(second for _, second in pairs), *_VOWELS, *_TAILS[1:]}
-    composites = set(pairs.values())
-    changing = [
-        code for code, parts in unicode.decompositions(version).items() if code not in composites or parts[0] in joining
-    ]
-    table[[*joining, *changing]] |= MAY_CHANGE
-    return table
-
-
-def nfc(text: str, version: str) -> str:
-    classes, pairs = unicode.combining_classes(version), unicode.compositions(version)
-    result: list[int] = []
-    starter = last_class = -1
-    for code in nfd(map(ord, text), version):
-        own_class = classes.get(code, 0)
-        if starter >= 0 and (last_class == 0 or last_class < own_class):
-            composite = pairs.get((result[starter], code)) or _syllable(result[starter], code)
-            if composite:
-                result[starter] = composite
-                continue
-        starter, last_class = starter if own_class else len(result), own_class
-        result.append(code)
-    return "".join(map(chr, result))
-
-
-def _syllable(first: int, second: int) -> int | None:
-    if first in _LEADS and second in _VOWELS:
-        return SYLLABLES[(_LEADS.index(first) * len(_VOWELS) + _VOWELS.index(second)) * len(_TAILS)]
-    if first in SYLLABLES[:: len(_TAILS)] and second in _TAILS[1:]:
-        return first + _TAILS.index(second)
-    return None

@@ -14,6 +14,8 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 import ggufvocab
 from ggufvocab.engine.front import front
 from ggufvocab.engine.observing import observer
+from ggufvocab.engine.offsets import Placer
+from ggufvocab.engine.stage import Scripted, link
 from ggufvocab.errors import InputError, LimitError, VocabError
 from ggufvocab.limits import MAX_STEPS
 from ggufvocab.recipe import Recipe, normalize, split
@@ -154,6 +156,30 @@ def test_any_steps_in_any_order_give_the_words_of_tokenizers():
             assert words(text) == expected, (seed, text)
 
 
+@pytest.mark.parametrize("options", [TokenOptions(True, True), TokenOptions(False, True)])
+def test_a_token_of_spaces_may_lie_in_the_spaces_that_another_stripped(options):
+    real = Tokenizer(models.Unigram([("\U0010fffd", 0.0)], 0))
+    real.add_tokens([AddedToken("\n\n", **options._asdict())])
+    words = words_of(Recipe(specials=MatchSpecials((Special(1, b"\n\n", False, options),)), model=WORDS))
+    for text in "a\n\n\n\nb", "\n\n \n\n\n\n":
+        assert [part if part == 1 else 0 for part in words(text)] == real.encode(text).ids
+
+
+def word_placer(recipe):
+    return Placer(replace(recipe, model=WORDS), (), link([Scripted(lambda word: [0])]), to_next=False)
+
+
+def test_any_steps_in_any_order_keep_the_offsets_of_tokenizers():
+    for seed in range(5000 if EXHAUSTIVE else 250):
+        rng = random.Random(seed)
+        recipe, real = random_pipeline(rng)
+        placer = word_placer(recipe)
+        for text in (random_text(rng) for _ in range(30)):
+            encoding = real.encode(text)
+            expected = [[*span, word] for span, word in zip(encoding.offsets, encoding.word_ids, strict=True)]
+            assert placer.place([text], True).places[:, :3].tolist() == expected, (seed, text)
+
+
 def every_character(between):
     codes = [*range(0xD800), *range(0xE000, 0x110000)]
     if not EXHAUSTIVE:
@@ -218,13 +244,15 @@ def test_fusing_changes_no_word_even_in_invalid_utf8():
     for seed in range(5000 if EXHAUSTIVE else 250):
         rng = random.Random(seed)
         recipe = random_mixture(rng)
-        fused, unfused = words_of(recipe), words_of(recipe, fuse=False)
+        fused, unfused, placer = words_of(recipe), words_of(recipe, fuse=False), word_placer(recipe)
         for _ in range(30):
             text = random_text(rng).encode()
             if rng.random() < 0.3:
                 at = rng.randint(0, len(text))
                 text = text[:at] + rng.choice([b"\xe2", b"\x96", b"\xf0\x9f", b"\xed\xa0\x80", b""]) + text[at + 1 :]
             assert spelt(fused(text)) == spelt(unfused(text)), (seed, text)
+            spans = placer.place([text], True).places[:, :2]
+            assert len(spans) == len(unfused(text)) and ((spans >= 0) & (spans <= len(text))).all(), (seed, text)
 
 
 def stage_names(**steps):
@@ -266,6 +294,13 @@ def test_the_longest_chain_runs_and_a_longer_one_is_refused():
     assert words_of(recipe)("É b") == ["▁e▁b".encode()]
     with pytest.raises(LimitError, match=f"the limit is {MAX_STEPS}"):
         front(replace(recipe, split=recipe.split * 2))
+
+
+def test_steps_that_blow_a_text_up_are_stopped():
+    doubling = normalize.Replace(Pattern("a", False), "aa")
+    assert words_of(Recipe(normalize=(doubling,) * 4, model=WORDS))("a") == [b"a" * 16]
+    with pytest.raises(InputError, match="over 256 times as long"):
+        words_of(Recipe(normalize=(doubling,) * MAX_STEPS, model=WORDS))("a")
 
 
 @pytest.mark.parametrize(

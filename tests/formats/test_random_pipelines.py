@@ -5,23 +5,13 @@ import warnings
 
 import pytest
 from parity import EXHAUSTIVE, assert_same, random_ids
-from pipelines import random_pipeline, texts
+from pipelines import answer, random_pipeline, texts
 from tokenizers import AddedToken, Tokenizer
 
 import ggufvocab
 from ggufvocab.authoring.convert import convert
 
 SEEDS = range(1000 if EXHAUSTIVE else 48)
-
-
-def answer(function, *arguments, **options):
-    """None where the library panics, as it does on some texts."""
-    try:
-        return function(*arguments, **options)
-    except BaseException as error:
-        if type(error).__name__ != "PanicException":
-            raise
-        return None
 
 
 def assert_equal(ours, real, seed):

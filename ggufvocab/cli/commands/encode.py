@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import cache
 from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import click
 
@@ -17,11 +18,21 @@ from ggufvocab.cli.textinput import encoding_option, raw_option, read_blocks, re
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.phrases import counted
-from ggufvocab.strings import as_text
+from ggufvocab.strings import as_text, is_utf8
 from ggufvocab.tokenizer import Tokenizer
 
 _ROWS_PER_WRITE = 1024
 _Trace = list[tuple[str, list[bytes]]]
+
+
+class _Encoded(NamedTuple):
+    """One text, with whatever the options ask for."""
+
+    text: str | bytes
+    ids: list[int]
+    offsets: list[list[int]] | None
+    stages: _Trace | None
+    place: tuple[int, int] | None  # of a chunk
 
 
 @click.command()
@@ -41,6 +52,9 @@ _Trace = list[tuple[str, list[bytes]]]
     "--chat", is_flag=True, help="Put the text through the chat template: a user's message, or a JSON request."
 )
 @click.option("--template", metavar="NAME", help="Which chat template to use.  [default: as the dialect picks]")
+@click.option("--offsets", is_flag=True, help="Show which characters each token covers.")
+@click.option("--max-tokens", metavar="N", type=click.IntRange(1), help="Cut the text into chunks of up to N tokens.")
+@click.option("--overlap", metavar="K", type=click.IntRange(0), help="Repeat about K tokens of the chunk before.")
 @click.option("--trace", is_flag=True, help="Show what each stage puts out.")
 @click.option("--ids", "ids_only", is_flag=True, help="Print the ids alone, a line for each input.")
 @json_option
@@ -57,6 +71,9 @@ def command(
     never_split: str | None,
     chat: bool,
     template: str | None,
+    offsets: bool,
+    max_tokens: int | None,
+    overlap: int | None,
     trace: bool,
     ids_only: bool,
     as_json: bool,
@@ -71,6 +88,12 @@ def command(
         raise click.UsageError("--template needs --chat.")
     if ids_only and trace:
         raise click.UsageError("Give --ids or --trace, not both.")
+    if ids_only and offsets and not as_json:
+        raise click.UsageError("Give --ids or --offsets, not both, or add --json.")
+    if overlap is not None and max_tokens is None:
+        raise click.UsageError("--overlap needs --max-tokens.")
+    if chat and max_tokens is not None:
+        raise click.UsageError("Give --chat or --max-tokens, not both: a part of a prompt is no prompt.")
     if text is None and file is None and sys.stdin.isatty():
         if not chat:
             raise click.UsageError("Give TEXT or --file, or pipe the text in.")
@@ -86,15 +109,26 @@ def command(
         add_special = conversations.add_special
         parse_special = parse_special is not False
     options = {"add_special": add_special, "parse_special": parse_special}
-    layout = _Layout(tokenizer, ids_only=ids_only)
+    layout = _Layout(tokenizer, ids_only=ids_only, chat=chat)
     show = layout.as_json if as_json else layout.as_text
+
+    def encoded(data: str | bytes, place: tuple[int, int] | None = None) -> _Encoded:
+        ids, spans = (
+            tokenizer.encode_with_offsets(data, **options) if offsets else (tokenizer.encode(data, **options), None)
+        )
+        stages = tokenizer.trace(data, **options) if trace else None
+        return _Encoded(data, ids.tolist(), None if spans is None else spans.tolist(), stages, place)
 
     def result(given: bytes) -> Iterable[str]:
         if chat and lines and not given.strip():
             return ()  # JSON Lines often end with a blank one
         data = conversations.prompt(given) if chat else given
-        stages = tokenizer.trace(data, **options) if trace else None
-        return show(tokenizer.encode(data, **options).tolist(), stages, data if chat else None)
+        # Places count characters, unless the input is only bytes.
+        whole: Any = data.decode() if (offsets or max_tokens) and not raw and is_utf8(data) else data
+        if max_tokens is None:
+            return show(encoded(whole))
+        chunks = tokenizer.chunk(whole, max_tokens=max_tokens, overlap=overlap or 0, **options)
+        return (row for chunk in chunks for row in show(encoded(chunk.text, (chunk.start, chunk.end))))
 
     if not lines:
         _print(result(read_text(path, encoding=encoding, raw=raw) if text is None else os.fsencode(text)))
@@ -134,27 +168,46 @@ def _words(path: str | None, encoding: str | None) -> list[str]:
 class _Layout:
     """Each id and piece is spelt once: over a corpus, spelling them costs more than encoding does."""
 
-    def __init__(self, tokenizer: Tokenizer, *, ids_only: bool) -> None:
-        self.ids_only, self.width = ids_only, shutil.get_terminal_size().columns
+    def __init__(self, tokenizer: Tokenizer, *, ids_only: bool, chat: bool) -> None:
+        self.ids_only, self.chat, self.width = ids_only, chat, shutil.get_terminal_size().columns
         self.number = cache(str)
         self.piece = cache(lambda token: tokenizer.pieces([token])[0])
         self.shown_piece = cache(lambda token: readable(self.piece(token), token, tokenizer.loaded))
         self.json_piece = cache(lambda token: json.dumps(json_text(self.piece(token))))
 
-    def as_text(self, ids: list[int], stages: _Trace | None, prompt: bytes | None) -> Iterable[str]:
+    def as_text(self, one: _Encoded) -> Iterable[str]:
+        ids, total = one.ids, counted(len(one.ids), "token")
         if self.ids_only:
             return [" ".join(map(self.number, ids))]
-        rows = piece_rows(map(self.shown_piece, ids), map(self.number, ids), self.width)
-        return chain(_trace_rows(stages) if stages else (), rows, [counted(len(ids), "token")])
+        if one.offsets is None:
+            rows = piece_rows(map(self.shown_piece, ids), map(self.number, ids), self.width)
+        else:
+            rows = self._offset_rows(one.text, ids, one.offsets)
+        if one.place:
+            total += (
+                f" for {'characters' if isinstance(one.text, str) else 'bytes'} {one.place[0]:,} to {one.place[1]:,}"
+            )
+        return chain(_trace_rows(one.stages) if one.stages else (), rows, [total])
 
-    def as_json(self, ids: list[int], stages: _Trace | None, prompt: bytes | None) -> Iterable[str]:
-        members = [f'"ids": [{", ".join(map(self.number, ids))}]']
+    def _offset_rows(self, text: str | bytes, ids: list[int], offsets: list[list[int]]) -> Iterator[str]:
+        wide, id_wide = max(len(str(len(text))), len("start")), max(len(str(max(ids, default=0))), len("id"))
+        yield click.style(f"{'start':>{wide}}  {'end':>{wide}}  {'id':>{id_wide}}  piece and text", bold=True)
+        for token, (start, end) in zip(ids, offsets, strict=True):
+            piece = printable(self.shown_piece(token)).replace(" ", "␣")
+            yield f'{start:>{wide}}  {end:>{wide}}  {token:>{id_wide}}  {piece} "{printable(text[start:end])}"'
+
+    def as_json(self, one: _Encoded) -> Iterable[str]:
+        members = [f'"ids": [{", ".join(map(self.number, one.ids))}]']
         if not self.ids_only:
-            members.append(f'"pieces": [{", ".join(map(self.json_piece, ids))}]')
-        if prompt is not None:
-            members.append(f'"prompt": {json.dumps(json_text(prompt))}')
-        if stages is not None:
-            steps = [{"stage": stage, "parts": list(map(json_text, parts))} for stage, parts in stages]
+            members.append(f'"pieces": [{", ".join(map(self.json_piece, one.ids))}]')
+        if one.offsets is not None:
+            members.append(f'"offsets": {one.offsets}')
+        if one.place:
+            members.append(f'"text": {json.dumps(json_text(one.text))}, "start": {one.place[0]}, "end": {one.place[1]}')
+        if self.chat:
+            members.append(f'"prompt": {json.dumps(json_text(one.text))}')
+        if one.stages is not None:
+            steps = [{"stage": stage, "parts": list(map(json_text, parts))} for stage, parts in one.stages]
             members.append(f'"trace": {json.dumps(steps)}')
         return ["{" + ", ".join(members) + "}"]
 

@@ -1,7 +1,7 @@
 """Hybrid DNA: text inside `<dna>` tags is cut into 6-mers, and the rest goes on to BPE."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ggufvocab import unicode
 from ggufvocab.spelling import KMER_MARK
@@ -13,6 +13,9 @@ _TAG = re.compile(b"</?dna>")
 _SPACED = re.compile(rb"(?<![A-Za-z])[ACGT]{1,5}(?:[ \t]+[ACGT]{1,5}){5,}(?![A-Za-z])")
 _BASES = re.compile(rb"[ACGTRYSWKMBDHVN]{6,}", re.IGNORECASE)
 _WHITESPACE = "".join(map(chr, unicode.WHITESPACE))
+_BLANKS = b" \t"
+
+Part = tuple[int, int, int | None]  # its start and end, and its id unless it goes on to BPE
 
 
 class DnaSplitter:
@@ -23,44 +26,53 @@ class DnaSplitter:
         }
         self.padding = b"N" if b"A".ljust(_K, b"N") + KMER_MARK in tokens else b"A"
 
-    def __call__(self, text: bytes) -> Iterator[int | bytes]:
+    def __call__(self, text: bytes) -> Iterator[Part]:
         if len(self.ids) < 3:
-            yield text
+            yield 0, len(text), None
             return
         done, inside = 0, False
         for tag in _TAG.finditer(text):
             if tag[0] == _CLOSE:  # what precedes it is DNA even if no tag opened it
-                yield from self._kmers(text[done : tag.start()])
-                yield self.ids[_CLOSE]
+                yield from self._kmers(text[done : tag.start()], range(done, tag.start()))
             elif inside:
                 continue
             else:
-                yield from self._untagged(text[done : tag.start()])
-                yield self.ids[_OPEN]
+                yield from self._untagged(text[done : tag.start()], done)
+            yield *tag.span(), self.ids[tag[0]]
             done, inside = tag.end(), tag[0] == _OPEN
-        rest = self._kmers if inside else self._untagged
-        yield from rest(text[done:])
+        yield from self._kmers(text[done:], range(done, len(text))) if inside else self._untagged(text[done:], done)
 
-    def _untagged(self, text: bytes) -> Iterator[int | bytes]:
-        done = 0
+    def _untagged(self, text: bytes, start: int) -> Iterator[Part]:
+        done, end = start, start + len(text)
         if self.auto_tags:
-            text = _SPACED.sub(_joined, text)
+            text, places = _joined(text, start)
             for run in _BASES.finditer(text):
                 ambiguous = len(run[0].upper().translate(None, b"ACGT"))
                 if not ambiguous or len(run[0]) >= max(12, 5 * ambiguous):
-                    yield text[done : run.start()]
-                    yield from [self.ids[_OPEN], *self._kmers(run[0]), self.ids[_CLOSE]]
-                    done = run.end()
-        yield text[done:]
+                    own = places[run.start() : run.end()]
+                    yield from [(done, own[0], None), (own[0], own[0], self.ids[_OPEN]), *self._kmers(run[0], own)]
+                    done = own[-1] + 1
+                    yield done, done, self.ids[_CLOSE]
+        yield done, end, None
 
-    def _kmers(self, content: bytes) -> Iterator[int]:
-        bases = content.decode("utf-8", "surrogatepass").strip(_WHITESPACE).encode("ascii", "replace").upper()
-        for start in range(0, len(bases), _K):
-            kmer = bases[start : start + _K]
+    def _kmers(self, content: bytes, places: Sequence[int]) -> Iterator[Part]:
+        """`places` has each byte's place in the whole text."""
+        text = content.decode("utf-8", "surrogatepass").lstrip(_WHITESPACE)
+        at = len(content) - len(text.encode("utf-8", "surrogatepass"))
+        text = text.rstrip(_WHITESPACE)
+        for start in range(0, len(text), _K):
+            chars = text[start : start + _K]
+            kmer, end = chars.encode("ascii", "replace").upper(), at + len(chars.encode("utf-8", "surrogatepass"))
             token = None if kmer.strip(b"ACGT") else self.tokens.find(kmer.ljust(_K, self.padding) + KMER_MARK)
-            yield self.ids[_OUT_OF_VOCABULARY] if token is None else token
+            yield places[at], places[end - 1] + 1, self.ids[_OUT_OF_VOCABULARY] if token is None else token
+            at = end
 
 
-def _joined(match: re.Match[bytes]) -> bytes:
-    bases = match[0].translate(None, b" \t")
-    return bases if len(bases) >= 12 else match[0]
+def _joined(text: bytes, start: int) -> tuple[bytes, list[int]]:
+    """The text without the blanks inside each long run of spaced bases, and the place of each byte that is left."""
+    dropped = set()
+    for run in _SPACED.finditer(text):
+        if len(run[0].translate(None, _BLANKS)) >= 12:
+            dropped |= {at for at in range(*run.span()) if text[at] in _BLANKS}
+    kept = [at for at in range(len(text)) if at not in dropped]
+    return bytes(map(text.__getitem__, kept)), [start + at for at in kept]

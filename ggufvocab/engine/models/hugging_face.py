@@ -4,7 +4,7 @@ import heapq
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
@@ -12,6 +12,8 @@ from ggufvocab.recipe.model import Bpe, Model, Unigram
 from ggufvocab.spelling import SPACE_MARK, to_letters
 
 _CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
+
+Token = tuple[int, int, int]  # its id, and where it starts and ends in the word
 
 
 class WordLookup:
@@ -21,8 +23,11 @@ class WordLookup:
         self._model = model
 
     def __call__(self, word: bytes) -> list[int]:
+        return [token for token, _, _ in self.tokens(word)]
+
+    def tokens(self, word: bytes) -> list[Token]:
         token = self._id_of(word)
-        return [self._unknown(word) if token is None else token]
+        return [(self._unknown(word) if token is None else token, 0, len(word))]
 
     def _id_of(self, text: bytes) -> int | None:
         token = self._model.tokens.find(text)
@@ -53,11 +58,12 @@ class AffixedBpe(WordLookup):
             if (merged := find(left + right[len(model.continuation) :])) is not None:
                 self._merges[find(left), find(right)] = rank, merged
 
-    def __call__(self, word: bytes) -> list[int]:
+    def tokens(self, word: bytes) -> list[Token]:
         word = to_letters(word) if self._byte_level else word
         if self._bpe.whole_words == "all" and (token := self._id_of(word)) is not None:
-            return [token]
-        ids = list(self._first_symbols(word))
+            return [(token, 0, len(word))]
+        symbols = list(self._first_symbols(word))
+        ids, starts = [token for token, _ in symbols], list(accumulate((size for _, size in symbols), initial=0))
         after, before = list(range(1, len(ids) + 1)), list(range(-1, len(ids)))
 
         def merge_at(at: int) -> tuple[int, int] | None:
@@ -73,21 +79,22 @@ class AffixedBpe(WordLookup):
                 for place in (before[at], at):
                     if merge := merge_at(place):
                         heapq.heappush(heap, (merge[0], place))
-        return [token for token in ids if token >= 0]
+        return [(token, starts[at], starts[after[at]]) for at, token in enumerate(ids) if token >= 0]
 
-    def _first_symbols(self, word: bytes) -> Iterator[int]:
-        """An unknown token waits for the next known character, so byte tokens can overtake it."""
-        model, characters, waiting = self._bpe, _CHARACTER.findall(word), list[int]()
+    def _first_symbols(self, word: bytes) -> Iterator[tuple[int, int]]:
+        """Each id and its size. An unknown token waits for the next known character, so byte tokens can overtake it."""
+        model, characters, waiting = self._bpe, _CHARACTER.findall(word), list[tuple[int, int]]()
         for at, character in enumerate(characters):
             text = model.continuation * (at > 0) + character + model.word_end * (at == len(characters) - 1)
             if (token := self._id_of(text)) is not None:
-                yield from (*waiting, token)
+                yield from (*waiting, (token, len(character)))
                 waiting = []
             elif spelt := self._as_bytes(text):
-                yield from spelt
+                yield from ((token, 1) for token in spelt)
             elif model.on_unknown != "drop":
                 yield from waiting if model.on_unknown == "each" else ()
-                waiting = [self._unknown(character)]
+                fused = waiting[0][1] if waiting and model.on_unknown != "each" else 0
+                waiting = [(self._unknown(character), fused + len(character))]
         yield from waiting
 
 
@@ -109,15 +116,17 @@ class UnigramByRuns(WordLookup):
                 found[text] = token, score
         return found
 
-    def __call__(self, word: bytes) -> list[int]:
-        ids = []
+    def tokens(self, word: bytes) -> list[Token]:
+        found, at = [], 0
         for part in re.split(b"(?=%b)" % SPACE_MARK, word) if self._restarts else [word]:
             for is_unknown, steps in groupby(self._best_path(part), lambda step: step[0] == self._model.unknown_id):
                 texts = [text for _, text in steps]
                 for text in [b"".join(texts)] if is_unknown else texts:
                     piece = self._pieces.get(text)
-                    ids += [piece[0]] if piece else self._as_bytes(text) or [self._unknown(text)]
-        return ids
+                    ids = [piece[0]] if piece else self._as_bytes(text) or [self._unknown(text)]
+                    found += [(token, at, at + len(text)) for token in ids]
+                    at += len(text)
+        return found
 
     def _best_path(self, word: bytes) -> list[tuple[int | None, bytes]]:
         bounds = [0, *(character.end() for character in _CHARACTER.finditer(word))]

@@ -31,15 +31,15 @@ _DECOMPOSITION_AND_CASE = {"8.0": ("9.0", "17.0"), "15.1": ("15.1", "15.1")}
 
 @dataclass(frozen=True)
 class BertRules:
-    """All but the last field are those of `Recipe`."""
+    """The fields of `BertNormalizer`, as a key that is quick to look up."""
 
     unicode: str
     lowercase: bool
     decompose: str
     drop_marks: str
     drop_control_spaces: bool
-    pad_ideographs: bool  # with spaces, which only a token matched after normalizing can notice
-    clean: bool = True
+    pad_ideographs: bool
+    clean: bool
 
     def apply(self, data: bytes) -> bytes:
         """Normalizes text the slow way, which alone can put combining marks in order."""

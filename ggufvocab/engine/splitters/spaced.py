@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Work, emit
+from cython.cimports.ggufvocab.engine.placing import emit_word
+from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Work
 from cython.cimports.ggufvocab.lookup import Lookup
 from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, leading_letters
 from cython.cimports.libc.stdint import int32_t
@@ -109,7 +110,7 @@ class KeptWords(ByKind):
             if word >= 0:
                 if start > done:
                     self.next.run(work, text + done, start - done)
-                emit(work, self.ids[word])
+                emit_word(work, self.ids[word], text + start, at - start)
                 done = at
         return self.next.run(work, text + done, size - done) if size > done else 0
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.engine.placing import emit_word
 from cython.cimports.ggufvocab.engine.spans import spans_at
 from cython.cimports.ggufvocab.engine.splitters.matching import Matcher, add_match
 from cython.cimports.ggufvocab.engine.stage import (
     Stage,
     Work,
-    emit,
     heap_pop,
     heap_push,
     poll_signals,
@@ -139,8 +139,9 @@ class LeftmostFirst(SpecialMatcher):
                     end += size_after(self.is_space, text, end, size)
             if entry.lstrip and end <= done:  # it is all spaces, and an earlier token took them
                 continue
+            start = max(start, done) if entry.lstrip else start
             self.hand_on(work, text, done, start)
-            emit(work, entry.id)
+            emit_word(work, entry.id, text + start, end - start)
             done = end
 
 
@@ -202,8 +203,7 @@ class LongestFirst(SpecialMatcher):
             if states[at]:
                 continue
             if fits(work, states, at, entry):
-                claim(text, size, states, at, entry)
-                tokens[at] = entry.id
+                tokens[claim(text, size, states, at, entry)] = entry.id
                 continue
             rank = entry.shorter
             while rank >= 0 and not fits(work, states, at, self.entries + rank):  # nor will it ever
@@ -214,11 +214,12 @@ class LongestFirst(SpecialMatcher):
 
         done: cython.Py_ssize_t = 0
         for at in range(size):
-            if states[at]:
+            if states[at] == TOKEN_START:
                 self.hand_on(work, text, done, at)
                 done = at + 1
-                if states[at] == TOKEN_START:
-                    emit(work, tokens[at])
+                while done < size and states[done] == CLAIMED:
+                    done += 1
+                emit_word(work, tokens[at], text + at, done - at)
         return self.hand_on(work, text, done, size)
 
 
@@ -235,14 +236,16 @@ def fits(work: Work, states: cython.p_uchar, at: cython.Py_ssize_t, entry: cytho
 @cython.exceptval(check=False)
 def claim(
     text: Bytes, size: cython.Py_ssize_t, states: cython.p_uchar, at: cython.Py_ssize_t, entry: cython.pointer[Entry]
-) -> cython.void:
+) -> cython.Py_ssize_t:
+    """Returns where the token starts, with the spaces that it strips."""
     start, end = at, at + entry.size
     while entry.lstrip and start > 0 and not states[start - 1] and is_ascii_space(text[start - 1]):
         start -= 1
     while entry.rstrip and end < size and not states[end] and is_ascii_space(text[end]):
         end += 1
     memset(states + start, CLAIMED, end - start)
-    states[at] = TOKEN_START
+    states[start] = TOKEN_START
+    return start
 
 
 @cython.cfunc

@@ -1,0 +1,38 @@
+"""A vocabulary as a real tokenizer of transformers."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING
+
+from ggufvocab.authoring.export import Export
+from ggufvocab.container import Source
+from ggufvocab.errors import GGUFVocabWarning
+from ggufvocab.formats.huggingface import _needs, require_tokenizers
+from ggufvocab.formats.reading import as_vocab
+from ggufvocab.vocab import Vocab
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
+
+
+def to_transformers(source: Vocab | Source) -> PreTrainedTokenizerFast:
+    """A `PreTrainedTokenizerFast` with the file's roles and chat templates. It gives the ids of the `hf` dialect.
+
+    >>> real = ggufvocab.to_transformers("tests/fixtures/bpe.gguf")
+    >>> real("<|im_start|><|im_end|>")["input_ids"]
+    [598, 599]
+    """
+    require_tokenizers("to_transformers")
+    try:
+        from tokenizers import Tokenizer
+        from transformers import PreTrainedTokenizerFast
+    except ImportError:
+        raise _needs("to_transformers", "transformers") from None
+
+    export = Export(as_vocab(source))
+    document, settings = export.tokenizer_json(), export.tokenizer_config()
+    for warning in export.loaded.warnings:
+        warnings.warn(warning, GGUFVocabWarning, stacklevel=2)
+    del settings["tokenizer_class"]
+    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(document), **settings)  # type: ignore[no-untyped-call]

@@ -1,0 +1,115 @@
+"""`ggufvocab count`."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+import click
+import numpy as np
+
+from ggufvocab.cli.output import dialect_option, echo, json_option, print_json, progress
+from ggufvocab.cli.textinput import encoding_option, raw_option
+from ggufvocab.counting import Counter, Counts, blocks, total
+from ggufvocab.escape import json_text, printable
+from ggufvocab.formats.text import read_parts
+from ggufvocab.tokenizer import Tokenizer
+
+_HEADINGS = ("model", "file", "tokens", "bytes", "bytes a token", "unknown", "byte fallback")
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """One --file takes all the names that follow it, as a shell's wildcard gives them, once a model is named."""
+        before, _, _ = self.make_parser(ctx).parse_args(args[: args.index("--file")] if "--file" in args else [])
+        models = before.get("models")
+        spelt: list[str] = []
+        for word in args:
+            is_another = spelt[-2:-1] == ["--file"] and (word == "-" or not word.startswith("-"))
+            spelt += ["--file", word] if is_another and isinstance(models, tuple) and models else [word]
+        return super().parse_args(ctx, spelt)
+
+
+@click.command(cls=_Command)
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--file", "files", metavar="FILE...", multiple=True, help="The texts; - is standard input.")
+@encoding_option
+@raw_option
+@dialect_option
+@click.option("--add-special/--no-add-special", default=None, help="Add BOS, EOS and the like.  [default: by dialect]")
+@click.option(
+    "--parse-special/--no-parse-special", default=None, help="Match special tokens in the text.  [default: by dialect]"
+)
+@json_option
+def command(
+    models: tuple[str, ...],
+    files: tuple[str, ...],
+    encoding: str | None,
+    raw: bool,
+    dialect: str,
+    add_special: bool | None,
+    parse_special: bool | None,
+    as_json: bool,
+) -> None:
+    """Count the tokens of texts, and compare models on them.
+
+    Each file counts as one text, and is streamed. With no --file, the text is standard input.
+    """
+    if not files and sys.stdin.isatty():
+        raise click.UsageError("Give --file, or pipe the text in.")
+    files = files or ("-",)
+    if files.count("-") > 1:
+        raise click.UsageError("Standard input can be read only once. Give - once.")
+    counters = [_counter(Tokenizer(model, dialect=dialect), add_special, parse_special) for model in models]
+    by_file = []
+    with progress("Counting") as report:
+        for file in files:
+            moved = partial(_report, report, f"Counting {printable(file)}")
+            by_file.append(_count(counters, read_parts(file, encoding=encoding, raw=raw, progress=moved)))
+    by_model = list(zip(*by_file, strict=True))
+    if not as_json:
+        echo("\n".join(_table(models, files, by_model)))
+        return
+    for model, counts in zip(models, by_model, strict=True):
+        each = [{"file": json_text(file), **one._asdict()} for file, one in zip(files, counts, strict=True)]
+        print_json({"model": json_text(model), **total(counts)._asdict(), "files": each})
+
+
+def _report(report: Callable[..., None], description: str, done: int, size: int | None) -> None:
+    report(done, size, description)
+
+
+def _counter(tokenizer: Tokenizer, add_special: bool | None, parse_special: bool | None) -> Counter:
+    model, is_byte = tokenizer.recipe.model, np.zeros(len(tokenizer), np.bool_)
+    if not tokenizer.loaded.byte_level:
+        is_byte[[token for token in model.byte_ids or () if token >= 0]] = True
+    encode = partial(tokenizer.encode, add_special=add_special, parse_special=parse_special)
+    return Counter(encode, model.unknown_id, is_byte)
+
+
+def _count(counters: Sequence[Counter], parts: Iterable[bytes]) -> list[Counts]:
+    """The text is read once for all the models, so it can come from a pipe."""
+    by_block = [[counter.added_by(*block) for counter in counters] for block in blocks(parts)]
+    return list(map(total, zip(*by_block, strict=True)))
+
+
+def _table(models: Sequence[str], files: Sequence[str], by_model: Sequence[Sequence[Counts]]) -> Iterator[str]:
+    """The models stand together under each file, since they are what is compared."""
+    groups = [(file, [counts[at] for counts in by_model]) for at, file in enumerate(files)]
+    groups += [("(all)", list(map(total, by_model)))] * (len(files) > 1)
+    rows: list[Sequence[str]] = [_HEADINGS]
+    for file, group in groups:
+        rows += [(printable(model), printable(file), *_figures(one)) for model, one in zip(models, group, strict=True)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        line = "  ".join(cell.ljust(widths[at]) if at < 2 else cell.rjust(widths[at]) for at, cell in enumerate(row))
+        yield click.style(line, bold=True) if row is _HEADINGS else line
+
+
+def _figures(counts: Counts) -> list[str]:
+    ratio = f"{counts.bytes / counts.tokens:.2f}" if counts.tokens else "-"
+    shares = (_share(part, counts.tokens) for part in (counts.unknown, counts.byte_fallback))
+    return [f"{counts.tokens:,}", f"{counts.bytes:,}", ratio, *shares]
+
+
+def _share(part: int, whole: int) -> str:
+    return "0%" if not part else "<0.1%" if part * 1000 < whole else f"{part / whole:.1%}"
