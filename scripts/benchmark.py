@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
+import benchmark_offsets as offsets
 import benchmark_others as others
 import benchmark_patterns as patterns
 import benchmark_peers as peers
@@ -23,6 +24,8 @@ OTHER_TABLES = {
     for table in (
         others.wordpiece,
         others.calls,
+        offsets.offsets,
+        offsets.chunking,
         others.decoding,
         others.threads,
         others.never_split,
