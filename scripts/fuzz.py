@@ -214,7 +214,8 @@ def read_files(files: Files, folder: Path, rng: random.Random) -> Vocab:
     folder.mkdir(exist_ok=True)
     for name, data in files.items():
         (folder / name).write_bytes(mutated(data, rng) if rng.random() < 0.1 else data)
-    return ggufvocab.read(folder / next(iter(files)))
+    vocab = ggufvocab.read(folder / next(iter(files)))
+    return vocab.replace(pre="llama-bpe") if vocab.facts.ranks_only else vocab
 
 
 @contextmanager
@@ -226,6 +227,14 @@ def counted(counts: Counter[str], what: str) -> Iterator[None]:
         counts[f"{what} refused"] += 1
 
 
+def check_offsets(tokenizer: Tokenizer, text: str | bytes, add: bool | None, parse: bool | None) -> None:
+    ids, offsets = tokenizer.encode_with_offsets(text, add_special=add, parse_special=parse)
+    if ids.tolist() != tokenizer.encode(text, add_special=add, parse_special=parse).tolist():
+        raise AssertionError(f"{text!r} gives other ids with offsets than without")
+    if offsets.shape != (len(ids), 2) or not np.all((offsets >= 0) & (offsets <= len(text))):
+        raise AssertionError(f"{text!r} gives offsets outside itself: {offsets.tolist()}")
+
+
 def exercise(tokenizer: Tokenizer, texts: list[bytes], rng: random.Random, counts: Counter[str]) -> None:
     size = len(tokenizer.vocab)
     for text in texts:
@@ -235,10 +244,14 @@ def exercise(tokenizer: Tokenizer, texts: list[bytes], rng: random.Random, count
             if not np.all((ids >= 0) & (ids < size)):
                 raise AssertionError(f"{text!r} gives an id outside the vocabulary: {ids.tolist()}")
             tokenizer.decode(ids[:100], skip_special=skip)
+        with counted(counts, "offsets"):
+            check_offsets(tokenizer, rng.choice((text, text.decode(errors="ignore"))), add, parse)
         ids_given = [rng.randrange(max(size, 1)) for _ in range(rng.choice((0, 1, 2, 30)))]
         with counted(counts, "id lists"):
             tokenizer.decode_bytes(ids_given + rng.choice(([], [], [], [], [-1], [size], [2**40])), skip_special=skip)
             tokenizer.pieces(ids_given)
+    with counted(counts, "chunkings"):
+        tokenizer.chunk(texts[2][:400], max_tokens=rng.choice((4, 8, 40)), overlap=rng.randrange(2))
     with counted(counts, "batches"):
         tokenizer.normalize(texts[0][:200])
         tokenizer.trace(texts[1][:200])

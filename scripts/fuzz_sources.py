@@ -1,5 +1,6 @@
-"""The fuzzer's cases that are a tokenizer's own files: pipelines and patterns."""
+"""The fuzzer's cases that are a tokenizer's own files: pipelines, patterns, tekken.json and tiktoken's ranks."""
 
+import base64
 import importlib
 import json
 import random
@@ -35,7 +36,7 @@ def places(value: Any) -> Iterator[tuple[Any, Any]]:
 
 def damaged(document: Any, rng: random.Random) -> bytes:
     for _ in range(rng.choice((0, 1, 1, 1, 2, 4))):
-        found = list(places(document))
+        found = list(places(document)) or [({"": 0}, "")]
         (parent, key), (other, other_key) = rng.choice(found), rng.choice(found)
         # Most readers check a value's type, so one of the same type gets further.
         alike = [value for value in ODD_VALUES if type(value) is type(parent[key])]
@@ -83,4 +84,43 @@ def pattern_case(rng: random.Random) -> Files:
     return {"tokenizer.json": json.dumps(document).encode()}
 
 
-SOURCES: dict[str, Callable[[random.Random], Files]] = {"pipeline": pipeline_case, "pattern": pattern_case}
+def ranked_tokens(rng: random.Random) -> list[str]:
+    """Each byte, then tokens made of two earlier ones, in base64."""
+    tokens, parts = [bytes([byte]) for byte in range(256)], [bytes([byte]) for byte in "the a\n1é".encode()]
+    for _ in range(rng.choice((0, 5, 60))):
+        if (token := b"".join(rng.choices(parts, k=2))[:200]) not in tokens or rng.random() < 0.01:
+            tokens.append(token)
+            parts.append(token)
+    return [base64.b64encode(token).decode() for token in tokens]
+
+
+def tekken_case(rng: random.Random) -> Files:
+    vocab = [{"rank": rank, "token_bytes": token} for rank, token in enumerate(ranked_tokens(rng))]
+    config = {"version": "v7", "pattern": WORDS, "default_num_special_tokens": 24}
+    document: dict[str, Any] = {"config": config | {"default_vocab_size": len(vocab) + 24}, "vocab": vocab}
+    if rng.random() < 0.5:
+        specials = enumerate(("<unk>", "<s>", "</s>", "[INST]"))
+        document["special_tokens"] = [{"rank": rank, "token_str": text} for rank, text in specials]
+    return {"tekken.json": damaged(document, rng)}
+
+
+def tiktoken_case(rng: random.Random) -> Files:
+    lines = [[token, str(rank)] for rank, token in enumerate(ranked_tokens(rng))]
+    size = len(lines)
+    for _ in range(rng.choice((0, 0, 1, 2))):
+        one, other = rng.choice(lines), rng.choice(lines[-20:])
+        one[1], other[1] = other[1], rng.choice((one[1], one[1], str(size + 9), str(rng.choice(ODD_VALUES[:14]))))
+    added = {str(size + at): {"content": f"<|{at}|>", "special": True, "lstrip": False} for at in range(2)}
+    return {
+        "ranks.tiktoken": "".join(f"{token} {rank}\n" for token, rank in lines).encode(),
+        "tokenizer_config.json": damaged({"added_tokens_decoder": added, "eos_token": "<|0|>"}, rng),
+        "config.json": damaged({"bos_token_id": size + 2, "eos_token_id": [size], "vocab_size": size + 8}, rng),
+    }
+
+
+SOURCES: dict[str, Callable[[random.Random], Files]] = {
+    "pipeline": pipeline_case,
+    "pattern": pattern_case,
+    "tekken": tekken_case,
+    "tiktoken": tiktoken_case,
+}
