@@ -5,7 +5,7 @@ from __future__ import annotations
 import pickle
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, AnyStr, NoReturn, SupportsIndex
@@ -29,9 +29,12 @@ from ggufvocab.fields import KEYS
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.model_inputs import model_inputs
 from ggufvocab.recipe.simplify import simplified
+from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import Vocab
 
 if TYPE_CHECKING:
+    from ggufvocab.chat.rendering import Prompt
+    from ggufvocab.chat.runtime import Runtime
     from ggufvocab.chunking import Chunk
     from ggufvocab.engine.offsets import Placer
 
@@ -56,6 +59,7 @@ class Tokenizer:
         self._engine = engine_for(self.recipe, never_split)
         self._built_placer: Placer | None = None
         self._decoders: dict[tuple[bool | None, bool | None], Decoder] = {}
+        self._chat_runtime: Runtime | None = None
 
     def __len__(self) -> int:
         return len(self.loaded.tokens)
@@ -164,6 +168,36 @@ class Tokenizer:
         parse = self.loaded.parse_special if parse_special is None else parse_special
         encode = partial(self.encode, add_special=add_special, parse_special=parse)
         return chunks_of(text, encode, partial(self._placer().token_starts, parse_special=parse), max_tokens, overlap)
+
+    def chat(
+        self,
+        messages: Sequence[Any],
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        add_generation_prompt: bool = True,
+        template: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+        add_special: bool | None = None,
+        parse_special: bool | None = None,
+    ) -> Prompt:
+        """A conversation's `text` and `ids`, as llama-server or transformers' `apply_chat_template` makes them.
+
+        `template` names one of the file's templates, and `variables` are values for it, such as `enable_thinking`.
+
+        >>> tok = ggufvocab.Tokenizer("tests/fixtures/bpe.gguf")
+        >>> tok.chat([{"role": "user", "content": "Hi"}], add_generation_prompt=False).text
+        '<|im_start|>user\\nHi<|im_end|>\\n'
+        """
+        from ggufvocab.chat.rendering import Prompt, prompt_text, runtime_for
+        from ggufvocab.chat.requests import checked_request
+
+        request = checked_request(
+            messages, tools=tools, add_generation_prompt=add_generation_prompt, template=template, variables=variables
+        )
+        runtime = self._chat_runtime = self._chat_runtime or runtime_for(self.vocab, self.loaded)
+        add = runtime.add_special if add_special is None else add_special
+        text = prompt_text(runtime, request, add)
+        return Prompt(text, self.encode(as_bytes(text), add_special=add, parse_special=parse_special is not False))
 
     def decode(self, ids: Ids, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> str:
         """The text of the ids. `clean_spaces=False` keeps the spaces that some references drop before punctuation.

@@ -1,6 +1,7 @@
 """The real tokenizers, behind one interface."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -14,12 +15,24 @@ __all__ = ["Against", "Reference", "open_reference"]
 
 Against = str | os.PathLike[str] | Callable[[str], Iterable[int]]
 
+_SOURCE_URL = re.compile(
+    r"^\w+://(www\.)?(huggingface|hf)\.co(/|$)|//[^/]+/[^?]*\.(gguf|json|model)(\?|$)", re.IGNORECASE
+)
+
 
 def open_reference(against: Against, vocab: Vocab) -> Reference:
     """The real tokenizer that `against` names, ready to be compared with `vocab`. Use it as a context manager."""
     if callable(against):
         return FunctionReference(against, vocab)
     name = os.fspath(against)
+    if name.startswith("cmd:"):
+        from ggufvocab.audit.references.program import ProgramReference
+
+        return ProgramReference(name.removeprefix("cmd:"), vocab)
+    if _is_llama_server(name):
+        from ggufvocab.audit.references.llama_server import ServerReference
+
+        return ServerReference(name, vocab)
     if program := _find_llama_cpp(name):
         from ggufvocab.audit.references.installed import open_llama_cpp
 
@@ -59,8 +72,16 @@ def _open_source(name: str, vocab: Vocab) -> Reference:
         return AutoReference(name)
     raise SourceError(
         f"{printable(name)} does not exist.\n"
-        "Give a SentencePiece model, a tokenizer.json, a tokenizer's folder, a Hub name, llama-tokenize or libllama."
+        "Give a SentencePiece model, a tokenizer.json, a tokenizer's folder, a Hub name, llama-server or libllama."
     )
+
+
+def _is_llama_server(name: str) -> bool:
+    """A URL is taken for a server's unless it is on the Hub or names a file."""
+    if name.lower().startswith(("http://", "https://")):
+        return not _SOURCE_URL.search(name)
+    is_program = os.path.isfile(name) or name == "llama-server"  # noqa: PTH113
+    return is_program and Path(name).name.startswith("llama-server") and not os.path.isdir(name)  # noqa: PTH112
 
 
 def _find_llama_cpp(name: str) -> Path | None:

@@ -25,6 +25,7 @@ _STYLES = {"file": "bold red", "unexplained": "bold magenta"}
 @click.command("verify")
 @click.argument("model")
 @click.option("--against", required=True, metavar="REF", help="The tokenizer to compare with.")
+@click.option("--server", metavar="PATH", help="A real llama-server, or its URL, to render the conversations.")
 @click.option(
     "--corpus",
     "corpora",
@@ -41,6 +42,7 @@ _STYLES = {"file": "bold red", "unexplained": "bold magenta"}
 def command(
     model: str,
     against: str,
+    server: str | None,
     corpora: tuple[str, ...],
     encoding: str | None,
     strict: bool,
@@ -50,8 +52,8 @@ def command(
 ) -> None:
     """Compare a GGUF with the real tokenizer, and say why they differ.
 
-    REF is a SentencePiece .model, a Hugging Face folder or Hub name, a tokenizer.json, or the path of llama-tokenize
-    or libllama. Each difference is blamed on one of:
+    REF is a SentencePiece .model, a Hugging Face folder or Hub name, a tokenizer.json, the path of llama-server,
+    llama-tokenize or libllama, the URL of a llama-server, or 'cmd:PROGRAM'. Each difference is blamed on one of:
 
     \b
       file         its data or settings are not the reference's (exit 1)
@@ -66,7 +68,7 @@ def command(
         require_writable(html, force=force, inputs=(model, against, *corpora))
     with progress("Comparing") as advance:
         lines = (line for path in corpora for line in read_lines(path, encoding=encoding, progress=advance))
-        report = verify(read(model), against=against, corpus=lines, strict=strict)
+        report = verify(read(model), against=against, corpus=lines, strict=strict, server=server)
     if html:
         from ggufvocab.audit.pages import verify_page
 
@@ -99,7 +101,8 @@ def _print(report: Verification, *, strict: bool) -> None:
         print_paragraph(out, Text(one.blame, _STYLES.get(one.blame, "bold yellow")), Text(one.cause), indent=indent)
         if one.text is not None:
             text = Text.assemble(shown_text(one.text), (f"  ({reach(one)})", "dim"))
-            print_sides(out, text, *sides(one), indent=indent, failure="refuses the file or aborts")
+            failure = "gives no prompt" if one.stage == "chat" else "refuses the file or aborts"
+            print_sides(out, text, *sides(one), indent=indent, failure=failure)
 
     summary = Text(report.summary)
     summary.highlight_regex(r"^(Not )?[Ss]afe to ship|^Not known[^:]*", "bold green" if report.safe else "bold red")

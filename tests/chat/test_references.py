@@ -1,0 +1,135 @@
+"""A real llama-server, and a program in any language, as references."""
+
+import shlex
+import socket
+import subprocess
+import sys
+import time
+from urllib.parse import urlsplit
+
+import pytest
+from chat_cases import BPE, release_server
+from support import FIXTURES, run
+
+import ggufvocab
+from ggufvocab.audit.references import open_reference, program
+from ggufvocab.audit.references.llama_server import TemplateRefusedError, open_server
+from ggufvocab.errors import InputError, ReferenceFailedError
+
+MODEL = FIXTURES / "bpe.gguf"
+ENGINE = """
+import json, sys, tokenizers
+engine = tokenizers.Tokenizer.from_file(sys.argv[1])
+for line in sys.stdin:
+    text = json.loads(line)["text"]
+    print(json.dumps({"ids": engine.encode(%s).ids}), flush=True)
+"""
+
+
+def command(script, *arguments):
+    return "cmd:" + shlex.join([sys.executable, "-c", script, *map(str, arguments)])
+
+
+def address(server):
+    return server._client.shown
+
+
+def is_listening(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", urlsplit(url).port)) == 0
+
+
+def test_a_server_by_its_path_agrees_with_the_dialect():
+    report = ggufvocab.verify(MODEL, against=release_server())
+    assert (report.ok, report.safe, report.differences) == (True, None, ())
+    assert report.reference.startswith("llama-server b")
+
+
+def test_a_running_server_is_asked_and_left_running():
+    with open_server(release_server(), BPE) as server:
+        url = address(server)
+        with open_reference(f"{url}/v1/", BPE) as reference:
+            assert reference.encode("Hello<|im_end|>") == (308, 599)
+        assert is_listening(url)
+        with pytest.raises(ReferenceFailedError, match="has another chat template"):
+            ggufvocab.verify(BPE.replace(chat_template="{{ messages[0].content }}"), against=url)
+        with pytest.raises(ReferenceFailedError, match="does not answer as llama-server does: /other/props gives"):
+            open_reference(f"{url}/other", BPE)
+    assert not is_listening(url)
+
+
+def test_a_server_is_ended_after_an_error():
+    with pytest.raises(KeyboardInterrupt), open_server(release_server(), BPE) as server:
+        raise KeyboardInterrupt
+    assert not is_listening(address(server))
+
+
+def test_a_server_is_ended_when_its_parent_is_killed(tmp_path, monkeypatch):
+    script = """
+import sys, ggufvocab
+from ggufvocab.audit.references.llama_server import open_server
+with open_server(sys.argv[1], ggufvocab.read(sys.argv[2])) as server:
+    print(server._client.shown, flush=True)
+    input()
+"""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script, release_server(), MODEL], text=True, **pipes) as parent:
+        url = parent.stdout.readline().strip()
+        assert is_listening(url)
+        parent.kill()
+    deadline = time.monotonic() + 20
+    while is_listening(url):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_a_server_that_cannot_start_says_why(tmp_path):
+    with pytest.raises(TemplateRefusedError, match="Unknown statement: with"):
+        open_reference(release_server(), BPE.replace(chat_template="{% with %}{% endwith %}"))
+    with pytest.raises(ReferenceFailedError, match="unknown pre-tokenizer"):
+        open_reference(release_server(), BPE.replace(pre="unheard-of"))
+    result = run("verify", MODEL, "--against", FIXTURES / "bpe", "--server", tmp_path / "llama-server")
+    assert (result.exit_code, "is not a program that can be run" in result.stderr) == (2, True)
+
+
+def test_a_program_is_held_to_the_file():
+    source = FIXTURES / "bpe/tokenizer.json"
+    assert ggufvocab.verify(MODEL, against=command(ENGINE % "text", source)).ok
+    wrong = ggufvocab.verify(MODEL, against=command(ENGINE % "text.replace('\\t', ' ')", source))
+    assert not wrong.ok
+    assert "\t" in wrong.differences[0].text
+
+
+def test_a_program_may_fail_or_end_on_a_text():
+    script = """
+import json, sys
+for line in sys.stdin:
+    text = json.loads(line)["text"]
+    if text == "end":
+        sys.exit("out of luck")
+    print(json.dumps({"error": "no"} if text == "fail" else [len(text)]), flush=True)
+"""
+    with open_reference(command(script), BPE) as reference:
+        assert (reference.encode("fail"), reference.last_failure) == (None, "no")
+        assert (reference.encode("end"), reference.last_failure) == (None, "out of luck")
+        assert reference.encode("é\n\u2028") == (3,)
+
+
+@pytest.mark.parametrize(
+    ("against", "cause"),
+    [
+        ("cmd:", "names no program"),
+        ("cmd:'a", "cannot be split"),
+        ("cmd:./absent-program", "cannot be run"),
+        (command("raise SystemExit('no model')"), "ends without an answer: no model"),
+        (command("print('Loading', flush=True); input()"), 'answers "Loading"'),
+        (command("import sys; sys.stdin.read()"), "gives no answer"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_program_that_breaks_the_protocol(against, cause, monkeypatch):
+    if cause == "gives no answer":
+        monkeypatch.setattr(program, "MAX_WAIT_SECONDS", 0.2)
+    with pytest.raises((InputError, ReferenceFailedError), match=cause):
+        open_reference(against, BPE)
