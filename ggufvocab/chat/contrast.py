@@ -53,9 +53,8 @@ def older_jobs(server: Server, request: Request) -> Iterator[Job]:
     job = _with(server.job(request), list(KEEPING_REASONING), request.variables)
     yield job
     given = [*map(parsed, request.messages)]
-    if any(isinstance(message["content"], list) for message in given):
-        yield _with(job, ["messages"], {"messages": given})
-        yield _with(job, ["messages"], {"messages": [{**one, "content": text_of(one["content"])} for one in given]})
+    yield _with(job, ["messages"], {"messages": given})
+    yield _with(job, ["messages"], {"messages": [{**one, "content": text_of(one["content"])} for one in given]})
 
 
 def _cause_of(name: str, variables: Mapping[str, Any]) -> Cause:

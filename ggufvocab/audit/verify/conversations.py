@@ -211,9 +211,9 @@ class _Comparison:
     def _refused(self, sample: Sample, request: Request, source_job: Job, given: Rendering, starts: bool) -> _Reason:
         if self._is_other_template(request, source_job):
             return _Reason("file", _TEMPLATE, "The file's chat template is not the source's.")
-        name = f"llama-server {self._real.version}" if self._real else "llama-server"
+        build = self._real.version if self._real else "as given" if self._refusal else "f5e6915"
         effect = f"fails on {sample.about}, which Jinja2 renders" if starts else "does not start on the chat template"
-        return _Reason("runtime", REFUSED, f"{name} {effect}: {printable(given.text).rstrip('.')}.")
+        return _Reason("runtime", REFUSED, f"llama-server {build} {effect}: {printable(given.text).rstrip('.')}.")
 
     def _of_text(self, request: Request, source_job: Job, given: str) -> list[_Reason]:
         if self._is_other_template(request, source_job):
