@@ -82,9 +82,13 @@ def with_conversations(
     merged = list(differences)
     for (blame, kind), [(reason, case), *others] in by_kind.items():
         # A template that is not the source's is one fault, which has an example now.
-        at = next((at for at, one in enumerate(merged) if one.kind == kind == _TEMPLATE), len(merged))
-        [plain] = merged[at : at + 1] or [Difference(blame=blame, cause=reason.cause, kind=kind)]
-        merged[at : at + 1] = [_with_example(plain, case, 1 + len(others), file, reference)]
+        known = [at for at, one in enumerate(merged) if one.kind == kind == _TEMPLATE]
+        plain = merged[known[0]] if known else Difference(blame=blame, cause=reason.cause, kind=kind)
+        shown = _with_example(plain, case, 1 + len(others), file, reference)
+        if not known:
+            merged.append(shown)
+        elif len(known) == 1:
+            merged[known[0]] = shown
     return merged
 
 
@@ -242,9 +246,7 @@ class _Comparison:
 
     def _is_other_template(self, request: Request, source_job: Job) -> bool:
         ours = self._file.chat_templates[self._model.template_name(request)]
-        theirs = source_job.source.removesuffix("\n")
-        same_name = self._file.chat_templates.get(self._source.template_name(request), "")
-        return theirs not in (ours.removesuffix("\n"), same_name.removesuffix("\n"))
+        return ours.removesuffix("\n") != source_job.source.removesuffix("\n")  # Jinja drops that newline
 
     def _job_behind(self, request: Request, prompt: str) -> Job | None:
         """The job that gives a real server's prompt, as f5e6915 makes it or as an older build does."""
