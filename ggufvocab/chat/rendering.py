@@ -32,8 +32,8 @@ def runtime_for(vocab: Vocab, loaded: Loaded) -> Runtime:
     return (Server if loaded.dialect.startswith("llama.cpp") else Transformers)(vocab, loaded)
 
 
-def prompt_text(runtime: Runtime, request: Request, add_special: bool | None = None) -> str:
-    """The text to encode. `add_special` says whether BOS and EOS will be added, if not as the runtime has it."""
+def prompt_text(runtime: Runtime, request: Request, add_special: bool) -> str:
+    """The text to encode. `add_special` says whether BOS and EOS will be added."""
     rendering = runtime.render(request)
     if isinstance(runtime, Server):
         rendering = _with_doubts(runtime, request, rendering)
@@ -48,8 +48,7 @@ def prompt_text(runtime: Runtime, request: Request, add_special: bool | None = N
         )
     for warning in (*rendering.warnings, *_unread(runtime, request)):
         warnings.warn(warning, GGUFVocabWarning, stacklevel=3)
-    adds = runtime.add_special if add_special is None else add_special
-    return runtime.without_added_tokens(rendering.text) if adds else rendering.text
+    return runtime.without_added_tokens(rendering.text) if add_special else rendering.text
 
 
 def _with_doubts(server: Server, request: Request, rendering: Rendering) -> Rendering:

@@ -116,6 +116,7 @@ def test_chat_gives_the_ids_of_each_runtime():
         HI, tools=TOOLS, chat_template=template, add_generation_prompt=True, enable_thinking=False
     )
     assert Tokenizer(vocab, dialect="hf").chat(HI, **options).ids.tolist() == real["input_ids"]
+    assert Tokenizer(vocab).chat(HI, **options, add_special=False).ids.tolist() == real["input_ids"]
     prompt = Tokenizer(vocab).chat(HI, **options)
     with open_server(release_server(), vocab) as server:
         text = server.render(Request(HI, **options)).text
