@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import tempfile
 import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ggufvocab.authoring.export import Export
@@ -25,7 +27,6 @@ def to_transformers(source: Vocab | Source) -> PreTrainedTokenizerFast:
     """
     require_tokenizers("to_transformers")
     try:
-        from tokenizers import Tokenizer
         from transformers import PreTrainedTokenizerFast
     except ImportError:
         raise _needs("to_transformers", "transformers") from None
@@ -35,4 +36,7 @@ def to_transformers(source: Vocab | Source) -> PreTrainedTokenizerFast:
     for warning in export.loaded.warnings:
         warnings.warn(warning, GGUFVocabWarning, stacklevel=2)
     del settings["tokenizer_class"]
-    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(document), **settings)  # type: ignore[no-untyped-call]
+    # A `tokenizer_object` would be copied by way of JSON, which moves Unigram's scores by a bit, and so its ties.
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "tokenizer.json")).write_text(document, encoding="utf-8")
+        return PreTrainedTokenizerFast(tokenizer_file=str(path), **settings)  # type: ignore[no-untyped-call]

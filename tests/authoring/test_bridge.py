@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from parity import assert_same, random_texts
-from support import FIXTURES, auto_tokenizer
+from support import FIXTURES, auto_tokenizer, hf_source
 from test_pipelines import library
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
@@ -31,6 +31,11 @@ def test_it_gives_the_ids_and_offsets_of_the_hf_dialect(name, tmp_path):
         assert_same(
             texts, [list(map(tuple, row.tolist())) for row in found["offset_mapping"]], expected["offset_mapping"]
         )
+
+
+def test_unigram_breaks_ties_as_its_source_does(shared):
+    real, texts = ggufvocab.to_transformers(shared / "models/t5-small.gguf"), ["-" * size for size in range(40)]
+    assert real(texts)["input_ids"] == auto_tokenizer(hf_source("t5-small"))(texts)["input_ids"]
 
 
 def test_roles_are_the_sources():
