@@ -47,7 +47,10 @@ def with_marks(text: bytes) -> bytes:
 
 def shown(token: bytes, *, byte_level: bool = False) -> bytes:
     """The text that a token stands for, with U+2423 for each space: `␣café`, and never `ĠcafÃ©`."""
-    text = (from_letters(token) or token) if byte_level else with_spaces(token)
+    return with_gaps((from_letters(token) or token) if byte_level else with_spaces(token))
+
+
+def with_gaps(text: bytes) -> bytes:
     return text.replace(b" ", "␣".encode())
 
 

@@ -1,13 +1,15 @@
 """`fix`: applies the rules' repairs, and restores from the model's source what a conversion lost."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from ggufvocab.audit.check.checker import Finding, report_on
 from ggufvocab.audit.check.rules import RULES, Problem, Rule, Subject, rules_named
+from ggufvocab.audit.check.rules.pretokenizer import confirmed
 from ggufvocab.audit.check.rules.repairs import with_declared_size
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
+from ggufvocab.audit.verify.verification import Difference
 from ggufvocab.authoring.changes import Change, changes_between
 from ggufvocab.errors import VocabError
 from ggufvocab.spelling import is_padding
@@ -23,18 +25,41 @@ class Fixed:
     vocab: Vocab
     changes: tuple[Change, ...]
     remaining: tuple[Finding, ...]  # errors and warnings
+    withheld: tuple[str, ...] = ()  # the differences from the reference that only `unsafe` repairs
 
 
-def fix(vocab: Vocab, *, reference: Vocab | None = None, unsafe: bool = False, rules: Sequence[Rule] = RULES) -> Fixed:
-    """`reference` is the source's data in the file's id order. No repair may contradict it."""
+def fix(
+    vocab: Vocab,
+    *,
+    reference: Vocab | None = None,
+    unsafe: bool = False,
+    rules: Sequence[Rule] = RULES,
+    seen_to_matter: Sequence[Difference] = (),
+    allow: Collection[str] = (),
+) -> Fixed:
+    """`reference` is the source's data in the file's id order. No repair may contradict it.
+
+    A difference that sound conversions have too is repaired only if it is among `verify`'s in `seen_to_matter`.
+    """
     changes: list[Change] = []
+    withheld: list[str] = []
+    rules = [rule for rule in rules if rule.code not in allow]
+    faults = {(one.kind, one.ids) for one in seen_to_matter if one.blame == "file"}
+
+    def restorable(vocab: Vocab) -> list[DataDifference]:
+        found = [] if reference is None else compare(vocab, reference, conventional=True)
+        due = (one for one in found if not one.conventional or (one.kind, one.ids) in faults)
+        return [one for one in due if one.storable and one.kind not in allow]
+
     if reference is not None:
         # The model was trained with its tokenizer.json, even where AutoTokenizer runs something else.
         reference = reference.replace(pre=reference.facts.overruled_pre or reference.pre)
-        vocab = _restore(vocab, reference, changes, unsafe=unsafe)
+        restored = _restored(vocab, reference, restorable(vocab), withheld, unsafe=unsafe)
+        changes += changes_between(vocab, restored, "reference")
+        vocab = restored
 
     def agrees(repaired: Vocab) -> bool:
-        return reference is None or len(_restorable(repaired, reference)) <= len(_restorable(subject.vocab, reference))
+        return len(restorable(repaired)) <= len(restorable(subject.vocab))
 
     subject, seen = Subject(vocab), set[tuple[str, str]]()
     for _ in range(_MAX_PASSES):
@@ -47,7 +72,7 @@ def fix(vocab: Vocab, *, reference: Vocab | None = None, unsafe: bool = False, r
         if len(changes) == count:
             break
     remaining = (finding for finding in report_on(subject, rules).findings if finding.severity != "info")
-    return Fixed(subject.vocab, tuple(changes), tuple(remaining))
+    return Fixed(subject.vocab, tuple(changes), tuple(remaining), tuple(withheld))
 
 
 def _next_repair(
@@ -63,12 +88,10 @@ def _next_repair(
     return None
 
 
-def _restorable(vocab: Vocab, reference: Vocab) -> list[DataDifference]:
-    return [difference for difference in compare(vocab, reference) if difference.storable]
-
-
-def _restore(vocab: Vocab, reference: Vocab, changes: list[Change], *, unsafe: bool) -> Vocab:
-    restored, differences = vocab, _restorable(vocab, reference)
+def _restored(
+    vocab: Vocab, reference: Vocab, differences: list[DataDifference], withheld: list[str], *, unsafe: bool
+) -> Vocab:
+    restored = vocab
     if not unsafe and (strangers := foreign_tokens(differences, len(vocab))):
         raise VocabError(
             f"{reference.source} does not look like the source of {vocab.source}: {strangers:,} of "
@@ -77,15 +100,15 @@ def _restore(vocab: Vocab, reference: Vocab, changes: list[Change], *, unsafe: b
     for difference in differences:
         if unsafe or not _may_harm(difference, restored):
             restored = difference.apply(restored)
+        else:
+            withheld.append(difference.cause)
     rows = vocab.embedding_rows
     if rows is not None and len(restored) > max(rows, len(vocab)):
         raise VocabError(
             f"{reference.source} has {len(restored):,} tokens, and {vocab.source} only {rows:,} embedding rows.\n"
             "Give the tokenizer that the model was trained with, or resize its embedding and convert it again."
         )
-    restored = with_declared_size(_with_padding_scored(restored, vocab), len(vocab))
-    changes += changes_between(vocab, restored, "reference")
-    return restored
+    return confirmed(with_declared_size(_with_padding_scored(restored, vocab), len(vocab)), reference)
 
 
 def _may_harm(difference: DataDifference, vocab: Vocab) -> bool:

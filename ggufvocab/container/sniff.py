@@ -55,18 +55,24 @@ def explain(name: str, start: bytes) -> str:
     return f"{name} is not a GGUF file: it starts with {quoted(start[:12])}.\nGive the path of a .gguf file."
 
 
-def explain_no_tokenizer(name: str, fields: Mapping[str, Field]) -> str:
-    texts = {key: found.value for key, found in fields.items() if found.type is ValueType.STRING}
-    architecture, kind = texts.get("general.architecture"), texts.get("general.type")
+def companion(fields: Mapping[str, Field]) -> tuple[str, str] | None:
+    """For a GGUF that only goes with a model: what it is, and words for that model."""
+    architecture, kind = _text(fields, "general.architecture"), _text(fields, "general.type")
     if kind == "adapter" or "adapter.type" in fields:
-        what, owner = "a LoRA adapter", "the model that it adapts"
-    elif architecture == "clip" or kind in ("mmproj", "projector"):
-        what, owner = "a multimodal projector (mmproj)", "the language model that it goes with"
-    elif architecture == "controlvector":
-        what, owner = "a control vector", "the model that it steers"
-    elif kind == "imatrix":
-        what, owner = "an importance matrix", "the model that it was measured on"
-    else:
-        what = f"a GGUF of architecture {quoted(architecture)}" if architecture else "a GGUF"
-        owner = "a language model or a text encoder"
+        return "a LoRA adapter", "the model that it adapts"
+    if architecture == "clip" or kind in ("mmproj", "projector"):
+        return "a multimodal projector (mmproj)", "the language model that it goes with"
+    if architecture == "controlvector":
+        return "a control vector", "the model that it steers"
+    return ("an importance matrix", "the model that it was measured on") if kind == "imatrix" else None
+
+
+def explain_no_tokenizer(name: str, fields: Mapping[str, Field]) -> str:
+    architecture = _text(fields, "general.architecture")
+    plain = f"a GGUF of architecture {quoted(architecture)}" if architecture else "a GGUF"
+    what, owner = companion(fields) or (plain, "a language model or a text encoder")
     return f"{name} holds no tokenizer: it is {what} with no tokenizer.ggml keys.\nGive the GGUF of {owner}."
+
+
+def _text(fields: Mapping[str, Field], key: str) -> str | None:
+    return str(fields[key].value) if key in fields and fields[key].type is ValueType.STRING else None

@@ -29,6 +29,7 @@ RefusalKind = Literal[
     "bad-huggingface-json",
     "name-needs-tokens",
 ]
+_ALGORITHMS = {"ugm": "Unigram", "spm": "SentencePiece BPE", "bpe": "BPE", "wpm": "WordPiece"}
 
 
 class Refusal(NamedTuple):
@@ -68,6 +69,10 @@ class Loaded:
     @property
     def missing_role(self) -> str | None:
         return next((role for role in (*self.prefix, *self.suffix) if role not in self.special_ids), None)
+
+    @property
+    def algorithm_name(self) -> str:
+        return ("byte-level " if self.byte_level else "") + _ALGORITHMS.get(self.algorithm, self.algorithm)
 
     @property
     def specials(self) -> tuple[Special, ...]:

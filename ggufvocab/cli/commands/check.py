@@ -1,11 +1,9 @@
 """`ggufvocab check`."""
 
-import os
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from pathlib import Path
 
 import click
 
@@ -13,9 +11,8 @@ from ggufvocab.audit.check.checker import CheckReport, Finding, report_on
 from ggufvocab.audit.check.rules import Rule, Subject, chosen_rules, rules_named
 from ggufvocab.cli.output import json_option, print_error, print_json
 from ggufvocab.cli.repairing import print_finding, rule_options
-from ggufvocab.container.locations import scheme_of
-from ggufvocab.container.shards import SHARD_SUFFIX
-from ggufvocab.errors import GGUFVocabError, SourceError, VocabError
+from ggufvocab.container.folders import display_name, is_folder, models_in, no_models
+from ggufvocab.errors import GGUFVocabError, VocabError
 from ggufvocab.escape import printable
 from ggufvocab.formats.reading import read
 
@@ -66,39 +63,21 @@ def command(
 
 def _outcomes(models: Sequence[str], rules: Sequence[Rule]) -> Iterator[tuple[str, CheckReport | GGUFVocabError]]:
     for model in models:
-        is_folder = os.path.isdir(model)  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
-        locations = _models_in(Path(model)) if is_folder else [model]
+        searched = is_folder(model)
+        locations = models_in(model) if searched else [model]
         if not locations:
-            yield printable(model), SourceError(f"{printable(model)} holds no .gguf file.\nGive a folder that does.")
+            yield printable(model), no_models(model)
         for location in locations:
             try:
                 report = report_on(Subject(read(location)), rules)
             except GGUFVocabError as error:
                 # A projector or an adapter beside a model has no tokenizer, and is no fault of the folder.
-                if is_folder and isinstance(error, VocabError) and len(locations) > 1:
+                if searched and isinstance(error, VocabError) and len(locations) > 1:
                     print_error(str(error).partition("\n")[0], "skipped")
                 else:
-                    yield _display_name(location), error
+                    yield display_name(location), error
             else:
                 yield report.file, report
-
-
-def _display_name(location: str) -> str:
-    if scheme_of(location) in (None, "ollama"):
-        return printable(location)
-    from ggufvocab.container.remote import without_secrets
-
-    return without_secrets(location)
-
-
-def _models_in(folder: Path) -> list[str]:
-    """Each model once: any shard leads to the others."""
-    found: dict[str, str] = {}
-    for path in sorted(folder.rglob("*")):
-        # On other systems' disks and in archives, macOS keeps a file's attributes beside it as ._NAME.
-        if path.suffix.lower() == ".gguf" and not path.name.startswith("._") and not path.is_dir():
-            found.setdefault(SHARD_SUFFIX.sub("-shards", str(path)), str(path))
-    return list(found.values())
 
 
 def _print_reports(reports: Sequence[CheckReport]) -> None:

@@ -26,7 +26,6 @@ from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import type_name
 from ggufvocab.vocab import Vocab
 
-_ALGORITHMS = {"ugm": "Unigram", "spm": "SentencePiece BPE", "bpe": "BPE", "wpm": "WordPiece"}
 _ORIGINS = {
     "file": "from the file",
     "default": "llama.cpp's default",
@@ -141,8 +140,7 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
         yield "Model", f"{name}architecture {_word(summary['architecture'])}"
     if summary["ollama_changes"]:
         yield "Ollama", f"{' and '.join(summary['ollama_changes'])} as it loads the blob; that is applied here"
-    algorithm = ("byte-level " if loaded.byte_level else "") + _ALGORITHMS.get(loaded.algorithm, loaded.algorithm)
-    yield "Tokenizer", f"{algorithm} (model {_word(vocab.model)}, pre {_word(vocab.pre)})"
+    yield "Tokenizer", f"{loaded.algorithm_name} (model {_word(vocab.model)}, pre {_word(vocab.pre)})"
     counts = ", ".join(f"{count:,} {kind}" for kind, count in list(summary["types"].items())[:8])
     yield "Tokens", f"{len(vocab):,}: {counts}" if counts else f"{len(vocab):,}"
     if vocab.merges is not None:
