@@ -1,6 +1,7 @@
 """The package's imports flow one way, and a stale build cannot hide."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,9 @@ ROWS = (
     ("unicode", "patterns"),
     ("recipe",),
     ("container",),
-    ("formats", "dialects", "engine", "ugm", "spm", "wpm", "bpe", "batch"),
+    ("formats",),
+    ("dialects",),
+    ("engine", "ugm", "spm", "wpm", "bpe", "batch"),
     ("chat",),
     ("tokenizer", "model_inputs", "chunking", "counting"),
     ("audit", "testing"),
@@ -46,6 +49,32 @@ def test_imports_flow_one_way():
         and ROW_OF[name[1]] > ROW_OF[module.parts[0].removesuffix(".py")]
     ]
     assert upward == []
+
+
+def test_no_import_goes_round_in_a_circle():
+    """Imports inside functions, and those for type checkers, count too."""
+    files = {("ggufvocab", *module.with_suffix("").parts): module for module in MODULES}
+    modules = {name[:-1] if name[-1] == "__init__" else name: module for name, module in files.items()}
+    del modules["ggufvocab",]
+
+    def owner(name):
+        return next((tuple(name[:end]) for end in range(len(name), 0, -1) if tuple(name[:end]) in modules), None)
+
+    graph = {name: set(filter(None, map(owner, imports(module)))) - {name} for name, module in modules.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(modules)
+
+
+def test_only_spelling_knows_how_tokens_are_spelt():
+    """Messages, probes and the names of real tokens hold these too, but never by themselves."""
+    spellings = {"▁", "##", "Ġ", "<0x", "[PAD%d]", "<0x%02X>"}
+    knowing = {
+        str(module)
+        for module in MODULES
+        for node in ast.walk(ast.parse((PACKAGE / module).read_text(encoding="utf-8")))
+        if isinstance(node, ast.Constant)
+        and (node.value.decode(errors="replace") if isinstance(node.value, bytes) else node.value) in spellings
+    }
+    assert knowing == {"spelling.py"}
 
 
 def test_only_the_command_line_knows_the_terminal():

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats.splitting import patterns_of, same_patterns
@@ -10,9 +12,12 @@ from ggufvocab.phrases import first_few
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
 from ggufvocab.recipe.decode import Pieces
-from ggufvocab.recipe.simplify import canonical
+from ggufvocab.recipe.model import Model
+from ggufvocab.recipe.normalize import CollapseSpaces
+from ggufvocab.recipe.simplify import canonical, simplified
 from ggufvocab.recipe.specials import Special
-from ggufvocab.recipe.split import PATTERNS
+from ggufvocab.recipe.split import PATTERNS, WhitespaceSplit
+from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions
 from ggufvocab.vocab import Vocab
 
@@ -24,20 +29,19 @@ def losses(source: Vocab, written: Vocab, runtime: str) -> list[str]:
     both run the output, which shows what is stored and never used.
     """
     own = source.facts.dialect or "hf"
-    meant, kept, run = (canonical(load(*pair).recipe) for pair in ((source, own), (written, own), (written, runtime)))
-    found = [*_dropped(meant, kept)]
-    found += (
-        _sentence(one, LIBRARY_NAMES[runtime])
-        for one in differences(kept, run)
-        # A step that only the runtime has stands in for one of the library's.
-        if not one.aspect.by_runtime and one.first and one.stage != "specials"
-    )
+    loaded, kept, target = load(source, own), load(written, own).recipe, load(written, runtime)
+    meant, run = simplified(loaded.recipe), simplified(target.recipe)
+    found = [*_dropped(meant, simplified(kept))]
+    for one in _effective(kept, run):
+        # A step that only the runtime has stands in for one of the library's, as does splitting for collapsing.
+        is_replaced = not one.first or (isinstance(one.first, CollapseSpaces) and run.find(WhitespaceSplit))
+        if not (one.aspect.by_runtime or is_replaced):
+            found.append(_sentence(one, LIBRARY_NAMES[runtime]))
     found += _options(meant.specials.tokens, run, normalizes=bool(meant.normalize) and runtime != "hf")
     if source.shards:  # llama.cpp sets some options by the model's name
         guessed = _options(load(source).specials, run, normalizes=False)
         found += (f"{sentence[:-1]}, which llama.cpp infers from the model's name." for sentence in guessed)
-    loaded = load(source, own)
-    if not load(written, runtime).add_special and (added := [*loaded.prefix, *loaded.suffix]):
+    if loaded.add_special and not target.add_special and (added := [*loaded.prefix, *loaded.suffix]):
         found.append(f"Adding {' and '.join(added).upper()} to each text: SentencePiece leaves that to its caller.")
     return list(dict.fromkeys([*found, *_data(source, written)]))
 
@@ -47,15 +51,23 @@ def needs_json(source: Vocab, stored: Vocab) -> bool:
     return bool(differences(*(canonical(load(vocab, "hf").recipe) for vocab in (source, stored))))
 
 
+def _effective(first: Recipe, second: Recipe) -> Iterator[StepDifference]:
+    """The differences, less those in a setting that has no effect on one side or the other."""
+    counting = {(one.name, one.setting) for one in differences(canonical(first), canonical(second))}
+    found = differences(simplified(first), simplified(second))
+    return (one for one in found if (one.name, one.setting) in counting and not one.is_new)
+
+
 def _dropped(meant: Recipe, kept: Recipe) -> Iterator[str]:
     ours, theirs = patterns_of(meant), patterns_of(kept)
     if ours is not None and theirs is not None and same_patterns(ours, theirs):
         kept = swapped(kept, meant, [PATTERNS.kind])
     yield from _added_tokens(meant.specials.tokens, kept.specials.tokens)
     added = [one.id for recipe in (meant, kept) for one in recipe.specials.tokens]
-    for one in differences(_apart_from(meant, added), _apart_from(kept, added)):
+    for one in _effective(_apart_from(meant, added), _apart_from(kept, added)):
         is_by_token = one.stage == "specials" or (type(one.first) is Pieces and one.setting)
-        if not is_by_token and one.setting != "trim_offsets":  # no GGUF runtime has offsets
+        # No GGUF runtime has offsets, and the score of an unknown character follows from the others.
+        if not is_by_token and one.setting not in ("trim_offsets", "unknown_score"):
             yield _sentence(one, "the output")
 
 
@@ -72,9 +84,9 @@ def _apart_from(recipe: Recipe, added: list[int]) -> Recipe:
 
 def _sentence(difference: StepDifference, target: str) -> str:
     first, second, words = difference.first, difference.second, difference.aspect.words
+    if first is None:
+        return f"The source has no {second.describe() if second else ''}, and {target} has one."
     if difference.setting is None:
-        if first is None:
-            return f"Doing without the {second.describe() if second else ''}, which {target} has."
         if second is not None:
             return f"The {first.describe()}: {target} has the {second.describe()}."
         unused = f": it is stored, but {target} does not apply it" if target in LIBRARY_NAMES.values() else ""
@@ -82,18 +94,21 @@ def _sentence(difference: StepDifference, target: str) -> str:
     topic, (ours, theirs) = difference.topic[0].upper() + difference.topic[1:], difference.values
     if words:
         return f"{topic}: the source {words[ours]}, and {target} {words[theirs]}."
-    if first and "aspect" not in first.__dataclass_fields__[difference.setting].metadata and first.detail():
-        return f"The {first.describe()}."
-    if all(value is None or isinstance(value, bool | int | str) for value in (ours, theirs)):
+    if not difference.has_own_aspect and difference.stage in ("normalize", "split", "decode"):
+        return f"The {first.describe()}: {target} has it with another {difference.setting}."
+    if all(value is None or isinstance(value, int | str | bytes) for value in (ours, theirs)):
         return f"{topic}: {_shown(ours)} in the source, {_shown(theirs)} in {target}."
-    where = f" ({first.describe()})" if first and difference.stage != "model" else ""
-    return f"{topic}{where}: {target} {'lacks it' if theirs is None else 'differs'}."
+    if isinstance(first, Model) and isinstance(ours, np.ndarray | Strings) and len(ours) == len(theirs):
+        at = int(np.argmin(ours.same_as(theirs) if isinstance(ours, Strings) else ours == theirs))
+        where = f"merge {at:,}" if difference.setting == "merges" else f"token {at}, {quoted(first.tokens[at])}"
+        return f"{topic}: {target} first departs from the source at {where}."
+    return f"{topic}: {target} {'lacks it' if theirs is None else 'departs from the source'}."
 
 
 def _shown(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return quoted(value) if isinstance(value, str) else str(value).lower()
+    return quoted(value) if isinstance(value, str | bytes) else str(value).lower()
 
 
 def _added_tokens(meant: Iterable[Special], kept: Iterable[Special]) -> Iterator[str]:

@@ -21,6 +21,7 @@ class StepDifference(NamedTuple):
     first: Step | None
     second: Step | None
     setting: str | None = None
+    is_new: bool = False  # only the second recipe has the step, and `first` is its plain form
 
     @property
     def name(self) -> str:
@@ -31,6 +32,12 @@ class StepDifference(NamedTuple):
     def topic(self) -> str:
         step = self.first or self.second
         return self.aspect.topic or (f"the {step.describe()}" if step else "")
+
+    @property
+    def has_own_aspect(self) -> bool:
+        """Whether it is a setting with words of its own, rather than a step or a part of what the step is."""
+        fields = dataclasses.fields(self.first or Step)
+        return any(one.name == self.setting and "aspect" in one.metadata for one in fields)
 
     @property
     def values(self) -> tuple[Any, Any]:
@@ -67,7 +74,7 @@ def _between(stage: str, first: Step | None, second: Step | None) -> Iterator[St
             aspect = one.metadata.get("aspect")
             if aspect and aspect.by_runtime and one.default not in (dataclasses.MISSING, getattr(second, one.name)):
                 plain: Any = dataclasses.replace(second, **{one.name: one.default}) if second else None
-                yield StepDifference(stage, aspect, plain, second, one.name)
+                yield StepDifference(stage, aspect, plain, second, one.name, is_new=True)
         return
     if type(first) is not type(second):
         yield StepDifference(stage, first.aspect if first.aspect == second.aspect else Model.aspect, first, second)

@@ -15,7 +15,7 @@ from ggufvocab.strings import Strings
 UNKNOWN_PENALTY = 10.0
 
 _BYTE_IDS = Aspect("byte-ids", "byte fallback, which spells unknown characters in byte tokens")
-_SCORES = Aspect("scores", "the scores of some tokens", by_runtime=True)
+_SCORES = Aspect("scores", "the scores", by_runtime=True)
 _WORD_STARTS = Aspect("mark-starts-word", "how the start of a word is marked", by_runtime=True)
 _MERGE_BY_LIST = Aspect("merge-by-list", "whether pieces merge by score or by a list of pairs", by_runtime=True)
 

@@ -8,9 +8,10 @@ import pytest
 from support import shared_data
 
 import ggufvocab
-from ggufvocab import TokenOptions, TokenType
+from ggufvocab import TokenOptions, TokenType, dialects
 from ggufvocab.dialects.variants import older_references
 from ggufvocab.errors import InputError
+from ggufvocab.recipe.compare import swapped
 from ggufvocab.tokenizer import tokenizer_for
 from ggufvocab.vocab import SourceFacts
 
@@ -116,3 +117,65 @@ def test_older_releases(kind, dialect, column):
     loaded = load(row["gguf"], dialect).loaded
     (recipe,) = older_references(loaded).values()
     assert answer(tokenizer_for(replace(loaded, recipe=recipe)), row) == row[column] != row[COLUMNS[dialect]]
+
+
+# The swaps that turn llama.cpp's answer into SentencePiece's and into Hugging Face's: the catalogue's causes, in our
+# names. In the other rows the answers agree once the lost data is back, or differ by an option of the call.
+SWAPS = {
+    "ugm-float32-tie": ("sums", ""),
+    "ugm-float32-drift": ("sums", ""),
+    "ugm-hf-grapheme-drops-marks": ("", "charsmap-by-grapheme"),
+    "ugm-hf-grapheme-not-composed": ("", "charsmap-by-grapheme"),
+    "ugm-hf-whitespace-split": ("", "any-whitespace"),
+    "ugm-hf-special-in-trie": ("", "pieces"),
+    "ugm-hf-special-after-normalizing": ("", "pieces"),
+    "ugm-missing-unk-id": ("unknown-id", "unknown-id"),
+    "conversion-lost-user-defined": ("specials frozen", "prefix-after-special"),
+    "spm-user-defined-splits-text": ("specials frozen", "prefix-after-special"),
+    "ugm-user-defined-prefix-blocks-normalizer": ("shield-prefixes", "charsmap-by-grapheme"),
+    "spm-hf-leading-space": ("", "prefix-before-space"),
+    "spm-space-after-special": ("", "prefix-after-special"),
+    "spm-invalid-utf8": ("invalid-utf8", ""),
+    "wpm-spacing-marks-dropped": ("", "drop-marks"),
+    "wpm-nfd-first-code-point": ("", "decompose"),
+    "wpm-whitespace-controls": ("", "drop-control-spaces"),
+    "wpm-long-word": ("", "max-word-chars"),
+    "wpm-literal-u2581": ("", "mark-starts-word"),
+    "wpm-unicode-version": ("", "unicode"),
+    "bpe-unicode-version": ("", "unicode"),
+    "conversion-lost-lstrip": ("", "specials"),
+    "control-token-by-name": ("", "specials"),
+    "ugm-no-prefix": ("space-prefix", ""),
+    "ugm-byte-fallback": ("byte-ids", ""),
+    "ugm-keep-whitespace": ("prefix-blank", ""),
+    "ugm-trailing-u2581": ("collapse-by-piece", ""),
+    "conversion-lost-whitespace-suffix": ("space-prefix space-as-suffix", ""),
+    "conversion-lost-user-defined-ugm": ("specials", ""),
+    "conversion-lost-spm-normalizer": ("charsmap collapse-spaces", ""),
+    "conversion-unigram-as-bpe": ("space-prefix", ""),
+    "spm-no-byte-tokens-abort": ("on-unknown", ""),
+    "decode-leading-space-after-bos": ("decoding", "decoding"),
+    "decode-unknown": ("decoding", ""),
+    "decode-clean-spaces": ("clean-spaces", "decoding"),
+    "decode-bpe-clean-spaces": ("", "clean-spaces"),
+    "decode-broken-utf8": ("decoding", "decoding"),
+    "decode-leading-spaces": ("decoding", ""),
+    "decode-space-byte": ("decoding", ""),
+    "decode-wordpiece-spacing": ("", "decoding"),
+    "decode-wordpiece-continuation": ("", "decoding"),
+    "decode-unused": ("decoding", ""),
+}
+
+
+@pytest.mark.parametrize("number", range(58))
+def test_swapping_a_step_or_a_setting_finds_each_cause(number):
+    row = catalogue()[number]
+    lacking, restore = LOST.get(row["kind"], ([], None))
+    for dialect, swaps in zip(("sentencepiece", "hf"), SWAPS.get(row["kind"], ("", "")), strict=True):
+        if row[dialect] is not None:
+            vocab, names = load(row["gguf"], dialect).vocab, set(swaps.split())
+            vocab = restore(vocab) if dialect in lacking else vocab
+            theirs, llama = dialects.load(vocab, dialect), dialects.load(vocab).recipe
+            for chosen in (names, *(names - {name} for name in names)):
+                mixed = tokenizer_for(replace(theirs, recipe=swapped(llama, theirs.recipe, chosen)))
+                assert (answer(mixed, row) == row[dialect]) == (chosen == names), (row["kind"], dialect, chosen)

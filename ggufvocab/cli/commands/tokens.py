@@ -16,7 +16,7 @@ from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.formats.reading import read
-from ggufvocab.spelling import LETTERS, SPACE_MARK
+from ggufvocab.spelling import CONTINUATION, SPACE_MARK, to_letters, with_marks
 from ggufvocab.tokens import TYPES_BY_NAME, TokenType, type_name
 from ggufvocab.vocab import Vocab
 
@@ -87,8 +87,8 @@ def _with_ids(vocab: Vocab, specifications: Sequence[str]) -> NDArray[np.bool_]:
 
 
 def _pattern(text: bytes, loaded: Loaded) -> re.Pattern[bytes]:
-    spelt = "".join(LETTERS[byte] for byte in text).encode() if loaded.byte_level else text.replace(b" ", SPACE_MARK)
+    spelt = to_letters(text) if loaded.byte_level else with_marks(text)
     forms = [re.escape(text), re.escape(spelt)]
-    if loaded.algorithm == "wpm" and text.startswith(b"##"):  # GGUF marks the other pieces instead
-        forms.append(b"^(?!%b)%b" % (SPACE_MARK, re.escape(text[2:])))
+    if loaded.algorithm == "wpm" and text.startswith(CONTINUATION):  # GGUF marks the other pieces instead
+        forms.append(b"^(?!%b)%b" % (SPACE_MARK, re.escape(text.removeprefix(CONTINUATION))))
     return re.compile(b"|".join(forms))

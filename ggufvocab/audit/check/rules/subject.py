@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +19,10 @@ from ggufvocab.dialects.loaded import Refusal, RefusalKind
 from ggufvocab.escape import quoted
 from ggufvocab.fields import Field
 from ggufvocab.phrases import first_few
-from ggufvocab.spelling import SPACE_MARK, is_padding, shown
+from ggufvocab.spelling import byte_of, is_padding, shown, without_mark
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
-
-if TYPE_CHECKING:
-    from ggufvocab.audit.check.rules.base import Problem
 
 # Spelt as special tokens are: <s>, <|im_start|>, [INST], [gMASK].
 MARKER = re.compile(rb"<[^<>\s]*[A-Za-z][^<>\s]*>|\[/?[a-z]?[A-Z][A-Z_0-9]{2,}\]")
@@ -37,7 +34,7 @@ class Subject:
     def __init__(self, vocab: Vocab) -> None:
         self.vocab = vocab
         self.loaded = load(vocab)
-        self.problems: dict[str, tuple[Problem, ...]] = {}  # by rule, since `fix` asks again
+        self.problems: dict[str, tuple[Any, ...]] = {}  # what each rule found, since `fix` asks again
 
     @cached_property
     def shard_fields(self) -> list[Mapping[str, Field]]:
@@ -91,11 +88,7 @@ class Subject:
 
     def is_marker(self, token: int) -> bool:
         text = self.vocab.tokens[token]
-        return (
-            bool(MARKER.fullmatch(text.removeprefix(SPACE_MARK)))
-            and not text.startswith(b"<0x")
-            and not is_padding(text)
-        )
+        return bool(MARKER.fullmatch(without_mark(text))) and byte_of(text) is None and not is_padding(text)
 
     @cached_property
     def spells_bytes(self) -> bool:

@@ -11,7 +11,7 @@ from ggufvocab.audit.check.rules.repairs import respelling, retiring, retyping
 from ggufvocab.audit.check.rules.subject import Subject
 from ggufvocab.fields import KEYS
 from ggufvocab.phrases import counted
-from ggufvocab.spelling import LETTERS, SPACE_MARK, byte_token, from_letters
+from ggufvocab.spelling import CONTINUATION, LETTERS, SPACE_MARK, byte_token, from_letters, from_word_piece
 from ggufvocab.strings import is_utf8
 from ggufvocab.tokens import TokenType
 
@@ -126,7 +126,7 @@ def bytes_missing(subject: Subject) -> Iterator[Problem]:
     if not missing:
         return
     runs = [[byte for _, byte in run] for _, run in groupby(enumerate(missing), lambda pair: pair[1] - pair[0])]
-    spans = ", ".join(f"<0x{run[0]:02X}>" + f" to <0x{run[-1]:02X}>" * (len(run) > 1) for run in runs)
+    spans = b", ".join(b" to ".join(map(byte_token, sorted({run[0], run[-1]}))) for run in runs).decode()
     cause = f"There is no token for {len(missing)} of the 256 bytes ({spans}), so llama.cpp {effect}."
     if rare.issuperset(missing):
         yield Problem(cause, "No ordinary text has such bytes.", severity="info")
@@ -174,11 +174,9 @@ def wordpiece_unconverted(subject: Subject) -> Iterator[Problem]:
     if subject.loaded.algorithm != "wpm":
         return
     texts = {token: subject.tokens[token] for token in subject.normal_ids if not subject.is_marker(token)}
-    continuing = sum(text.startswith(b"##") for text in texts.values())
+    continuing = sum(text.startswith(CONTINUATION) for text in texts.values())
     if continuing > sum(text.startswith(SPACE_MARK) for text in texts.values()):
-        spelt = {
-            token: text[2:] if text[:2] == b"##" and text[2:] else SPACE_MARK + text for token, text in texts.items()
-        }
+        spelt = {token: from_word_piece(text) for token, text in texts.items()}
         cause = f"{continuing:,} tokens start with ## and words do not start with ▁, so llama.cpp finds no word."
         yield Problem(cause, "Respell the tokens.", respelling(spelt), safe=True, key=KEYS["tokens"].name)
 
