@@ -59,9 +59,9 @@ def as_word(text: bytes) -> bytes:
     return SPACE_MARK + text
 
 
-def starts_word(token: bytes) -> bool:
-    """In GGUF's WordPiece. The bare mark is a continuation like any other character."""
-    return token.startswith(SPACE_MARK) and token != SPACE_MARK
+def from_word_piece(piece: bytes) -> bytes:
+    """GGUF's spelling of a piece that is in Hugging Face's."""
+    return piece.removeprefix(CONTINUATION) if piece[:-1].startswith(CONTINUATION) else as_word(piece)
 
 
 def without_mark(token: bytes) -> bytes:

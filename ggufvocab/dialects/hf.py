@@ -92,7 +92,9 @@ def _template(loader: SourceLoader, theirs: Template) -> Template:
         roles.append((role,) * is_on)
     loader.prefix, loader.suffix = roles
     loader.add_bos, loader.add_eos = map(bool, roles)
-    if tuple(sides) == theirs.sides and all(item.id < len(loader.tokens) for item in (*theirs.single, *theirs.pair)):
+    is_whole = all(role in loader.special_ids for side in roles for role in side)
+    is_whole &= all(item.id < len(loader.tokens) for item in (*theirs.single, *theirs.pair))
+    if is_whole and tuple(sides) == theirs.sides:
         return theirs
     before, after = ([token for token in side if token < len(loader.tokens)] for side in sides)
     return replace(loader.around(before, after), trim_offsets=theirs.trim_offsets)

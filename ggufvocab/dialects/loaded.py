@@ -58,7 +58,7 @@ class Loaded:
     stop_ids: tuple[int, ...] = ()
     add_bos: bool = False
     add_eos: bool = False
-    # The roles added before a text and after it. One that `special_ids` lacks is an error once they are added.
+    # The roles added before a text and after it.
     prefix: tuple[str, ...] = ()
     suffix: tuple[str, ...] = ()
     # What None means in `encode` and `decode`.
@@ -68,7 +68,7 @@ class Loaded:
 
     @property
     def missing_role(self) -> str | None:
-        return next((role for role in (*self.prefix, *self.suffix) if role not in self.special_ids), None)
+        return next(iter(self.recipe.post.missing), None)
 
     @property
     def algorithm_name(self) -> str:

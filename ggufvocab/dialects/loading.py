@@ -1,6 +1,7 @@
 """What every dialect needs from a `Vocab`: arrays of one length, settings with their origins, and refusals."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -74,7 +75,8 @@ class Loader:
         model = self.vocab.model
         doubled = model != "bert" and bool(self.vocab.get("add_sep"))
         between = after if doubled else () if model == "bert" else before
-        return around(before, after, between, 0 if doubled or model == "t5" else 1)
+        missing = tuple(role for role in (*self.prefix, *self.suffix) if role not in self.special_ids)
+        return replace(around(before, after, between, 0 if doubled or model == "t5" else 1), missing=missing)
 
     def refuse(
         self, kind: RefusalKind, cause: str, step: str, *, ids: Iterable[int] = (), key: str | None = None

@@ -176,6 +176,8 @@ def _word(text: str | None) -> str:
 
 
 def _container(vocab: Vocab) -> str:
+    if not vocab.shards:
+        return " (not a GGUF: shown as `convert` would lay it out)"
     first = vocab.shards[0]
     order = ", big-endian" if first.byte_order == ">" else ""
     shards = f", {len(vocab.shards):,} shards" if len(vocab.shards) > 1 else ""
