@@ -82,7 +82,7 @@ class Merger(SeamModel):
         """Leaves the merged symbols in the first buffer, and returns how many there were before merging."""
         symbols = cython.cast(cython.pointer[Symbol], scratch(work, self, 0, (size + 1) * cython.sizeof(Symbol)))
         count = self.first_symbols(word, size, symbols)
-        symbols[count].start = size
+        symbols[count].start, symbols[count].name = size, -1
         index: int32_t
         for index in range(count):
             symbols[index].previous, symbols[index].next, symbols[index].priority = index - 1, index + 1, NEVER
