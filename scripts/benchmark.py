@@ -5,23 +5,44 @@ Each pair runs interleaved, with a fresh tokenizer for each pass, and ids are co
 
 import argparse
 import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
+import benchmark_bulk as bulk
 import benchmark_offsets as offsets
 import benchmark_others as others
 import benchmark_patterns as patterns
 import benchmark_peers as peers
 import numpy as np
-from benchmark_timing import BERT, CORPUS, GPT2, LLAMA3, MISTRAL, QWEN2, T5, XLMR, Setup, race, require_equal
+from benchmark_timing import (
+    BERT,
+    CORPUS,
+    DEEPSEEK3,
+    GEMMA3,
+    GPT2,
+    LLAMA3,
+    MISTRAL,
+    QWEN3,
+    T5,
+    XLMR,
+    Setup,
+    race,
+    require_equal,
+    times_as_fast,
+)
 
 OTHER_TABLES = {
     table.__name__: table
     for table in (
+        bulk.documents,
+        bulk.long_text,
+        bulk.command,
         others.wordpiece,
         others.calls,
         offsets.offsets,
@@ -35,6 +56,7 @@ OTHER_TABLES = {
         patterns.pretokenizers,
     )
 }
+INPUTS = [f"{name}, {form}" for name in CORPUS for form in ("lines", "document")]
 
 
 class Match(NamedTuple):
@@ -53,17 +75,19 @@ MATCHES = (
     ),
     Match("SPM, Mistral", MISTRAL, "sentencepiece", peers.sentencepiece, "sentencepiece"),
     Match("SPM, Mistral", MISTRAL, "sentencepiece", peers.gigatoken, "sentencepiece"),
+    Match("SPM, Gemma 3", GEMMA3, "hf", peers.gigatoken, "hf"),
     Match("BPE, GPT-2", GPT2, "hf", peers.tiktoken, "hf"),
     Match("BPE, GPT-2", GPT2, "hf", peers.gigatoken, "hf"),
     Match("BPE, Llama 3", LLAMA3, "llama.cpp", peers.gigatoken, "llama.cpp"),
-    Match("BPE, Qwen 2", QWEN2, "llama.cpp", peers.gigatoken, "llama.cpp"),
+    Match("BPE, Qwen3", QWEN3, "hf", peers.gigatoken, "hf"),
+    Match("BPE, DeepSeek V3", DEEPSEEK3, "hf", peers.gigatoken, "hf"),
     Match("WordPiece, BERT", BERT, "hf", peers.tokie, "hf"),
 )
 
 
 def encoding(setup: Setup, only: str, results: dict[str, list[float]]) -> Iterator[str]:
-    yield "| Encoding | Peer | Ours, MB/s | Peer, MB/s | Ratio | Lowest | Highest |"
-    yield "|---|---|--:|--:|--:|--:|--:|"
+    yield "| Encoding | Peer | Ours, MB/s | Peer, MB/s | Ratio | Worst | Worst input |"
+    yield "|---|---|--:|--:|--:|--:|---|"
     for match in MATCHES:
         label = f"{match.label} vs {match.peer.__name__}"
         if only in label:
@@ -73,8 +97,8 @@ def encoding(setup: Setup, only: str, results: dict[str, list[float]]) -> Iterat
             ratios = results[label] = [ours / theirs for ours, theirs in speeds]
             print(label, *(f"{ours:.0f}/{theirs:.0f}" for ours, theirs in speeds), file=sys.stderr)
             ours, theirs = map(geometric_mean, zip(*speeds, strict=True))
-            spread = f"{min(ratios):.1f}x | {max(ratios):.1f}x"
-            figures = f"{ours:.0f} | {theirs:.0f} | {ours / theirs:.2f}x | {spread}"
+            worst, where = min(zip(ratios, INPUTS, strict=True))
+            figures = f"{ours:.0f} | {theirs:.0f} | {times_as_fast(ours / theirs)} | {times_as_fast(worst)} | {where}"
             yield f"| {match.label} | {match.peer.__name__} | {figures} |"
 
 
@@ -128,6 +152,15 @@ def chart(results: dict[str, list[float]], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None})
 
 
+def unpacked(data: Path, folder: Path) -> Path:
+    """Fills `folder` with the shared data, and takes the families that are measured out of their archives."""
+    for name in "corpus", "models", "upstream":
+        (folder / name).symlink_to(data.resolve() / name)
+    for model in QWEN3, GEMMA3, DEEPSEEK3:
+        shutil.unpack_archive(data / f"{Path(model).parent}.tar.xz", folder / "families", filter="data")
+    return folder
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of shared test data")
@@ -140,12 +173,13 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.update(RAYON_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
 
-    setup = Setup(options.data, options.llama, options.passes, options.bytes)
     results: dict[str, list[float]] = {}
-    for name in options.tables:
-        for row in encoding(setup, options.only, results) if name == "encoding" else OTHER_TABLES[name](setup):
-            print(row, flush=True)
-        print()
+    with tempfile.TemporaryDirectory() as folder:
+        setup = Setup(unpacked(options.data, Path(folder)), options.llama, options.passes, options.bytes)
+        for name in options.tables:
+            for row in encoding(setup, options.only, results) if name == "encoding" else OTHER_TABLES[name](setup):
+                print(row, flush=True)
+            print()
     if options.chart:
         chart(results, options.chart)
 

@@ -11,7 +11,21 @@ from statistics import geometric_mean
 from typing import Any
 
 import benchmark_peers as peers
-from benchmark_timing import BERT, CORPUS, GEMMA4, GPT2, LLAMA3, MISTRAL, QWEN2, T5, XLMR, Setup, race, require_equal
+from benchmark_timing import (
+    BERT,
+    CORPUS,
+    GEMMA4,
+    GPT2,
+    LLAMA3,
+    MISTRAL,
+    QWEN2,
+    T5,
+    XLMR,
+    Setup,
+    race,
+    require_equal,
+    times_as_fast,
+)
 from sentencepiece import SentencePieceProcessor
 
 import ggufvocab
@@ -35,7 +49,7 @@ def calls(setup: Setup) -> Iterator[str]:
             lambda model=model: each(SentencePieceProcessor(peers.source_file(setup.data / model)).encode, texts),  # type: ignore[misc]
         )
         require_equal(model, [row.tolist() for row in ours] == theirs, True)
-        yield _row(Path(model).stem, [f"{seconds / len(texts) * 1e6:.2f} µs" for seconds in times], times[1] / times[0])
+        yield _row(Path(model).stem, [f"{seconds / len(texts) * 1e6:.1f} µs" for seconds in times], times[1] / times[0])
 
 
 def decoding(setup: Setup) -> Iterator[str]:
@@ -131,7 +145,7 @@ def reading(setup: Setup) -> Iterator[str]:
         require_equal(
             model, [token.decode() for token in ours.tokens] == theirs.fields["tokenizer.ggml.tokens"].contents(), True
         )
-        yield _row(path.stem, [f"{seconds * 1e3:,.1f} ms" for seconds in times], times[1] / times[0])
+        yield _row(path.stem, [f"{seconds * 1e3:,.0f} ms" for seconds in times], times[1] / times[0])
 
 
 def startup(setup: Setup) -> Iterator[str]:
@@ -140,22 +154,26 @@ def startup(setup: Setup) -> Iterator[str]:
         path, text = str(setup.data / model), "Hello world"
         ours = [sys.executable, "-m", "ggufvocab", command, path, *([text, "--json"] if command == "encode" else [])]
         theirs = [str(setup.llama / "bin/llama-tokenize"), "-m", path, "-p", text, "--ids", "--log-disable"]
-        rounds = [(_run(ours), _run(theirs)) for _ in range(3 * setup.passes)]
+        rounds = [(run_process(ours), run_process(theirs)) for _ in range(3 * setup.passes)]
         best = [min(runs) for runs in zip(*rounds, strict=True)]
         require_equal(model, command == "inspect" or best[1][2].strip() in best[0][2], True)
         yield _row(
-            f"`{command}`, {_name(model)}",
+            f"`{command}`, {name_of(model)}",
             [f"{seconds:.2f} s, {peak:.0f} MB" for seconds, peak, _ in best],
             best[1][0] / best[0][0],
         )
 
 
-def _run(command: list[str]) -> tuple[float, float, str]:
+def run_process(command: list[str], output: int = subprocess.PIPE) -> tuple[float, float, str]:
     """Wall seconds, peak MB and output. GNU time takes the peak, as a child of this process would inherit ours."""
     with tempfile.NamedTemporaryFile("r") as peak:
         start = time.perf_counter()
         done = subprocess.run(
-            ["time", "-f", "%M", "-o", peak.name, *command], capture_output=True, text=True, check=True
+            ["time", "-f", "%M", "-o", peak.name, *command],
+            stdout=output,
+            stderr=subprocess.PIPE,
+            text=True,
+            check=True,
         )
         return time.perf_counter() - start, int(peak.read()) / 1024, done.stdout
 
@@ -170,12 +188,12 @@ def growth(setup: Setup) -> Iterator[str]:
             makers = [partial(partial, tokenizer.encode, unit * (size // len(unit))) for size in (10**6, 10**7)]
             (small, large), _ = race(min(setup.passes, 2), *makers)
             cells.append(f"{large:.2f} ({large / small:.0f}x)")
-        yield f"| {_name(model)} | {' | '.join(cells)} |"
+        yield f"| {name_of(model)} | {' | '.join(cells)} |"
 
 
 def _row(label: str, figures: list[str], ratio: float) -> str:
-    return f"| {label} | {' | '.join(figures)} | {ratio:,.2f}x |"
+    return f"| {label} | {' | '.join(figures)} | {times_as_fast(ratio)} |"
 
 
-def _name(model: str) -> str:
+def name_of(model: str) -> str:
     return Path(model).stem.removeprefix("ggml-vocab-")

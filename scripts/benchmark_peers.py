@@ -37,7 +37,9 @@ def source_file(gguf: Path) -> str:
 
 @cache
 def tokenizer_json(gguf: Path) -> str:
-    """The Hub's where it has one, else the same pipeline around the GGUF's tokens and merges."""
+    """The source's or the Hub's, else the same pipeline around the GGUF's tokens and merges."""
+    if (source := gguf.parent / "source/tokenizer.json").exists():
+        return source.read_text(encoding="utf-8")
     if gguf.stem in HUB_FILES:
         return Path(hf_hub_download(HUB_FILES[gguf.stem][0], "tokenizer.json")).read_text(encoding="utf-8")
     vocab = ggufvocab.read(gguf)
@@ -72,7 +74,7 @@ def gigatoken(gguf: Path) -> Peer:
     import awkward
     from gigatoken import Tokenizer
 
-    is_spm = ggufvocab.read(gguf).model == "llama"
+    is_spm = gguf.with_suffix("").is_dir()  # the folder holds the tokenizer.model
     tokenizer = Tokenizer.from_sentencepiece(source_file(gguf)) if is_spm else Tokenizer.from_json(tokenizer_json(gguf))
     return Peer(
         lambda texts: tokenizer.encode_batch(texts, parallel=False), lambda rows: np.asarray(awkward.flatten(rows))

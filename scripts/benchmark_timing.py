@@ -16,6 +16,7 @@ T5, XLMR, MISTRAL, GPT2, BERT = (
     f"models/{name}.gguf" for name in ("t5-small", "xlm-roberta-base", "mistral-v1", "gpt2", "bert-base-uncased")
 )
 LLAMA3, QWEN2, GEMMA4 = (f"upstream/ggml-vocab-{name}.gguf" for name in ("llama-bpe", "qwen2", "gemma-4"))
+QWEN3, GEMMA3, DEEPSEEK3 = (f"families/{name}/official.gguf" for name in ("qwen3", "gemma3", "deepseek-v3"))
 
 
 class Setup(NamedTuple):
@@ -61,3 +62,8 @@ def race(
 def require_equal(label: str, ours: Any, theirs: Any) -> None:
     if not np.array_equal(ours, theirs):
         raise SystemExit(f"{label}: the results differ, so no time is reported.")
+
+
+def times_as_fast(ratio: float) -> str:
+    """Two figures, which is all that the noise allows."""
+    return f"{ratio:.1f}x" if ratio < 9.95 else f"{float(f'{ratio:.2g}'):,.0f}x"

@@ -1,0 +1,92 @@
+"""The rows of the benchmark on much text: a warm cache, one long text on two threads, and the command on a corpus."""
+
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import benchmark_peers as peers
+import numpy as np
+from benchmark_others import name_of, run_process
+from benchmark_timing import BERT, CORPUS, GPT2, LLAMA3, MISTRAL, T5, Setup, race, require_equal, times_as_fast
+
+
+def documents(setup: Setup) -> Iterator[str]:
+    from gigatoken import Tokenizer
+
+    yield "| One document, MB/s | Ours | gigatoken | Ratio | Ours again | gigatoken again | Ratio |"
+    yield "|---|--:|--:|--:|--:|--:|--:|"
+    for model in GPT2, LLAMA3:
+        makers = (
+            partial(setup.tokenizer, model, "llama.cpp"),
+            partial(Tokenizer.from_json, peers.tokenizer_json(setup.data / model)),
+        )
+        for name in "english", "code":
+            text = setup.text(name)
+            options: list[dict[str, bool]] = [{"add_special": False, "parse_special": False}, {}]
+            cells = []
+            for warm in False, True:
+                calls = [partial(_encoder, *pair, text, warm) for pair in zip(makers, options, strict=True)]
+                times, results = race(setup.passes, *calls)
+                require_equal(model, *results)
+                cells += [f"{len(text.encode()) / 1e6 / seconds:.0f}" for seconds in times]
+                cells.append(times_as_fast(times[1] / times[0]))
+            yield f"| {name_of(model)}, {name} | {' | '.join(cells)} |"
+
+
+def _encoder(make: Callable[[], Any], options: dict[str, bool], text: str, warm: bool) -> Callable[[], Any]:
+    call = partial(make().encode, text, **options)
+    if warm:
+        call()
+    return call
+
+
+def long_text(setup: Setup) -> Iterator[str]:
+    yield "| One text of 50 MB, MB/s by the wall clock | Two threads | One | Ratio |\n|---|--:|--:|--:|"
+    text = _repeated(setup, 50).decode()
+    for model, dialect in (GPT2, "llama.cpp"), (MISTRAL, "llama.cpp"), (BERT, "llama.cpp"), (T5, "hf"):
+        makers = [partial(setup.encoder, model, dialect, [text], count) for count in (2, 1)]
+        times, (two, one) = race(setup.passes, *makers, clock=time.perf_counter)
+        require_equal(model, two.ids, one.ids)
+        speeds = " | ".join(f"{len(text.encode()) / 1e6 / seconds:.0f}" for seconds in times)
+        yield f"| {name_of(model)}, {dialect} | {speeds} | {times_as_fast(times[1] / times[0])} |"
+
+
+def command(setup: Setup) -> Iterator[str]:
+    yield "| 100 MB of lines | `encode_batch` | `--ids` | Ratio | `--npy` | Ratio |\n|---|--:|--:|--:|--:|--:|"
+    data = _repeated(setup, 100)
+    with tempfile.TemporaryDirectory() as folder:
+        corpus, saved, printed = (Path(folder, name) for name in ("corpus.txt", "ids.npy", "ids.txt"))
+        corpus.write_bytes(data)
+        for model in T5, MISTRAL, GPT2:
+            start = [sys.executable, "-m", "ggufvocab", "encode", str(setup.data / model), "--file", str(corpus)]
+            start += ["--lines", "--no-add-special", "--no-parse-special"]
+            lines, rounds = [line.decode() for line in data.splitlines()], []
+            for _ in range(setup.passes):
+                (library,), (batch,) = race(1, partial(setup.encoder, model, "llama.cpp", lines))
+                runs = (
+                    _cpu_and_peak([*start, *more], printed) for more in (["--npy", str(saved), "--force"], ["--ids"])
+                )
+                rounds.append([(library, 0.0), *runs])
+            require_equal(model, np.load(saved), batch.ids)
+            require_equal(model, np.fromfile(printed, np.int32, sep=" "), batch.ids)
+            (library, _), npy, ids = map(min, zip(*rounds, strict=True))
+            cells = [f"{cpu:.1f} s, {peak:.0f} MB | {times_as_fast(library / cpu)}" for cpu, peak in (ids, npy)]
+            yield f"| {name_of(model)} | {library:.1f} s | {' | '.join(cells)} |"
+
+
+def _cpu_and_peak(words: list[str], output: Path) -> tuple[float, float]:
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    with output.open("wb") as file:
+        _, peak, _ = run_process(words, file.fileno())
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, peak
+
+
+def _repeated(setup: Setup, megabytes: int) -> bytes:
+    """Whole lines of the corpus, over and over."""
+    data = "".join(map(setup.text, CORPUS)).encode()
+    return (data * (megabytes * 10**6 // len(data) + 1))[: megabytes * 10**6].rpartition(b"\n")[0]
