@@ -6,7 +6,7 @@ import pickle
 import warnings
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, AnyStr, NoReturn, SupportsIndex
 
@@ -28,6 +28,7 @@ from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.model_inputs import model_inputs
+from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import Vocab
@@ -45,18 +46,30 @@ Ids = Iterable[SupportsIndex]
 class Tokenizer:
     """Safe to share between threads, and pickles without its file. For every option, None is the dialect's default."""
 
-    def __init__(self, source: Vocab | Source, *, dialect: str = "llama.cpp", never_split: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        source: Vocab | Source,
+        *,
+        dialect: str = "llama.cpp",
+        never_split: Iterable[str] = (),
+        cache_bytes: int | None = None,
+    ) -> None:
+        if cache_bytes is not None and not (isinstance(cache_bytes, int) and cache_bytes >= 0):
+            raise InputError(f"cache_bytes is {cache_bytes!r}.\nGive a whole number from 0 up, or None for 64 MiB.")
         vocab = as_vocab(source)
-        self._build(vocab, dialect, load(vocab, dialect), _checked_words(never_split))
+        self._build(vocab, dialect, load(vocab, dialect), _checked_words(never_split), cache_bytes)
         for warning in self.loaded.warnings:
             warnings.warn(warning, GGUFVocabWarning, stacklevel=2)
 
-    def _build(self, vocab: Vocab, dialect: str, loaded: Loaded, never_split: tuple[str, ...]) -> None:
+    def _build(
+        self, vocab: Vocab, dialect: str, loaded: Loaded, never_split: tuple[str, ...], cache_bytes: int | None = None
+    ) -> None:
         for refusal in loaded.refusals:
             raise VocabError(f"{vocab.source} cannot be run: {refusal.cause}.\n{refusal.step}")
         self.vocab, self.dialect, self.loaded, self._never_split = vocab, dialect, loaded, never_split
         self.recipe, self._missing_role = simplified(loaded.recipe), loaded.missing_role
-        self._engine = engine_for(self.recipe, never_split)
+        self._engine, self._cache_bytes = engine_for(self.recipe, never_split, cache_bytes), cache_bytes
+        self._can_cut = cache(partial(_can_cut, self.recipe))
         self._built_placer: Placer | None = None
         self._decoders: dict[tuple[bool | None, bool | None], Decoder] = {}
         self._chat_runtime: Runtime | None = None
@@ -120,7 +133,13 @@ class Tokenizer:
         if add and self._missing_role:
             self._refuse_missing_role()
         listed = texts if type(texts) is list else list(texts)
-        return encode_on_threads(lambda some: self._engine.encode_rows(tuple(some), add, parse), listed, threads)
+        return encode_on_threads(
+            lambda some: self._engine.encode_rows(tuple(some), add, parse),
+            listed,
+            threads,
+            can_cut=self._can_cut,
+            ids_after=len(self.recipe.post.sides[1]) if add else 0,
+        )
 
     __call__ = model_inputs
 
@@ -283,7 +302,7 @@ class Tokenizer:
             key: found for key, found in self.vocab.fields.items() if key.startswith("tokenizer.") or key in names
         }
         vocab = Vocab(fields, token_options=self.vocab.token_options, facts=self.vocab.facts)
-        return _unpickle, (zlib.compress(pickle.dumps((vocab, self.dialect, self._never_split)), 1),)
+        return _unpickle, (zlib.compress(pickle.dumps((vocab, self.dialect, self._never_split, self._cache_bytes)), 1),)
 
     def _placer(self) -> Placer:
         if self._built_placer is None:
@@ -321,8 +340,14 @@ def tokenizer_for(loaded: Loaded) -> Tokenizer:
 
 def _unpickle(packed: bytes) -> Tokenizer:
     """Pickles that users have stored name this function, so it keeps its name and its argument."""
-    vocab, dialect, never_split = pickle.loads(zlib.decompress(packed))
-    return Tokenizer(vocab, dialect=dialect, never_split=never_split)
+    vocab, dialect, never_split, *bound = pickle.loads(zlib.decompress(packed))  # older ones have no bound
+    return Tokenizer(vocab, dialect=dialect, never_split=never_split, cache_bytes=bound[0] if bound else None)
+
+
+def _can_cut(recipe: Recipe) -> bool:
+    from ggufvocab.engine.partition import can_cut
+
+    return can_cut(recipe)
 
 
 def _checked_words(words: Iterable[str]) -> tuple[str, ...]:

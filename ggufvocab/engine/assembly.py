@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from ggufvocab.bpe import Bpe
+from ggufvocab.engine.cache import WordModel
 from ggufvocab.engine.front import Front, front
 from ggufvocab.engine.models.scripted import Divert, ScriptedModel
 from ggufvocab.engine.runner import Engine
@@ -18,9 +19,13 @@ from ggufvocab.ugm import Unigram
 from ggufvocab.wpm import WordPiece
 
 
-def engine_for(recipe: Recipe, never_split: Sequence[str] = ()) -> Engine:
+def engine_for(recipe: Recipe, never_split: Sequence[str] = (), cache_bytes: int | None = None) -> Engine:
     stages = front(recipe, never_split)
-    rest = link(model_stages(recipe.model, stages))
+    last = model_stages(recipe.model, stages)
+    for stage in last:
+        if isinstance(stage, WordModel) and cache_bytes is not None:
+            stage.limit_cache(cache_bytes)
+    rest = link(last)
     first = link([*stages.special_tokens, *stages.normalize, *stages.pre_tokenize], rest)
     return Engine(first, template=[item.id for item in recipe.post.single], fused_id=fused_id(recipe.model), model=rest)
 

@@ -1,8 +1,10 @@
-"""Shares a batch of texts among threads."""
+"""Shares a batch of texts, or the stretches of a long one, among threads."""
 
 import os
 from collections import deque
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,35 +14,65 @@ from ggufvocab.batch import Batch
 from ggufvocab.errors import InputError
 
 Rows = tuple[NDArray[np.int32], NDArray[np.int64]]
+Encode = Callable[[list[Any]], Rows]
+_LONG_TEXT = 1 << 21  # characters; below this, proving that it can be cut may cost more than threads save
 _CHARS_PER_THREAD = 1 << 16  # below this a thread costs more than it saves
 _CHARS_PER_TASK = 1 << 17  # small, so that the threads finish together
 
 
-def encode_on_threads(encode: Callable[[list[Any]], Rows], texts: list[Any], threads: int | None) -> Batch:
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def encode_on_threads(
+    encode: Encode, texts: list[Any], threads: int | None, *, can_cut: Callable[[], bool], ids_after: int
+) -> Batch:
+    """`encode` adds `ids_after` ids to the end of each text. `can_cut` is asked only if a text is long."""
     if threads is None:
-        threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        threads = core_count()
     elif not isinstance(threads, int) or threads < 1:
         raise InputError(f"threads is {threads!r}.\nGive a whole number from 1 up, or None for all cores.")
     sample = texts[:: max(1, len(texts) // 256)] if threads > 1 else ()
-    chars = sum(len(text) for text in sample if isinstance(text, str | bytes)) * len(texts) // max(len(sample), 1)
-    threads = min(threads, len(texts), chars // _CHARS_PER_THREAD)
-    if threads <= 1:
-        return Batch(*encode(texts))
+    sizes = [len(text) for text in sample if isinstance(text, str | bytes)]
+    chars = sum(sizes) * len(texts) // max(len(sample), 1)
+    threads = min(threads, chars // _CHARS_PER_THREAD)
+    tasks: list[Callable[[], Rows]] = []
+    if threads > 1 and len(sizes) == len(texts) and max(sizes) > _LONG_TEXT and can_cut():
+        tasks = [task for text in texts for task in _stretches(encode, text, ids_after)]
+    elif threads > 1:
+        step = max(1, len(texts) // max(4 * threads, chars // _CHARS_PER_TASK))
+        tasks = [partial(encode, texts[first : first + step]) for first in range(0, len(texts), step)]
+    return _joined(tasks, min(threads, len(tasks))) if len(tasks) > 1 else Batch(*encode(texts))
 
-    step = max(1, len(texts) // max(4 * threads, chars // _CHARS_PER_TASK))
-    parts: list[Any] = [None] * -(-len(texts) // step)
+
+def _stretches(encode: Encode, text: str | bytes, ids_after: int) -> list[Callable[[], Rows]]:
+    from ggufvocab.engine.partition import places_in
+
+    def encode_stretch(start: int, end: int) -> Rows:
+        # All but the first get the letter before them too, and what that gives alone is dropped again.
+        ids, starts = encode([text[start - 1 : start], text[start - 1 : end]] if start else [text[:end]])
+        ids = ids[2 * starts[1] - ids_after if start else 0 : len(ids) - (ids_after if end < len(text) else 0)]
+        return ids, np.array([0] if end < len(text) else [0, len(ids)], np.int64)
+
+    return [partial(encode_stretch, *bounds) for bounds in pairwise([0, *places_in(text, _CHARS_PER_TASK), len(text)])]
+
+
+def _joined(tasks: list[Callable[[], Rows]], threads: int) -> Batch:
+    """Each task gives its ids, and 0 followed by the end of each row that ends among them."""
+    parts: list[Any] = [None] * len(tasks)
 
     def encode_part(part: int) -> None:
-        parts[part] = encode(texts[part * step : (part + 1) * step])
+        parts[part] = tasks[part]()
 
     _share(encode_part, len(parts), threads)
     shifts = np.cumsum([0, *(len(ids) for ids, _ in parts)]).tolist()
-    batch = Batch(np.empty(shifts[-1], np.int32), np.zeros(1 + sum(len(starts) - 1 for _, starts in parts), np.int64))
+    rows = np.cumsum([1, *(len(starts) - 1 for _, starts in parts)]).tolist()
+    batch = Batch(np.empty(shifts[-1], np.int32), np.zeros(rows[-1], np.int64))
 
     def copy_part(part: int) -> None:
         ids, starts = parts[part]
         batch.ids[shifts[part] : shifts[part + 1]] = ids
-        np.add(starts[1:], shifts[part], out=batch.starts[part * step + 1 :][: len(starts) - 1])
+        np.add(starts[1:], shifts[part], out=batch.starts[rows[part] : rows[part + 1]])
 
     _share(copy_part, len(parts), threads)
     return batch

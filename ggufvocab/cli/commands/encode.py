@@ -6,13 +6,14 @@ import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
 
-from ggufvocab.cli.output import dialect_option, echo, json_option, print_error, progress
+from ggufvocab.cli.output import dialect_option, echo, json_option, output_file, print_error, progress
 from ggufvocab.cli.pieces import piece_rows, readable
 from ggufvocab.cli.textinput import encoding_option, raw_option, read_blocks, read_lines, read_text
 from ggufvocab.errors import InputError, VocabError
@@ -57,6 +58,10 @@ class _Encoded(NamedTuple):
 @click.option("--overlap", metavar="K", type=click.IntRange(0), help="Repeat about K tokens of the chunk before.")
 @click.option("--trace", is_flag=True, help="Show what each stage puts out.")
 @click.option("--ids", "ids_only", is_flag=True, help="Print the ids alone, a line for each input.")
+@click.option(
+    "--npy", metavar="FILE", type=output_file, help="Save the ids for numpy, with the row starts beside them."
+)
+@click.option("--force", is_flag=True, help="Let --npy replace files that exist.")
 @json_option
 def command(
     model: str,
@@ -76,6 +81,8 @@ def command(
     overlap: int | None,
     trace: bool,
     ids_only: bool,
+    npy: Path | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     """Turn text into tokens.
@@ -94,6 +101,10 @@ def command(
         raise click.UsageError("--overlap needs --max-tokens.")
     if chat and max_tokens is not None:
         raise click.UsageError("Give --chat or --max-tokens, not both: a part of a prompt is no prompt.")
+    if npy and (ids_only or as_json or trace or offsets or chat or max_tokens):
+        raise click.UsageError("--npy goes with none of --ids, --json, --trace, --offsets, --chat and --max-tokens.")
+    if force and not npy:
+        raise click.UsageError("--force needs --npy.")
     if text is None and file is None and sys.stdin.isatty():
         if not chat:
             raise click.UsageError("Give TEXT or --file, or pipe the text in.")
@@ -130,14 +141,26 @@ def command(
         chunks = tokenizer.chunk(whole, max_tokens=max_tokens, overlap=overlap or 0, **options)
         return (row for chunk in chunks for row in show(encoded(chunk.text, (chunk.start, chunk.end))))
 
+    def output(blocks: Iterable[list[bytes]]) -> None:
+        if npy or (ids_only and not (as_json or chat or max_tokens)):
+            from ggufvocab.cli import bulk
+
+            encode = partial(tokenizer.encode_batch, **options)
+            write = partial(bulk.save_ids, path=npy, force=force) if npy else bulk.print_ids
+            write(blocks, encode, size=len(tokenizer), lines=lines)
+        elif lines:
+            _print_lines(blocks, result)
+        else:
+            _print(row for (whole,) in blocks for row in result(whole))
+
     if not lines:
-        _print(result(read_text(path, encoding=encoding, raw=raw) if text is None else os.fsencode(text)))
+        output([[read_text(path, encoding=encoding, raw=raw) if text is None else os.fsencode(text)]])
     elif text is not None:
-        _print_lines([os.fsencode(text).splitlines()], result)
+        output([os.fsencode(text).splitlines()])
     else:
         # Results that go to the terminal would run through the bar.
-        with progress("Encoding") if not sys.stdout.isatty() else nullcontext() as report:
-            _print_lines(read_blocks(path, encoding=encoding, raw=raw, progress=report), result)
+        with progress("Encoding") if npy or not sys.stdout.isatty() else nullcontext() as report:
+            output(read_blocks(path, encoding=encoding, raw=raw, progress=report))
 
 
 def _print(rows: Iterable[str]) -> None:

@@ -1,0 +1,114 @@
+"""`encode --ids` and `encode --npy`: blocks of texts are encoded on every core, and written in order."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import click
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.batch import Batch
+from ggufvocab.cli.digits import IdLines
+from ggufvocab.container.atomic import new_files
+from ggufvocab.engine.threads import core_count
+from ggufvocab.errors import InputError, VocabError
+
+T = TypeVar("T")
+Encode = Callable[..., Batch]  # `encode_batch`, with every option but `threads` given
+_FEW_LINES = 16
+
+
+def print_ids(blocks: Iterable[list[bytes]], encode: Encode, *, size: int, lines: bool) -> None:
+    """`size` is the number of tokens. With `lines`, an error names the text's line."""
+    _run(blocks, encode, IdLines(size), lambda text: click.echo(text, nl=False), lines)
+
+
+def save_ids(blocks: Iterable[list[bytes]], encode: Encode, *, path: Path, size: int, lines: bool, force: bool) -> None:
+    """Writes all the ids to `path`, and beside it where each row starts and the last one ends."""
+    beside = path.with_name(path.name.removesuffix(".npy") + ".starts.npy")
+    with new_files([path, beside], force=force) as files:
+        ids, starts = _Array(files[0], np.uint16 if size <= 1 << 16 else np.uint32), _Array(files[1], np.int64)
+        starts.extend(np.zeros(1, np.int64))
+
+        def write(batch: Batch) -> None:
+            starts.extend(batch.starts[1:] + ids.length)
+            ids.extend(batch.ids)
+
+        _run(blocks, encode, lambda batch: batch, write, lines)
+        ids.write_header()
+        starts.write_header()
+
+
+class _Array:
+    """A .npy file of one dimension. numpy pads the header, so that its size does not change with the length."""
+
+    def __init__(self, file: BinaryIO, kind: type[np.integer[Any]]) -> None:
+        self.file, self.dtype, self.length = file, np.dtype(kind), 0
+        self.write_header()
+
+    def write_header(self) -> None:
+        self.file.seek(0)
+        header = {"descr": self.dtype.str, "fortran_order": False, "shape": (self.length,)}
+        np.lib.format.write_array_header_1_0(self.file, header)
+
+    def extend(self, items: NDArray[Any]) -> None:
+        self.file.write(items.astype(self.dtype, copy=False).data)
+        self.length += len(items)
+
+
+def _run(
+    blocks: Iterable[list[bytes]],
+    encode: Encode,
+    prepare: Callable[[Batch], T],
+    write: Callable[[T], None],
+    lines: bool,
+) -> None:
+    """Each task writes its own result, so that no result waits for a read that may never return."""
+
+    def task(texts: list[bytes], first_line: int, before: Future[None] | None) -> None:
+        batch, error = _until_error(texts, encode, first_line) if lines else (encode(texts), None)
+        result = prepare(batch)
+        if before:
+            before.result()
+        write(result)
+        if error:
+            raise error
+
+    threads, line = core_count(), 1
+    waiting: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for texts in blocks:
+                before = waiting[-1] if waiting else None
+                # Ctrl-C reaches only this thread, so it takes whatever may be one long text. It is also quicker to
+                # answer a line that was typed.
+                if len(texts) < _FEW_LINES or threads == 1:
+                    task(texts, line, before)
+                else:
+                    waiting.append(pool.submit(task, texts, line, before))
+                while len(waiting) > 2 * threads or (waiting and waiting[0].done()):
+                    waiting.popleft().result()
+                line += len(texts)
+        finally:
+            for future in waiting:  # an error in an earlier line comes before one in reading
+                future.result()
+
+
+def _until_error(texts: list[bytes], encode: Encode, first_line: int) -> tuple[Batch, Exception | None]:
+    try:
+        return encode(texts, threads=1), None
+    except (InputError, VocabError):
+        for good, text in enumerate(texts):
+            try:
+                encode([text], threads=1)
+            except (InputError, VocabError) as error:
+                before = (
+                    encode(texts[:good], threads=1) if good else Batch(np.empty(0, np.int32), np.zeros(1, np.int64))
+                )
+                return before, type(error)(f"Line {first_line + good:,}: {error}")
+        raise
