@@ -30,7 +30,7 @@ def open_reference(against: Against, vocab: Vocab) -> Reference:
 
         return ProgramReference(name.removeprefix("cmd:"), vocab)
     if _is_llama_server(name):
-        from ggufvocab.audit.references.llama_server import ServerReference
+        from ggufvocab.audit.references.served import ServerReference
 
         return ServerReference(name, vocab)
     if program := _find_llama_cpp(name):

@@ -10,15 +10,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import requests
 from urllib3.util import parse_url
 
-from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.references.stand_in import write_stand_in
 from ggufvocab.chat.jobs import Rendering
 from ggufvocab.chat.requests import Request
@@ -108,23 +107,6 @@ class LlamaServer:
             f"{self.source} does not answer as llama-server does: {cause}.\n"
             "Give the address of one that has loaded this model and wants no API key, or the program's path."
         )
-
-
-class ServerReference(Reference):
-    dialect = "llama.cpp"
-    decodes = False  # /detokenize joins the tokens' texts, which is not what llama.cpp's decoder does
-
-    def __init__(self, location: str, vocab: Vocab) -> None:
-        self._stack, self.vocab = ExitStack(), vocab
-        self.server: LlamaServer = self._stack.enter_context(open_server(location, vocab))
-        self.name, self.source = f"llama-server {self.server.version}", self.server.source
-        self.current = "f5e6915" in self.server.version
-
-    def close(self) -> None:
-        self._stack.close()
-
-    def _encode(self, text: str) -> Iterable[int]:
-        return self.server.encode(text)
 
 
 def is_address(location: str) -> bool:

@@ -266,7 +266,7 @@ class _Comparison:
         ids, added = self._reference.encode(prompt), self._reference.encode("")
         if ids is None or added is None:
             return None
-        before = min(len(self._source.loaded.prefix), len(added))
+        before = min(len(self._source.loaded.recipe.post.sides[0]), len(added))
         return ids[before : len(ids) - len(added) + before]
 
     def _server_ids(self, prompt: str) -> Ids | None:

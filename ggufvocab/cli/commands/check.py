@@ -15,6 +15,7 @@ from ggufvocab.container.folders import display_name, is_folder, models_in, no_m
 from ggufvocab.errors import GGUFVocabError, VocabError
 from ggufvocab.escape import printable
 from ggufvocab.formats.reading import read
+from ggufvocab.formats.sources import is_other_source
 
 
 @click.command()
@@ -65,6 +66,8 @@ def _outcomes(models: Sequence[str], rules: Sequence[Rule]) -> Iterator[tuple[st
     for model in models:
         searched = is_folder(model)
         locations = models_in(model) if searched else [model]
+        if not locations and is_other_source(model):
+            locations = [model]
         if not locations:
             yield printable(model), no_models(model)
         for location in locations:
