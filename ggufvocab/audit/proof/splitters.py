@@ -1,6 +1,7 @@
 """Whether two recipes make the same words of every text. Patterns are decided by their automata."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -42,17 +43,20 @@ def compare_splitters(first: Sequence[Splitter], second: Sequence[Splitter], tic
     try:
         automata = [automaton_of(steps, tick) for steps in chains]
 
-        def found_without(groups: Sequence[Characters]) -> Disputes:
+        def found_without(groups: Sequence[Characters], *, only_one: bool = False) -> Disputes:
             tick()
-            return disputes(automata[0], automata[1], ranges.union(*(group.members for group in groups)))
+            excluded = ranges.union(*(group.members for group in groups))
+            return disputes(automata[0], automata[1], excluded, only_one=only_one)
 
         # An earlier step could bring in a character that the text does not have.
         groups = [] if shared else [one for one in _known_exceptions([*first, *second], chains) if one.members]
         left = found_without(groups)
         for group in list(groups):
             fewer = [one for one in groups if one is not group]
-            if len((found := found_without(fewer)).found) <= len(left.found):
-                groups, left = fewer, found
+            with suppress(TooComplex):  # The group stays out.
+                found = found_without(fewer, only_one=not left.found)
+                if len(found.found) <= len(left.found):
+                    groups, left = fewer, found
     except TooComplex:
         return Words([Obstacle(STEP, "they have no automata that are small enough to compare")])
     return Words([*groups], left if left.found else None)
