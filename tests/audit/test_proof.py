@@ -10,13 +10,18 @@ from itertools import product
 
 import numpy as np
 import pytest
-from parity import EXHAUSTIVE
+from families import family
+from parity import EXHAUSTIVE, random_texts
 from pattern_samples import steps_of
 from support import FIXTURES, run
 
 import ggufvocab
+from ggufvocab.audit.compare.vocabs import compare
 from ggufvocab.audit.proof import prover
 from ggufvocab.audit.proof.crossing import crossing_texts
+from ggufvocab.audit.references import open_reference
+from ggufvocab.audit.verify.experiments import NOTHING, Experiments
+from ggufvocab.audit.verify.proving import attempt_proof
 from ggufvocab.engine.assembly import engine_for
 from ggufvocab.errors import InputError
 from ggufvocab.patterns.chains import chain
@@ -308,6 +313,20 @@ def test_a_fault_of_the_file_is_not_an_exception_to_a_proof():
 )
 def test_the_other_algorithms(model, source, status):
     assert ggufvocab.verify(FIXTURES / f"{model}.gguf", against=FIXTURES / source).proof.status == status
+
+
+@pytest.mark.parametrize("name", ["qwen3", "smollm2", *(["llama3.1", "deepseek-v3"] if EXHAUSTIVE else [])])
+def test_the_real_tokenizers_agree_with_a_familys_proof(name):
+    file = ggufvocab.read(family(name) / "official.gguf")
+    with open_reference(family(name) / "source/tokenizer.json", file) as reference:
+        experiments = Experiments(file, compare(file, reference.vocab, conventional=True), reference)
+        proof = attempt_proof(experiments, reference, own_data=True)
+        texts = random_texts(3000, "\x04", "</s>", "<|im_end|>", "\U00010d40")
+        answers = experiments.answers("llama.cpp", NOTHING, texts)
+        unequal = [text for text, ids in zip(texts, answers, strict=True) if ids != reference.encode(text)]
+    assert sum(map(proof.covers, texts)) > 500
+    assert unequal
+    assert not any(map(proof.covers, unequal))
 
 
 def test_the_command_shows_the_proof():
