@@ -58,6 +58,7 @@ def from_rank_file(path: Path, table: ranks.Ranks | None = None) -> Vocab:
             f"The tokenizer_config.json beside {printable(str(path))} adds a token with the id {min(clashes):,}, which "
             "is a rank.\nPut the rank file in a folder of its own, or fetch both files again."
         )
+    ranks.require_distinct(table, (str(token["content"]) for token in added.values()), printable(str(path)))
     pipeline = ranks.tokenizer_json(table, None, [added[token] for token in sorted(added)])
     vocab = from_tokenizer_json(json.dumps(pipeline), source=printable(str(path)), config=config)
     by_id = {role: ids[0] for role, ids in roles.items() if ids and role not in vocab.special_ids}

@@ -1,15 +1,16 @@
 """tiktoken's kind of BPE, which has no list of merges: the two neighbours that join into the lowest rank go first."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from ggufvocab.errors import DamagedFileError, LimitError
+from ggufvocab.errors import DamagedFileError, LimitError, VocabError
+from ggufvocab.escape import quoted
 from ggufvocab.spelling import LETTERS, from_letters, to_letters
 
 Ranks = Mapping[bytes, int]
-# Finding a token's merges takes time that is quadratic in its length. Real ones have at most 256 bytes.
-MAX_RANKED_BYTES = 1024
+# Finding a token's merges takes time that is quadratic in its length.
+_LONGEST_TOKEN = 1024
 
 
 def validate(ranks: Ranks, count: int, source: str) -> None:
@@ -19,8 +20,17 @@ def validate(ranks: Ranks, count: int, source: str) -> None:
         raise DamagedFileError(f"{source} has an empty token, or the same token or rank twice.\n{step}")
     if missing := [byte for byte in range(256) if bytes([byte]) not in ranks]:
         raise DamagedFileError(f"{source} has no rank for the byte 0x{missing[0]:02X}, so it is not whole.\n{step}")
-    if max(map(len, ranks)) > MAX_RANKED_BYTES:
-        raise LimitError(f"{source} has a token of over {MAX_RANKED_BYTES:,} bytes.\n{step}")
+    if max(map(len, ranks)) > _LONGEST_TOKEN:
+        raise LimitError(f"{source} has a token of over {_LONGEST_TOKEN:,} bytes.\n{step}")
+
+
+def require_distinct(ranks: Ranks, specials: Iterable[str], source: str) -> None:
+    for text in specials:
+        if from_letters(text.encode(errors="replace")) in ranks:
+            raise VocabError(
+                f"{source} has {quoted(text)} both as a special token and as an ordinary one, and a GGUF cannot hold "
+                "one text twice.\nRename the special token."
+            )
 
 
 def _spelt(token: bytes) -> str:

@@ -45,6 +45,7 @@ def from_tekken(path: Path) -> Vocab:
             "Fetch the file again."
         ) from None
     ranks.validate(table, count, source)
+    ranks.require_distinct(table, specials, source)
     added = [{"id": token, "content": text} for token, text in enumerate(specials)]
     pipeline = ranks.tokenizer_json(table, pattern, added, first_id=len(specials))
     pipeline["post_processor"] = _starting_with(bos, specials[bos])

@@ -300,7 +300,7 @@ def test_messages_show_tokens_as_text():
     for faulty, words in (
         (at(BPE, "tokens", {595: cafe, 596: cafe}), 'both "␣café"'),
         (role(at(BPE, "tokens", {596: cafe}), eos=596), '596 "␣café"'),
-        (BPE.replace(merges=[*BPE.merges, cafe + b" s"]), '"␣café" and "s"'),
+        (BPE.replace(merges=[*BPE.merges, cafe + b" s"]), '"␣café s"'),
         (role(at(SPM, "tokens", {596: "▁café"}), eos=596), '596 "␣café"'),
         (at(BPE.add_tokens([turn]), "types", {600: 1}), turn),
     ):

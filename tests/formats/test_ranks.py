@@ -163,6 +163,12 @@ def test_a_damaged_tekken(tmp_path, name, value):
         Tokenizer(saved(tmp_path / "tekken.json", tekken_document(**{name: value})), dialect="hf")
 
 
+def test_a_special_token_that_is_a_rank_too(tmp_path):
+    saved(tmp_path / "tokenizer_config.json", {"added_tokens_decoder": {597: {"content": "a"}}})
+    with pytest.raises(GGUFVocabError, match="both as a special token and as an ordinary one"):
+        read(rank_file(tmp_path))
+
+
 def test_only_running_a_reference_needs_its_library(tmp_path, monkeypatch):
     for module in "tiktoken", Tekkenizer.__module__:
         monkeypatch.setitem(sys.modules, module, None)

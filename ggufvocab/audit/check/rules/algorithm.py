@@ -10,6 +10,8 @@ from ggufvocab.audit.check.rules.base import RESTORE, Problem, Severity, rule
 from ggufvocab.audit.check.rules.guess_model import ordinary_scores
 from ggufvocab.audit.check.rules.repairs import setting
 from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.audit.showing import shown_merge
+from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.phrases import counted
 from ggufvocab.recipe.normalize import Charsmap, CollapseSpaces
@@ -151,7 +153,7 @@ def merge_names_absent_token(subject: Subject) -> Iterator[Problem]:
         effect = "gives wrong ids or drops text where one applies" if harmful else "may never apply such a merge"
         yield Problem(
             f"{len(broken):,} of the entries in {_MERGES} name{'s' * (len(broken) == 1)} a token that is absent, "
-            f"such as number {first}, {' and '.join(map(subject.as_text, broken[first]))}, so llama.cpp {effect}.",
+            f"such as number {first}, {quoted(shown_merge(subject.vocab, merges[first]))}, so llama.cpp {effect}.",
             "Remove every such merge, or restore the tokens with `ggufvocab fix --from REF`.",
             lambda vocab: vocab.replace(merges=[merge for rank, merge in enumerate(merges) if rank not in broken]),
             key=_MERGES,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ggufvocab.audit.check.rules.guess_model import Guess, guess_model, word_starts
 from ggufvocab.audit.check.rules.trials import Trials
 from ggufvocab.audit.compare.arrays import stored_types
+from ggufvocab.audit.showing import shown_token
 from ggufvocab.chat.endings import specials_in
 from ggufvocab.chat.samples import PLAIN
 from ggufvocab.container.shards import read_shard
@@ -19,7 +20,7 @@ from ggufvocab.dialects.loaded import Refusal, RefusalKind
 from ggufvocab.escape import quoted
 from ggufvocab.fields import Field
 from ggufvocab.phrases import first_few
-from ggufvocab.spelling import byte_of, is_padding, shown, without_mark
+from ggufvocab.spelling import byte_of, is_padding, without_mark
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
@@ -48,14 +49,8 @@ class Subject:
     def show(self, ids: Sequence[int]) -> str:
         return first_few(ids, lambda token: f"{token} {self.quote(token)}")
 
-    def quote(self, token: int, text: bytes | None = None) -> str:
-        """A token, or what is left of it, as the text that it stands for. A special one is spelt as it is typed."""
-        text = self.vocab.tokens[token] if text is None else text
-        is_special = self.types[token] in (TokenType.CONTROL, TokenType.USER_DEFINED) or SURE_MARKER.fullmatch(text)
-        return quoted(text, limit=40) if is_special else self.as_text(text)
-
-    def as_text(self, piece: bytes) -> str:
-        return quoted(shown(piece, byte_level=self.spells_bytes and self.loaded.byte_level), limit=40)
+    def quote(self, token: int) -> str:
+        return quoted(shown_token(self.vocab, token), limit=40)
 
     def name(self, ids: Sequence[int]) -> str:
         return f"token{'s' * (len(ids) > 1)} {self.show(ids)}"

@@ -9,6 +9,8 @@ import numpy as np
 from ggufvocab.audit.check.rules.base import RESTORE, Problem, rule, them
 from ggufvocab.audit.check.rules.repairs import respelling, retiring, retyping
 from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.audit.showing import shown_merge
+from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.phrases import counted
 from ggufvocab.spelling import CONTINUATION, LETTERS, SPACE_MARK, byte_token, from_letters, from_word_piece
@@ -32,7 +34,7 @@ def nul_in_token(subject: Subject) -> Iterator[Problem]:
         ids = [token for token, text in enumerate(subject.tokens) if b"\0" in text]
         left = subject.tokens[ids[0]].partition(b"\0")[0]
         twin = subject.vocab.id_of(left) if left else None
-        effect = f"becomes {subject.quote(ids[0], left)}" + (
+        effect = f"becomes {quoted(shown_merge(subject.vocab, left))}" + (
             "" if twin is None else f", a duplicate of {twin}, and llama.cpp aborts"
         )
         cause = f"llama.cpp cuts {subject.name(ids)} at the NUL byte: {ids[0]} {effect}."
@@ -52,7 +54,7 @@ def duplicate_token(subject: Subject) -> Iterator[Problem]:
     for token, text in enumerate(subject.loaded.tokens):
         by_text[text].append(token)
     groups = {text: ids for text, ids in by_text.items() if len(ids) > 1}
-    pairs = [f"{ids[0]} and {ids[1]} are both {subject.quote(ids[0], text)}" for text, ids in list(groups.items())[:3]]
+    pairs = [f"{ids[0]} and {ids[1]} are both {subject.quote(ids[0])}" for ids in list(groups.values())[:3]]
     more = f", with {counted(len(groups) - 3, 'more repeated text')}" if len(groups) > 3 else ""
     yield Problem(
         f"Tokens {', '.join(pairs)}{more}, so llama.cpp aborts while loading.",
