@@ -12,6 +12,7 @@ from benchmark_timing import BERT, CORPUS, GPT2, MISTRAL, QWEN2, T5, Setup, race
 from tokenizers import Tokenizer
 
 import ggufvocab
+from ggufvocab.authoring.export import Export
 
 _CHARACTERS = 500_000  # of each file; tokenizers needs gigabytes for a whole one
 
@@ -20,7 +21,7 @@ def offsets(setup: Setup) -> Iterator[str]:
     yield "| Offsets, MB/s | Ours | tokenizers | Ratio | Lowest |\n|---|--:|--:|--:|--:|"
     texts = [setup.text(name)[:_CHARACTERS] for name in CORPUS]
     for model in T5, MISTRAL, GPT2, QWEN2, BERT:
-        document = ggufvocab.to_transformers(setup.data / model).backend_tokenizer.to_str()
+        document = Export(ggufvocab.read(setup.data / model)).tokenizer_json()
         for form in "a call for each line", "document":
             speeds = [
                 _speeds(setup, model, document, [text] if form == "document" else text.split("\n")) for text in texts
