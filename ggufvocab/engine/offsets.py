@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ggufvocab.engine.coverage import coverage_of
 from ggufvocab.engine.front import front
 from ggufvocab.engine.placing import Placing, offsets_of
-from ggufvocab.engine.runner import PlacingEngine
+from ggufvocab.engine.runner import OffsetEngine, PlacingEngine
 from ggufvocab.engine.stage import Stage, link
 from ggufvocab.engine.tracking import Track
 from ggufvocab.recipe import Recipe
@@ -36,7 +36,7 @@ class Placer:
 
     def __init__(self, recipe: Recipe, never_split: Sequence[str], model: Stage, *, to_next: bool) -> None:
         stages = front(recipe, never_split, tracking=True)
-        self._trims, self._prefix_size = recipe.post.trim_offsets, len(recipe.post.sides[0])
+        self._trims = recipe.post.trim_offsets
         placing = Placing(
             coverage_of(recipe.model, model),
             byte_level=stages.byte_level,
@@ -44,11 +44,14 @@ class Placer:
             counts_spaces=bool(self._trims),
         )
         chain: list[Stage] = [Track(), *stages.special_tokens, *stages.normalize, *stages.pre_tokenize, placing]
-        self._engine: Any = PlacingEngine(link(chain, model), template=[item.id for item in recipe.post.single])
+        first, template = link(chain, model), [item.id for item in recipe.post.single]
+        self._engine: Any = PlacingEngine(first, template=template)
+        self._singly: Any = OffsetEngine(
+            first, template=template, prefix_size=len(recipe.post.sides[0]), trims=self._trims
+        )
 
     def encode(self, text: str | bytes, add_special: bool, parse_special: bool) -> tuple[Numbers, Numbers]:
-        ids, places = self._engine.encode(text, add_special, parse_special)
-        offsets = offsets_of(places, (self._prefix_size if add_special else 0,), self._trims)
+        ids, offsets = self._singly.encode(text, add_special, parse_special)
         return ids, offsets if isinstance(text, str) else _in_bytes(offsets, text)
 
     def place(self, texts: Sequence[str | bytes], parse_special: bool) -> Placed:

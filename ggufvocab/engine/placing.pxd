@@ -7,6 +7,7 @@ from ggufvocab.engine.stage cimport Work, reserve
 cdef struct Place:
     int32_t start, end, word, leading, trailing
 
+cdef object trimmed_offsets(Place* places, Py_ssize_t count, object firsts, object trims)
 cdef int emit_word(Work work, int32_t token, Bytes text, Py_ssize_t size) except -1 nogil
 
 

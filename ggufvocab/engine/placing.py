@@ -21,6 +21,8 @@ from ggufvocab import unicode
 from ggufvocab.engine.coverage import Coverage
 from ggufvocab.spelling import LETTERS
 
+empty = cython.declare(object, np.empty)
+INT32 = cython.declare(object, np.dtype(np.int32))
 WHITESPACE = unicode.whitespace()
 IS_WHITESPACE = cython.declare(Bytes, cython.cast(Bytes, items_of(WHITESPACE)))
 SPACE_LETTER = cython.declare(cython.uint, ord(LETTERS[0x20]))
@@ -268,12 +270,19 @@ def offsets_of(rows: NDArray[np.int32], firsts: Sequence[int], trims: Sequence[b
 
     `firsts` lists in order the rows that start a text.
     """
-    offsets = rows[:, :2].copy()
-    count: cython.Py_ssize_t = len(rows)
+    return trimmed_offsets(cython.cast(cython.pointer[Place], items_of(rows)), len(rows), firsts, trims)  # type: ignore[no-any-return]
+
+
+@cython.cfunc
+def trimmed_offsets(
+    places: cython.pointer[Place], count: cython.Py_ssize_t, firsts: Sequence[int], trims: Sequence[bool]
+) -> object:
+    offsets = empty((count, 2), INT32)
+    spans = cython.cast(cython.pointer[Span], items_of(offsets))
+    for row in range(count):
+        spans[row] = Span(places[row].start, places[row].end)
     spares_first: cython.bint
     for spares_first in trims:
-        places = cython.cast(cython.pointer[Place], items_of(rows))
-        spans = cython.cast(cython.pointer[Span], items_of(offsets))
         remaining = iter(firsts)
         first: cython.Py_ssize_t = -1
         for row in range(count):

@@ -9,7 +9,7 @@ import cython
 import numpy as np
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
-from cython.cimports.ggufvocab.engine.placing import Place, places_of
+from cython.cimports.ggufvocab.engine.placing import Place, places_of, trimmed_offsets
 from cython.cimports.ggufvocab.engine.runner import Text, Unit
 from cython.cimports.ggufvocab.engine.stage import Stage, Work, emit, fuse_unknowns, poll_signals, refuse_text, reserve
 from cython.cimports.ggufvocab.native import Bytes, is_ascii_str, items_of, load8, put_char, store4, valid_size
@@ -95,18 +95,19 @@ class Engine:
             ids = empty(work.count, INT32)
             if work.count:
                 memcpy(items_of(ids), work.output.data, 4 * work.count)
-            if not self.placing:
-                return ids
-            places = empty((work.count, cython.sizeof(Place) // 4), INT32)
-            if work.count:
-                memcpy(items_of(places), work.places.data, cython.sizeof(Place) * work.count)
-            return ids, places
+            return (ids, self.places(work, add_special)) if self.placing else ids
         except MemoryError:
             raise InputError(TOO_LARGE) from None
         finally:
             if SANITIZED or not is_small:
                 work.shrink()
             self.idle.append(work)
+
+    @cython.cfunc
+    def places(self, work: Work, add_special: cython.bint) -> object:
+        places = empty((work.count, cython.sizeof(Place) // 4), INT32)
+        memcpy(items_of(places), places_of(work), cython.sizeof(Place) * work.count)
+        return places
 
     @cython.cfunc
     @cython.nogil
@@ -130,7 +131,6 @@ class Engine:
         return work.count
 
 
-@cython.final
 @cython.cclass
 class PlacingEngine(Engine):
     """For a chain that starts with `Track` and has `Placing` before its model. It gives the ids and their places."""
@@ -138,6 +138,23 @@ class PlacingEngine(Engine):
     def __init__(self, first: Stage, *, template: Sequence[int]) -> None:
         super().__init__(first, template=template)
         self.placing = True
+
+
+@cython.final
+@cython.cclass
+class OffsetEngine(PlacingEngine):
+    """Gives one text's finished offsets instead of its places, which is a third quicker for a line."""
+
+    trims: object
+    prefix_size: object
+
+    def __init__(self, first: Stage, *, template: Sequence[int], prefix_size: int, trims: Sequence[bool]) -> None:
+        super().__init__(first, template=template)
+        self.prefix_size, self.trims = prefix_size, trims
+
+    @cython.cfunc
+    def places(self, work: Work, add_special: cython.bint) -> object:
+        return trimmed_offsets(places_of(work), work.count, (self.prefix_size if add_special else 0,), self.trims)
 
 
 @cython.cfunc
