@@ -26,9 +26,9 @@ class Template(Step):
         Aspect("prefix", "the template for a pair of texts", by_runtime=True),
         default=(Item(TEXT), Item(SECOND_TEXT, 1)),
     )
-    missing: tuple[str, ...] = ()  # roles that are to be added, but that no token has: an error once they are
     # An entry for each time that spaces are trimmed off the offsets: whether a text's first space is spared.
     trim_offsets: tuple[bool, ...] = setting(_OFFSETS, default=())
+    missing: tuple[str, ...] = ()  # roles that are to be added, but that no token has: an error once they are
 
     @property
     def sides(self) -> tuple[list[int], list[int]]:
