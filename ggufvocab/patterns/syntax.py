@@ -29,6 +29,7 @@ from ggufvocab.unicode.ranges import EVERYTHING, Ranges, complement, intersectio
 
 MOST_CHARACTERS = 100_000
 MOST_RANGES = 500_000  # in all of a pattern's classes
+_FOLDING_COST = 1_000  # the ranges that a class counts for where case is ignored, since each cased letter is tried
 MOST_DEPTH = 50
 MOST_REPEATS = 100_000  # Oniguruma's own limit
 
@@ -176,6 +177,8 @@ class _Parser:
                 members, negated = self.brackets()
                 self.letters = []
                 if "i" in options:
+                    self.ranges += _FOLDING_COST
+                    self.counted(members)
                     return classes.class_in_any_case(members, negated=negated)
                 return Chars(complement(members) if negated else members)
             case "\\":

@@ -173,6 +173,7 @@ def test_case_is_ignored_as_in_tokenizers():
         pytest.param("[" * 5000, "nested", id="brackets"),
         pytest.param("a" + "{1,2}" * 5000, "nested", id="repeats"),
         pytest.param(r"\w" * 5000, "ranges", id="classes"),
+        pytest.param("(?i)" + "[a]" * 5000, "ranges", id="folding"),
         pytest.param("a" * 100_001, "longer", id="length"),
     ],
 )
