@@ -120,6 +120,9 @@ KEYS = {
     "huggingface_json": Key("tokenizer.huggingface.json", ValueType.STRING),
 }
 
+# A source's whole list of stop tokens, under the key that Ollama's converter gives it. llama.cpp does not read it.
+STOP_LIST = Key(PREFIX + "eos_token_ids", ValueType.ARRAY, ValueType.INT32)
+
 _ROLE_SUFFIX = "_token_id"
 # "seperator" is how every reader and writer spells it.
 _ROLE_SPELLINGS = {"unk": "unknown", "sep": "seperator", "pad": "padding"}

@@ -41,8 +41,8 @@ class Strings(Sequence[bytes]):
     def of(cls, items: Iterable[str | bytes]) -> Strings:
         if isinstance(items, Strings):
             return items
-        encoded = [as_bytes(item) for item in items]
-        return cls(b"".join(encoded), np.cumsum([0, *map(len, encoded)], dtype=np.int64))
+        encoded = [b"", *(item if type(item) is bytes else as_bytes(item) for item in items)]
+        return cls(b"".join(encoded), np.fromiter(map(len, encoded), np.int64, len(encoded)).cumsum())
 
     @cached_property
     def lookup(self) -> Lookup:
@@ -82,11 +82,13 @@ class Strings(Sequence[bytes]):
     def same_as(self, other: Strings) -> NDArray[np.bool_]:
         """For each string, whether `other` has the same one at its index."""
         same, size = np.zeros(len(self), bool), min(len(self), len(other))
-        end = self.offsets[size]
-        if np.array_equal(self.offsets[: size + 1], other.offsets[: size + 1]) and self.data[:end] == other.data[:end]:
-            same[:size] = True
-        else:
-            same[:size] = list(map(operator.eq, self, other))
+        same[:size] = self.lengths[:size] == other.lengths[:size]
+        # With only the strings of equal length left, the bytes of the two line up.
+        ours, theirs = (
+            np.frombuffer(one.data, np.uint8, one.offsets[size])[np.repeat(same[:size], one.lengths[:size])]
+            for one in (self, other)
+        )
+        same[np.searchsorted(np.cumsum(self.lengths * same), np.flatnonzero(ours != theirs), "right")] = False
         return same
 
     def find(self, item: str | bytes) -> int | None:

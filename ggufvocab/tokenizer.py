@@ -94,6 +94,19 @@ class Tokenizer:
             ids.setdefault("cls", ids["bos"])
         return MappingProxyType(ids)
 
+    @property
+    def stop_ids(self) -> tuple[int, ...]:
+        """The ids at which this dialect's runtime stops generating, in rising order.
+
+        llama.cpp also stops at tokens that it knows by their spelling. Hugging Face goes by `eos_token_id` alone.
+
+        >>> ggufvocab.Tokenizer("tests/fixtures/bpe.gguf").stop_ids
+        (597, 599)
+        >>> ggufvocab.Tokenizer("tests/fixtures/bpe.gguf", dialect="hf").stop_ids
+        (599,)
+        """
+        return self.loaded.stop_ids
+
     def encode(
         self, text: Text, *, add_special: bool | None = None, parse_special: bool | None = None
     ) -> NDArray[np.int32]:

@@ -41,6 +41,10 @@ class Shard(NamedTuple):
     stamp: str = ""  # changes whenever the file does: its modification time, or its ETag
 
 
+# A setting that a source leaves in doubt, its other value, and a sentence that says why.
+Dispute = tuple[str, str | bool | None, str]
+
+
 @dataclass(frozen=True)
 class SourceFacts:
     """What a source says that GGUF has no key for. Pickles hold these by name, so a name never changes."""
@@ -50,6 +54,10 @@ class SourceFacts:
     huggingface_json: str | None = None  # the whole tokenizer.json
     overruled_pre: str | None = None  # the pre-tokenizer that it has on disk, where AutoTokenizer runs another
     ranks_only: bool = False  # a tiktoken rank file, which has no pattern and no special token
+    stop_ids: tuple[int, ...] = ()  # the eos_token_id of generation_config.json, or else of config.json
+    model_size: int | None = None  # vocab_size, where added tokens lie beyond it
+    disputed: tuple[Dispute, ...] = ()
+    warnings: tuple[str, ...] = ()  # sentences on the source, its own library's included
     whitespace_as_suffix: bool = False
     escape_whitespaces: bool = True
     unk_surface: bytes | None = None

@@ -11,7 +11,7 @@ import numpy as np
 
 from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.dialects import load
-from ggufvocab.spelling import from_letters
+from ggufvocab.spelling import MARK, from_letters
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
@@ -57,6 +57,9 @@ _SEPARATORS = "\x00\x01\t\n\x0b\x0c\r\x1c\x1f\x7f\x85\xa0\xad\u1680\u2003\u200b\
 # A run of one character can be cut into the same pieces in several orders, whose scores tie.
 _REPEATED = "-=.*_#0wa!"
 _CHAT_CHARACTERS = 20_000
+_ADDED_ALONE = 300
+_ADDED_IN_A_TEXT = 40
+_KINDS_OF_ADDED = 200
 _ORDINARY_SAMPLE = 1500
 _IDS_PER_DIFFERENCE = 40
 _RIVALS = 200
@@ -104,25 +107,34 @@ def token_text(vocab: Vocab, token: int) -> str | None:
         if kind == TokenType.BYTE and len(text) == 6 and text.startswith("<0x"):
             return chr(int(text[3:5], 16)) if set(text[3:5]) <= set("0123456789ABCDEF") else None
         if kind != TokenType.NORMAL:
-            return text.removeprefix("▁") if vocab.model == "bert" else text
+            return text.removeprefix(MARK) if vocab.model == "bert" else text
         if vocab.model in ("gpt2", "hybriddna") and (data := from_letters(vocab.tokens[token])):
             return data.decode()
-        return text.replace("▁", " ")
+        return text.replace(MARK, " ")
     return None
 
 
 def _added(vocab: Vocab) -> Iterator[str]:
     table = Table(vocab)
     added = np.flatnonzero(~np.isin(table.types, (TokenType.NORMAL, TokenType.BYTE))).tolist()
-    texts = [text for token in added if token not in table.padding and (text := token_text(vocab, token))]
-    for text in texts:
+    by_id = {token: text for token in added if token not in table.padding and (text := token_text(vocab, token))}
+    texts = list(by_id.values())
+    kinds = {(table.types[token], vocab.token_options.get(token), text[-1]): text for token, text in by_id.items()}
+    examples = list(islice(kinds.values(), _KINDS_OF_ADDED))
+    # Gemma has thousands, and a text for each would take longer than all the rest.
+    many = texts[_ADDED_ALONE // 2 : -_ADDED_ALONE // 2]
+    for text in (*texts[: _ADDED_ALONE // 2], *texts[-_ADDED_ALONE // 2 :], *examples):
         yield from (text, f"a{text}b", f"a {text} b")
+    for start in range(0, len(many), _ADDED_IN_A_TEXT):
+        yield "".join(f"{text}a {text} b" for text in many[start : start + _ADDED_IN_A_TEXT])
     # The rarer neighbours are tried on a few tokens from each end.
     few = list(dict.fromkeys([*texts[:8], *texts[-8:]]))
     for text, following in zip(few, [*few[1:], *few[:1]], strict=True):
         wide = "".join(chr(ord(char) + 0xFEE0) if "!" <= char <= "~" else char for char in text)
         yield from (f" {text}\n", f"{text}  a", text + following, f"{text} {following}", wide, text.swapcase())
         yield from (text[:-1], f"{text[:2]}\u0301", f"{text}\u0301", f"{text[:1]}\x01{text[1:]}")
+    # A mark can join a token's last character, as U+0338 joins ">", if the token is matched after normalizing.
+    yield from (text + mark for text in examples for mark in "\u0301\u0338")
     # llama.cpp makes control tokens of some ordinary ones, by their spelling.
     bracketed = vocab.tokens.starting_with(b"<") | vocab.tokens.starting_with(b"[")
     for token in np.flatnonzero(bracketed & (table.types == TokenType.NORMAL) & (vocab.tokens.lengths > 3)).tolist():

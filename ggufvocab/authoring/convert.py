@@ -3,19 +3,30 @@
 import dataclasses
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ggufvocab.audit.compare.keys import shown, token_label
+from ggufvocab.audit.compare.stops import with_stops
+from ggufvocab.audit.compare.vocabs import beyond_cause
 from ggufvocab.authoring.export import Export, convertible
 from ggufvocab.authoring.losses import losses, needs_json
 from ggufvocab.authoring.outputs import Format, format_of, json_bytes, require_free, write_files, write_folder
 from ggufvocab.container import Source, write
 from ggufvocab.container.atomic import require_writable
 from ggufvocab.container.locations import scheme_of
+from ggufvocab.container.source import unreadable
+from ggufvocab.dialects import load
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
-from ggufvocab.escape import quoted
+from ggufvocab.escape import printable, quoted
+from ggufvocab.fields import STOP_LIST
+from ggufvocab.formats.disputes import as_trained
+from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.hub_sources import is_hub_source
 from ggufvocab.formats.huggingface import config_of
 from ggufvocab.formats.pipeline import from_tokenizer_json, read_pipeline
@@ -23,12 +34,14 @@ from ggufvocab.formats.rank_file import require_whole, unnamed_ids, unnamed_toke
 from ggufvocab.formats.reading import read, read_source
 from ggufvocab.formats.sentencepiece_model import from_model_bytes, to_sentencepiece
 from ggufvocab.formats.sources import kind_of
-from ggufvocab.phrases import counted
+from ggufvocab.phrases import counted, first_few
 from ggufvocab.recipe.normalize import CollapseSpaces
 from ggufvocab.recipe.split import Metaspace
 from ggufvocab.spelling import with_marks
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
+
+_GENERATION = "generation_config.json"
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,7 @@ def convert(
     require_free(path, force=force, inputs=inputs)
     vocab = source if isinstance(source, Vocab) else read(source) if _is_gguf(source) else read_source(source)
     inputs += [shard.location for shard in vocab.shards]
+    vocab = as_trained(vocab)
     if pre is not None:
         if vocab.model != "gpt2":
             raise InputError(f"{vocab.source} is no byte-level BPE, so it has no pre-tokenizer to name.\nDrop --pre.")
@@ -62,30 +76,63 @@ def convert(
         )
     target = format_of(path)
     _warn_of_faults(vocab)
+    _warn_of_doubts(vocab)
     if target == "gguf":
         require_writable(path, force=force, inputs=inputs)
         return _to_gguf(vocab, path, embed_json=embed_json, force=force)
     if target == "sentencepiece":
         data = _model_bytes(vocab)
-        lost = losses(vocab, from_model_bytes(data, vocab.source), "sentencepiece")
+        written = from_model_bytes(data, vocab.source)
+        lost = losses(vocab, written, "sentencepiece")
+        lost += _lost_stops(
+            vocab,
+            load(vocab, "hf").stop_ids,
+            [vocab.special_ids.get("eos"), written.special_ids.get("eos")],
+            "a .model has one EOS",
+        )
         write_files({path: data}, force=force, inputs=inputs)
         return Conversion(str(path), target, len(vocab), tuple(lost))
-    export = Export(vocab)
+    return _to_hugging_face(vocab, path, force=force, inputs=inputs)
+
+
+def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool, inputs: list[str]) -> Conversion:
+    export, target = Export(vocab), format_of(path)
     document, settings = export.tokenizer_json(), export.tokenizer_config()
     size = len(read_pipeline(document, vocab.source).recipe.model.tokens)
-    config = dataclasses.replace(config_of(settings if target == "folder" else {}), model={"vocab_size": len(vocab)})
+    files = {"tokenizer.json": document.encode(), "tokenizer_config.json": json_bytes(settings, indent=2)}
+    # The model's own file may be there already, with its settings for sampling.
+    generation, stops = _settings_in(path / _GENERATION) if target == "folder" else {}, export.stop_ids()
+    if target == "folder" and stops and (force or not (path / _GENERATION).exists()):
+        generation["eos_token_id"] = stops if stops[1:] else stops[0]
+        files[_GENERATION] = json_bytes(generation, indent=2)
+    config = config_of(settings if target == "folder" else {})
+    config = dataclasses.replace(config, model={"vocab_size": len(vocab)}, generation=generation)
     written = from_tokenizer_json(document, source=vocab.source, config=config)
     if target == "json":  # which names no roles, whatever a reader may guess from the spelling
         written = written.replace(special_ids=dict.fromkeys(written.special_ids))
     lost = losses(vocab, written, "hf")
+    if target == "folder":
+        lost += _lost_stops(
+            vocab, stops, load(written, "hf").stop_ids, f"the folder's own {_GENERATION} is changed only with --force"
+        )
+    else:
+        lost += _lost_stops(vocab, vocab.facts.stop_ids, [], "a tokenizer.json names no stop token")
     if size < len(vocab):
         padding = counted(len(vocab) - size, "padding token")
         lost.append(f"The {padding} from id {size}: Hugging Face keeps that size in config.json.")
     if target == "json":
         write_files({path: document.encode()}, force=force, inputs=inputs)
     else:
-        write_folder(path, (document.encode(), json_bytes(settings, indent=2)), force=force, inputs=inputs)
+        write_folder(path, files, force=force, inputs=inputs)
     return Conversion(str(path), target, size, tuple(lost))
+
+
+def _settings_in(path: Path) -> dict[str, Any]:
+    """Those of an output that exists already. It is no input, so it may be replaced."""
+    try:
+        return parse_object(path.read_bytes(), printable(str(path))) if path.is_file() else {}
+    except OSError as error:
+        raise unreadable(printable(str(path)), error) from None
 
 
 def _warn_of_faults(vocab: Vocab) -> None:
@@ -98,6 +145,14 @@ def _warn_of_faults(vocab: Vocab) -> None:
             warnings.warn(
                 f"The output inherits {finding.code}: {cause} Run `ggufvocab fix` first.", GGUFVocabWarning, 3
             )
+
+
+def _warn_of_doubts(vocab: Vocab) -> None:
+    for name, _, cause in vocab.facts.disputed:
+        taken = "AutoTokenizer's" if name == "chat_template" else f"{name} {shown(vocab.get(name))}"
+        warnings.warn(f"{cause} The output has {taken}.", GGUFVocabWarning, 3)
+    for warning in vocab.facts.warnings:
+        warnings.warn(warning, GGUFVocabWarning, 3)
 
 
 def _is_gguf(source: Source) -> bool:
@@ -119,6 +174,8 @@ def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conv
             f"llama.cpp has no name for the pre-tokenizer of {vocab.source}, so a GGUF would split text wrongly.\n"
             "Name the nearest with --pre, then see what differs with `ggufvocab verify`."
         )
+    whole, beyond = vocab, range(vocab.facts.model_size or len(vocab), len(vocab))
+    vocab = _without(vocab, beyond) if beyond else vocab
     fields = {key: found for key, found in vocab.fields.items() if not key.startswith("split.")}
     stored = Vocab(fields, vocab.source)
     convertible(stored, "llama.cpp")
@@ -126,14 +183,35 @@ def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conv
         weights = (f"The model's {counted(len(vocab.tensors), 'tensor')}.",) if vocab.tensors else ()
         write(stored, path, force=force)
         return Conversion(str(path), "gguf", len(stored), weights)
+    stops = vocab.facts.stop_ids
+    stored = with_stops(stored, stops)
+    if {*stops} - {stored.special_ids.get("eos")}:
+        stored = stored.replace_fields({STOP_LIST.name: STOP_LIST.field(stops)})
     lost = losses(vocab, stored, "llama.cpp")
-    if (written := vocab.facts.overruled_pre or vocab.pre) != vocab.pre:
-        lost.append(f"The pre-tokenizer in tokenizer.json, which AutoTokenizer ignores too. --pre {written} keeps it.")
+    lost += _lost_stops(vocab, stops, load(stored).stop_ids, "llama.cpp stops at EOS, EOT and EOM, and reads no list")
+    lost += [f"{beyond_cause(whole, beyond)} The output leaves {'them' if beyond[1:] else 'it'} out."] if beyond else []
+    lost += ["The pre-tokenizer in tokenizer.json, which AutoTokenizer ignores too."] * any(
+        dispute[:2] == ("pre", None) for dispute in vocab.facts.disputed
+    )
     # The key is meant to hold a whole tokenizer.json, and other programs read it so.
     if embedded := embed_json and vocab.facts.dialect == "hf" and needs_json(vocab, stored):
         stored = stored.replace(huggingface_json=Export(vocab).tokenizer_json())
     write(stored, path, force=force)
     return Conversion(str(path), "gguf", len(stored), tuple(lost), embedded)
+
+
+def _without(vocab: Vocab, last: range) -> Vocab:
+    arrays = {name: vocab.get(name) for name in ("tokens", "types", "scores")}
+    return vocab.replace(
+        **{name: values[: last.start] for name, values in arrays.items() if values is not None},
+        special_ids={role: None for role, token in vocab.special_ids.items() if token in last},
+        token_options={token: options for token, options in vocab.token_options.items() if token not in last},
+    )
+
+
+def _lost_stops(vocab: Vocab, wanted: Sequence[int], kept: Sequence[int | None], reason: str) -> list[str]:
+    lost = [token for token in wanted if token not in kept]
+    return [f"Stopping at token {first_few(lost, partial(token_label, vocab))}: {reason}."] if lost else []
 
 
 def _model_bytes(vocab: Vocab) -> bytes:

@@ -3,8 +3,10 @@
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import VocabError
+from ggufvocab.fields import STOP_LIST
 from ggufvocab.formats.tokenizer_json.rows import Json
 from ggufvocab.formats.tokenizer_json.writer import write_recipe
+from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
 _STANDARD_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
@@ -28,6 +30,15 @@ class Export:
                 f"Name it with `ggufvocab edit --set {role}=ID`."
             )
         return write_recipe(self.loaded.recipe, self.vocab.source) + "\n"
+
+    def stop_ids(self) -> list[int]:
+        """Those for generation_config.json. A GGUF with no list of them counts on llama.cpp to know some by name."""
+        vocab, stops = self.vocab, set(self.loaded.stop_ids)
+        if not vocab.facts.dialect and STOP_LIST.name not in vocab.fields:
+            loaded = load(vocab)
+            filling_in = {token for role, token in loaded.special_ids.items() if role.startswith("fim_")}
+            stops |= {at for at in {*loaded.stop_ids} - filling_in if self.loaded.types[at] == TokenType.CONTROL}
+        return [] if self.loaded.algorithm == "wpm" else sorted(stops)
 
     def tokenizer_config(self) -> Json:
         loaded, vocab = self.loaded, self.vocab

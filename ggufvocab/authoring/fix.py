@@ -8,10 +8,13 @@ from ggufvocab.audit.check.rules import RULES, Problem, Rule, Subject, rules_nam
 from ggufvocab.audit.check.rules.pretokenizer import confirmed
 from ggufvocab.audit.check.rules.repairs import with_declared_size
 from ggufvocab.audit.compare.difference import DataDifference
+from ggufvocab.audit.compare.stops import with_stops
 from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
+from ggufvocab.audit.verify.beyond_text import STOP
 from ggufvocab.audit.verify.verification import Difference
 from ggufvocab.authoring.changes import Change, changes_between
 from ggufvocab.errors import VocabError
+from ggufvocab.formats.disputes import as_trained
 from ggufvocab.spelling import is_padding
 from ggufvocab.tokens import PADDING_SCORE
 from ggufvocab.vocab import Vocab, padding_ids
@@ -52,9 +55,9 @@ def fix(
         return [one for one in due if one.storable and one.kind not in allow]
 
     if reference is not None:
-        # The model was trained with its tokenizer.json, even where AutoTokenizer runs something else.
-        reference = reference.replace(pre=reference.facts.overruled_pre or reference.pre)
+        reference = as_trained(reference)
         restored = _restored(vocab, reference, restorable(vocab), withheld, unsafe=unsafe)
+        restored = restored if STOP in allow else with_stops(restored, reference.facts.stop_ids)
         changes += changes_between(vocab, restored, "reference")
         vocab = restored
 

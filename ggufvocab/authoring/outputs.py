@@ -61,11 +61,9 @@ def json_bytes(document: object, *, indent: int | None = None) -> bytes:
         raise VocabError(f"JSON cannot hold this vocabulary: {error}.\nRun `ggufvocab check` on it.") from None
 
 
-def write_folder(path: Path, contents: Sequence[bytes], *, force: bool, inputs: Sequence[str] = ()) -> None:
+def write_folder(path: Path, contents: Mapping[str, bytes], *, force: bool, inputs: Sequence[str] = ()) -> None:
     def fill(folder: Path) -> None:
-        write_files(
-            dict(zip((folder / name for name in _FOLDER_FILES), contents, strict=True)), force=force, inputs=inputs
-        )
+        write_files({folder / name: content for name, content in contents.items()}, force=force, inputs=inputs)
 
     if path.is_dir():
         fill(path)

@@ -1,10 +1,14 @@
 """What the `sentencepiece` and `hf` dialects share: they undo the conversion rather than load as llama.cpp does."""
 
+from typing import Any
+
 import numpy as np
 
-from ggufvocab.dialects.loaded import Algorithm
+from ggufvocab.dialects.loaded import Algorithm, Loaded
 from ggufvocab.dialects.loading import Loader
 from ggufvocab.escape import quoted
+from ggufvocab.fields import STOP_LIST
+from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.post import Template
 from ggufvocab.tokens import ABSENT, TokenType
 from ggufvocab.vocab import Vocab, padding_ids
@@ -27,6 +31,18 @@ class SourceLoader(Loader):
         if typed := self.ids_of_type(TokenType.UNKNOWN):
             self.set_role("unk", typed[0], "type")
         self.find_role("unk", "[UNK]", "<unk>")
+
+    def loaded(self, recipe: Recipe, **rest: Any) -> Loaded:
+        return super().loaded(recipe, stop_ids=self._stop_ids(), **rest)
+
+    def _stop_ids(self) -> tuple[int, ...]:
+        """The source's own list, or else all that the file says of it. No token is a stop by its spelling."""
+        stops = list(self.vocab.facts.stop_ids)
+        if not stops:
+            stops = [self.special_ids.get(role, -1) for role in ("eos", "eot", "eom")]
+            if (listed := self.vocab.fields.get(STOP_LIST.name)) and listed.item_type and listed.item_type.is_integer:
+                stops += listed.value.tolist()
+        return tuple(sorted({token for token in stops if 0 <= token < len(self.tokens)}))
 
     def find_role(self, role: str, *spellings: str) -> None:
         for spelling in spellings:

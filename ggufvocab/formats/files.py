@@ -1,6 +1,9 @@
 """Reading a tokenizer's files, with this package's errors."""
 
+import gc
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +24,18 @@ def read_bytes(path: Path, *, limit: int = -1) -> bytes:
             return file.read(limit)
     except OSError as error:
         raise unreadable(name, error) from None
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """A tokenizer.json makes half a million lists and no cycle. Searching them for one takes longer than reading."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def parse_object(text: str | bytes, name: str) -> dict[str, Any]:

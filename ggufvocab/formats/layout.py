@@ -1,6 +1,7 @@
 """A Hugging Face vocabulary as GGUF's parallel arrays, laid out as llama.cpp's converter lays them out."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -106,7 +107,10 @@ class Layout:
 
     def _score_by_merges(self, model: Bpe) -> None:
         """SPM merges first the pair whose result scores highest, so a piece's score is minus its first merge's rank."""
-        results = (left + right[len(model.continuation) :] for left, right in model.pairs())
+        results: Iterable[bytes] = (left + right[len(model.continuation) :] for left, right in model.pairs())
+        if not model.continuation:  # the same but quicker, as each merge has one separator
+            data, offsets = model.merges.data.replace(model.separator, b""), model.merges.offsets
+            results = Strings(data, offsets - np.arange(len(offsets)))
         ranks = {text: rank for rank, text in enumerate(dict.fromkeys(results))}
         ranked = model.pieces & (self.types != TokenType.BYTE)
         ranked[[one.id for one in self._recipe.specials.tokens]] = False

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from array import array
-
 import cython
 import numpy as np
 from cython.cimports.ggufvocab.native import Bytes
 from cython.cimports.ggufvocab.trie import Trie, descend
 from cython.cimports.libc.stdint import int32_t
+from cython.cimports.libc.string import memchr
 from numpy.typing import NDArray
 
 from ggufvocab.errors import LimitError
@@ -23,28 +22,29 @@ def merges_by_score(tokens: Strings, scores: NDArray[np.float32], pieces: NDArra
     """
     trie: Trie = Trie(tokens, pieces)
     ids = np.flatnonzero(pieces)
-    _require_few_cuts(trie, tokens, ids)
-    merges, offsets = bytearray(), array("q", [0])
+    every = list(tokens)
+    texts = [every[token] for token in ids[np.argsort(-scores[ids], kind="stable")].tolist()]
+    _require_few_cuts(trie, texts)
+    merges = []
     text: bytes
-    for text in map(tokens.__getitem__, ids[np.argsort(-scores[ids], kind="stable")].tolist()):
+    for text in texts:
         data: Bytes = text
         left: int32_t = 0
         cut: cython.Py_ssize_t
-        for cut in range(1, 0 if b" " in text else len(text)):
+        for cut in range(1, 0 if memchr(data, 32, len(text)) else len(text)):
             left = descend(trie.nodes, left, data + cut - 1, 1)
             right = descend(trie.nodes, 0, data + cut, len(text) - cut) if trie.nodes[left].value >= 0 else -1
             if right >= 0 and trie.nodes[right].value >= 0:
-                merges += data[:cut] + b" " + data[cut : len(text)]
-                offsets.append(len(merges))
-    return Strings(bytes(merges), np.array(offsets, np.int64))
+                merges.append(data[:cut] + b" " + data[cut : len(text)])
+    return Strings.of(merges)
 
 
-def _require_few_cuts(trie: Trie, tokens: Strings, ids: NDArray[np.intp]) -> None:
+def _require_few_cuts(trie: Trie, texts: list[bytes]) -> None:
     """Each piece that starts another costs that one's length, so the pieces q to qqq… cost the cube of their number."""
-    limit: cython.longlong = max(MAX_MERGES_BYTES, MAX_MERGES_RATIO * int(tokens.lengths[ids].sum()))
+    limit: cython.longlong = max(MAX_MERGES_BYTES, MAX_MERGES_RATIO * sum(map(len, texts)))
     cost: cython.longlong = 0
     text: bytes
-    for text in map(tokens.__getitem__, ids.tolist()):
+    for text in texts:
         data: Bytes = text
         node: int32_t = 0
         cut: cython.Py_ssize_t

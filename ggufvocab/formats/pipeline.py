@@ -1,26 +1,29 @@
 """A tokenizer.json as a `Vocab`: its recipe, laid out in GGUF's arrays and keys, with the roles of its tokens."""
 
+import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from ggufvocab.errors import LimitError
+from ggufvocab.escape import printable
 from ggufvocab.fields import Key, ValueType
 from ggufvocab.formats.layout import Layout
 from ggufvocab.formats.settings import model_of, separator, settings_of
 from ggufvocab.formats.templates import with_templates
 from ggufvocab.formats.tokenizer_json.reader import read_recipe
 from ggufvocab.limits import MAX_ARRAY_ITEMS
+from ggufvocab.phrases import first_few
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import DecodeWordPiece
 from ggufvocab.recipe.model import Bpe
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.spelling import padding_token
-from ggufvocab.strings import Strings
+from ggufvocab.strings import Strings, as_bytes
 from ggufvocab.tokens import PADDING_SCORE, TokenType
 from ggufvocab.vocab import SourceFacts, Vocab
 
@@ -45,7 +48,25 @@ class Config:
     clean_spaces: bool = False
     max_length: object = None
     model: Mapping[str, Any] = field(default_factory=dict)  # config.json
+    generation: Mapping[str, Any] = field(default_factory=dict)  # generation_config.json
     pieces: Vocab | None = None  # the SentencePiece model
+
+    @property
+    def text_model(self) -> Mapping[str, Any]:
+        """A multimodal model keeps its language model's settings apart."""
+        return inner if isinstance(inner := self.model.get("text_config"), dict) else {}
+
+    @property
+    def vocab_size(self) -> int:
+        sizes = (one.get("vocab_size") for one in (self.text_model, self.model))
+        return next((size for size in sizes if type(size) is int), 0)
+
+    @property
+    def stop_ids(self) -> list[object]:
+        """As they are written. As in transformers, the first file that names any overrules the next."""
+        stated = (one.get("eos_token_id") for one in (self.generation, self.model, self.text_model))
+        found: object = next((ids for ids in stated if ids not in (None, [])), [])
+        return found if isinstance(found, list) else [found]
 
 
 class Pipeline:
@@ -81,8 +102,7 @@ def from_tokenizer_json(content: str, *, source: str = "tokenizer.json", config:
     pipeline, config = read_pipeline(content, source), config or Config()
     recipe, model = pipeline.simplified, pipeline.model
     layout = Layout(recipe, model, config.pieces) if config.pieces else pipeline.layout
-    size = wanted if isinstance(wanted := config.model.get("vocab_size"), int) else 0
-    if size > MAX_ARRAY_ITEMS:
+    if (size := config.vocab_size) > MAX_ARRAY_ITEMS:
         raise LimitError(f"{source} asks for {size:,} tokens.\nThe limit is {MAX_ARRAY_ITEMS:,}.")
     padding = range(len(layout.tokens), size)
 
@@ -107,7 +127,32 @@ def from_tokenizer_json(content: str, *, source: str = "tokenizer.json", config:
         key = Key(f"{vocab.get('architecture')}.context_length", ValueType.UINT32)
         vocab = vocab.replace_fields({key.name: key.field(config.max_length)})
     names = sorted(config.templates, key=lambda name: name != "default")
-    return with_templates(vocab, {re.sub(r"[^A-Za-z0-9]", "_", name): config.templates[name] for name in names})
+    vocab = with_templates(vocab, {re.sub(r"[^A-Za-z0-9]", "_", name): config.templates[name] for name in names})
+    return _with_model_size(_with_stop_ids(vocab, config.stop_ids), size, recipe)
+
+
+def _with_stop_ids(vocab: Vocab, stated: list[object]) -> Vocab:
+    stops = [token for token in stated if type(token) is int and 0 <= token < len(vocab)]
+    facts = replace(vocab.facts, stop_ids=tuple(dict.fromkeys(stops)))
+    if strays := [token for token in stated if type(token) is not int or not 0 <= token < len(vocab)]:
+        shown = first_few(strays, lambda token: printable(json.dumps(token)[:40]))
+        facts = replace(facts, warnings=(f"The source's eos_token_id holds what is no token's id: {shown}.",))
+    return vocab.replace(facts=facts)
+
+
+def _with_model_size(vocab: Vocab, size: int, recipe: Recipe) -> Vocab:
+    """Added tokens may lie beyond the model's last row. If the model needs one, it is vocab_size that is wrong."""
+    if not 0 < size < len(vocab):
+        return vocab
+    roles = (vocab.special_ids.get(role, 0) for role in ("bos", "eos", "unk"))
+    needed = [*roles, *vocab.facts.stop_ids, *(item.id for item in recipe.post.pair)]
+    templates = as_bytes("\0".join(vocab.chat_templates.values()))
+    beyond = range(size, len(vocab))
+    are_added = all(token in vocab.token_options for token in beyond)
+    if are_added and max(needed) < size and not any(vocab.tokens[token] in templates for token in beyond):
+        return vocab.replace(facts=replace(vocab.facts, model_size=size))
+    warning = f"The source's vocab_size is {size:,}, too few for its {len(vocab):,} tokens, so it was disregarded."
+    return vocab.replace(facts=replace(vocab.facts, warnings=(*vocab.facts.warnings, warning)))
 
 
 def _clean_spaces(recipe: Recipe, config: Config) -> bool | None:

@@ -32,7 +32,7 @@ def as_vocab(source: Vocab | Source) -> Vocab:
 
 def read_source(source: str | os.PathLike[str]) -> Vocab:
     """The vocabulary of a .model, a tokenizer.json, a tekken.json, a tiktoken rank file, a folder or a Hub name."""
-    from ggufvocab.formats.huggingface import auto_tokenizer, from_auto_tokenizer, from_json_file
+    from ggufvocab.formats.huggingface import from_json_file, read_auto
     from ggufvocab.formats.rank_file import from_rank_file
     from ggufvocab.formats.sentencepiece_model import from_sentencepiece
     from ggufvocab.formats.tekken import from_tekken
@@ -49,5 +49,5 @@ def read_source(source: str | os.PathLike[str]) -> Vocab:
     if kind in ("tekken", "tiktoken"):
         return (from_tekken if kind == "tekken" else from_rank_file)(Path(name))
     if kind == "auto":
-        return from_auto_tokenizer(auto_tokenizer(name))
+        return read_auto(name)[1]
     return from_json_file(Path(name)) if kind == "json" else from_sentencepiece(name)

@@ -228,7 +228,9 @@ def test_scores_on_another_scale_are_no_fault_but_flat_ones_are(tmp_path):
     assert verify(vocab.replace(scores=vocab.scores * 2), against=tmp_path).ok
     with open_reference(tmp_path, vocab) as reference:
         flat = vocab.replace(scores=[-1000.0] * len(vocab))
-        assert [one.kind for one in compare(flat, reference.vocab) if one.storable] == ["scores"]
+        assert [one.kind for one in compare(flat, reference.vocab) if one.storable and one.blame == "file"] == [
+            "scores"
+        ]
 
 
 def test_a_file_that_follows_the_json_which_auto_tokenizer_ignores(tmp_path):

@@ -69,6 +69,10 @@ def assert_same_tokenizer(first, second):
 def test_hugging_face_to_gguf_and_back(tmp_path, name):
     source = str(FIXTURES / name) if name in ("bpe", "wordpiece") else hf_source(name)
     real = auto_tokenizer(source)
+    if "SmolLM2" in name:  # it was trained with its tokenizer.json, whose splitting of digits AutoTokenizer drops
+        from transformers import PreTrainedTokenizerFast
+
+        real = PreTrainedTokenizerFast.from_pretrained(source)
     convert(source, tmp_path / "out.gguf")
     convert(tmp_path / "out.gguf", tmp_path / "back")
     assert_same_tokenizer(real, auto_tokenizer.__wrapped__(tmp_path / "back"))
@@ -174,9 +178,10 @@ def test_a_pre_tokenizer_with_no_name_needs_one(tmp_path):
     assert "pre-tokenizer" in convert(tmp_path / "in.json", tmp_path / "out.gguf", "--pre", "gpt-2")["lost"][0]
 
 
-def test_a_tokenizer_json_that_transformers_overrules_is_reported(tmp_path):
+def test_a_tokenizer_json_that_transformers_overrules_is_followed(tmp_path):
     source = hub("HuggingFaceTB/SmolLM2-135M-Instruct")
-    assert "smollm" in "".join(convert(source, tmp_path / "out.gguf")["lost"])
+    result = run("convert", source, "-o", tmp_path / "out.gguf")
+    assert "contradicts itself" in result.stderr and ggufvocab.read(tmp_path / "out.gguf").pre == "smollm"
 
 
 @pytest.mark.parametrize("output", ["out.gguf", "out.model", "out.json", "out"])

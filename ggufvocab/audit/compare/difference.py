@@ -15,4 +15,4 @@ class DataDifference:
     ids: tuple[int, ...] = field(default=(), repr=False)
     storable: bool = True  # GGUF has a key for it
     conventional: bool = False  # sound conversions differ so too; it is a fault only where it changes a result
-    blame: Literal["file", "format", "reference"] = "file"  # of a storable one
+    blame: Literal["file", "format", "runtime", "reference"] = "file"  # of a storable one

@@ -37,8 +37,20 @@ def shown(value: object) -> str:
 
 def _setting(name: str, vocab: Vocab, reference: Vocab, *, conventional: bool = False) -> DataDifference:
     key, value = KEYS[name].name.removeprefix(PREFIX), reference.get(name)
-    cause = f"The file's {key} is {shown(vocab.get(name))}; the reference's is {shown(value)}."
-    return DataDifference(name, cause, partial(Vocab.replace, **{name: value}), conventional=conventional)
+    apply = partial(Vocab.replace, **{name: value})
+    if dispute := _dispute(name, vocab.get(name), reference):
+        return DataDifference(name, dispute, apply, conventional=True, blame="reference")
+    meant = reference.facts.overruled_pre if name == "pre" else None
+    cause = f"The file's {key} is {shown(vocab.get(name))}; the reference's is {shown(meant or value)}."
+    return DataDifference(name, cause, apply, conventional=conventional)
+
+
+def _dispute(name: str, value: object, reference: Vocab) -> str | None:
+    """Why `value` is no fault, if it is the source's other reading of the setting. A flag has no third."""
+    for setting, other, cause in reference.facts.disputed:
+        if setting == name and (isinstance(other, bool) or (value is not None and value == other)):
+            return cause
+    return None
 
 
 def _model(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
@@ -79,14 +91,12 @@ def _pre(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
     ours, theirs = (PRETOKENIZERS.get(one.pre or "") for one in (vocab, reference))
     if theirs is None or reference.pre == "default":  # no name splits as the reference does
         return
-    written = PRETOKENIZERS.get(reference.facts.overruled_pre or "")
-    if ours and written and ours.published == written.published != theirs.published:
-        cause = (
-            f"AutoTokenizer splits text as {shown(reference.pre)} and ignores its own tokenizer.json, "
-            f"with which the file's {shown(vocab.pre)} agrees."
-        )
-        yield replace(_setting("pre", vocab, reference, conventional=True), cause=cause, blame="reference")
-    elif ours is None or (ours.published, ours.ignore_merges) != (theirs.published, theirs.ignore_merges):
+    for name, other, _ in reference.facts.disputed:
+        row = PRETOKENIZERS.get(str(other)) if name == "pre" else None
+        if ours and row and ours.published == row.published != theirs.published:
+            yield _setting("pre", vocab.replace(pre=other), reference)
+            return
+    if ours is None or (ours.published, ours.ignore_merges) != (theirs.published, theirs.ignore_merges):
         # Skipping the merges for a word that is a token changes nothing in most vocabularies.
         yield _setting("pre", vocab, reference, conventional=ours is not None and ours.published == theirs.published)
 
@@ -115,11 +125,22 @@ def _flags(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
             continue
         difference = _setting(name, vocab, reference)
         repaired = difference.apply(vocab)
-        stated = ours is not None and theirs is not None
-        # The converter writes these two only for the models in which llama.cpp reads them.
-        dialects = ("llama.cpp",) if ours is None and name in ("nfc", "prepend_scheme") else ("llama.cpp", own)
-        if stated or any(differences(load(vocab, one).recipe, load(repaired, one).recipe) for one in dialects):
+        if (ours is not None and theirs is not None) or _acts_otherwise(vocab, repaired, "llama.cpp"):
             yield difference
+        elif ours is not None or name not in ("nfc", "prepend_scheme"):
+            if _acts_otherwise(vocab, repaired, own):
+                yield difference
+        # The converter writes these two only for the models in which llama.cpp reads them.
+        elif len(load(repaired).refusals) <= len(load(vocab).refusals) and _acts_otherwise(vocab, repaired, own):
+            cause = (
+                f"{difference.cause} llama.cpp does not read that key for this model, but the {own} dialect does. "
+                "`ggufvocab fix --from` sets it."
+            )
+            yield replace(difference, cause=cause, blame="runtime")
+
+
+def _acts_otherwise(vocab: Vocab, other: Vocab, dialect: str) -> bool:
+    return bool(differences(load(vocab, dialect).recipe, load(other, dialect).recipe))
 
 
 def _clean_spaces(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
@@ -136,6 +157,8 @@ def _roles(vocab: Vocab, reference: Vocab, *, file: Vocab) -> Iterator[DataDiffe
         if any(f"{role}_token" in template for template in vocab.chat_templates.values()):
             needed.add(role)
         stored, used = vocab.special_ids.get(role), loaded.special_ids.get(role)
+        if stored is None and theirs in beyond_model(file, reference):
+            continue
         if stored == theirs or (stored is None and (used == theirs or (used is None and role not in needed))):
             continue
         right = token_label(reference, theirs)
@@ -147,6 +170,12 @@ def _roles(vocab: Vocab, reference: Vocab, *, file: Vocab) -> Iterator[DataDiffe
             cause = f"The file names no {role} id; the reference's is {right}."
         apply = partial(Vocab.replace, special_ids={role: theirs})
         yield DataDifference("special-id", cause, apply, (theirs,), conventional=stored is None and role not in needed)
+
+
+def beyond_model(file: Vocab, reference: Vocab) -> range:
+    """The ids of the source's tokens for which the model has no row, and which the file therefore lacks."""
+    size = reference.facts.model_size or len(reference)
+    return range(max(size, len(file), file.embedding_rows or 0), len(reference))
 
 
 def token_label(vocab: Vocab, token: int | None) -> str:
@@ -180,6 +209,8 @@ def _templates(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         if ours is not None and ours.removesuffix("\n") == theirs.removesuffix("\n"):  # Jinja drops that newline
             continue
         what = "chat template" if name == "default" else f"chat template {quoted(name)}"
+        if name == "default" and _dispute("chat_template", ours, reference):
+            continue
         if ours is None:
             cause = f"The file lacks the reference's {what}."
         else:

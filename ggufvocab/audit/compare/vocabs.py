@@ -19,10 +19,10 @@ from ggufvocab.audit.compare.arrays import (
     unequal_scores,
 )
 from ggufvocab.audit.compare.difference import DataDifference
-from ggufvocab.audit.compare.keys import compare_keys
+from ggufvocab.audit.compare.keys import beyond_model, compare_keys
 from ggufvocab.audit.verify.verification import Difference
 from ggufvocab.escape import quoted
-from ggufvocab.phrases import counted
+from ggufvocab.phrases import counted, first_few
 from ggufvocab.spelling import with_spaces
 from ggufvocab.tokens import ADDED_SCORE, TokenOptions, TokenType, type_name
 from ggufvocab.vocab import Vocab
@@ -54,6 +54,11 @@ def foreign_tokens(differences: Iterable[DataDifference | Difference], size: int
     return count if 2 * count > size else 0
 
 
+def beyond_cause(source: Vocab, ids: range) -> str:
+    tokens = first_few(ids, lambda token: f"{quoted(source.tokens[token])} ({token})")
+    return f"The model cannot hold {tokens}: the source's vocab_size is {source.facts.model_size or 0:,}."
+
+
 def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
     aligned = align(file, reference)
     usual = [token for token in aligned.moved + aligned.respelt if _converter_respells(file, reference, token)]
@@ -68,7 +73,14 @@ def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
             apply = partial(copy_tokens, source=reference, ids=tuple(ids))
             yield DataDifference(kind, cause, apply, tuple(ids), conventional=conventional)
 
-    for lost in tokens("lost-tokens", aligned.only_second, "The file lacks {}"):
+    beyond = beyond_model(file.vocab, reference.vocab)
+    if beyond:
+        apply = partial(copy_tokens, source=reference, ids=tuple(beyond))
+        cause = (
+            f"{beyond_cause(reference.vocab, beyond)} The file is right to leave {'them' if beyond[1:] else 'it'} out."
+        )
+        yield DataDifference("beyond-vocab-size", cause, apply, tuple(beyond), conventional=True, blame="reference")
+    for lost in tokens("lost-tokens", [at for at in aligned.only_second if at not in beyond], "The file lacks {}"):
         # Tokens put in at the start push others to the end, and it is not those that are lacking.
         absent = (token for token in (lost.ids[0], *wrong) if reference.tokens[token] not in file.tokens)
         if (first := next(absent, lost.ids[0])) != lost.ids[0]:

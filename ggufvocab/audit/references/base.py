@@ -26,6 +26,7 @@ class Reference:
     add_special = True
     parse_special = True
     decodes = True
+    skips = False  # it can decode with special tokens skipped, too
     current = False  # known to be the release that the dialect follows
     restarts = False  # each failure costs a process
     slow = False  # each text costs a process
@@ -49,12 +50,15 @@ class Reference:
         """A text that failed once stays failed: at the edge of a stack overflow, a crash comes and goes."""
         return {}
 
-    def decode(self, ids: Ids) -> bytes | None:
+    def decode(self, ids: Ids, *, skip_special: bool = False) -> bytes | None:
         """With special tokens shown, where the library can show them. None where it fails."""
         try:
-            return self._decode(ids)
+            return self._decode_skipping(ids) if skip_special else self._decode(ids)
         except Exception:
             return None
+
+    def follow(self, file: Vocab) -> None:
+        """Where the source can be read in two ways, reads it as this file does."""
 
     def as_run(self, recipe: Recipe) -> Recipe:
         """The dialect's recipe, changed where this way of running the library departs from it."""
@@ -71,6 +75,9 @@ class Reference:
         raise NotImplementedError
 
     def _decode(self, ids: Ids) -> bytes:
+        raise NotImplementedError
+
+    def _decode_skipping(self, ids: Ids) -> bytes:
         raise NotImplementedError
 
     def __enter__(self) -> Self:

@@ -60,6 +60,7 @@ class _Installed(Reference):
         self.name, self.source, self.vocab = f"llama.cpp {printable(runner.version)}", printable(str(path)), vocab
         self.current = "f5e6915" in runner.version
         if isinstance(runner, LibLlama):
+            self.skips = True
             stack.enter_context(runner)
         else:
             self.add_special, self.decodes, self.slow = False, False, True
@@ -73,3 +74,7 @@ class _Installed(Reference):
     def _decode(self, ids: Ids) -> bytes:
         assert isinstance(self._runner, LibLlama)
         return self._runner.decode_bytes(ids)
+
+    def _decode_skipping(self, ids: Ids) -> bytes:
+        assert isinstance(self._runner, LibLlama)
+        return self._runner.decode_bytes(ids, skip_special=True)

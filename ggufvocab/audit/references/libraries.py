@@ -12,8 +12,9 @@ from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
+from ggufvocab.formats.disputes import as_file_reads
 from ggufvocab.formats.files import read_bytes
-from ggufvocab.formats.huggingface import auto_tokenizer, from_auto_tokenizer, require_tokenizers
+from ggufvocab.formats.huggingface import read_auto, require_tokenizers
 from ggufvocab.formats.reading import read_source
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
 from ggufvocab.recipe import Recipe
@@ -76,26 +77,54 @@ class SentencePieceReference(Reference):
         return as_bytes(self._processor.decode([self._model_ids[token] for token in ids]))
 
 
-class AutoReference(Reference):
+class _HuggingFace(Reference):
     dialect = "hf"
+    skips = True
+    _as_loaded: Vocab
 
-    def __init__(self, source: str) -> None:
-        self._tokenizer = auto_tokenizer(source)
-        self.name, self.source = f"transformers {version('transformers')}", printable(source)
-        vocab = from_auto_tokenizer(self._tokenizer)
-        self.vocab = vocab.replace(clean_spaces=bool(vocab.get("clean_spaces")))
+    def follow(self, file: Vocab) -> None:
+        self.vocab = as_file_reads(self._as_loaded, file)
 
     def _encode(self, text: str) -> Iterable[int]:
-        ids: list[int] = self._tokenizer.encode(text, verbose=False)
+        ids = self._ids(text)
+        if self.vocab is not self._as_loaded:
+            for role, end in ("bos", slice(0, 1)), ("eos", slice(-1, None)):
+                if self._as_loaded.get(f"add_{role}") > self.vocab.get(f"add_{role}"):
+                    del ids[end]
+                elif self._as_loaded.get(f"add_{role}") < self.vocab.get(f"add_{role}"):
+                    ids.insert(0 if role == "bos" else len(ids), self.vocab.special_ids[role])
         return ids
 
     def _decode(self, ids: Ids) -> bytes:
-        return as_bytes(self._tokenizer.decode(list(ids)))
+        return as_bytes(self._text(list(ids), skip_special=False))
+
+    def _decode_skipping(self, ids: Ids) -> bytes:
+        return as_bytes(self._text(list(ids), skip_special=True))
+
+    def _ids(self, text: str) -> list[int]:
+        raise NotImplementedError
+
+    def _text(self, ids: list[int], *, skip_special: bool) -> str:
+        raise NotImplementedError
 
 
-class JsonReference(Reference):
-    dialect = "hf"
+class AutoReference(_HuggingFace):
+    def __init__(self, source: str) -> None:
+        self._tokenizer, vocab = read_auto(source)
+        self.name, self.source = f"transformers {version('transformers')}", printable(source)
+        self.vocab = self._as_loaded = vocab.replace(clean_spaces=bool(vocab.get("clean_spaces")))
 
+    def _ids(self, text: str) -> list[int]:
+        ids: list[int] = self._tokenizer.encode(text, verbose=False)
+        return ids
+
+    def _text(self, ids: list[int], *, skip_special: bool) -> str:
+        # Unlike transformers 5, which the dialect follows, 4 would clean a BPE's spaces too.
+        cleans = self._as_loaded.get("clean_spaces")
+        return str(self._tokenizer.decode(ids, skip_special_tokens=skip_special, clean_up_tokenization_spaces=cleans))
+
+
+class JsonReference(_HuggingFace):
     def __init__(self, path: Path) -> None:
         self.source = printable(str(path))
         require_tokenizers(f"Running {self.source}")
@@ -107,7 +136,7 @@ class JsonReference(Reference):
             # Roles were guessed from spelling, save those that the pipeline uses.
             used = {"unk", *(role for role in ("bos", "eos") if vocab.get(f"add_{role}"))}
             vocab = vocab.replace(special_ids=dict.fromkeys(vocab.special_ids.keys() - used))
-        self.vocab = vocab.replace(clean_spaces=None)
+        self.vocab = self._as_loaded = vocab.replace(clean_spaces=None)
         try:
             self._tokenizer = Tokenizer.from_file(str(path))
         except Exception as error:  # it raises the bare kind
@@ -128,12 +157,12 @@ class JsonReference(Reference):
         cause = "The tokenizers library reads some scores of a tokenizer.json slightly off, which breaks ties."
         return {cause: replace(recipe, model=replace(model, scores=scores))}
 
-    def _encode(self, text: str) -> Iterable[int]:
+    def _ids(self, text: str) -> list[int]:
         ids: list[int] = self._tokenizer.encode(text).ids
         return ids
 
-    def _decode(self, ids: Ids) -> bytes:
-        return as_bytes(self._tokenizer.decode(list(ids), skip_special_tokens=False))
+    def _text(self, ids: list[int], *, skip_special: bool) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=skip_special))
 
 
 def refusal(reference: Reference, error: Exception) -> ReferenceFailedError:

@@ -8,6 +8,7 @@ from typing import get_args
 
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.references.base import Reference
+from ggufvocab.audit.verify.beyond_text import doubts, stop_differences
 from ggufvocab.audit.verify.experiments import NOTHING, Answer, Blame, Experiments, Swap, Swaps, ask, runnable
 from ggufvocab.audit.verify.survey import Example, Survey, Tally
 from ggufvocab.audit.verify.verification import Difference, Output
@@ -37,7 +38,7 @@ class Causes:
     def differences(self, probes: Tally, corpus: Tally) -> list[Difference]:
         """The gravest first, and among equals the one that touches most text."""
         found = [
-            Difference(blame="file", cause=difference.cause, kind=difference.kind, ids=difference.ids)
+            Difference(blame=difference.blame, cause=difference.cause, kind=difference.kind, ids=difference.ids)
             for at, difference in enumerate(self._data)
             if difference.storable and not difference.conventional
             if Swap("file", data=at) not in self._survey.examples
@@ -46,6 +47,9 @@ class Causes:
             in_corpus = corpus.count(changes)
             shown = self._with_example(self._described(changes, example), example)
             found.append(replace(shown, count=probes.count(changes) + in_corpus, corpus_count=in_corpus))
+        if self._reference.vocab is not self._file:
+            found += doubts(self._reference.vocab, [one.cause for one in found])
+            found += stop_differences(self._file, self._data, self._reference.vocab)
         blames = get_args(Blame)
         return sorted(
             found, key=lambda one: (blames.index(one.blame), one.stage != "encode", -one.corpus_count, -one.count)
@@ -119,6 +123,8 @@ class Causes:
             fixed = self._survey.observe(example, repairs)[1]
             spelt = pieces(self._reference.vocab, fixed)
             difference = replace(difference, needs_fix=True, once_fixed=_output(fixed), once_fixed_pieces=spelt)
+        if example.step == "skip":
+            difference = replace(difference, cause=f"{difference.cause} It shows when special tokens are skipped.")
         return replace(
             difference,
             stage=example.stage,

@@ -12,6 +12,8 @@ from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.dialects.variants import older_references
+from ggufvocab.engine.decoders.decoding import Decoder
+from ggufvocab.engine.decoders.rules import decode_rules
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
@@ -23,7 +25,12 @@ Blame = Literal["file", "unexplained", "format", "runtime", "reference"]
 Question = str | Ids  # a text to encode, or ids to decode
 Answer = Ids | bytes | None  # None where the tokenizer refuses the file or aborts
 
+_LACKING = ("lost-tokens", "beyond-vocab-size")
 _CACHED_TOKENS = 4_000_000  # the tokenizers kept at one time hold this many tokens between them
+
+
+class Skipping(tuple[int, ...]):
+    """Ids to decode with special tokens skipped."""
 
 
 class Swap(NamedTuple):
@@ -56,6 +63,7 @@ class Experiments:
         self._file, self._differences, self._reference = file, data, reference
         room = min(64, max(12, _CACHED_TOKENS // max(len(file), 1)))
         self._tokenizer = lru_cache(room)(self._build)
+        self._decoder = lru_cache(2 * room)(self._build_decoder)
         self._plain = lru_cache(room)(self._read)
         self._with_data = lru_cache(4 * room)(self._apply)
         self._variants = cache(self._other_recipes)
@@ -64,6 +72,8 @@ class Experiments:
 
         copies = [Swap("file", data=at) for at, difference in enumerate(data) if difference.storable]
         self.repairs = frozenset(copies)
+        # Nothing else can give a token that the file lacks, so where one of these is enough, no search is needed.
+        self._restoring = [frozenset({swap}) for swap in copies if data[swap.data].kind in _LACKING]
         as_stored, by_keys, informed = (
             self._plain(reference.dialect, self.repairs, knowing).recipe for knowing in ("file", "keys", "source")
         )
@@ -88,11 +98,17 @@ class Experiments:
         return dataclasses.replace(loaded, recipe=recipe)
 
     def answers(self, dialect: str, changes: Swaps, questions: Sequence[Question]) -> list[Answer]:
-        tokenizer = self._tokenizer(dialect, changes) if questions else None
-        return [ask(tokenizer, question, self._reference) for question in questions]
+        """The questions are all of one kind."""
+        if not questions or isinstance(questions[0], str):
+            tokenizer = self.tokenizer(dialect, changes) if questions else None
+            return [ask(tokenizer, str(text), self._reference) for text in questions]
+        skips = isinstance(questions[0], Skipping) or self._reference.dialect == "sentencepiece"
+        decoder = self._decoder(dialect, self._apart_from(changes, {"read", "split", "model", "post"}), skips)
+        return [_decoded(decoder, ids) for ids in questions]
 
     def tokenizer(self, dialect: str, changes: Swaps) -> Tokenizer | None:
-        return self._tokenizer(dialect, changes)
+        """For encoding."""
+        return self._tokenizer(dialect, self._apart_from(changes, {"decode"}))
 
     def truths(self, questions: Sequence[Question]) -> list[Answer]:
         """What the reference should say: its dialect's answers, given all of its data."""
@@ -101,7 +117,7 @@ class Experiments:
     def explain(self, dialect: str, trials: list[Trial]) -> Iterator[tuple[Swaps, list[Trial]]]:
         """The least changes to `dialect` on the file that give each trial its answer. `NOTHING` where none do."""
         everything = self.complete if dialect == self._reference.dialect else frozenset(self._order)
-        for start in dict.fromkeys((self.repairs, self.repairs | self._useful[dialect], everything)):
+        for start in dict.fromkeys((*self._restoring, self.repairs, self.repairs | self._useful[dialect], everything)):
             cured, trials = self._split(dialect, start, trials) if start else ([], trials)
             for changes, group in self._least(dialect, start, NOTHING, cured):
                 self._useful[dialect] |= changes
@@ -161,6 +177,10 @@ class Experiments:
             sides[answer != trial.wanted].append(trial)
         return sides
 
+    def _apart_from(self, changes: Swaps, stages: set[str]) -> Swaps:
+        """Less the swaps that touch only these stages, so that sets which act alike are built once."""
+        return frozenset(swap for swap in changes if swap.data >= 0 or {one.stage for one in self.steps[swap]} - stages)
+
     def _swaps(self, blame: Blame, ours: Recipe, theirs: Recipe, release: str = "") -> list[Swap]:
         found = [(Swap(blame, one.name, release=release), one) for one in differences(ours, theirs)]
         for swap, one in found:
@@ -201,6 +221,14 @@ class Experiments:
     def _build(self, dialect: str, changes: Swaps) -> Tokenizer | None:
         return runnable(self.loaded(dialect, changes))
 
+    def _build_decoder(self, dialect: str, changes: Swaps, skips: bool) -> Decoder | None:
+        if (loaded := self.loaded(dialect, changes)).refusals:
+            return None
+        try:
+            return Decoder(decode_rules(simplified(loaded.recipe), skip_special=skips, clean_spaces=None))
+        except GGUFVocabError:
+            return None
+
 
 def runnable(loaded: Loaded) -> Tokenizer | None:
     try:
@@ -209,14 +237,19 @@ def runnable(loaded: Loaded) -> Tokenizer | None:
         return None
 
 
-def ask(tokenizer: Tokenizer | None, question: Question, reference: Reference) -> Answer:
+def ask(tokenizer: Tokenizer | None, text: str, reference: Reference) -> Answer:
     """The tokenizer's answer, with the flags that the reference runs under."""
     if tokenizer is None:
         return None
     try:
-        if isinstance(question, str):
-            ids = tokenizer.encode(question, add_special=reference.add_special, parse_special=reference.parse_special)
-            return tuple(ids.tolist())
-        return tokenizer.decode_bytes(question, skip_special=reference.dialect == "sentencepiece")
+        ids = tokenizer.encode(text, add_special=reference.add_special, parse_special=reference.parse_special)
+    except GGUFVocabError:
+        return None
+    return tuple(ids.tolist())
+
+
+def _decoded(decoder: Decoder | None, ids: Question) -> Answer:
+    try:
+        return decoder.to_bytes(ids) if decoder else None
     except GGUFVocabError:
         return None

@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.audit.shrink import shrink
-from ggufvocab.audit.verify.experiments import NOTHING, Answer, Experiments, Question, Swap, Swaps, Trial
+from ggufvocab.audit.verify.experiments import NOTHING, Answer, Experiments, Question, Skipping, Swap, Swaps, Trial
 
 Stage = Literal["encode", "decode"]
+Step = Literal["encode", "decode", "skip"]  # the last is decoding with special tokens skipped
 
 _BATCH_CHARACTERS = 1 << 21
 _BATCH_TEXTS = 1 << 15
@@ -19,14 +20,18 @@ _ABORTS_CONFIRMED = 20
 
 class Example(NamedTuple):
     text: str
-    stage: Stage
+    step: Step
     dialect: str
     changes: Swaps  # all that it needs
 
     @property
-    def rank(self) -> tuple[bool, bool, int, int]:
+    def stage(self) -> Stage:
+        return _stage(self.step)
+
+    @property
+    def rank(self) -> tuple[int, bool, int, int]:
         """Lower is better: ids before text, llama.cpp before another dialect, one cause before many, plain first."""
-        return self.stage == "decode", self.dialect != "llama.cpp", len(self.changes), _awkwardness(self.text)
+        return get_args(Step).index(self.step), self.dialect != "llama.cpp", len(self.changes), _awkwardness(self.text)
 
 
 class Tally:
@@ -55,18 +60,20 @@ class Survey:
             truths = self._experiments.truths(batch)
             expected = [self._encode(text, truth) for text, truth in zip(batch, truths, strict=True)]
             trials = [Trial(case, batch[case], ids) for case, ids in enumerate(expected)]
-            self._compare("encode", batch, trials, truths, tally, causes)
-            if self._reference.decodes:
-                trials = [Trial(case, ids, self._reference.decode(ids)) for case, ids in enumerate(expected) if ids]
+            wrong = set(self._compare("encode", batch, trials, truths, tally, causes))
+            steps: list[Step] = ["decode", "skip"] if self._reference.skips else ["decode"]
+            for step in steps if self._reference.decodes else ():
+                trials = [Trial(case, *self._decoding(ids, step)) for case, ids in enumerate(expected) if ids]
                 truths = self._experiments.truths([trial.question for trial in trials])
-                self._compare("decode", batch, trials, truths, tally, causes)
+                wrong.update(self._compare(step, batch, trials, truths, tally, causes))
+            tally.mismatches.update((dialect, stage) for dialect, stage, _ in wrong)
             tally.cases += len(batch)
             tally.causes.update(map(frozenset, causes.values()))
         return tally
 
     def observe(self, example: Example, changes: Swaps = NOTHING) -> tuple[Answer, Answer]:
         """The reference's answer for the example's text, and its dialect's under `changes`."""
-        question, expected = self._question(example.text, example.stage)
+        question, expected = self._question(example.text, example.step)
         return expected, self._experiments.answers(example.dialect, changes, [question])[0]
 
     def shrunk(self, change: Swap) -> Example:
@@ -77,7 +84,7 @@ class Survey:
         base = experiments.complete if about_reference else NOTHING
 
         def holds(text: str) -> bool:
-            question, expected = self._question(text, example.stage)
+            question, expected = self._question(text, example.step)
 
             def agrees(changes: Swaps) -> bool:
                 return experiments.answers(example.dialect, base | changes, [question]) == [expected]
@@ -92,7 +99,7 @@ class Survey:
             return example
         budget = 40 if self._reference.slow else min(2000, 100 + _CHARACTERS_TRIED // (len(example.text) + 1))
         example = example._replace(text=shrink(example.text, holds, budget=budget))
-        causes = self._causes(example, *self._question(example.text, example.stage))
+        causes = self._causes(example, *self._question(example.text, example.step))
         return example._replace(changes=causes) if change in causes else example
 
     def _causes(self, example: Example, question: Question, expected: Answer) -> Swaps:
@@ -103,18 +110,19 @@ class Survey:
 
     def _compare(
         self,
-        stage: Stage,
+        step: Step,
         texts: list[str],
         trials: list[Trial],
         truths: list[Answer],
         tally: Tally,
         causes: dict[int, set[Swap]],
-    ) -> None:
+    ) -> Iterator[tuple[str, Stage, int]]:
+        """Records the causes, and gives each dialect with each case that it gets wrong."""
+        stage = _stage(step)
+
         def record(dialect: str, groups: Iterator[tuple[Swaps, list[Trial]]]) -> None:
             for changes, group in groups:
-                example = Example(
-                    min((texts[trial.case] for trial in group), key=_awkwardness), stage, dialect, changes
-                )
+                example = Example(min((texts[trial.case] for trial in group), key=_awkwardness), step, dialect, changes)
                 for change in changes:
                     self.examples[change] = min(self.examples.get(change, example), example, key=lambda one: one.rank)
                 for trial in group:
@@ -128,7 +136,7 @@ class Survey:
             answers = truths if as_it_is else self._experiments.answers(dialect, NOTHING, questions)
             rows = zip(trials, truths, answers, strict=True)
             wrong = [(trial, truth, answer) for trial, truth, answer in rows if answer != trial.wanted]
-            tally.mismatches[dialect, stage] += len(wrong)
+            yield from ((dialect, stage, trial.case) for trial, _, _ in wrong)
             tally.aborts[dialect] += answers.count(None) if stage == "encode" else 0
             if dialect != "llama.cpp" or not self._unloadable:
                 # Where the reference is the odd one, what is left to explain is the distance to its dialect.
@@ -143,9 +151,13 @@ class Survey:
         for changes, group in self._experiments.explain_reference(trials):
             yield changes or frozenset({Swap("unexplained", stage)}), group
 
-    def _question(self, text: str, stage: Stage) -> tuple[Question, Answer]:
+    def _question(self, text: str, step: Step) -> tuple[Question, Answer]:
         ids = self._reference.encode(text)
-        return (text, ids) if stage == "encode" else (ids or (), self._reference.decode(ids or ()))
+        return (text, ids) if step == "encode" else self._decoding(ids or (), step)
+
+    def _decoding(self, ids: Ids, step: Step) -> tuple[Question, Answer]:
+        skips = step == "skip"
+        return Skipping(ids) if skips else ids, self._reference.decode(ids, skip_special=skips)
 
     def _encode(self, text: str, truth: Answer) -> Ids | None:
         if truth is None and self._aborts >= _ABORTS_CONFIRMED and self._reference.restarts:
@@ -153,6 +165,10 @@ class Survey:
         ids = self._reference.encode(text)
         self._aborts += ids is None and truth is None
         return ids
+
+
+def _stage(step: Step) -> Stage:
+    return "encode" if step == "encode" else "decode"
 
 
 def _awkwardness(text: str) -> int:

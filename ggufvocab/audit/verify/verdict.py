@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.references.base import Reference
+from ggufvocab.audit.verify.beyond_text import STOP
 from ggufvocab.audit.verify.conversations import REFUSED
 from ggufvocab.audit.verify.verification import Difference, Result
 from ggufvocab.phrases import counted
@@ -31,6 +32,11 @@ def shipping_verdict(
         verdict = "Not safe" if findings[0].severity == "error" else "Not known to be safe"
         verdict += f" to ship: the file holds the reference's data, but `ggufvocab check` finds {findings[0].code}. "
         verdict += findings[0].message.partition("\n")[0]
+    elif stops := [one for one in differences if one.kind == STOP]:
+        verdict = (
+            "Not known to be safe to ship: the file holds the reference's data, but llama.cpp generates past "
+            f"{counted(len(stops), 'token')} at which the source stops."
+        )
     elif "unexplained" in blames:
         verdict = "Not known to be safe to ship: a difference has no explanation."
     elif results[-1].aborts:

@@ -18,7 +18,7 @@ class Difference:
     ids: tuple[int, ...] = ()  # the tokens whose data differs
     count: int = 0  # cases affected; data can differ where no case shows it
     corpus_count: int = 0  # how many of those are corpus lines
-    stage: Literal["data", "encode", "decode", "chat"] = "data"
+    stage: Literal["data", "encode", "decode", "chat", "stop"] = "data"
     dialect: str | None = None  # whose answer `actual` is
     text: str | None = None
     expected: Output = None

@@ -57,6 +57,7 @@ def verify(
     if not len(file):
         Tokenizer(file)  # raises the error that says what the file is instead
     with open_reference(against, file) as reference:
+        reference.follow(file)
         own_data = reference.vocab is not file
         if not reference.any_engine and (dialect, add_special, parse_special) != (None, None, None):
             raise InputError(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ggufvocab.errors import DamagedFileError, GGUFVocabError, LimitError, VocabError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.charsmap_format import parse_charsmap
-from ggufvocab.formats.files import parse_object
+from ggufvocab.formats.files import parse_object, without_collecting
 from ggufvocab.formats.tokenizer_json import rows
 from ggufvocab.formats.tokenizer_json.rows import Json, Stage, count, flag, text
 from ggufvocab.formats.tokenizer_json.scores import as_tokenizers_reads, narrowed
@@ -38,6 +38,7 @@ class UnsupportedStepError(VocabError):
         self.cause = cause
 
 
+@without_collecting()
 def read_recipe(content: str, source: str) -> Recipe:
     document = parse_object(content, source)
     if not isinstance(document.get("model"), dict):
@@ -206,11 +207,14 @@ class _Reader:
     def _merges(self, dropped: int) -> tuple[Strings, bytes]:
         listed, ids = self._model["merges"], self._ids
         pairs = [merge.split(" ") for merge in listed] if listed and isinstance(listed[0], str) else listed
+        merges = []
         for left, right in pairs:
             if left not in ids or right not in ids or left + right[dropped:] not in ids:
                 raise ValueError(f"the merge of {left!r} and {right!r} names a token that is absent")
-        separator = b"\xff" if any(" " in left or " " in right for left, right in pairs) else b" "
-        return Strings.of([left.encode() + separator + right.encode() for left, right in pairs]), separator
+            merges.append(f"{left} {right}".encode())
+        if (spaced := Strings.of(merges)).data.count(b" ") == len(merges):
+            return spaced, b" "
+        return Strings.of([left.encode() + b"\xff" + right.encode() for left, right in pairs]), b"\xff"
 
     def _template(self, size: int) -> Template:
         """Runs the post-processors on stand-ins for the texts."""

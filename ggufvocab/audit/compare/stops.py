@@ -1,0 +1,84 @@
+"""The tokens at which a source stops generating and llama.cpp does not, and the keys that can hold them."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from ggufvocab.dialects import load
+from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.strings import as_bytes
+from ggufvocab.tokens import TokenType
+from ggufvocab.vocab import Vocab
+
+# Whether the model is likely to write the token, the gravest first:
+#   reached    the template ends the assistant's words with it, or may, or there is no template
+#   unknown    the template never mentions it
+#   preceded   the template writes it only where llama.cpp has stopped, or where the model does not speak
+#   ordinary   it is a piece of text, so the source's list is likely another model's
+Reach = Literal["reached", "unknown", "preceded", "ordinary"]
+_ORDER: tuple[Reach, ...] = ("reached", "unknown", "preceded", "ordinary")
+
+
+class MissingStop(NamedTuple):
+    token: int
+    reach: Reach
+    role: str | None  # "eot" or "eom", if one is free to hold it
+
+
+def missing_stops(vocab: Vocab, wanted: Sequence[int]) -> list[MissingStop]:
+    """Those of `wanted` that llama.cpp generates past, the gravest first."""
+    if not wanted or (loaded := load(vocab)).refusals or loaded.algorithm == "wpm":
+        return []
+    missing = [token for token in wanted if token < len(vocab) and token not in loaded.stop_ids]
+    if not missing:
+        return []
+    reaches, free = _reaches(vocab, loaded, missing), iter(_free_roles(vocab, loaded))
+    return [
+        MissingStop(token, reaches[token], None if reaches[token] == "ordinary" else next(free, None))
+        for token in sorted(missing, key=lambda token: _ORDER.index(reaches[token]))
+    ]
+
+
+def with_stops(vocab: Vocab, wanted: Sequence[int]) -> Vocab:
+    """llama.cpp reads no list of stop tokens, but it does stop at EOT and EOM."""
+    return vocab.replace(special_ids={one.role: one.token for one in missing_stops(vocab, wanted) if one.role})
+
+
+def _free_roles(vocab: Vocab, loaded: Loaded) -> list[str]:
+    """A role is free if its token would be a stop without it. One that llama.cpp leaves empty comes first."""
+    free = []
+    for role in sorted(("eot", "eom"), key=lambda role: (role in vocab.special_ids, role in loaded.special_ids)):
+        without = vocab.replace(special_ids={role: None})
+        if role not in vocab.special_ids or set(loaded.stop_ids) <= set(load(without).stop_ids):
+            vocab = without
+            free.append(role)
+    return free
+
+
+def _reaches(vocab: Vocab, loaded: Loaded, tokens: list[int]) -> dict[int, Reach]:
+    from ggufvocab.chat.endings import endings_in
+    from ggufvocab.chat.samples import PLAIN, WITH_RESULT
+    from ggufvocab.chat.sandbox import MAX_AUDIT_SECONDS, Sandbox
+    from ggufvocab.chat.server import Server
+
+    server = Server(vocab, loaded, Sandbox(MAX_AUDIT_SECONDS))
+    templates = [as_bytes(template) for template in vocab.chat_templates.values()]
+    endings = endings_in(server)
+    requests = [
+        one.request for one in (PLAIN, WITH_RESULT) if server.template_name(one.request) in vocab.chat_templates
+    ]
+    prompts = [as_bytes(server.sandbox.render(server.job(request)).prompt or "") for request in requests]
+
+    def reach(token: int) -> Reach:
+        text = loaded.tokens[token]
+        if loaded.types[token] in (TokenType.NORMAL, TokenType.BYTE):
+            return "ordinary"
+        for ending in endings:
+            before, found, _ = ending.text.partition(text)
+            if (found or token == ending.closing) and not any(loaded.tokens[at] in before for at in loaded.stop_ids):
+                return "reached"
+        if any(text in prompt for prompt in prompts):
+            return "preceded"
+        # A mention that no sample brought out lies in a branch that other conversations take.
+        return "reached" if not templates or any(text in template for template in templates) else "unknown"
+
+    return {token: reach(token) for token in tokens}
