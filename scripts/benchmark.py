@@ -5,6 +5,7 @@ Each pair runs interleaved, with a fresh tokenizer for each pass, and ids are co
 
 import argparse
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -90,7 +91,7 @@ def encoding(setup: Setup, only: str, results: dict[str, list[float]]) -> Iterat
     yield "|---|---|--:|--:|--:|--:|---|"
     for match in MATCHES:
         label = f"{match.label} vs {match.peer.__name__}"
-        if only in label:
+        if re.search(only, label):
             files = (agreed_lines(setup, match, name) for name in CORPUS)
             inputs = (texts for lines in files for texts in (lines, ["\n".join(lines)]))
             speeds = [speeds_of(setup, match, texts) for texts in inputs]
@@ -122,6 +123,7 @@ def agreed_lines(setup: Setup, match: Match, name: str) -> list[str]:
 def speeds_of(setup: Setup, match: Match, texts: list[str]) -> list[float]:
     def make_peer() -> Callable[[], Any]:
         peer = match.peer(setup.data / match.model)
+        peer.encode(["a"])  # gigatoken finishes its set-up in the first call
         return lambda: (peer, peer.encode(texts))
 
     times, (ours, (peer, theirs)) = race(
@@ -166,7 +168,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of shared test data")
     parser.add_argument("llama", type=Path, help="the prefix where llama.cpp is installed")
     parser.add_argument("--tables", nargs="+", choices=["encoding", *OTHER_TABLES], default=["encoding", *OTHER_TABLES])
-    parser.add_argument("--only", default="", help="only the rows of the encoding table that hold this text")
+    parser.add_argument("--only", default="", help="only the rows of the encoding table in which this regex matches")
     parser.add_argument("--passes", type=int, default=3)
     parser.add_argument("--bytes", type=int, help="use only the start of each corpus file")
     parser.add_argument("--chart", type=Path, help="where to draw the encoding table, as SVG")

@@ -39,10 +39,9 @@ def documents(setup: Setup) -> Iterator[str]:
 
 
 def _encoder(make: Callable[[], Any], options: dict[str, bool], text: str, warm: bool) -> Callable[[], Any]:
-    call = partial(make().encode, text, **options)
-    if warm:
-        call()
-    return call
+    encode = partial(make().encode, **options)
+    encode(text if warm else "a")
+    return partial(encode, text)
 
 
 def long_text(setup: Setup) -> Iterator[str]:
