@@ -1,7 +1,9 @@
 """What all steps share: frozen settings, each with the words in which a difference in it is reported."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
+from functools import cache
+from inspect import Parameter, Signature
 from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
@@ -29,7 +31,22 @@ def setting(aspect: Aspect, *, default: Any = MISSING) -> Any:
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(setting,))
 def step(cls: type[T]) -> type[T]:
-    return dataclass(frozen=True, eq=False)(cls)
+    """A frozen dataclass. Its methods are those of `Step`: compiling a set for each kind would slow every start."""
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or else one is made from the signature
+    return dataclass(init=False, repr=False, eq=False)(cls)
+
+
+@cache
+def _signature(kind: Any) -> Signature:
+    parameters = [
+        Parameter(
+            one.name,
+            Parameter.KEYWORD_ONLY if one.kw_only else Parameter.POSITIONAL_OR_KEYWORD,
+            default=Parameter.empty if one.default is MISSING else one.default,
+        )
+        for one in fields(kind)
+    ]
+    return Signature(sorted(parameters, key=lambda one: one.kind))
 
 
 @step
@@ -38,6 +55,17 @@ class Step:
 
     aspect: ClassVar[Aspect] = Aspect(PIPELINE_STEP, "")
     stage: ClassVar[str]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        bound = _signature(type(self)).bind(*args, **kwargs)
+        bound.apply_defaults()
+        vars(self).update(bound.arguments)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{one.name}={getattr(self, one.name)!r}' for one in fields(self))})"
 
     def describe(self) -> str:
         """Words that can follow "the", such as: normalizer "Replace" of "``"."""
