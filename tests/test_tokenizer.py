@@ -119,8 +119,8 @@ def test_trace_shows_each_stage():
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a POSIX signal")
 def test_a_signal_stops_compiled_work():
-    """A piece this long makes Viterbi take minutes on the text."""
-    vocab = ggufvocab.Vocab().replace(model="t5", tokens=["a", "b", "c", "a" * 16_000])
+    """A piece this long makes Viterbi take many seconds on the text."""
+    vocab = ggufvocab.Vocab().replace(model="t5", tokens=["a", "b", "c", "a" * 1000])
     tok, timer = ggufvocab.Tokenizer(vocab), threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
