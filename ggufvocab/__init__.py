@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from ggufvocab.audit.compare.diff import diff
     from ggufvocab.audit.verify.verifier import verify
     from ggufvocab.authoring.bridge import to_transformers
+    from ggufvocab.authoring.convert import convert
     from ggufvocab.authoring.rewriting import edit, fix
+    from ggufvocab.authoring.train import train
     from ggufvocab.batch import Batch
     from ggufvocab.container import write
     from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning
@@ -33,11 +35,13 @@ __all__ = [
     "Tokenizer",
     "Vocab",
     "check",
+    "convert",
     "diff",
     "edit",
     "fix",
     "read",
     "to_transformers",
+    "train",
     "verify",
     "write",
 ]
@@ -48,7 +52,9 @@ _MODULES = {
     "audit.compare.diff": ("diff",),
     "audit.verify.verifier": ("verify",),
     "authoring.bridge": ("to_transformers",),
+    "authoring.convert": ("convert",),
     "authoring.rewriting": ("edit", "fix"),
+    "authoring.train": ("train",),
     "batch": ("Batch",),
     "container": ("write",),
     "formats.reading": ("read",),

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from base64 import b64encode
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -54,3 +55,11 @@ def test_the_fuzzer_reaches_the_algorithms_and_finds_nothing(tmp_path, monkeypat
     assert counts["texts"] > 1000
     assert all(counts[f"{target} cases"] for target in fuzzer.TARGETS)
     assert counts["header cases refused"] and counts["tokenizers refused"]
+
+
+@pytest.mark.parametrize("content", [{}, [], None, 1])
+def test_an_added_token_beside_a_rank_file_that_is_no_text(tmp_path, content):
+    (tmp_path / "a.tiktoken").write_bytes(b"".join(b"%s %d\n" % (b64encode(bytes([at])), at) for at in range(256)))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": {"256": {"content": content}}}))
+    with pytest.raises(ggufvocab.errors.DamagedFileError, match="has no text"):
+        ggufvocab.read(tmp_path / "a.tiktoken")

@@ -35,11 +35,13 @@ def parameters(name, function):
 def python():
     for name in (
         "check",
+        "convert",
         "diff",
         "edit",
         "fix",
         "read",
         "to_transformers",
+        "train",
         "verify",
         "write",
         "Tokenizer",

@@ -1,19 +1,25 @@
 """Trains a tokenizer, and writes it as a GGUF, a tokenizer.json, a folder or a SentencePiece model."""
 
 import json
+import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ggufvocab.authoring.convert import Conversion, convert
+from ggufvocab.authoring.corpus import Corpus, Show
 from ggufvocab.authoring.export import Export
 from ggufvocab.authoring.outputs import format_of, require_free, write_files
-from ggufvocab.authoring.trainers import Lines, Plan, too_small, train_sentencepiece, train_tokenizers
+from ggufvocab.authoring.trainers import Plan, too_small, train_sentencepiece, train_tokenizers
+from ggufvocab.container import Source
+from ggufvocab.container.atomic import together
+from ggufvocab.container.guard import guarding_inputs, output_path
 from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.pipeline import Config, from_tokenizer_json
 from ggufvocab.formats.sentencepiece_model import from_model_bytes
+from ggufvocab.formats.text import read_lines
 from ggufvocab.formats.tokenizer_json.rows import Json
 from ggufvocab.formats.tokenizer_json.writer import dumps, post_processor
 from ggufvocab.limits import MAX_ARRAY_ITEMS, MAX_TOKEN_BYTES
@@ -33,35 +39,50 @@ _TEXTS = {"$A": post.TEXT, "$B": post.SECOND_TEXT}
 Template = Sequence[tuple[str, int]]  # "$A", "$B" or a token's text, with its type id
 
 
+@guarding_inputs()
 def train(
-    lines: Lines,
-    output: Path,
+    corpus: Source | Iterable[Source],
+    output: Source,
     *,
     kind: str,
     vocab_size: int,
-    special_tokens: Sequence[str] = (),
+    special: Iterable[str] = (),
     lowercase: bool = False,
-    never_split: Sequence[str] = (),
+    never_split: Source | Iterable[str] = (),
     template: str | None = None,
     pair_template: str | None = None,
     split_chars: str = "",
     end_of_word_suffix: str = "",
-    reference: Path | None = None,
+    save_reference: Source | None = None,
+    encoding: str | None = None,
     force: bool = False,
-    inputs: Sequence[str] = (),
+    progress: Show | None = None,
 ) -> Conversion:
-    """`reference` also gets the trainer's own file, for `verify`. No file of `inputs` is ever replaced."""
+    """Trains a tokenizer on text files, as `ggufvocab train` does. `never_split` is a file of words, or the words.
+
+    >>> from pathlib import Path
+    >>> _ = Path("corpus.txt").write_text("the quick brown fox jumps over the lazy dog")
+    >>> report = ggufvocab.train("corpus.txt", "trained.gguf", kind="bpe", vocab_size=270)
+    >>> report.output, report.size
+    ('trained.gguf', 270)
+    """
+    if kind not in KINDS:
+        raise InputError(f"{quoted(str(kind))} is not a kind of tokenizer.\nUse one of: {', '.join(KINDS)}.")
+    lines, output = Corpus(corpus, encoding, progress), output_path(output, folder=format_of(Path(output)) == "folder")
+    reference = None if save_reference is None else output_path(save_reference)
+    if isinstance(never_split, str | os.PathLike):
+        never_split = filter(None, [line.decode().strip() for line in read_lines(never_split, encoding=encoding)])
     own, usual = KINDS[kind]
     single = _parse(usual if template is None else template, "$A")
     pair = _usual_pair(single, kind) if pair_template is None else _parse(pair_template, "$A", "$B")
     named = [text for text, _ in (*single, *pair) if text not in _TEXTS]
-    specials = list(dict.fromkeys([*own, *named, *special_tokens]))
+    specials = list(dict.fromkeys([*own, *named, *([special] if isinstance(special, str) else special)]))
     words = [word for word in dict.fromkeys(never_split) if word not in specials]
     plan = Plan(kind, vocab_size, specials, words, lowercase, list(dict.fromkeys(split_chars)), end_of_word_suffix)
     _require_trainable(plan)
     _require_format(plan, single, output, reference)
     for path in filter(None, (output, reference)):
-        require_free(path, force=force, inputs=inputs)
+        require_free(path, force=force)
     if not any(line.strip() for line in lines()):
         raise InputError("The corpus holds no text.\nGive files of plain text.")
 
@@ -79,13 +100,14 @@ def train(
     vocab = from_tokenizer_json(text.decode(), source="the trained tokenizer", config=Config(pieces=pieces))
     if len(vocab) < vocab_size:
         warnings.warn(f"The corpus is too small for more than {len(vocab):,} tokens.", GGUFVocabWarning, stacklevel=2)
-    if target == "json":
-        write_files({output: text}, force=force, inputs=inputs)
-        result = Conversion(str(output), target, len(vocab), ())
-    else:
-        result = convert(vocab, output, force=force)
-    if reference:
-        write_files({reference: model or text}, force=force, inputs=inputs)
+    with together():
+        if target == "json":
+            write_files({output: text}, force=force)
+            result = Conversion(str(output), target, len(vocab), ())
+        else:
+            result = convert(vocab, output, force=force)
+        if reference:
+            write_files({reference: model or text}, force=force)
     return result
 
 

@@ -89,6 +89,12 @@ def unnamed_ids(vocab: Vocab) -> list[int]:
 
 def _named_tokens(folder: Path) -> dict[int, dict[str, Any]]:
     listed = optional_object(folder / "tokenizer_config.json").get("added_tokens_decoder")
+    for entry in listed.values() if isinstance(listed, Mapping) else ():
+        if isinstance(entry, Mapping) and not isinstance(entry.get("content"), str):
+            raise DamagedFileError(
+                f"An added token in {printable(str(folder / 'tokenizer_config.json'))} has no text as its content.\n"
+                "Fetch or save the file again."
+            )
     return {
         int(token): {"id": int(token), "content": entry.get("content")}
         | {name: bool(entry.get(name)) for name in _OPTIONS}

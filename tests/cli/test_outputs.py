@@ -11,6 +11,7 @@ import pytest
 from gguf_samples import write_model
 from support import FIXTURES, run
 
+import ggufvocab
 from ggufvocab.container.atomic import new_files, new_folder, together
 from ggufvocab.errors import OutputError
 
@@ -41,6 +42,8 @@ def contents():
         "fix spm.gguf --from reference -o link",
         "edit bpe.gguf --chat-template template -o template",
         "convert bpe/tokenizer.json -o bpe/tokenizer_config.json",
+        "convert bpe/tokenizer.json -o bpe",
+        "train corpus.txt,bpe/tokenizer.json --kind bpe --vocab-size 300 -o out.gguf --save-reference bpe/tokenizer.json",
     ],
 )
 def test_force_replaces_no_input(command):
@@ -74,6 +77,7 @@ def test_a_replaced_file_keeps_its_mode_and_its_links(mode):
     [
         "fix spm.gguf -o",
         "edit spm.gguf --set name=a -o",
+        "train corpus.txt --kind bpe --vocab-size 300 -o",
         "inspect spm.gguf --html",
         "verify spm.gguf --against link --html",
     ],
@@ -115,3 +119,32 @@ def test_if_one_output_cannot_take_its_name_none_does(monkeypatch, failing, hard
 def test_two_outputs_cannot_be_one_file():
     with pytest.raises(OutputError, match="two outputs"), new_files([Path("link"), Path("reference")], force=True):
         pass
+
+
+def test_the_functions_are_guarded_as_the_commands_are():
+    before = contents()
+    for call in (
+        lambda: ggufvocab.fix("spm.gguf", "reference", source="reference", force=True),
+        lambda: ggufvocab.edit("bpe.gguf", "template", chat_template="template", force=True),
+        lambda: ggufvocab.train("bpe/tokenizer.json", "bpe/tokenizer.json", kind="bpe", vocab_size=300, force=True),
+    ):
+        with pytest.raises(OutputError, match="is the input"):
+            call()
+    assert contents() == before
+
+
+@pytest.mark.parametrize("output", ["out.gguf", "out.json", "folder/", "bpe"])
+def test_train_leaves_both_outputs_or_neither(output):
+    def take_the_name(done, total, stage):
+        if stage == "Training":
+            Path("own.json").mkdir(exist_ok=True)
+
+    before = contents()
+    options = {"kind": "bpe", "vocab_size": 300, "save_reference": "own.json", "force": True}
+    with pytest.raises(OutputError, match="is a folder"):
+        ggufvocab.train("corpus.txt", output, progress=take_the_name, **options)
+    Path("own.json").rmdir()
+    assert contents() == before
+    ggufvocab.train("corpus.txt", output, **options)
+    written = Path(output, "tokenizer.json") if Path(output).is_dir() else output
+    assert len(ggufvocab.read(written)) == len(ggufvocab.read("own.json")) == 300

@@ -3,16 +3,15 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import click
 
 from ggufvocab.cli.commands.convert import report
 from ggufvocab.cli.output import json_option, progress
-from ggufvocab.cli.textinput import encoding_option, read_lines
+from ggufvocab.cli.textinput import encoding_option
 
 
 @click.command()
@@ -20,9 +19,7 @@ from ggufvocab.cli.textinput import encoding_option, read_lines
 @click.option("-o", "--output", metavar="OUT", required=True, help="A .gguf, a tokenizer.json, a .model or a folder.")
 @click.option("--kind", required=True, type=click.Choice(["unigram", "spm", "bpe", "wordpiece"]), help="The algorithm.")
 @click.option("--vocab-size", metavar="N", required=True, type=int, help="The number of tokens, special ones included.")
-@click.option(
-    "--special", "special_tokens", metavar="TOKEN", multiple=True, help="A further special token. Repeatable."
-)
+@click.option("--special", metavar="TOKEN", multiple=True, help="A further special token. Repeatable.")
 @click.option("--lowercase/--cased", default=False, help="Fold case, or keep it.  [default: cased]")
 @click.option("--never-split", metavar="FILE", help="Words to keep whole, one a line.")
 @click.option("--template", metavar="TEXT", help="The tokens around a text, as in '<s> $A </s>'.")
@@ -35,15 +32,7 @@ from ggufvocab.cli.textinput import encoding_option, read_lines
 @encoding_option
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 @json_option
-def command(
-    corpus: tuple[str, ...],
-    output: str,
-    never_split: str | None,
-    save_reference: str | None,
-    encoding: str | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def command(corpus: tuple[str, ...], output: str, never_split: str | None, as_json: bool, **options: Any) -> None:
     """Train a tokenizer on plain text.
 
     Each CORPUS is a file, several with commas between, or - for standard input. unigram and spm are trained by
@@ -55,42 +44,9 @@ def command(
     from ggufvocab.authoring.train import train
 
     paths = [path for name in corpus for path in ([name] if os.path.lexists(name) else name.split(",")) if path]
-    words = [line.decode().strip() for line in read_lines(never_split, encoding=encoding)] if never_split else []
     with progress("Starting") as show, _interruptible():
-        result = train(
-            _Corpus(paths, encoding, show),
-            Path(output),
-            never_split=list(filter(None, words)),
-            reference=Path(save_reference) if save_reference else None,
-            inputs=[*paths, *filter(None, [never_split])],
-            **options,
-        )
+        result = train(paths, output, never_split=never_split or (), progress=show, **options)
     report(result, as_json=as_json)
-
-
-Show = Callable[[int, int | None, str], None]
-
-
-class _Corpus:
-    """Can be read many times. A pipe cannot, so its lines are kept."""
-
-    def __init__(self, paths: Sequence[str], encoding: str | None, show: Show) -> None:
-        self._paths, self._encoding, self._show = paths, encoding, show
-        self._piped: dict[str, list[str]] = {}
-
-    def __call__(self) -> Iterator[str]:
-        for path in self._paths:
-            # This also finds a file that is missing before the others are read.
-            if (path == "-" or not os.path.isfile(path)) and path not in self._piped:  # noqa: PTH113
-                self._piped[path] = list(self._read(path))
-        for path in self._paths:
-            yield from self._piped[path] if path in self._piped else self._read(path)
-        self._show(0, None, "Training")  # neither library reports how far it is
-
-    def _read(self, path: str) -> Iterator[str]:
-        stage = f"Reading corpus {self._paths.index(path) + 1} of {len(self._paths)}"
-        lines = read_lines(path, encoding=self._encoding, progress=lambda done, total: self._show(done, total, stage))
-        return (line.decode() for line in lines)
 
 
 @contextmanager
