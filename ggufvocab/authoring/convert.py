@@ -16,9 +16,17 @@ from ggufvocab.audit.compare.stops import with_stops
 from ggufvocab.audit.compare.vocabs import beyond_cause
 from ggufvocab.authoring.export import Export, convertible
 from ggufvocab.authoring.losses import losses, needs_json
-from ggufvocab.authoring.outputs import Format, format_of, json_bytes, require_free, write_files, write_folder
+from ggufvocab.authoring.outputs import (
+    Format,
+    destination,
+    format_of,
+    json_bytes,
+    require_free,
+    write_files,
+    write_folder,
+)
 from ggufvocab.container import Source, write
-from ggufvocab.container.atomic import require_writable
+from ggufvocab.container.guard import guarding_inputs, note_inputs
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.container.source import unreadable
 from ggufvocab.dialects import load
@@ -53,14 +61,20 @@ class Conversion:
     embedded_json: bool = False  # whether the GGUF carries the tokenizer.json, for the `hf` dialect
 
 
+@guarding_inputs()
 def convert(
     source: Vocab | Source, output: Source, *, pre: str | None = None, embed_json: bool = True, force: bool = False
 ) -> Conversion:
-    path = Path(output)
-    inputs = [shard.location for shard in source.shards] if isinstance(source, Vocab) else _files_of(source)
-    require_free(path, force=force, inputs=inputs)
+    """Converts a tokenizer, as `ggufvocab convert` does. The output's name picks its format.
+
+    >>> report = ggufvocab.convert("tests/fixtures/spm.model", "converted.gguf")
+    >>> report.format, report.size, report.lost
+    ('gguf', 600, ())
+    """
+    path = destination(output)
+    note_inputs(*([shard.location for shard in source.shards] if isinstance(source, Vocab) else [source]))
+    require_free(path, force=force)
     vocab = source if isinstance(source, Vocab) else read(source) if _is_gguf(source) else read_source(source)
-    inputs += [shard.location for shard in vocab.shards]
     vocab = as_trained(vocab)
     if pre is not None:
         if vocab.model != "gpt2":
@@ -78,7 +92,6 @@ def convert(
     _warn_of_faults(vocab)
     _warn_of_doubts(vocab)
     if target == "gguf":
-        require_writable(path, force=force, inputs=inputs)
         return _to_gguf(vocab, path, embed_json=embed_json, force=force)
     if target == "sentencepiece":
         data = _model_bytes(vocab)
@@ -90,12 +103,12 @@ def convert(
             [vocab.special_ids.get("eos"), written.special_ids.get("eos")],
             "a .model has one EOS",
         )
-        write_files({path: data}, force=force, inputs=inputs)
+        write_files({path: data}, force=force)
         return Conversion(str(path), target, len(vocab), tuple(lost))
-    return _to_hugging_face(vocab, path, force=force, inputs=inputs)
+    return _to_hugging_face(vocab, path, force=force)
 
 
-def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool, inputs: list[str]) -> Conversion:
+def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
     export, target = Export(vocab), format_of(path)
     document, settings = export.tokenizer_json(), export.tokenizer_config()
     size = len(read_pipeline(document, vocab.source).recipe.model.tokens)
@@ -121,9 +134,9 @@ def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool, inputs: list[str]
         padding = counted(len(vocab) - size, "padding token")
         lost.append(f"The {padding} from id {size}: Hugging Face keeps that size in config.json.")
     if target == "json":
-        write_files({path: document.encode()}, force=force, inputs=inputs)
+        write_files({path: document.encode()}, force=force)
     else:
-        write_folder(path, files, force=force, inputs=inputs)
+        write_folder(path, files, force=force)
     return Conversion(str(path), target, size, tuple(lost))
 
 
@@ -159,13 +172,6 @@ def _is_gguf(source: Source) -> bool:
     name = os.fspath(source)
     is_remote = scheme_of(name) is not None and not is_hub_source(name)
     return name.lower().endswith(".gguf") or is_remote or kind_of(name) == "gguf"
-
-
-def _files_of(source: Source) -> list[str]:
-    """A folder's weights are no part of its tokenizer, but its SentencePiece model is."""
-    name = os.fspath(source)
-    found = [*Path(name).glob("*.json"), *Path(name).glob("*.model")] if os.path.isdir(name) else []  # noqa: PTH112
-    return [name, *map(str, found)]
 
 
 def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conversion:

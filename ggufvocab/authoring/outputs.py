@@ -2,12 +2,12 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 from ggufvocab.container.atomic import new_files, new_folder
-from ggufvocab.container.guard import require_writable
+from ggufvocab.container.guard import output_path, require_writable
 from ggufvocab.errors import OutputError, VocabError
 from ggufvocab.escape import printable
 
@@ -22,10 +22,14 @@ def format_of(path: Path) -> Format:
     return _FORMATS.get(path.suffix.lower(), "folder")
 
 
-def require_free(path: Path, *, force: bool, inputs: Sequence[str] = ()) -> None:
+def destination(name: str | os.PathLike[str]) -> Path:
+    return output_path(name, folder=format_of(Path(name)) == "folder")
+
+
+def require_free(path: Path, *, force: bool) -> None:
     """Refuses an output that would replace something, before any long work."""
     if format_of(path) != "folder":
-        require_writable(path, force=force, inputs=inputs)
+        require_writable(path, force=force)
     elif not os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
         if os.path.lexists(path):
             raise OutputError(
@@ -40,7 +44,7 @@ def require_free(path: Path, *, force: bool, inputs: Sequence[str] = ()) -> None
         require_writable(path, force=force)
     else:
         for name in _FOLDER_FILES:
-            require_writable(path / name, force=force, inputs=inputs)
+            require_writable(path / name, force=force)
         if found := [name for name in _OVERRULING if (path / name).exists()]:
             raise OutputError(
                 f"{printable(str(path))} holds {found[0]}, which would overrule the new tokenizer.\n"
@@ -48,8 +52,8 @@ def require_free(path: Path, *, force: bool, inputs: Sequence[str] = ()) -> None
             )
 
 
-def write_files(contents: Mapping[Path, bytes], *, force: bool, inputs: Sequence[str] = ()) -> None:
-    with new_files(list(contents), force=force, inputs=inputs) as files:
+def write_files(contents: Mapping[Path, bytes], *, force: bool) -> None:
+    with new_files(list(contents), force=force) as files:
         for file, content in zip(files, contents.values(), strict=True):
             file.write(content)
 
@@ -61,9 +65,9 @@ def json_bytes(document: object, *, indent: int | None = None) -> bytes:
         raise VocabError(f"JSON cannot hold this vocabulary: {error}.\nRun `ggufvocab check` on it.") from None
 
 
-def write_folder(path: Path, contents: Mapping[str, bytes], *, force: bool, inputs: Sequence[str] = ()) -> None:
+def write_folder(path: Path, contents: Mapping[str, bytes], *, force: bool) -> None:
     def fill(folder: Path) -> None:
-        write_files({folder / name: content for name, content in contents.items()}, force=force, inputs=inputs)
+        write_files({folder / name: content for name, content in contents.items()}, force=force)
 
     if path.is_dir():
         fill(path)

@@ -10,7 +10,7 @@ from pathlib import Path
 from ggufvocab.authoring.convert import Conversion, convert
 from ggufvocab.authoring.corpus import Corpus, Show
 from ggufvocab.authoring.export import Export
-from ggufvocab.authoring.outputs import format_of, require_free, write_files
+from ggufvocab.authoring.outputs import destination, format_of, require_free, write_files
 from ggufvocab.authoring.trainers import Plan, too_small, train_sentencepiece, train_tokenizers
 from ggufvocab.container import Source
 from ggufvocab.container.atomic import together
@@ -68,7 +68,7 @@ def train(
     """
     if kind not in KINDS:
         raise InputError(f"{quoted(str(kind))} is not a kind of tokenizer.\nUse one of: {', '.join(KINDS)}.")
-    lines, output = Corpus(corpus, encoding, progress), output_path(output, folder=format_of(Path(output)) == "folder")
+    lines, output = Corpus(corpus, encoding, progress), destination(output)
     reference = None if save_reference is None else output_path(save_reference)
     if isinstance(never_split, str | os.PathLike):
         never_split = filter(None, [line.decode().strip() for line in read_lines(never_split, encoding=encoding)])

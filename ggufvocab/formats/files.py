@@ -59,4 +59,13 @@ def json_content(path: Path) -> str:
 
 
 def optional_object(path: Path) -> dict[str, Any]:
-    return parse_object(read_bytes(path), printable(str(path))) if path.is_file() else {}
+    """A file of settings, if it is there."""
+    name = printable(str(path))
+    found = parse_object(read_bytes(path), name) if path.is_file() else {}
+    try:
+        json.dumps(found, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        raise DamagedFileError(
+            f"{name} holds {error.object[error.start]!a}, which is half of a character.\nFetch or save the file again."
+        ) from None
+    return found

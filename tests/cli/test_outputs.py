@@ -43,7 +43,7 @@ def contents():
         "edit bpe.gguf --chat-template template -o template",
         "convert bpe/tokenizer.json -o bpe/tokenizer_config.json",
         "convert bpe/tokenizer.json -o bpe",
-        "train corpus.txt,bpe/tokenizer.json --kind bpe --vocab-size 300 -o out.gguf --save-reference bpe/tokenizer.json",
+        "train bpe/tokenizer.json --kind bpe --vocab-size 300 -o out.gguf --save-reference bpe/tokenizer.json",
     ],
 )
 def test_force_replaces_no_input(command):
@@ -77,6 +77,7 @@ def test_a_replaced_file_keeps_its_mode_and_its_links(mode):
     [
         "fix spm.gguf -o",
         "edit spm.gguf --set name=a -o",
+        "convert spm.gguf -o",
         "train corpus.txt --kind bpe --vocab-size 300 -o",
         "inspect spm.gguf --html",
         "verify spm.gguf --against link --html",
@@ -126,6 +127,7 @@ def test_the_functions_are_guarded_as_the_commands_are():
     for call in (
         lambda: ggufvocab.fix("spm.gguf", "reference", source="reference", force=True),
         lambda: ggufvocab.edit("bpe.gguf", "template", chat_template="template", force=True),
+        lambda: ggufvocab.convert("bpe/tokenizer.json", "bpe/tokenizer_config.json", force=True),
         lambda: ggufvocab.train("bpe/tokenizer.json", "bpe/tokenizer.json", kind="bpe", vocab_size=300, force=True),
     ):
         with pytest.raises(OutputError, match="is the input"):

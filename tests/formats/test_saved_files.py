@@ -55,3 +55,18 @@ def test_a_file_that_is_not_utf8_is_named(folder, file, source):
 def test_no_file_of_a_folder_is_replaced(folder):
     result = run("fix", FIXTURES / "bpe.gguf", "--from", folder, "-o", folder / "chat_template.jinja", "--force")
     assert "is the input" in result.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_verify_takes_a_tokenizer_json_with_a_bom(tmp_path, encoding):
+    save_again(shutil.copy(FIXTURES / "bpe/tokenizer.json", tmp_path / "saved.json"), encoding)
+    assert ggufvocab.verify(FIXTURES / "bpe.gguf", against=tmp_path / "saved.json").ok
+
+
+@pytest.mark.parametrize("source", ["", "tokenizer.json"])
+@pytest.mark.parametrize("key", ["eos_token", "chat_template"])
+def test_half_a_character_in_a_setting(tmp_path, key, source):
+    folder = shutil.copytree(FIXTURES / "bpe", tmp_path / "model")
+    (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "TokenizersBackend", key: "\ud800"}))
+    with pytest.raises(ggufvocab.errors.DamagedFileError, match=r"tokenizer_config\.json holds .*half of a character"):
+        ggufvocab.read(folder / source)

@@ -13,7 +13,7 @@ from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
 from ggufvocab.formats.disputes import as_file_reads
-from ggufvocab.formats.files import read_bytes
+from ggufvocab.formats.files import json_content, read_bytes
 from ggufvocab.formats.huggingface import read_auto, require_tokenizers
 from ggufvocab.formats.reading import read_source
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
@@ -138,7 +138,7 @@ class JsonReference(_HuggingFace):
             vocab = vocab.replace(special_ids=dict.fromkeys(vocab.special_ids.keys() - used))
         self.vocab = self._as_loaded = vocab.replace(clean_spaces=None)
         try:
-            self._tokenizer = Tokenizer.from_file(str(path))
+            self._tokenizer = Tokenizer.from_str(json_content(path))
         except Exception as error:  # it raises the bare kind
             raise refusal(self, error) from None
         self._tokenizer.no_padding()
