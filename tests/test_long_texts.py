@@ -1,8 +1,9 @@
-"""The word cache's bound, and one text on several threads. Neither may change an id."""
+"""The word cache's bound, splitting by blocks, and one text on several threads. None may change an id."""
 
 import pickle
 import random
 from functools import cache
+from itertools import pairwise
 
 import pytest
 from pipelines import random_pipeline, texts
@@ -10,10 +11,14 @@ from support import FIXTURES
 
 import ggufvocab
 from ggufvocab.engine import threads
+from ggufvocab.engine.observing import observer
 from ggufvocab.engine.partition import can_cut, places_in
+from ggufvocab.engine.splitters.automaton import Cutting
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.formats.pipeline import from_tokenizer_json
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.patterns.chains import CUT, chain
+from ggufvocab.recipe.split import Split
 
 NAMES = ("unigram", "spm", "bpe", "wordpiece")
 BITS = ["the", "and", "of", "abc de", "abc de", " ", " ", "  ", "\n", "'s", "12", "é", "\u0301", "日本", "A", ".", "▁"]
@@ -53,6 +58,17 @@ def test_the_bound_survives_pickling():
 def test_a_bound_that_is_no_size_is_refused(bound):
     with pytest.raises(InputError, match="cache_bytes is"):
         ggufvocab.Tokenizer(FIXTURES / "bpe.gguf", cache_bytes=bound)
+
+
+@pytest.mark.parametrize("pre", ["gpt-2", "llama-bpe", "deepseek-v3", "gpt-4o", "superbpe"])
+def test_a_text_of_many_blocks_is_split_as_the_automaton_splits_it_whole(pre):
+    tok = ggufvocab.Tokenizer(ggufvocab.read(FIXTURES / "bpe.gguf").replace(pre=pre))
+    automaton = chain([step for step in tok.recipe.split if isinstance(step, Split)])
+    # The runs are longer than a block, and how they are split hangs on where they end.
+    runs = ["", " " * 5000, "7" * 5000, "\n " * 2500, "A" * 5000, "日" * 2000, ".7" * 2500]
+    text = "".join(mixed_text(tok, seed, 1500) + run for seed, run in enumerate(runs))
+    cuts = [at for at, action in enumerate(automaton.run(text)) if action == CUT]
+    assert observer([Cutting(automaton)])(text, False) == [text[start:end].encode() for start, end in pairwise(cuts)]
 
 
 @pytest.fixture

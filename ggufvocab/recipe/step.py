@@ -57,7 +57,8 @@ class Step:
     stage: ClassVar[str]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        bound = _signature(type(self)).bind(*args, **kwargs)
+        kind: type = type(self)
+        bound = _signature(kind).bind(*args, **kwargs)
         bound.apply_defaults()
         vars(self).update(bound.arguments)
 

@@ -16,6 +16,7 @@ import click
 from ggufvocab.cli.output import dialect_option, echo, json_option, output_file, print_error, progress
 from ggufvocab.cli.pieces import piece_rows, readable
 from ggufvocab.cli.textinput import encoding_option, raw_option, read_blocks, read_lines, read_text
+from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.phrases import counted
@@ -23,6 +24,7 @@ from ggufvocab.strings import as_text, is_utf8
 from ggufvocab.tokenizer import Tokenizer
 
 _ROWS_PER_WRITE = 1024
+_ALL_CACHES_BYTES = 1 << 27  # each core has a word cache, and up to 16 of them share this much
 _Trace = list[tuple[str, list[bytes]]]
 
 
@@ -112,7 +114,8 @@ def command(
     if text and os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         print_error(f"{quoted(text)} is taken as the text itself. To encode that file, give --file.", "warning")
     path = "-" if file is None else file
-    tokenizer = Tokenizer(model, dialect=dialect, never_split=_words(never_split, encoding))
+    cache_bytes = _ALL_CACHES_BYTES // min(max(core_count(), 2), 16)
+    tokenizer = Tokenizer(model, dialect=dialect, never_split=_words(never_split, encoding), cache_bytes=cache_bytes)
     if chat:
         from ggufvocab.cli.chatinput import ChatInput
 
@@ -145,7 +148,7 @@ def command(
         if npy or (ids_only and not (as_json or chat or max_tokens)):
             from ggufvocab.cli import bulk
 
-            encode = partial(tokenizer.encode_batch, **options)
+            encode = partial(tokenizer.encode_batch, add_special=add_special, parse_special=parse_special)
             write = partial(bulk.save_ids, path=npy, force=force) if npy else bulk.print_ids
             write(blocks, encode, size=len(tokenizer), lines=lines)
         elif lines:
