@@ -49,7 +49,7 @@ def from_rank_file(path: Path, table: ranks.Ranks | None = None) -> Vocab:
     table, folder = table or read_ranks(path), path.parent
     config, ranked = config_in(folder), set(table.values())
     added = _named_tokens(folder)
-    stated = optional_object(folder / "generation_config.json"), config.model
+    stated = config.generation, config.model, config.text_model
     roles = {role: [token for one in stated for token in _ids(one.get(f"{role}_token_id"))] for role in ("bos", "eos")}
     for token in sorted({*roles["bos"], *roles["eos"]} - ranked - added.keys()):
         added[token] = {"id": token, "content": unnamed_token(token)}

@@ -208,7 +208,7 @@ def test_llama3s_rank_file(tmp_path):
         Tokenizer(out, dialect="hf"),
     )
     assert (len(ours.vocab), ours.vocab.special_ids["bos"]) == (128256, 128000)
-    assert 11 not in load(ours.vocab).stop_ids
+    assert set(load(ours.vocab).stop_ids) == {128001, 128008, 128009}
     for text in corpus_lines():
         ids = real.encode(text)
         assert ours.encode(text, add_special=False).tolist() == ids

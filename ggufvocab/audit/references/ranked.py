@@ -26,6 +26,7 @@ from ggufvocab.vocab import Vocab
 class TekkenReference(Reference):
     dialect = "hf"
     parse_special = False  # mistral-common never takes a special token from text
+    skips = True
 
     def __init__(self, path: Path, file: Vocab) -> None:
         self.source = printable(str(path))
@@ -36,14 +37,17 @@ class TekkenReference(Reference):
             self._tokenizer = library.Tekkenizer.from_file(path)
         except Exception as error:  # it checks with assert
             raise refusal(self, error) from None
-        self._keep = library.SpecialTokenPolicy.KEEP
+        self._policies = library.SpecialTokenPolicy
 
     def _encode(self, text: str) -> Iterable[int]:
         ids: list[int] = self._tokenizer.encode(text, bos=True, eos=False)
         return ids
 
     def _decode(self, ids: Ids) -> bytes:
-        return as_bytes(self._tokenizer.decode(list(ids), special_token_policy=self._keep))
+        return as_bytes(self._tokenizer.decode(list(ids), special_token_policy=self._policies.KEEP))
+
+    def _decode_skipping(self, ids: Ids) -> bytes:
+        return as_bytes(self._tokenizer.decode(list(ids), special_token_policy=self._policies.IGNORE))
 
 
 class TiktokenReference(Reference):
