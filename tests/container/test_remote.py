@@ -391,7 +391,7 @@ def test_a_source_on_the_hub(hub, tmp_path, location, folder, library):
     [
         ("owner/repo:Q8_0", "is a GGUF file"),
         ("hf://owner/repo/absent.json", "holds no tokenizer"),
-        ("{hub}/owner/repo/discussions/1?key=secret", "discussions/1 is no repository or file"),
+        ("{hub}/owner/repo/commit/a.json?key=secret", "a.json is no repository or file"),
     ],
 )
 def test_a_place_on_the_hub_that_is_no_source(hub, location, words):

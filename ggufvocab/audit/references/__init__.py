@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ggufvocab.audit.references.base import FunctionReference, Reference
+from ggufvocab.container.locations import is_on_hub
 from ggufvocab.errors import ReferenceFailedError, SourceError, WrongFormatError
 from ggufvocab.escape import printable
 from ggufvocab.vocab import Vocab
@@ -79,7 +80,7 @@ def _open_source(name: str, vocab: Vocab) -> Reference:
 def _is_llama_server(name: str) -> bool:
     """A URL is taken for a server's unless it is on the Hub or names a file."""
     if name.lower().startswith(("http://", "https://")):
-        return not _SOURCE_URL.search(name)
+        return not _SOURCE_URL.search(name) and not is_on_hub(name)  # a mirror has another host
     is_program = os.path.isfile(name) or name == "llama-server"  # noqa: PTH113
     return is_program and Path(name).name.startswith("llama-server") and not os.path.isdir(name)  # noqa: PTH112
 
