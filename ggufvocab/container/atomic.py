@@ -14,8 +14,6 @@ from ggufvocab.container.guard import Input, require_writable, writing_to
 from ggufvocab.errors import OutputError
 from ggufvocab.escape import printable
 
-__all__ = ["new_files", "new_folder", "replacement", "require_writable", "together"]
-
 _drafts: ContextVar["list[_Draft] | None"] = ContextVar("drafts", default=None)
 
 
