@@ -1,15 +1,19 @@
 """Two tokenizations side by side, for the terminal, a page or a test's failure."""
 
-from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 from unicodedata import category, normalize
 
 from ggufvocab.audit.compare.arrays import shared_start
+from ggufvocab.audit.verify.verification import Offsets, Side
+from ggufvocab.errors import GGUFVocabError
 from ggufvocab.escape import printable
+from ggufvocab.tokenizer import Tokenizer
 
 _PIECE_CHARACTERS = 24
 _TEXT_CHARACTERS = 60
 _CONTEXT_TOKENS = 3
+_MOST_PARTINGS = 3  # the last takes in any that follow
 
 
 class Cell(NamedTuple):
@@ -23,36 +27,85 @@ class Column(NamedTuple):
     lower: list[Cell]
 
 
-def columns(
-    upper: Sequence[int], upper_pieces: Sequence[str], lower: Sequence[int], lower_pieces: Sequence[str], *, most: int
-) -> list[Column]:
-    """The start that they share, at `most` so many of the tokens in which they differ, and the end that they share."""
-    start = shared_start(upper, lower)
-    end = shared_start(upper[start:][::-1], lower[start:][::-1])
-    rows = []
-    for ids, pieces in (upper, upper_pieces), (lower, lower_pieces):
-        tokens, stop = list(zip(ids, pieces, strict=True)), len(ids) - end
-        before, after = _cells(tokens[:start], _CONTEXT_TOKENS), _cells(tokens[stop:], _CONTEXT_TOKENS)
-        rows.append((before, _cells(tokens[start:stop], most), after))
-    return [Column(*column) for column in zip((True, False, True), *rows, strict=True) if any(column[1:])]
+def columns(upper: Side, lower: Side, *, most: int) -> list[Column]:
+    """By turns, the tokens that they share and at `most` so many of those in which they differ."""
+    rows = [list(zip(side.ids, side.pieces, strict=True)) for side in (upper, lower)]
+    bounds = [(0, 0), *_partings(upper, lower), (len(upper.ids), len(lower.ids))]
+    found = []
+    for at, (starts, ends) in enumerate(pairwise(bounds)):
+        equal = at % 2 == 0
+        limit = _CONTEXT_TOKENS if equal else most
+        cells = [_cells(row[start:end], limit) for row, start, end in zip(rows, starts, ends, strict=True)]
+        found += [Column(equal, *cells)] if any(cells) else []
+    return found
+
+
+def _partings(upper: Side, lower: Side) -> list[tuple[int, int]]:
+    """Where in each row a stretch of differing tokens starts, where it ends, where the next starts, and so on."""
+    start = shared_start(upper.ids, lower.ids)
+    end = shared_start(upper.ids[start:][::-1], lower.ids[start:][::-1])
+    bounds, last = [(start, start)], (len(upper.ids) - end, len(lower.ids) - end)
+    # Dialects differ on whether a token covers the space before it, so a token is known by its id and its end.
+    places = {(lower.ids[at], span[1]): at for at, span in enumerate(lower.offsets[: last[1]]) if span[1]}
+    for above, span in enumerate(upper.offsets[start : last[0]], start):
+        below = places.get((upper.ids[above], span[1]), -1)
+        if (above, below) == bounds[-1] and len(bounds) > 1:
+            bounds[-1] = above + 1, below + 1
+        elif below >= bounds[-1][1] and len(bounds) < 2 * _MOST_PARTINGS - 1:
+            bounds += [(above, below), (above + 1, below + 1)]
+    return [*bounds, last]
+
+
+def marked_text(text: str, upper: Side, lower: Side) -> tuple[str, str, str]:
+    """`shown_text` in three parts. The middle one is where the tokens first differ, unless that is all of the text."""
+    starts, ends = _partings(upper, lower)[:2]
+    spans = [
+        span
+        for side, first, last in zip((upper, lower), starts, ends, strict=True)
+        for span in side.offsets[first:last]
+    ]
+    covering = [span for span in spans if span[0] < span[1]] if upper.ids and lower.ids else []
+    start, end = min((span[0] for span in covering), default=0), max((span[1] for span in covering), default=0)
+    if end - start in (0, len(text)):
+        return shown_text(text), "", ""
+    before, inside, after, length = text[:start], text[start:end], text[end:], ""
+    if len(text) > _TEXT_CHARACTERS:
+        limit, length = _TEXT_CHARACTERS // 3, f" ({len(text):,} characters)"
+        before, inside, after = _cut(before, limit), _cut(inside, limit), _cut(after, limit)
+    spelt = _spelt(before + inside + after)
+    cut = len(before), len(before + inside)
+    return '"' + "".join(spelt[: cut[0]]), "".join(spelt[cut[0] : cut[1]]), "".join(spelt[cut[1] :]) + f'"{length}'
+
+
+def offsets_of(
+    tokenizer: Tokenizer | None, text: str, ids: object, *, add_special: bool | None, parse_special: bool | None
+) -> Offsets:
+    """The offsets of `ids`, if they are what the tokenizer gives for the text, and else none."""
+    if tokenizer is None or not isinstance(ids, tuple):
+        return ()
+    try:
+        own, offsets = tokenizer.encode_with_offsets(text, add_special=add_special, parse_special=parse_special)
+    except GGUFVocabError:
+        return ()
+    return tuple((start, end) for start, end in offsets.tolist()) if tuple(own.tolist()) == ids else ()
 
 
 def shown_piece(piece: str, limit: int = _PIECE_CHARACTERS) -> str:
     """A token made printable, with its middle left out if it is long."""
-    return _spelt(_cut(piece, limit))
+    return "".join(_spelt(_cut(piece, limit)))
 
 
 def shown_text(text: str) -> str:
     """The same for a case's text, in quotes."""
     length = f" ({len(text):,} characters)" if len(text) > _TEXT_CHARACTERS else ""
-    return f'"{_spelt(_cut(text, _TEXT_CHARACTERS))}"{length}'
+    return f'"{shown_piece(text, _TEXT_CHARACTERS)}"{length}'
 
 
 def _cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-limit // 4 :]}"
 
 
-def _spelt(text: str) -> str:
+def _spelt(text: str) -> list[str]:
     """A combining mark is spelt out where it has no letter to sit on, or would pass for the composed letter."""
     chars, on_letter = [], False
     for at, char in enumerate(text):
@@ -60,7 +113,7 @@ def _spelt(text: str) -> str:
         hidden = is_mark and (not on_letter or normalize("NFKC", cluster) != cluster)
         chars.append(ascii(char)[1:-1] if hidden else printable(char))
         on_letter = on_letter if is_mark else char.isalpha()
-    return "".join(chars)
+    return chars
 
 
 def _cells(tokens: list[tuple[int, str]], most: int) -> list[Cell]:

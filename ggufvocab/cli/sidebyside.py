@@ -1,9 +1,10 @@
 """What `verify` and `diff` both draw: labelled paragraphs, and one tokenization above another."""
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ggufvocab.audit.alignment import Cell, columns, shown_text
+from ggufvocab.audit.alignment import Cell, columns, marked_text, shown_text
 from ggufvocab.audit.verify.verification import Side
 
 _MOST_TOKENS = 9
@@ -18,10 +19,16 @@ def print_paragraph(out: Console, label: Text, text: Text, *, indent: int) -> No
         out.print(margin + line, soft_wrap=True)
 
 
-def print_sides(out: Console, text: Text, upper: Side, lower: Side, *, indent: int, failure: str) -> None:
+def print_sides(out: Console, text: str, upper: Side, lower: Side, *, note: str, indent: int, failure: str) -> None:
+    """The text with its note, carets under the part of it where the tokens differ, and the two rows of tokens."""
     width = max(len(label) for label in ("text", upper.label, lower.label)) + 2
-    rows = [text, *_rows(upper, lower, out.width - indent - width if out.is_terminal else None, failure)]
-    for label, row in zip(("text", upper.label, lower.label), rows, strict=True):
+    before, inside, after = marked_text(text, upper, lower)
+    rows = [("text", Text.assemble(before, (inside, "bold"), after, (f"  ({note})" if note else "", "dim")))]
+    if inside:
+        rows.append(("", Text(" " * cell_len(before) + "^" * max(cell_len(inside), 1), "bold yellow")))
+    room = out.width - indent - width if out.is_terminal else None
+    rows += zip((upper.label, lower.label), _rows(upper, lower, room, failure), strict=True)
+    for label, row in rows:
         row.rstrip()
         out.print(Text.assemble(" " * indent, (label.ljust(width), "dim"), row), soft_wrap=True)
 
@@ -42,7 +49,7 @@ def _rows(upper: Side, lower: Side, room: int | None, failure: str) -> list[Text
 
 def _aligned(upper: Side, lower: Side, most: int) -> list[Text]:
     rows = [Text(), Text()]
-    for column in columns(upper.ids, upper.pieces, lower.ids, lower.pieces, most=most):
+    for column in columns(upper, lower, most=most):
         for row, cells, colour in zip(rows, (column.upper, column.lower), ("green", "red"), strict=True):
             for cell in cells:
                 row.append_text(_cell(cell, "" if column.equal else f"bold {colour}"))

@@ -1,9 +1,13 @@
+import io
 import json
 
 import pytest
-from support import FIXTURES, run
+from rich.console import Console
+from support import FIXTURES, auto_tokenizer, run
 
 import ggufvocab
+from ggufvocab.audit.verify.verification import Side
+from ggufvocab.cli.sidebyside import print_sides
 
 GOOD, SOURCE = FIXTURES / "unigram.gguf", FIXTURES / "unigram.model"
 
@@ -13,6 +17,24 @@ def faulty(tmp_path):
     path = tmp_path / "faulty.gguf"
     ggufvocab.write(ggufvocab.read(GOOD).replace(charsmap=None).add_tokens(["\x1b[31m[bold]"]), path)
     return path
+
+
+def test_the_part_of_the_text_on_which_two_files_differ_is_marked():
+    report = ggufvocab.diff(FIXTURES / "bpe.gguf", ggufvocab.read(FIXTURES / "bpe.gguf").add_tokens(["<tool>"]))
+    assert (report.example.text, report.example.b_offsets) == ("<tool>", ((0, 6),))
+    assert report.example.a_offsets[0] == (0, 1) and report.example.a_offsets[-1] == (5, 6)
+
+    out = Console(file=io.StringIO())
+    upper = Side("A", (1, 2), ("日", "ab"), ((0, 1), (1, 3)))
+    print_sides(out, "日ab", upper, Side("B", (1, 3, 4), ("日", "a", "b")), note="", indent=0, failure="")
+    assert out.file.getvalue().splitlines()[:2] == ['text  "日ab"', "         ^^"]
+
+
+def test_verify_gives_both_sides_their_offsets():
+    vocab = ggufvocab.read(FIXTURES / "bpe.gguf").replace(pre="default")
+    [one, *_] = ggufvocab.verify(vocab, against=FIXTURES / "bpe").differences
+    real = auto_tokenizer(FIXTURES / "bpe")(one.text, return_offsets_mapping=True)
+    assert one.expected_offsets == tuple(real["offset_mapping"]) and len(one.actual_offsets) == len(one.actual)
 
 
 def test_a_good_file_exits_0_and_names_the_library():

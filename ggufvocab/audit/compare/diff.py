@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
+from ggufvocab.audit.alignment import offsets_of
 from ggufvocab.audit.compare.arrays import (
     Table,
     align,
@@ -23,6 +24,7 @@ from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.shrink import shrink
 from ggufvocab.audit.verify.causes import pieces
 from ggufvocab.audit.verify.experiments import runnable
+from ggufvocab.audit.verify.verification import Offsets
 from ggufvocab.container import Source
 from ggufvocab.dialects import load
 from ggufvocab.errors import InputError
@@ -59,6 +61,8 @@ class Example:
     b: tuple[int, ...] | None
     a_pieces: tuple[str, ...]
     b_pieces: tuple[str, ...]
+    a_offsets: Offsets
+    b_offsets: Offsets
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -244,8 +248,17 @@ def _example_and_proof(first: Vocab, second: Vocab, changes: Sequence[Change]) -
     def shown_by(text: str, parse_special: bool) -> tuple[Example, Proof]:
         text = shrink(text, partial(parts, parse_special))
         a, b = (_encode(tokenizer, text, parse_special) for tokenizer in tokenizers)
-        spelt = {"a_pieces": pieces(first, a), "b_pieces": pieces(second, b)}
-        return Example(text=text, parse_special=parse_special, a=a, b=b, **spelt), differing(text)
+        example = Example(
+            text=text,
+            parse_special=parse_special,
+            a=a,
+            b=b,
+            a_pieces=pieces(first, a),
+            b_pieces=pieces(second, b),
+            a_offsets=offsets_of(one, text, a, add_special=True, parse_special=parse_special),
+            b_offsets=offsets_of(other, text, b, add_special=True, parse_special=parse_special),
+        )
+        return example, differing(text)
 
     aimed = (text for change in changes for vocab in (second, first) for text in probes_for(vocab, change.ids))
     texts = [*aimed, *probes(first), *probes(second), *_neighbours(second, changes)]

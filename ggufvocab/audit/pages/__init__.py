@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from ggufvocab import __version__
-from ggufvocab.audit.alignment import Cell, Column, columns, shown_piece, shown_text
+from ggufvocab.audit.alignment import Cell, columns, marked_text, shown_piece, shown_text
 from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
@@ -23,7 +23,7 @@ from ggufvocab.tokens import TokenType, type_name
 from ggufvocab.vocab import Vocab
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.verify.verification import Difference, Verification
+    from ggufvocab.audit.verify.verification import Verification
 
 _MOST_TOKENS = 40
 _SAMPLES = (
@@ -41,7 +41,10 @@ _BLAMES = {
 
 
 def verify_page(report: Verification) -> str:
-    differences = [(one, sides(one), _columns(one), reach(one)) for one in report.differences]
+    differences = [
+        (one, sides(one), columns(*sides(one), most=_MOST_TOKENS), marked_text(one.text or "", *sides(one)), reach(one))
+        for one in report.differences
+    ]
     return _render(
         "verify.html",
         name=_public_name(report.file),
@@ -101,11 +104,6 @@ def _samples(vocab: Vocab) -> list[tuple[str, list[Cell]]]:
 
 def _cell(vocab: Vocab, token: int) -> Cell:
     return Cell(shown_piece(as_text(vocab.tokens[token]), 48), token)
-
-
-def _columns(difference: Difference) -> list[Column]:
-    upper, lower = sides(difference)
-    return columns(upper.ids, upper.pieces, lower.ids, lower.pieces, most=_MOST_TOKENS)
 
 
 def _public_name(location: str) -> str:

@@ -6,12 +6,13 @@ from copy import copy
 from dataclasses import fields, replace
 from typing import get_args
 
+from ggufvocab.audit.alignment import offsets_of
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.verify.beyond_text import doubts, stop_differences
 from ggufvocab.audit.verify.experiments import NOTHING, Answer, Blame, Experiments, Swap, Swaps, ask, runnable
 from ggufvocab.audit.verify.survey import Example, Survey, Tally
-from ggufvocab.audit.verify.verification import Difference, Output
+from ggufvocab.audit.verify.verification import Difference, Offsets, Output
 from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.escape import json_text
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
@@ -118,11 +119,22 @@ class Causes:
         return cause
 
     def _with_example(self, difference: Difference, example: Example) -> Difference:
+        def offsets(dialect: str, swaps: Swaps, answer: Answer) -> Offsets:
+            tokenizer = self._experiments.tokenizer(dialect, swaps) if isinstance(answer, tuple) else None
+            add, parse = self._reference.add_special, self._reference.parse_special
+            return offsets_of(tokenizer, example.text, answer, add_special=add, parse_special=parse)
+
         expected, actual = self._survey.observe(example, NOTHING)
         if difference.blame != "file" and (repairs := example.changes & self._faults):
             fixed = self._survey.observe(example, repairs)[1]
             spelt = pieces(self._reference.vocab, fixed)
-            difference = replace(difference, needs_fix=True, once_fixed=_output(fixed), once_fixed_pieces=spelt)
+            difference = replace(
+                difference,
+                needs_fix=True,
+                once_fixed=_output(fixed),
+                once_fixed_pieces=spelt,
+                once_fixed_offsets=offsets(example.dialect, repairs, fixed),
+            )
         if example.step == "skip":
             difference = replace(difference, cause=f"{difference.cause} It shows when special tokens are skipped.")
         return replace(
@@ -134,6 +146,8 @@ class Causes:
             actual=_output(actual),
             expected_pieces=pieces(self._reference.vocab, expected),
             actual_pieces=pieces(self._file, actual),
+            expected_offsets=offsets(self._reference.dialect, self._experiments.complete, expected),
+            actual_offsets=offsets(example.dialect, NOTHING, actual),
         )
 
 

@@ -8,6 +8,7 @@ from ggufvocab.audit.verify.experiments import Blame
 from ggufvocab.phrases import counted
 
 Output = tuple[int, ...] | str | None  # ids, or decoded text; None where there is no example, or the tokenizer aborts
+Offsets = tuple[tuple[int, int], ...]  # each id's start and end in the example's text; empty where they are not known
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +26,13 @@ class Difference:
     actual: Output = None
     expected_pieces: tuple[str, ...] = ()
     actual_pieces: tuple[str, ...] = ()
+    expected_offsets: Offsets = ()
+    actual_offsets: Offsets = ()
     # Where the example also trips over a fault of the file: the dialect's answer with that fault repaired.
     needs_fix: bool = False
     once_fixed: Output = None
     once_fixed_pieces: tuple[str, ...] = ()
+    once_fixed_offsets: Offsets = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +70,7 @@ class Side(NamedTuple):
     label: str
     output: Output
     pieces: tuple[str, ...]
+    offsets: Offsets = ()
 
     @property
     def ids(self) -> tuple[int, ...]:
@@ -74,10 +79,17 @@ class Side(NamedTuple):
 
 def sides(difference: Difference) -> tuple[Side, Side]:
     """The two answers that show a difference's own effect."""
-    expected = Side("reference", difference.expected, difference.expected_pieces)
+    expected = Side("reference", difference.expected, difference.expected_pieces, difference.expected_offsets)
     if difference.needs_fix:
-        return expected, Side(f"{difference.dialect}, file fixed", difference.once_fixed, difference.once_fixed_pieces)
-    return expected, Side(difference.dialect or "", difference.actual, difference.actual_pieces)
+        return expected, Side(
+            f"{difference.dialect}, file fixed",
+            difference.once_fixed,
+            difference.once_fixed_pieces,
+            difference.once_fixed_offsets,
+        )
+    return expected, Side(
+        difference.dialect or "", difference.actual, difference.actual_pieces, difference.actual_offsets
+    )
 
 
 def reach(difference: Difference) -> str:

@@ -37,7 +37,6 @@ def command(a: str, b: str, as_json: bool) -> None:
 def _print(report: Diff) -> None:
     from rich.text import Text
 
-    from ggufvocab.audit.alignment import shown_text
     from ggufvocab.audit.verify.verification import Side
     from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 
@@ -53,9 +52,9 @@ def _print(report: Diff) -> None:
     out.print(report.draft_summary, soft_wrap=True)
     out.print(Text(report.summary, "bold green" if report.same_tokenization else "bold red"), soft_wrap=True)
     if example := report.example:
-        text = Text.assemble(
-            shown_text(example.text),
-            ("" if example.parse_special else "  (with `ggufvocab encode --no-parse-special`)", "dim"),
+        note = "" if example.parse_special else "with `ggufvocab encode --no-parse-special`"
+        sides = (
+            Side("A", example.a, example.a_pieces, example.a_offsets),
+            Side("B", example.b, example.b_pieces, example.b_offsets),
         )
-        sides = Side("A", example.a, example.a_pieces), Side("B", example.b, example.b_pieces)
-        print_sides(out, text, *sides, indent=2, failure="llama.cpp refuses the file or aborts")
+        print_sides(out, example.text, *sides, note=note, indent=2, failure="llama.cpp refuses the file or aborts")

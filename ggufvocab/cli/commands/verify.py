@@ -84,7 +84,6 @@ def command(
 def _print(report: Verification, *, strict: bool) -> None:
     from rich.text import Text
 
-    from ggufvocab.audit.alignment import shown_text
     from ggufvocab.audit.compare.vocabs import foreign_tokens
     from ggufvocab.audit.verify.verification import overview, reach, sides
     from ggufvocab.cli.sidebyside import print_paragraph, print_sides
@@ -100,9 +99,8 @@ def _print(report: Verification, *, strict: bool) -> None:
         out.print()
         print_paragraph(out, Text(one.blame, _STYLES.get(one.blame, "bold yellow")), Text(one.cause), indent=indent)
         if one.text is not None:
-            text = Text.assemble(shown_text(one.text), (f"  ({reach(one)})", "dim"))
             failure = "gives no prompt" if one.stage == "chat" else "refuses the file or aborts"
-            print_sides(out, text, *sides(one), indent=indent, failure=failure)
+            print_sides(out, one.text, *sides(one), note=reach(one), indent=indent, failure=failure)
 
     summary = Text(report.summary)
     summary.highlight_regex(r"^(Not )?[Ss]afe to ship|^Not known[^:]*", "bold green" if report.safe else "bold red")
