@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from ggufvocab.authoring.export import Export
 from ggufvocab.container import Source
 from ggufvocab.errors import GGUFVocabWarning
-from ggufvocab.formats.huggingface import _needs, require_tokenizers
+from ggufvocab.formats.huggingface import needing, require_tokenizers
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.vocab import Vocab
 
@@ -29,7 +29,7 @@ def to_transformers(source: Vocab | Source) -> PreTrainedTokenizerFast:
     try:
         from transformers import PreTrainedTokenizerFast
     except ImportError:
-        raise _needs("to_transformers", "transformers") from None
+        raise needing("to_transformers", "transformers") from None
 
     export = Export(as_vocab(source))
     document, settings = export.tokenizer_json(), export.tokenizer_config()

@@ -33,12 +33,12 @@ def require_tokenizers(what: str) -> None:
     try:
         from tokenizers import __version__ as version
     except ImportError:
-        raise _needs(what, "the tokenizers library") from None
+        raise needing(what, "the tokenizers library") from None
     if not version.startswith("0."):
-        raise _needs(what, f"a tokenizers library before version 1, and {version} is installed")
+        raise needing(what, f"a tokenizers library before version 1, and {version} is installed")
 
 
-def _needs(what: str, library: str) -> ReferenceFailedError:
+def needing(what: str, library: str) -> ReferenceFailedError:
     step = "Run `pip install transformers 'tokenizers<1'`, which is the extra ggufvocab[hf]."
     return ReferenceFailedError(f"{what} needs {library}.\n{step}")
 
@@ -58,7 +58,7 @@ def _auto_tokenizer(source: str | os.PathLike[str], warnings: list[str]) -> Any:
         import transformers  # noqa: F401
     except ImportError:
         what = f"Reading {printable(name)}" if is_folder else f"{printable(name)} is no path here, and a Hub name"
-        raise _needs(what, "transformers") from None
+        raise needing(what, "transformers") from None
     try:
         with _collecting(warnings):
             return load_auto(name)
