@@ -11,7 +11,7 @@ import numpy as np
 
 from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.dialects import load
-from ggufvocab.spelling import MARK, from_letters
+from ggufvocab.spelling import MARK, byte_of, from_letters
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
@@ -104,8 +104,8 @@ def token_text(vocab: Vocab, token: int) -> str | None:
     with suppress(UnicodeDecodeError):
         text = vocab.tokens[token].decode()
         kind = vocab.types[token] if vocab.types is not None and token < len(vocab.types) else TokenType.NORMAL
-        if kind == TokenType.BYTE and len(text) == 6 and text.startswith("<0x"):
-            return chr(int(text[3:5], 16)) if set(text[3:5]) <= set("0123456789ABCDEF") else None
+        if kind == TokenType.BYTE and (byte := byte_of(vocab.tokens[token])) is not None:
+            return chr(byte)
         if kind != TokenType.NORMAL:
             return text.removeprefix(MARK) if vocab.model == "bert" else text
         if vocab.model in ("gpt2", "hybriddna") and (data := from_letters(vocab.tokens[token])):

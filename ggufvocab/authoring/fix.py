@@ -57,7 +57,7 @@ def fix(
     if reference is not None:
         reference = as_trained(reference)
         restored = _restored(vocab, reference, restorable(vocab), withheld, unsafe=unsafe)
-        restored = restored if STOP in allow else with_stops(restored, reference.facts.stop_ids)
+        restored = restored if STOP in allow else with_stops(restored, reference.facts.stop_ids, reserved=False)
         changes += changes_between(vocab, restored, "reference")
         vocab = restored
 

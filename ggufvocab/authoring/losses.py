@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ggufvocab.phrases import first_few
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
 from ggufvocab.recipe.decode import Pieces
-from ggufvocab.recipe.model import Model
+from ggufvocab.recipe.model import Bpe, Model
 from ggufvocab.recipe.normalize import CollapseSpaces
 from ggufvocab.recipe.simplify import canonical, simplified
 from ggufvocab.recipe.specials import Special
@@ -67,8 +68,18 @@ def _dropped(meant: Recipe, kept: Recipe) -> Iterator[str]:
     for one in _effective(_apart_from(meant, added), _apart_from(kept, added)):
         is_by_token = one.stage == "specials" or (type(one.first) is Pieces and one.setting)
         # No GGUF runtime has offsets, and the score of an unknown character follows from the others.
-        if not is_by_token and one.setting not in ("trim_offsets", "unknown_score"):
+        if one.setting == "merges" and _made(meant) == _made(kept):
+            yield "The order among merges that make the same token, which counts only where two of them overlap."
+        elif not is_by_token and one.setting not in ("trim_offsets", "unknown_score"):
             yield _sentence(one, "the output")
+
+
+def _made(recipe: Recipe) -> list[bytes]:
+    """The ordinary tokens in the order in which a BPE's merges make them."""
+    model = recipe.model
+    assert isinstance(model, Bpe)
+    whole = {one.text for one in recipe.specials.tokens}
+    return [text for text, _ in groupby(left + right for left, right in model.pairs()) if text not in whole]
 
 
 def _apart_from(recipe: Recipe, added: list[int]) -> Recipe:
@@ -116,7 +127,7 @@ def _added_tokens(meant: Iterable[Special], kept: Iterable[Special]) -> Iterator
     changes = {
         "Matching {} as written": [one for one in ours.values() if one.text != theirs.get(one.id, (0, None))[1]],
         "Leaving {} to the model: the output matches it whole": [theirs[at] for at in theirs.keys() - ours.keys()],
-        "That {} is no special token: the output can skip it in decoding": [
+        "Showing {} in text that is decoded without special tokens: the output counts such a token as special": [
             one for one in ours.values() if one.id in theirs and theirs[one.id].control > one.control
         ],
     }

@@ -196,7 +196,11 @@ class Tokens:
         for one in (one for one in self.added if one.options.single_word):
             merging[one.id] = loader.scores[one.id] != ADDED_SCORE
         loader.require_ordered_scores(merging)
-        return _derived_merges(loader.tokens, loader.scores.tobytes(), merging.tobytes())
+        # The other tokens are kept out of the cache's key, since it is mostly those that experiments change.
+        size = int(np.flatnonzero(merging).max(initial=-1)) + 1
+        offsets, merging = loader.tokens.offsets[: size + 1], merging[:size]
+        tokens = Strings(loader.tokens.data[: offsets[-1]], offsets)
+        return _derived_merges(tokens, np.where(merging, loader.scores[:size], 0).tobytes(), merging.tobytes())
 
 
 @lru_cache(maxsize=4)  # `verify` loads one vocabulary many times

@@ -72,7 +72,7 @@ def test_a_stop_that_the_template_reaches_is_the_files_fault(tmp_path, files, fi
     [
         (CHATML + "{% if rare %}" + HALT + "{% endif %}", "file", False),
         (None, "file", False),
-        (CHATML, "runtime", False),  # nothing tells whether the model writes it
+        (CHATML, "runtime", True),
         (CHATML.replace("<|im_end|>", "<|im_end|>" + HALT), "runtime", True),  # as Phi-3's <|assistant|>
     ],
 )
@@ -100,9 +100,18 @@ def test_stops_go_into_a_gguf_and_come_back(tmp_path):
     assert lost.startswith('Stopping at token 601 ("<|two|>")')  # the one that ends turns comes first
     assert llama_stops(tmp_path / "out.gguf") == {597, 599, 600, 602}
     report = verify(tmp_path / "out.gguf", against=folder)
-    assert [(one.blame, one.ids) for one in found(report, stage="stop")] == [("format", (601,))] and not report.safe
+    assert [(one.blame, one.ids) for one in found(report, stage="stop")] == [("format", (601,))] and report.safe
     assert convert(tmp_path / "out.gguf", tmp_path / "back").lost == ()
     assert json.loads((tmp_path / "back/generation_config.json").read_bytes()) == {"eos_token_id": stops}
+
+
+def test_a_stop_that_is_needed_and_has_no_key_is_not_safe(tmp_path):
+    added, stops = ["<|one|>", "<|two|>", HALT], {"eos_token_id": [599, 600, 601, 602]}
+    template = CHATML + "{% if rare %}" + "".join(added) + "{% endif %}"
+    folder = source(tmp_path, added=added, settings={"chat_template": template}, generation_config=stops)
+    convert(folder, tmp_path / "out.gguf")
+    report = verify(tmp_path / "out.gguf", against=folder)
+    assert (report.ok, report.safe, [one.ids for one in found(report, kind="stop-ids")]) == (True, False, [(602,)])
 
 
 def test_a_folders_own_generation_config_keeps_its_settings(tmp_path):

@@ -1,7 +1,8 @@
 """The tokens at which a source stops generating and llama.cpp does not, and the keys that can hold them."""
 
+import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
@@ -13,9 +14,10 @@ from ggufvocab.vocab import Vocab
 #   reached    the template ends the assistant's words with it, or may, or there is no template
 #   unknown    the template never mentions it
 #   preceded   the template writes it only where llama.cpp has stopped, or where the model does not speak
+#   reserved   it is a placeholder, such as <|reserved_special_token_4|>, that the template never mentions
 #   ordinary   it is a piece of text, so the source's list is likely another model's
-Reach = Literal["reached", "unknown", "preceded", "ordinary"]
-_ORDER: tuple[Reach, ...] = ("reached", "unknown", "preceded", "ordinary")
+Reach = Literal["reached", "unknown", "preceded", "reserved", "ordinary"]
+_PLACEHOLDER = re.compile(rb"reserved|unused", re.IGNORECASE)
 
 
 class MissingStop(NamedTuple):
@@ -34,13 +36,14 @@ def missing_stops(vocab: Vocab, wanted: Sequence[int]) -> list[MissingStop]:
     reaches, free = _reaches(vocab, loaded, missing), iter(_free_roles(vocab, loaded))
     return [
         MissingStop(token, reaches[token], None if reaches[token] == "ordinary" else next(free, None))
-        for token in sorted(missing, key=lambda token: _ORDER.index(reaches[token]))
+        for token in sorted(missing, key=lambda token: get_args(Reach).index(reaches[token]))
     ]
 
 
-def with_stops(vocab: Vocab, wanted: Sequence[int]) -> Vocab:
+def with_stops(vocab: Vocab, wanted: Sequence[int], *, reserved: bool = True) -> Vocab:
     """llama.cpp reads no list of stop tokens, but it does stop at EOT and EOM."""
-    return vocab.replace(special_ids={one.role: one.token for one in missing_stops(vocab, wanted) if one.role})
+    due = [one for one in missing_stops(vocab, wanted) if reserved or one.reach != "reserved"]
+    return vocab.replace(special_ids={one.role: one.token for one in due if one.role})
 
 
 def _free_roles(vocab: Vocab, loaded: Loaded) -> list[str]:
@@ -79,6 +82,8 @@ def _reaches(vocab: Vocab, loaded: Loaded, tokens: list[int]) -> dict[int, Reach
         if any(text in prompt for prompt in prompts):
             return "preceded"
         # A mention that no sample brought out lies in a branch that other conversations take.
-        return "reached" if not templates or any(text in template for template in templates) else "unknown"
+        if any(text in template for template in templates):
+            return "reached"
+        return "reserved" if _PLACEHOLDER.search(text) else "unknown" if templates else "reached"
 
     return {token: reach(token) for token in tokens}

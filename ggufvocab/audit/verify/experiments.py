@@ -26,7 +26,7 @@ Question = str | Ids  # a text to encode, or ids to decode
 Answer = Ids | bytes | None  # None where the tokenizer refuses the file or aborts
 
 _LACKING = ("lost-tokens", "beyond-vocab-size")
-_CACHED_TOKENS = 4_000_000  # the tokenizers kept at one time hold this many tokens between them
+_CACHED_TOKENS = 8_000_000  # the tokenizers kept at one time hold this many tokens between them
 
 
 class Skipping(tuple[int, ...]):
