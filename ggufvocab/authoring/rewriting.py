@@ -1,16 +1,18 @@
 """`fix` and `edit` from file to file, as the commands and the public functions run them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.check.rules import chosen_rules, rules_named
-from ggufvocab.audit.references import open_reference
+from ggufvocab.audit.references.sharing import SharedReference
 from ggufvocab.authoring import edit as edits
 from ggufvocab.authoring.changes import Change, changes_between
+from ggufvocab.authoring.fix import Fixed
 from ggufvocab.authoring.fix import fix as repaired
 from ggufvocab.authoring.outputs import format_of
 from ggufvocab.container import Source
@@ -35,6 +37,7 @@ class FixReport:
     remaining: tuple[Finding, ...]  # errors and warnings
     verify: "Verification | None"
     written: tuple[str, ...]
+    withheld: tuple[str, ...] = ()  # the differences from the source that only `unsafe` repairs
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ def fix(
     unsafe: bool = False,
     select: Iterable[str] = (),
     ignore: Iterable[str] = (),
+    allow: Iterable[str] = (),
     in_place: bool = False,
     dry_run: bool = False,
     force: bool = False,
@@ -67,14 +71,13 @@ def fix(
     """
     rules, vocab = chosen_rules(select, ignore), as_vocab(model)
     target = _Target(vocab, output, in_place=in_place, dry_run=dry_run, force=force)
-    fixed = repaired(vocab, reference=None if source is None else _data_of(source, vocab), unsafe=unsafe, rules=rules)
-    verified = None
-    if source is not None:
-        from ggufvocab.audit.verify.verifier import verify
-
-        verified = verify(fixed.vocab, against=source)
+    allow = _listed(allow)
+    repair = partial(repaired, vocab, unsafe=unsafe, rules=rules, allow=allow)
+    fixed, verified = (repair(), None) if source is None else _from_source(vocab, source, repair, allow)
     ok = not fixed.remaining and (verified is None or verified.ok)
-    return FixReport(ok, fixed.changes, fixed.remaining, verified, target.save(fixed.vocab, progress))
+    # A copy that still has the very fault that it was to repair would only take up room.
+    written = () if fixed.withheld and not fixed.changes else target.save(fixed.vocab, progress)
+    return FixReport(ok, fixed.changes, fixed.remaining, verified, written, fixed.withheld)
 
 
 @guarding_inputs()
@@ -160,14 +163,25 @@ class _Target:
         return tuple(json_text(str(path)) for path in paths)
 
 
-def _data_of(source: Source, vocab: Vocab) -> Vocab:
-    with open_reference(source, vocab) as reference:
+def _from_source(
+    vocab: Vocab, source: Source, repair: Callable[..., Fixed], allow: list[str]
+) -> tuple[Fixed, "Verification"]:
+    from ggufvocab.audit.verify.verifier import verify
+
+    shared = SharedReference(source)
+    with shared.opened(vocab) as reference:
         if reference.vocab is vocab:
             raise InputError(
                 f"{printable(str(source))} has no vocabulary to restore from.\n"
                 "Give the model's .model file, tokenizer.json, folder or Hub name."
             )
-        return reference.vocab
+    fixed = repair(reference=reference.vocab)
+    verified = verify(fixed.vocab, against=shared, allow=allow)
+    if not verified.ok:
+        again = repair(reference=reference.vocab, seen_to_matter=verified.differences)
+        if again.changes != fixed.changes:
+            return again, verify(again.vocab, against=shared, allow=allow)
+    return fixed, verified
 
 
 def _listed(texts: Iterable[str]) -> list[str]:

@@ -16,6 +16,13 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 _FIXES = {None: "", "safe": " [fix]", "unsafe": " [fix --unsafe]"}
 
+allow_option = click.option(
+    "--allow",
+    multiple=True,
+    metavar="KIND",
+    help="Accept a known difference from the source, by its kind, or a finding by its code. May be repeated.",
+)
+
 
 def rule_options(command: Command) -> Command:
     select = click.option(

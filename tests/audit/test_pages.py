@@ -11,8 +11,9 @@ from support import FIXTURES
 import ggufvocab
 from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.audit.pages import inspect_page, verify_page
+from ggufvocab.audit.pages.outline import outline
 from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
-from ggufvocab.audit.verify.verifier import verify
+from ggufvocab.audit.verify.gate import run_gate
 
 MARKUP = "<img src=x>&lt;"
 
@@ -52,36 +53,41 @@ def browse(tmp_path):
     return load
 
 
-def test_the_verify_page_shows_markup_as_text(browse):
-    vocab = ggufvocab.read(FIXTURES / "spm.gguf").add_tokens([MARKUP])
-    report = verify(vocab, against=FIXTURES / "spm.model")
-    page = verify_page(report)
+def test_the_verify_page_shows_markup_as_text(browse, tmp_path):
+    (path,) = ggufvocab.write(ggufvocab.read(FIXTURES / "spm.gguf").add_tokens([MARKUP]), tmp_path / "spm.gguf")
+    gate = run_gate([str(path)], str(FIXTURES / "spm.model"))
+    report, page = gate.groups[0].report, verify_page(outline(gate, shared=True))
     document = browse(page)
-    assert {MARKUP, "600", report.summary, "spm.gguf"} <= set(document.texts)
-    assert document.tags.count("section") == len(report.differences)
-    assert str(FIXTURES) not in page
+    assert {MARKUP.replace(" ", "␣"), "600", report.summary, "spm.gguf"} <= set(document.texts)
+    assert document.tags.count("section") + document.tags.count("details") == len(report.differences)
+    assert str(FIXTURES) not in page and str(tmp_path) not in page
 
 
 def test_the_inspect_page_shows_markup_as_text_and_has_its_plots(browse):
     vocab = ggufvocab.read(FIXTURES / "unigram.gguf").add_roles({"mask": MARKUP}).replace(pre=MARKUP)
     document = browse(inspect_page(vocab))
-    assert document.texts.count(MARKUP) == 2
+    assert {MARKUP, MARKUP.replace(" ", "␣")} <= set(document.texts)
     assert document.tags.count("svg") == 2 and document.tags.count("rect") > 100
-    assert {"Latin", "▁quick"} <= set(document.texts)
+    assert {"Latin", "␣quick"} <= set(document.texts)
 
 
 @pytest.mark.parametrize(
     ("name", "changes", "words"),
     [
         ("bpe", {"pre": "nonsense"}, "llama.cpp refuses the file"),
-        ("wordpiece", {}, "no scores"),
-        ("spm", {"scores": [float("nan")] * 600}, "no scores"),
+        ("bpe", {}, "byte-level BPE"),
+        ("spm", {"scores": [float("nan")] * 600}, "Token length"),
         ("spm", {"tokens": [b"\xff", b"", b"\0"], "types": None, "scores": [0.0]}, "Part of a character"),
         ("spm", {"tokens": None}, "Tokens"),
     ],
 )
 def test_any_vocabulary_gets_a_page(name, changes, words):
     assert words in inspect_page(ggufvocab.read(FIXTURES / f"{name}.gguf").replace(**changes)).encode().decode()
+
+
+@pytest.mark.parametrize(("name", "has_scores"), [("bpe", False), ("wordpiece", False), ("spm", True)])
+def test_scores_are_plotted_only_where_there_are_some(name, has_scores):
+    assert ("Score by id" in inspect_page(ggufvocab.read(FIXTURES / f"{name}.gguf"))) == has_scores
 
 
 def test_the_figures_of_the_plots():

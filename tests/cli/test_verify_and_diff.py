@@ -44,7 +44,7 @@ def test_a_good_file_exits_0_and_names_the_library():
 
 def test_strict_fails_on_what_llama_cpp_does():
     result = run("verify", GOOD, "--against", SOURCE, "--strict")
-    assert result.exit_code == 1 and "runtime" in result.stdout and "--strict" in result.stdout
+    assert result.exit_code == 1 and "runtime" in result.stdout and "--strict" in result.stderr
 
 
 def test_a_fault_exits_1_and_tokens_stay_text(faulty):

@@ -21,6 +21,7 @@ from ggufvocab.audit.compare.keys import shown, token_label
 from ggufvocab.audit.probes import overlapping_probes, probes, probes_for
 from ggufvocab.audit.proof.prover import differing, prove, undecided
 from ggufvocab.audit.proof.report import Proof
+from ggufvocab.audit.showing import shown_merge, shown_token
 from ggufvocab.audit.shrink import shrink
 from ggufvocab.audit.verify.causes import pieces
 from ggufvocab.audit.verify.experiments import runnable
@@ -137,15 +138,18 @@ def _tokens(first: Table, second: Table) -> Iterator[Change]:
         token = table.tokens.find(text)
         return None if token in table.padding else token
 
+    def label(table: Table, token: int) -> str:
+        return quoted(shown_token(table.vocab, token))
+
     new = {token: text for token in unequal if (text := second.text(token)) is not None}
     old = {token: text for token in unequal if (text := first.text(token)) is not None}
     moved = {token: was for token, text in new.items() if (was := home(first, text)) is not None}
     added = [token for token in new if token not in moved]
     removed = [token for token, text in old.items() if home(second, text) is None]
-    yield from _change("added", added, [f"{token} {quoted(new[token])}" for token in added[:_SHOWN]])
-    yield from _change("removed", removed, [f"{token} {quoted(old[token])}" for token in removed[:_SHOWN]])
+    yield from _change("added", added, [f"{token} {label(second, token)}" for token in added[:_SHOWN]])
+    yield from _change("removed", removed, [f"{token} {label(first, token)}" for token in removed[:_SHOWN]])
     ids = list(moved)
-    yield from _change("moved", ids, [f"{quoted(new[token])} {moved[token]} → {token}" for token in ids[:_SHOWN]])
+    yield from _change("moved", ids, [f"{label(second, token)} {moved[token]} → {token}" for token in ids[:_SHOWN]])
 
     # A moved token is compared with what it was under its old id.
     retyped = aligned.same[first.types[aligned.same] != second.types[aligned.same]].tolist()
@@ -158,7 +162,7 @@ def _tokens(first: Table, second: Table) -> Iterator[Change]:
     ):
         before, after = getattr(first, name), getattr(second, name)
         samples = [
-            f"{token} {quoted(second.tokens[token])} {show(before[moved.get(token, token)])} → {show(after[token])}"
+            f"{token} {label(second, token)} {show(before[moved.get(token, token)])} → {show(after[token])}"
             for token in sorted(ids)[:_SHOWN]
         ]
         yield from _change(kind, sorted(ids), samples)
@@ -183,7 +187,9 @@ def _merges(first: Vocab, second: Vocab) -> Iterator[Change]:
         )
         return
     ranks = list(unequal_indexes(old, new))
-    before, after = (shown(merges[ranks[0]] if ranks[0] < len(merges) else None) for merges in (old, new))
+    before, after = (
+        shown(shown_merge(second, merges[ranks[0]]) if ranks[0] < len(merges) else None) for merges in (old, new)
+    )
     ids = merged_ids(second, ranks, new, old)
     yield Change("merges", f"{counted(len(ranks), 'rank')}, from {ranks[0]}: {before} → {after}", ids)
 

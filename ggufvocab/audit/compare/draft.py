@@ -6,6 +6,7 @@ exchange ids and never text.
 
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.escape import quoted
+from ggufvocab.spelling import shown
 
 _MOST_EXTRA_TOKENS = 128
 _FIRST_COMPARED = 5
@@ -28,5 +29,7 @@ def draft_obstacle(target: Loaded, draft: Loaded) -> str | None:
         return f"their sizes differ by {extra:,} tokens, and llama.cpp allows {_MOST_EXTRA_TOKENS}"
     for token, (one, other) in enumerate(zip(target.tokens, draft.tokens, strict=False)):
         if token >= _FIRST_COMPARED and one != other:
-            return f"token {token} is {quoted(one)} in A and {quoted(other)} in B"
+            texts = shown(one, byte_level=target.byte_level), shown(other, byte_level=draft.byte_level)
+            here, there = (one, other) if texts[0] == texts[1] else texts
+            return f"token {token} is {quoted(here)} in A and {quoted(there)} in B"
     return None

@@ -6,6 +6,7 @@ from functools import partial
 
 from ggufvocab.audit.compare.arrays import shared_start
 from ggufvocab.audit.compare.difference import DataDifference
+from ggufvocab.audit.showing import shown_token
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.escape import quoted
@@ -181,7 +182,7 @@ def beyond_model(file: Vocab, reference: Vocab) -> range:
 def token_label(vocab: Vocab, token: int | None) -> str:
     if token is None:
         return "absent"
-    return f"{token} ({quoted(vocab.tokens[token]) if 0 <= token < len(vocab) else 'out of range'})"
+    return f"{token} ({quoted(shown_token(vocab, token)) if 0 <= token < len(vocab) else 'out of range'})"
 
 
 def _name(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:

@@ -20,6 +20,7 @@ from ggufvocab.audit.compare.arrays import (
 )
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.keys import beyond_model, compare_keys
+from ggufvocab.audit.showing import shown_merge, shown_token
 from ggufvocab.audit.verify.verification import Difference
 from ggufvocab.escape import quoted
 from ggufvocab.phrases import counted, first_few
@@ -67,8 +68,11 @@ def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
     def tokens(kind: str, ids: list[int], what: str, *, conventional: bool = False) -> Iterator[DataDifference]:
         if ids:
             at = ids[0]
-            here = quoted(file.tokens[at]) if at < len(file.tokens) else "absent"
-            there = f", not {quoted(reference.tokens[at])}" if reference.text(at) is not None else ""
+            ours, theirs = shown_token(file.vocab, at), shown_token(reference.vocab, at)
+            if ours == theirs:  # only their spelling tells them apart
+                ours, theirs = file.tokens[at], reference.tokens[at]
+            here = quoted(ours) if at < len(file.tokens) else "absent"
+            there = f", not {quoted(theirs)}" if reference.text(at) is not None else ""
             cause = f"{what.format(counted(len(ids), 'token'))}: id {at} is {here}{there}."
             apply = partial(copy_tokens, source=reference, ids=tuple(ids))
             yield DataDifference(kind, cause, apply, tuple(ids), conventional=conventional)
@@ -84,7 +88,7 @@ def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
         # Tokens put in at the start push others to the end, and it is not those that are lacking.
         absent = (token for token in (lost.ids[0], *wrong) if reference.tokens[token] not in file.tokens)
         if (first := next(absent, lost.ids[0])) != lost.ids[0]:
-            example = f"{quoted(reference.tokens[first])}, the reference's id {first}"
+            example = f"{quoted(shown_token(reference.vocab, first))}, the reference's id {first}"
             lost = replace(lost, cause=f"The file lacks {counted(len(lost.ids), 'token')}, such as {example}.")
         yield lost
     for extra in tokens("extra-tokens", aligned.only_first, "The file has {} that the reference lacks"):
@@ -134,7 +138,7 @@ def _values(
         here, there = (show(getattr(table, name)[ids[0]]) for table in (file, reference))
         cause = (
             f"The file has the wrong {name[:-1]} for {counted(len(ids), 'token')}: "
-            f"id {ids[0]}, {quoted(file.tokens[ids[0]])}, is {here}, not {there}."
+            f"id {ids[0]}, {quoted(shown_token(reference.vocab, ids[0]))}, is {here}, not {there}."
         )
     apply = partial(copy_values, source=reference, name=name, ids=tuple(ids))
     yield DataDifference(name, cause, apply, tuple(ids), conventional=conventional)
@@ -172,7 +176,10 @@ def _merges(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         cause = "The file has no merges."
     else:
         ranks = list(unequal_indexes(ours, theirs))
-        here, there = (quoted(merges[ranks[0]]) if ranks[0] < len(merges) else "absent" for merges in (ours, theirs))
+        here, there = (
+            quoted(shown_merge(reference, merges[ranks[0]])) if ranks[0] < len(merges) else "absent"
+            for merges in (ours, theirs)
+        )
         cause = f"The merges differ at {counted(len(ranks), 'rank')}: merge {ranks[0]} is {here}, not {there}."
         ids = merged_ids(reference, ranks, theirs, ours)
     yield DataDifference("merges", cause, lambda vocab: vocab.replace(merges=theirs), ids)

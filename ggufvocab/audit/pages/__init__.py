@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from functools import partial
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,8 @@ from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
 from ggufvocab.audit.probes import token_text
+from ggufvocab.audit.showing import shown_token
 from ggufvocab.audit.verify.experiments import runnable
-from ggufvocab.audit.verify.verification import overview, reach, sides
 from ggufvocab.dialects import load
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable
@@ -23,7 +24,7 @@ from ggufvocab.tokens import TokenType, type_name
 from ggufvocab.vocab import Vocab
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.verify.verification import Verification
+    from ggufvocab.audit.pages.outline import Outline
 
 _MOST_TOKENS = 40
 _SAMPLES = (
@@ -31,29 +32,13 @@ _SAMPLES = (
     "def área(r):\n    return 3.14 * r**2",
     "Привет, мир! 你好，世界。 नमस्ते 안녕 🙂",
 )
-_BLAMES = {
-    "file": "The file's data or settings are not the reference's.",
-    "unexplained": "No experiment found a cause.",
-    "format": "GGUF cannot store the setting.",
-    "runtime": "llama.cpp treats the same data differently.",
-    "reference": "That library or release is the odd one out.",
-}
 
 
-def verify_page(report: Verification) -> str:
-    differences = [
-        (one, sides(one), columns(*sides(one), most=_MOST_TOKENS), marked_text(one.text or "", *sides(one)), reach(one))
-        for one in report.differences
-    ]
+def verify_page(outline: Outline) -> str:
+    files = [*(file for one in outline.sections for file in one.files), *(file for file, _ in outline.unreadable)]
+    name = f"The tokenizer of {len(files)} files" if files[1:] else files[0]
     return _render(
-        "verify.html",
-        name=_public_name(report.file),
-        against=_public_name(report.against),
-        report=report,
-        overview=overview(report),
-        good=report.ok and report.safe is not False,
-        differences=differences,
-        blames=_BLAMES,
+        "verify.html", name=name, outline=outline, columns=partial(columns, most=_MOST_TOKENS), marked=marked_text
     )
 
 
@@ -64,7 +49,7 @@ def inspect_page(vocab: Vocab) -> str:
     types = Counter(table.types.tolist())
     added = [role.upper() for role in (*loaded.prefix, *loaded.suffix)]
     facts = {
-        "Model": printable(vocab.model or "absent"),
+        "Algorithm": loaded.algorithm_name,
         "Pre-tokenizer": printable(vocab.pre or "absent"),
         "Tokens": f"{len(vocab):,}: " + ", ".join(f"{n:,} {type_name(kind)}" for kind, n in types.most_common()),
         "Merges": vocab.merges and f"{len(vocab.merges):,}",
@@ -103,7 +88,7 @@ def _samples(vocab: Vocab) -> list[tuple[str, list[Cell]]]:
 
 
 def _cell(vocab: Vocab, token: int) -> Cell:
-    return Cell(shown_piece(as_text(vocab.tokens[token]), 48), token)
+    return Cell(shown_piece(as_text(shown_token(vocab, token)), 48), token)
 
 
 def _public_name(location: str) -> str:

@@ -13,6 +13,7 @@ from ggufvocab.audit.verify.beyond_text import doubts, stop_differences
 from ggufvocab.audit.verify.experiments import NOTHING, Answer, Blame, Experiments, Swap, Swaps, ask, runnable
 from ggufvocab.audit.verify.survey import Example, Survey, Tally
 from ggufvocab.audit.verify.verification import Difference, Offsets, Output
+from ggufvocab.audit.verify.ways import contrast
 from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.escape import json_text
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
@@ -79,7 +80,7 @@ class Causes:
         named = sorted(by_name.values(), key=lambda one: kind_order(one.aspect.kind))
         topics, kind = "; and in ".join(one.topic for one in named), "+".join(kinds)
         if first.blame == "runtime":
-            cause = f"llama.cpp and {LIBRARY_NAMES[self._reference.dialect]} differ in {topics}."
+            cause = contrast(named, "llama.cpp", LIBRARY_NAMES[self._reference.dialect])
         elif first.blame == "reference" and kinds == ["scores"] and self._reference.dialect == "hf":
             kind, cause = "score-parsing", first.release
         elif first.blame == "reference":

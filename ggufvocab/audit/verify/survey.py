@@ -172,8 +172,9 @@ def _stage(step: Step) -> Stage:
 
 
 def _awkwardness(text: str) -> int:
-    """Length, in which a character outside ASCII counts several times."""
-    return len(ascii(text))
+    """Length, with a charge for what people seldom type: little for an accent, much for a control character."""
+    charges = (0 if " " <= char <= "~" else 100 if char.isprintable() or char in "\t\n" else 400 for char in set(text))
+    return len(ascii(text)) + max(charges, default=0)
 
 
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.verify.experiments import Blame
+from ggufvocab.escape import quoted
 from ggufvocab.phrases import counted
 
 Output = tuple[int, ...] | str | None  # ids, or decoded text; None where there is no example, or the tokenizer aborts
@@ -61,6 +63,8 @@ class Verification:
     corpus_cases: int
     results: tuple[Result, ...]
     differences: tuple[Difference, ...]
+    findings: tuple[Finding, ...]  # the errors of `check` that no difference accounts for
+    allowed: tuple[str, ...]  # the kinds and codes among those two that were accepted
     proof: Proof
 
 
@@ -111,13 +115,20 @@ def overview(report: Verification) -> list[tuple[str, str]]:
     for result in report.results:
         totals = [(result.probes, report.cases - report.corpus_cases, "probe")]
         totals += [(result.corpus, report.corpus_cases, "corpus line")] if report.corpus_cases else []
-        if result.probes or result.corpus:
-            parts = (f"{wrong:,} of {counted(total, noun)}" for wrong, total, noun in totals)
-            ids = f"ids differ on {' and '.join(parts)}"
-        else:
-            ids = f"ids equal on {' and '.join(counted(total, noun) for _, total, noun in totals)}"
-        decoding = f"; decoding differs on {result.decoding:,}" if result.decoding else "; decoding equal"
-        rows.append((f"as {result.dialect}", ids + ("" if result.decoding is None else decoding)))
+        ids = " and ".join(_share(wrong, total, noun) for wrong, total, noun in totals)
+        decoding = (
+            f"; {counted(result.decoding, 'decoded text')} differ" if result.decoding else ", and the same decoding"
+        )
+        decoding += "s" if result.decoding == 1 else ""
+        label = "in llama.cpp" if result.dialect == "llama.cpp" else f"read as {result.dialect}"
+        rows.append((label, f"the same ids on {ids}{'' if result.decoding is None else decoding}"))
     if report.data_differences is not None:
-        rows.append(("proof", report.proof.statement))
+        # Under "Safe to ship", a bare "The ids differ" would read as a contradiction.
+        harmless = report.safe and report.proof.status == "differs"
+        example = f"None, since a difference that needs no action shows on {quoted(report.proof.text or '')}."
+        rows.append(("proof", example if harmless else report.proof.statement))
     return rows
+
+
+def _share(wrong: int, total: int, noun: str) -> str:
+    return f"{total - wrong:,} of {counted(total, noun)}" if wrong else f"all {counted(total, noun)}"

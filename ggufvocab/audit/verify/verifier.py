@@ -5,14 +5,15 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from ggufvocab.audit.check.checker import check
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
 from ggufvocab.audit.probes import PLAIN, long_probe, probes, probes_for
-from ggufvocab.audit.references import Against, Reference, open_reference
+from ggufvocab.audit.references import Against, Reference
+from ggufvocab.audit.references.sharing import SharedReference
 from ggufvocab.audit.verify.causes import Causes
 from ggufvocab.audit.verify.conversations import with_conversations
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments, ask, runnable
+from ggufvocab.audit.verify.findings import accepted, accepted_swaps, own_findings
 from ggufvocab.audit.verify.proving import attempt_proof, in_light_of
 from ggufvocab.audit.verify.survey import Survey, Tally
 from ggufvocab.audit.verify.verdict import agreement, shipping_verdict, wrong_source
@@ -29,17 +30,15 @@ from ggufvocab.vocab import Vocab
 Corpus = str | os.PathLike[str] | Iterable[str | bytes]
 
 _TEXTS_PER_PROCESS = 200
-_FLAG_RULES = ("decoder-adds-eos", "encoder-flag-missing", "bos-never-added", "pooled-token-not-added")
-# The rules of `check` that stand in for what a reference lacks.
-_RULES_FOR = {"pre": ("P",), "special_tokens": ("M", "S"), "add_bos": _FLAG_RULES, "add_eos": _FLAG_RULES}
 
 
 def verify(
     source: Vocab | Source,
     *,
-    against: Against,
+    against: Against | SharedReference,
     corpus: Corpus = (),
     strict: bool = False,
+    allow: Iterable[str] = (),
     dialect: str | None = None,
     add_special: bool | None = None,
     parse_special: bool | None = None,
@@ -52,11 +51,14 @@ def verify(
     the texts themselves. With `strict`, any difference makes `ok` false. `dialect`, `add_special` and `parse_special`
     say what a function or program is meant to do; without `dialect` it is held to the one that it comes closest to.
     `server` is a llama-server, or its URL, that renders the conversations in place of our model of it.
+    `allow` names kinds of difference and codes of `check` that are listed, but count neither in `ok` nor in `safe`.
     """
+    allow = {allow} if isinstance(allow, str) else set(allow)
+    shared = against if isinstance(against, SharedReference) else SharedReference(against)
     file = as_vocab(source)
     if not len(file):
         Tokenizer(file)  # raises the error that says what the file is instead
-    with open_reference(against, file) as reference:
+    with shared.opened(file) as reference:
         reference.follow(file)
         own_data = reference.vocab is not file
         if not reference.any_engine and (dialect, add_special, parse_special) != (None, None, None):
@@ -94,27 +96,33 @@ def verify(
         if not strangers:
             tokenizer = experiments.tokenizer("llama.cpp", NOTHING)
             differences = with_conversations(differences, file, reference, tokenizer, server)
-        plain = experiments.answers("llama.cpp", NOTHING, PLAIN) == [*map(reference.encode, PLAIN)]
+        excused = accepted_swaps(experiments, data, allow)
+        plain = experiments.answers("llama.cpp", excused, PLAIN) == [*map(reference.encode, PLAIN)]
 
     results = [_result(one, on_probes, on_corpus, reference) for one in survey.dialects if on_probes.cases]
-    blames = [difference.blame for difference in differences]
     uncompared = tuple(name for name in ("add_bos", "add_eos") if own_data and reference.vocab.get(name) is None)
     uncompared = ("pre", "special_tokens", *uncompared) if own_data and reference.vocab.facts.ranks_only else uncompared
+    faulty = {one.kind for one in differences if one.blame == "file"} - allow
+    faults = [one for one in data if one.storable and one.kind in faulty and not strangers]
+    findings = own_findings(file, reference.vocab, faults, uncompared) if own_data else ()
+    allowed = accepted([*(one.kind for one in differences), *(one.code for one in findings)], allow)
+    counting = [one for one in differences if one.kind not in allowed]
+    blames = [difference.blame for difference in counting]
     safe: bool | None
     if strangers:
         safe, summary = False, wrong_source(strangers, len(file))
     elif own_data:
         safe, summary = shipping_verdict(
-            differences,
+            counting,
             results,
             lines=on_corpus.cases,
             plain_text_agrees=plain,
             refusals=[one.cause for one in experiments.loaded("llama.cpp", NOTHING).refusals if one not in refusals],
-            # What no reference can tell: whether the model loads, and which tokens it wants added.
-            findings=check(file, select=["F", *(rule for name in uncompared for rule in _RULES_FOR[name])]).findings,
+            findings=[one for one in findings if one.code not in allowed],
         )
+        summary += f" That leaves aside {' and '.join(allowed)}, as allowed." if allowed else ""
     else:
-        safe, summary = None, agreement(differences, results, reference)
+        safe, summary = None, agreement(counting, results, reference)
     return Verification(
         ok=not blames if strict else not {"file", "unexplained"} & set(blames),
         safe=safe,
@@ -123,12 +131,14 @@ def verify(
         against=reference.source,
         reference=reference.name,
         tokens=len(file),
-        data_differences=blames.count("file") if own_data else None,
+        data_differences=sum(one.blame == "file" for one in differences) if own_data else None,
         uncompared=uncompared,
         cases=on_probes.cases + on_corpus.cases,
         corpus_cases=on_corpus.cases,
         results=tuple(results),
         differences=tuple(differences),
+        findings=findings,
+        allowed=allowed,
         proof=proof,
     )
 

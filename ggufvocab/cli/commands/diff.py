@@ -12,6 +12,7 @@ from ggufvocab.cli.output import console, json_option, print_json
 
 if TYPE_CHECKING:
     from ggufvocab.audit.compare.diff import Diff
+    from ggufvocab.vocab import Vocab
 
 
 @click.command("diff")
@@ -25,31 +26,25 @@ def command(a: str, b: str, as_json: bool) -> None:
     text into the same ids for both. Also says whether llama.cpp takes B as a draft model for A.
     """
     from ggufvocab.audit.compare.diff import diff
+    from ggufvocab.formats.reading import read
 
-    report = diff(a, b)
+    first, second = read(a), read(b)
+    report = diff(first, second)
     if as_json:
         print_json(dataclasses.asdict(report))
     else:
-        _print(report)
+        _print(report, first, second)
     sys.exit(0 if report.same_tokenization else 1)
 
 
-def _print(report: Diff) -> None:
+def _print(report: Diff, first: Vocab, second: Vocab) -> None:
     from rich.text import Text
 
+    from ggufvocab.audit.pages.outline import with_text
     from ggufvocab.audit.verify.verification import Side
     from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 
     out = console()
-    for label, fingerprint, file in zip("AB", report.fingerprints, report.files, strict=True):
-        out.print(Text.assemble((label, "bold"), (f"  {fingerprint}  ", "dim"), file), soft_wrap=True)
-    if report.changes:
-        out.print()
-    indent = max((len(change.kind) for change in report.changes), default=0) + 2
-    for change in report.changes:
-        print_paragraph(out, Text(change.kind, "bold yellow"), Text(change.message), indent=indent)
-    out.print()
-    out.print(report.draft_summary, soft_wrap=True)
     out.print(Text(report.summary, "bold green" if report.same_tokenization else "bold red"), soft_wrap=True)
     if example := report.example:
         note = "" if example.parse_special else "with `ggufvocab encode --no-parse-special`"
@@ -57,4 +52,20 @@ def _print(report: Diff) -> None:
             Side("A", example.a, example.a_pieces, example.a_offsets),
             Side("B", example.b, example.b_pieces, example.b_offsets),
         )
-        print_sides(out, example.text, *sides, note=note, indent=2, failure="llama.cpp refuses the file or aborts")
+        print_sides(
+            out,
+            example.text,
+            *map(with_text, sides, (first, second)),
+            note=note,
+            indent=2,
+            failure="llama.cpp refuses the file or aborts",
+        )
+    out.print(report.draft_summary, soft_wrap=True)
+    out.print()
+    for label, fingerprint, file in zip("AB", report.fingerprints, report.files, strict=True):
+        out.print(Text.assemble((label, "bold"), (f"  {fingerprint}  ", "dim"), file), soft_wrap=True)
+    if report.changes:
+        out.print()
+    indent = max((len(change.kind) for change in report.changes), default=0) + 2
+    for change in report.changes:
+        print_paragraph(out, Text(change.kind, "bold yellow"), Text(change.message), indent=indent)

@@ -8,7 +8,7 @@ import click
 
 from ggufvocab.authoring.rewriting import FixReport, fix
 from ggufvocab.cli.output import json_option, print_json, progress
-from ggufvocab.cli.repairing import output_options, print_changes, print_finding, rule_options
+from ggufvocab.cli.repairing import allow_option, output_options, print_changes, print_finding, rule_options
 from ggufvocab.escape import printable
 
 
@@ -23,6 +23,7 @@ from ggufvocab.escape import printable
 )
 @click.option("--unsafe", is_flag=True, help="Also apply the repairs that are guesses.")
 @rule_options
+@allow_option
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 @json_option
 def command(model: str, output: str | None, as_json: bool, **options: Any) -> None:
@@ -46,12 +47,18 @@ def _print_outcome(report: FixReport) -> None:
         verdict = "Verified" if verified.ok else "Does not verify"
         click.echo(f"{verdict} against {verified.reference} on {verified.cases:,} cases.")
         for difference in verified.differences:
-            click.echo(f"  {difference.blame}: {printable(difference.cause)}")
+            if difference.blame in ("file", "unexplained") or not verified.safe:
+                click.echo(f"  {difference.blame}: {printable(difference.cause)}")
         if not (verified.safe and report.remaining):
             click.echo(verified.summary)
     if report.remaining:
         click.echo("Still wrong:")
     for finding in report.remaining:
         print_finding(finding)
-    if any(finding.fix == "unsafe" for finding in report.remaining) and verified is None:
+    if report.withheld:
+        click.echo("Taking the source's side here could do harm, so it was not done:")
+        for cause in report.withheld:
+            click.echo(f"  {printable(cause)}")
+        click.echo("If the source is right, run it again with --unsafe. --dry-run shows the changes first.")
+    elif any(finding.fix == "unsafe" for finding in report.remaining) and verified is None:
         click.echo("To apply the guesses too, run it again with --unsafe. --dry-run shows them first.")

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import dataclasses
-import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ggufvocab.cli.output import console, json_option, output_file, print_json, progress
+from ggufvocab.cli.output import console, json_option, output_file, print_error, print_json, progress
+from ggufvocab.cli.repairing import allow_option
 from ggufvocab.cli.textinput import encoding_option, read_lines
 from ggufvocab.container.atomic import new_files
 from ggufvocab.container.guard import require_writable
-from ggufvocab.formats.reading import read
+from ggufvocab.escape import quoted
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.verify.verification import Verification
-
-_STYLES = {"file": "bold red", "unexplained": "bold magenta"}
+    from ggufvocab.audit.verify.gate import FailOn, Gate
 
 
 @click.command("verify")
-@click.argument("model")
-@click.option("--against", required=True, metavar="REF", help="The tokenizer to compare with.")
+@click.argument("model", nargs=-1, required=True)
+@click.option("--against", metavar="REF", help="The tokenizer to compare with.  [default: the one beside MODEL]")
+@click.option(
+    "--fail-on",
+    type=click.Choice(["blame", "unsafe", "any"]),
+    default="blame",
+    show_default=True,
+    help="Exit 1 if a file is to blame or a difference is unexplained, if a file is not safe, or on any difference.",
+)
+@allow_option
 @click.option("--server", metavar="PATH", help="A real llama-server, or its URL, to render the conversations.")
 @click.option(
     "--corpus",
@@ -36,79 +42,83 @@ _STYLES = {"file": "bold red", "unexplained": "bold magenta"}
 )
 @encoding_option
 @click.option("--strict", is_flag=True, help="Exit 1 on any difference, whoever is to blame.")
+@click.option("-v", "--verbose", is_flag=True, help="Show examples of the differences that need no action, too.")
+@click.option("--markdown", is_flag=True, help="Print a short report for a model card or a CI summary.")
 @click.option("--html", type=output_file, metavar="FILE", help="Also write the report as a web page.")
 @click.option("--force", is_flag=True, help="Replace the page if it exists.")
 @json_option
 def command(
-    model: str,
-    against: str,
-    server: str | None,
+    model: tuple[str, ...],
+    against: str | None,
+    fail_on: FailOn,
     corpora: tuple[str, ...],
     encoding: str | None,
-    strict: bool,
+    verbose: bool,
+    markdown: bool,
     html: Path | None,
     force: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
-    """Compare a GGUF with the real tokenizer, and say why they differ.
+    """Say whether GGUF files are safe to ship, and how to repair them.
 
-    REF is a SentencePiece .model, a Hugging Face folder or Hub name, a tokenizer.json, the path of llama-server,
-    llama-tokenize or libllama, the URL of a llama-server, or 'cmd:PROGRAM'. Each difference is blamed on one of:
-
-    \b
-      file         its data or settings are not the reference's (exit 1)
-      format       GGUF cannot store the setting
-      runtime      llama.cpp treats the same data differently
-      reference    that library or release is the odd one out
-      unexplained  no experiment found a cause (exit 1)
+    Each MODEL is a file, or a folder that is searched for .gguf files. It is checked, and compared with REF: the
+    Hugging Face folder or Hub name that it was converted from, a tokenizer.json or a SentencePiece .model. To test an
+    engine instead, give the path of llama-server, llama-tokenize or libllama, a llama-server's URL, or 'cmd:PROGRAM'.
     """
-    from ggufvocab.audit.verify.verifier import verify
+    from ggufvocab.audit.verify.gate import run_gate
 
+    if markdown and as_json:
+        raise click.UsageError("Give --markdown or --json, not both.")
     if html:
-        require_writable(html, force=force, inputs=(model, against, *corpora))
+        require_writable(html, force=force, inputs=(*model, against or "", *corpora))
     with progress("Comparing") as advance:
         lines = (line for path in corpora for line in read_lines(path, encoding=encoding, progress=advance))
-        report = verify(read(model), against=against, corpus=lines, strict=strict, server=server)
-    if html:
+        gate = run_gate(model, against, corpus=lines, fail_on=fail_on, **options)
+    if html or not as_json:
         from ggufvocab.audit.pages import verify_page
+        from ggufvocab.audit.pages.markdown import as_markdown
+        from ggufvocab.audit.pages.outline import outline
+        from ggufvocab.authoring.advice import repairs
+        from ggufvocab.cli.verdict import print_outline
 
+        advice = list(repairs(gate, options["allow"]))
+    if html:
         with new_files([html], force=force) as (file,):
-            file.write(verify_page(report).encode())
+            file.write(verify_page(outline(gate, advice, shared=True)).encode())
     if as_json:
-        print_json(dataclasses.asdict(report))
+        _print_lines(gate)
+    elif markdown:
+        click.echo(as_markdown(outline(gate, advice, unfold=verbose, shared=True)))
     else:
-        _print(report, strict=strict)
-    sys.exit(0 if report.ok else 1)
+        print_outline(console(), outline(gate, advice, unfold=verbose))
+    if not as_json:
+        _explain_status(gate, "--strict" if options["strict"] else f"--fail-on {fail_on}")
+    _note_idle(gate, options["allow"])
+    sys.exit(2 if gate.unreadable else 0 if gate.ok else 1)
 
 
-def _print(report: Verification, *, strict: bool) -> None:
-    from rich.text import Text
+def _print_lines(gate: Gate) -> None:
+    lines: dict[str, object] = {}
+    for group in gate.groups:
+        lines |= {one.name: dataclasses.asdict(group.report) | {"file": one.name} for one in group.members}
+    for name, error in gate.unreadable:
+        print_error(error)
+        lines[name] = {"file": name, "ok": False, "safe": False, "error": str(error)}
+    for name in gate.names:
+        print_json(lines[name])
 
-    from ggufvocab.audit.compare.vocabs import foreign_tokens
-    from ggufvocab.audit.verify.verification import overview, reach, sides
-    from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 
-    out = console()
-    out.print(Text.assemble((report.file, "bold"), f" against {report.against} ({report.reference})"), soft_wrap=True)
-    rows = overview(report)
-    for label, finding in rows:
-        print_paragraph(out, Text(f"  {label}", "dim"), Text(finding), indent=max(len(row[0]) for row in rows) + 4)
+def _explain_status(gate: Gate, option: str) -> None:
+    """Where the exit status and the verdict disagree."""
+    if gate.ok and gate.safe is False:
+        print_error("The exit status is 0, as no difference is the file's fault. --fail-on unsafe makes it 1.", "note")
+    elif not gate.ok and gate.safe:
+        print_error(f"The exit status is 1 because of {option}: any difference fails.", "note")
 
-    indent = max((len(difference.blame) for difference in report.differences), default=0) + 2
-    for one in report.differences:
-        out.print()
-        print_paragraph(out, Text(one.blame, _STYLES.get(one.blame, "bold yellow")), Text(one.cause), indent=indent)
-        if one.text is not None:
-            failure = "gives no prompt" if one.stage == "chat" else "refuses the file or aborts"
-            print_sides(out, one.text, *sides(one), note=reach(one), indent=indent, failure=failure)
 
-    summary = Text(report.summary)
-    summary.highlight_regex(r"^(Not )?[Ss]afe to ship|^Not known[^:]*", "bold green" if report.safe else "bold red")
-    out.print()
-    print_paragraph(out, Text(), summary, indent=0)
-    if any(one.blame == "file" for one in report.differences) and not foreign_tokens(report.differences, report.tokens):
-        repair = shlex.join(["ggufvocab", "fix", report.file, "--from", report.against, "-o", "fixed.gguf"])
-        print_paragraph(out, Text(), Text("To copy the reference's values:"), indent=0)
-        out.print(f"  {repair}", soft_wrap=True)
-    elif strict and not report.ok and not report.data_differences:
-        out.print("With --strict, any difference fails.")
+def _note_idle(gate: Gate, allow: tuple[str, ...]) -> None:
+    used = {part for group in gate.groups for kind in group.report.allowed for part in (kind, *kind.split("+"))}
+    for kind in allow:
+        if kind not in used:
+            print_error(f"--allow has no effect: no difference or finding is called {quoted(kind)}.", "note")

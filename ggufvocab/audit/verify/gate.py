@@ -1,0 +1,231 @@
+"""One verdict on all the files of a release. Those that hold the same tokenizer are verified once."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from ggufvocab.audit.check.checker import check
+from ggufvocab.audit.compare.fingerprint import fingerprint
+from ggufvocab.audit.references.sharing import SharedReference
+from ggufvocab.audit.verify.verification import Verification
+from ggufvocab.audit.verify.verifier import verify
+from ggufvocab.container.folders import display_name, is_folder, models_in, no_models
+from ggufvocab.container.shards import read_shard
+from ggufvocab.container.sniff import companion
+from ggufvocab.errors import GGUFVocabError, InputError, SourceError, VocabError
+from ggufvocab.escape import printable
+from ggufvocab.fields import PREFIX, Field
+from ggufvocab.formats.reading import read
+from ggufvocab.phrases import first_few
+from ggufvocab.tokenizer import Tokenizer
+from ggufvocab.vocab import Vocab
+
+FailOn = Literal["blame", "unsafe", "any"]
+
+
+class Member(NamedTuple):
+    location: str  # as it can be opened again
+    name: str  # as messages call it
+
+
+@dataclass(frozen=True)
+class Group:
+    """Files that tokenize and chat alike, and in which `check` finds the same."""
+
+    members: tuple[Member, ...]
+    vocab: Vocab  # the first one's
+    source: SharedReference
+    reference: Vocab  # its data
+    report: Verification
+
+
+class Unreadable(NamedTuple):
+    name: str
+    error: GGUFVocabError
+
+
+class Repair(NamedTuple):
+    files: tuple[str, ...]
+    left: set[str]  # the faults that it does not repair
+    unsafe: bool
+    commands: tuple[tuple[str, ...], ...]  # the words of each; none if it repairs nothing
+
+
+@dataclass(frozen=True)
+class Gate:
+    groups: tuple[Group, ...]  # those that are not safe come first
+    unreadable: tuple[Unreadable, ...]
+    skipped: tuple[tuple[str, str], ...]  # the name of each projector, adapter and the like, and what it is
+    names: tuple[str, ...]  # of all files that were not skipped, in the order given
+
+    @property
+    def ok(self) -> bool:
+        return not self.unreadable and all(group.report.ok for group in self.groups)
+
+    @property
+    def safe(self) -> bool | None:
+        verdicts = {group.report.safe for group in self.groups}
+        return False if self.unreadable or False in verdicts else None if None in verdicts else True
+
+    def summary(self, name: Callable[[str], str] = str) -> str:
+        """The verdict. `name` says how to write a file's name."""
+        total = len(self.names)
+        if len(self.groups) == 1 and not self.unreadable:
+            summary = self.groups[0].report.summary
+            return summary if total == 1 else f"{summary} That holds for all {total} files, which have one tokenizer."
+        if self.safe is None:
+            failed = sum(len(group.members) for group in self.groups if not group.report.ok)
+            verb = f"departs from its dialect on {failed} of" if failed else "agrees with its dialect on all"
+            return f"llama.cpp {verb} {total} files. To learn whether they are safe to ship, give their source."
+        if self.safe:
+            return f"Safe to ship: all {total} files, though they hold {len(self.groups)} different tokenizers."
+        bad = [one.name for group in self.groups if group.report.safe is False for one in group.members]
+        bad += [one.name for one in self.unreadable]
+        if len(bad) == total:
+            return f"Not safe to ship: {'neither' if total == 2 else 'none'} of the {total} files is safe."
+        verb = "fails" if len(bad) == 1 else "fail"
+        return f"Not safe to ship: {len(bad)} of {total} files {verb} ({first_few(bad, name)})."
+
+    def oddness(self, group: Group) -> str | None:
+        """How a group departs from the tokenizer that most files have, if there is one."""
+        most, *others = sorted(self.groups, key=lambda one: -len(one.members))
+        if group is most or not others or len(others[0].members) == len(most.members):
+            return None
+        ours, theirs = _tokenizer_fields(group.vocab), _tokenizer_fields(most.vocab)
+        keys = [key.removeprefix(PREFIX) for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]
+        if not keys or group.source is not most.source:
+            return None
+        subject = (
+            "It is the odd one out, and differs" if len(group.members) == 1 else "They are the odd ones out, and differ"
+        )
+        return f"{subject} from {len(most.members)} other files in {first_few(keys, printable)}."
+
+
+def run_gate(
+    models: Sequence[str],
+    against: str | None,
+    *,
+    corpus: Iterable[bytes] = (),
+    fail_on: FailOn = "blame",
+    **options: Any,
+) -> Gate:
+    """`models` are files and folders. `options` are those of `verify`. A lone file that cannot be read raises."""
+    files = _Files(against)
+    for model in models:
+        files.add(model)
+    if not files.names:
+        raise SourceError(
+            f"{' is '.join(files.skipped[0])}, which has no tokenizer.\nGive a folder that holds a model."
+        )
+    if len(files.names) == 1 and files.unreadable:
+        raise files.unreadable[0].error
+    groups = []
+    with ExitStack() as stack:
+        replay = _replayed(corpus, stack) if len(files.alike) > 1 else None
+        sources = {alike.against: SharedReference(alike.against) for alike in files.alike}
+        for alike in files.alike:
+            source = sources[alike.against]
+            report = verify(alike.vocab, against=source, corpus=replay() if replay else corpus, **options)
+            report = replace(report, ok=report.ok and _passes(report, fail_on))
+            groups.append(Group(tuple(alike.members), alike.vocab, source, source.vocab, report))
+    groups.sort(key=lambda group: (group.report.safe is not False, -len(group.members)))
+    return Gate(tuple(groups), tuple(files.unreadable), tuple(files.skipped), tuple(files.names))
+
+
+def _passes(report: Verification, fail_on: FailOn) -> bool:
+    if fail_on == "any":
+        return report.safe is not False and all(one.kind in report.allowed for one in report.differences)
+    return fail_on == "blame" or bool(report.safe)
+
+
+@dataclass
+class _Alike:
+    vocab: Vocab
+    against: str
+    traits: object = None  # worked out only once there is a second file
+    members: list[Member] = field(default_factory=list)
+
+
+class _Files:
+    """Reads the files and sorts them into groups, keeping one vocabulary of each."""
+
+    def __init__(self, against: str | None) -> None:
+        self._against = against
+        self.alike: list[_Alike] = []
+        self.unreadable: list[Unreadable] = []
+        self.skipped: list[tuple[str, str]] = []
+        self.names: list[str] = []
+
+    def add(self, model: str) -> None:
+        searched = is_folder(model)
+        locations = models_in(model) if searched else [model]
+        if not locations:
+            raise no_models(model)
+        for location in locations:
+            if display_name(location) in self.names:
+                continue
+            try:
+                vocab = read(location)
+                if not len(vocab):
+                    Tokenizer(vocab)  # raises the error that says what the file is instead
+            except GGUFVocabError as error:
+                if searched and isinstance(error, VocabError) and (what := companion(read_shard(location)[0])):
+                    self.skipped.append((display_name(location), what[0]))
+                    continue
+                self.unreadable.append(Unreadable(display_name(location), error))
+                self.names.append(display_name(location))
+            else:
+                against = self._against if self._against is not None else _source_beside(location, model)
+                self._group_of(vocab, against).members.append(Member(location, vocab.source))
+                self.names.append(vocab.source)
+
+    def _group_of(self, vocab: Vocab, against: str) -> _Alike:
+        traits = _traits(vocab) if self.alike else None
+        for alike in self.alike:
+            alike.traits = alike.traits or _traits(alike.vocab)
+            if (alike.against, alike.traits) == (against, traits):
+                return alike
+        self.alike.append(_Alike(vocab, against, traits))
+        return self.alike[-1]
+
+
+def _traits(vocab: Vocab) -> object:
+    """All that a verdict rests on. The fingerprint stands for the keys that act from outside the tokenizer's own."""
+    model = vocab.get("architecture"), vocab.embedding_rows
+    return _tokenizer_fields(vocab), model, fingerprint(vocab), check(vocab).findings
+
+
+def _tokenizer_fields(vocab: Vocab) -> dict[str, Field]:
+    return {key: found for key, found in vocab.fields.items() if key.startswith("tokenizer.")}
+
+
+def _source_beside(location: str, given: str) -> str:
+    """Looks in the file's folder, and in those above it up to the one that was given."""
+    path = Path(location)
+    depth = len(path.parts) - len(Path(given).parts) if is_folder(given) else 1
+    for folder in path.parents[:depth] if os.path.isfile(location) else ():  # noqa: PTH113 (it may be a URL)
+        if (folder / "tokenizer_config.json").is_file():
+            return str(folder)
+        for name in ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", f"{path.stem}.model"):
+            if (folder / name).is_file():
+                return str(folder / name)
+    raise InputError(
+        f"No tokenizer lies beside {display_name(location)} to compare it with.\n"
+        "Give --against with the folder or Hub name that it was converted from, or with its tokenizer.json or .model."
+    )
+
+
+def _replayed(lines: Iterable[bytes], stack: ExitStack) -> Callable[[], Iterable[bytes]]:
+    """A corpus may come from a pipe, which can be read only once."""
+    spool = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    spool.writelines(line + b"\n" for line in lines)
+
+    def replay() -> Iterator[bytes]:
+        spool.seek(0)
+        return (line.removesuffix(b"\n") for line in spool)
+
+    return replay

@@ -1,0 +1,218 @@
+"""`verify` as a publisher's one gate, and its agreement with `fix` and `check`."""
+
+import json
+import random
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from families import family
+from parity import EXHAUSTIVE
+from support import FIXTURES, run
+
+import ggufvocab
+from ggufvocab.audit.references import sharing
+from ggufvocab.audit.verify import gate
+from ggufvocab.fields import Field, ValueType
+from ggufvocab.tokens import TokenType
+
+SPM, BPE = (ggufvocab.read(FIXTURES / f"{name}.gguf") for name in ("spm", "bpe"))
+MODEL = FIXTURES / "spm.model"
+
+
+def labelled(vocab, **keys):
+    return vocab.replace_fields({f"general.{key}": Field(ValueType.STRING, text) for key, text in keys.items()})
+
+
+def commands(output):
+    return [shlex.split(line)[1:] for line in output.splitlines() if line.startswith("  ggufvocab fix ")]
+
+
+def lines(*arguments, **options):
+    return [json.loads(line) for line in run("verify", *arguments, "--json", **options).stdout.splitlines()]
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("out").mkdir()
+
+
+@pytest.fixture
+def quants():
+    for name in ("F16", "Q4", "Q8"):
+        ggufvocab.write(labelled(SPM, name=f"model {name}"), f"out/{name}.gguf")
+    ggufvocab.write(SPM.replace(add_space_prefix=False), "out/Q5 K.gguf")
+    ggufvocab.write(labelled(ggufvocab.Vocab(), architecture="clip"), "out/mmproj.gguf")
+
+
+def test_the_odd_quant_is_named_first_and_repaired_by_the_last_line(quants):
+    result = run("verify", "out", "--against", MODEL)
+    assert result.exit_code == 1
+    assert result.stdout.startswith("Not safe to ship: 1 of 4 files fails (out/Q5 K.gguf).\n")
+    assert "odd one out, and differs from 3 other files in add_space_prefix" in result.stdout
+    assert "out/mmproj.gguf was left out" in result.stdout
+    [command] = commands(result.stdout)
+    assert result.stdout.endswith(f"{shlex.join(command)}\n") and run(*command).exit_code == 0
+    assert run("verify", "out", "--against", MODEL, "--fail-on", "unsafe").stdout.startswith("Safe to ship")
+
+
+def test_json_has_a_line_a_file_and_each_sees_the_whole_corpus(quants):
+    reports = lines("out", "out/Q4.gguf", "--against", MODEL, "--corpus", "-", input="the\n\na\n")
+    assert [(one["file"], one["safe"], one["corpus_cases"]) for one in reports] == [
+        ("out/F16.gguf", True, 3),
+        ("out/Q4.gguf", True, 3),
+        ("out/Q5 K.gguf", False, 3),
+        ("out/Q8.gguf", True, 3),
+    ]
+    assert reports[2]["results"][-1]["corpus"] == 2  # a space is missing before each line but the empty one
+
+
+def test_the_reference_is_loaded_once_and_each_tokenizer_verified_once(monkeypatch):
+    calls = []
+    for module, name in (sharing, "open_reference"), (gate, "verify"):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, real=real, name=name, **k: calls.append(name) or real(*a, **k))
+    for name, vocab in {"a": BPE, "b": BPE, "c": BPE.replace(pre="qwen2"), "d": BPE}.items():
+        ggufvocab.write(vocab, f"out/{name}.gguf")
+    assert run("verify", "out", "--against", FIXTURES / "bpe").exit_code == 1
+    assert sorted(calls) == ["open_reference", "verify", "verify"]
+
+
+def test_a_file_that_cannot_be_read_fails_the_folder(quants):
+    Path("out/Q5 K.gguf").write_bytes(Path("out/Q4.gguf").read_bytes()[:200])
+    ggufvocab.write(labelled(ggufvocab.Vocab(), architecture="llama"), "out/empty.gguf")
+    result = run("verify", "out", "--against", MODEL)
+    assert result.exit_code == 2 and result.stdout.startswith("Not safe to ship: 2 of 5 files fail")
+    assert [one["safe"] for one in lines("out", "--against", MODEL)] == [True, True, False, True, False]
+
+
+def test_an_error_of_check_is_unsafe_and_fails_only_on_request():
+    ggufvocab.write(SPM.replace(chat_template="{% if %}"), "out/a.gguf")
+    result = run("verify", "out", "--against", MODEL)
+    assert result.exit_code == 0 and result.stdout.startswith("Not safe") and "--fail-on unsafe" in result.stderr
+    assert "C001" in result.stdout and not commands(result.stdout)
+    [report] = lines("out", "--against", MODEL, "--fail-on", "unsafe")
+    assert (report["ok"], report["safe"], report["findings"][0]["code"]) == (False, False, "C001")
+
+
+def test_an_allowed_difference_is_listed_and_outlives_the_repair():
+    ggufvocab.write(SPM.replace(add_space_prefix=False), "chosen.gguf")
+    options = "--against", MODEL, "--allow", "add_space_prefix", "--fail-on", "unsafe"
+    result = run("verify", "chosen.gguf", *options)
+    assert result.exit_code == 0 and result.stdout.startswith("Safe to ship")
+    assert "Accepted with --allow" in result.stdout and "The file's add_space_prefix is false" in result.stdout
+    ggufvocab.write(SPM.replace(add_space_prefix=False, special_ids={"eos": 300}), "both.gguf")
+    [command] = commands(run("verify", "both.gguf", *options).stdout)
+    assert run(*command).exit_code == 0
+    fixed = ggufvocab.read("fixed.gguf")
+    assert (fixed.get("add_space_prefix"), fixed.special_ids["eos"]) == (False, 2)
+    typo = run("verify", "chosen.gguf", "--against", MODEL, "--allow", "space")
+    assert typo.exit_code == 1 and "--allow has no effect" in typo.stderr
+
+
+def test_the_source_is_found_beside_the_model_or_asked_for():
+    Path("out/Q4").mkdir()
+    ggufvocab.write(SPM, "out/Q4/a.gguf")
+    result = run("verify", "out")
+    assert result.exit_code == 2 and "Give --against" in result.stderr
+    shutil.copy(MODEL, "out/tokenizer.model")
+    assert [(one["against"], one["safe"]) for one in lines("out")] == [("out/tokenizer.model", True)]
+
+
+def test_markdown_and_the_page_hold_the_command_and_keep_text_as_text(quants, tmp_path):
+    ggufvocab.write(SPM.add_tokens(["<b>|*x*"]), "out/[a](b).gguf")
+    result = run("verify", tmp_path / "out", "--against", MODEL, "--markdown", "--html", "page.html")
+    assert "| Q5 K.gguf | **Not safe** | spm.model" in result.stdout and "| Q8.gguf | Safe |" in result.stdout
+    prose = "\n".join(line for line in result.stdout.splitlines() if not line.startswith("    "))
+    assert "&#60;b&#62;&#124;&#42;x&#42;" in prose and "[a]" not in prose
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert "ggufvocab fix 'out/Q5 K.gguf' --from spm.model --in-place" in result.stdout
+    assert "--from spm.model --in-place" in page and "Q8.gguf" in page
+    assert str(tmp_path) not in page + result.stdout and str(FIXTURES) not in page + result.stdout
+
+
+def test_tokens_are_shown_as_text_and_json_keeps_their_spelling():
+    token = BPE.id_of("Ġworld")
+    ggufvocab.write(BPE.replace(tokens=BPE.tokens.with_items({token: "ĠthÃ©".encode()})), "a.gguf")
+    arguments = "a.gguf", "--against", FIXTURES / "bpe/tokenizer.json"
+    for output in run("verify", *arguments, "-v").stdout, run("diff", FIXTURES / "bpe.gguf", "a.gguf").stdout:
+        assert "␣thé" in output and "␣world" in output and "Ġ" not in output
+    assert "Ġworld" in lines(*arguments)[0]["differences"][0]["expected_pieces"]
+
+
+def changed(values, token, value):
+    values = values.copy()
+    values[token] = value
+    return values
+
+
+def ordinary(vocab, rng):
+    return rng.choice([token for token in range(300, 590) if vocab.types[token] == TokenType.NORMAL])
+
+
+def swapped(vocab, rng):
+    one, other = ordinary(vocab, rng), ordinary(vocab, rng)
+    return vocab.replace(tokens=vocab.tokens.with_items({one: vocab.tokens[other], other: vocab.tokens[one]}))
+
+
+MUTATIONS = [
+    swapped,
+    lambda v, rng: v.replace(tokens=v.tokens.with_items({ordinary(v, rng): b"zzq"})),
+    lambda v, rng: v.replace(types=changed(v.types, ordinary(v, rng), rng.choice([2, 3, 4, 5, 6]))),
+    lambda v, rng: v.replace(types=[1] * len(v)),
+    lambda v, rng: v if v.scores is None else v.replace(scores=changed(v.scores, ordinary(v, rng), -1000)),
+    lambda v, rng: v.replace(scores=None, charsmap=None),
+    lambda v, rng: v.replace(merges=v.merges and list(v.merges)[: rng.randrange(300)]),
+    lambda v, rng: v.replace(pre=rng.choice([None, "qwen2", "llama-bpe", "smollm", "nonsense"])),
+    lambda v, rng: v.replace(model=rng.choice(["llama", "t5", "gpt2", "bert"])),
+    lambda v, rng: v.replace(special_ids={rng.choice(["bos", "eos", "unk"]): rng.choice([None, 400, 9999])}),
+    lambda v, rng: v.replace(**{rng.choice(["add_bos", "add_eos", "add_space_prefix"]): rng.random() < 0.5}),
+    lambda v, rng: v.replace(**{rng.choice(["remove_extra_whitespaces", "lowercase"]): rng.random() < 0.5}),
+    lambda v, rng: v.add_tokens(["<extra>"], special=rng.random() < 0.5),
+    lambda v, rng: v.replace(name="phi-3"),
+]
+SOURCES = {"spm": "spm.model", "unigram": "unigram.model", "bpe": "bpe", "wordpiece": "wordpiece"}
+
+
+def assert_commands_agree(model, source):
+    """Returns whether there was anything to repair."""
+    first = run("verify", model, "--against", source, "--fail-on", "unsafe")
+    if first.exit_code == 0:
+        assert not commands(first.stdout)
+        return False
+    [command] = commands(first.stdout)
+    fixed = run(*command)
+    assert fixed.exit_code == 0, fixed.stdout
+    assert run("verify", "fixed.gguf", "--against", source, "--fail-on", "unsafe").exit_code == 0
+    assert run("check", "fixed.gguf").exit_code == 0
+    assert not ggufvocab.fix("fixed.gguf", unsafe=True, dry_run=True).changes
+    return True
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_the_printed_command_repairs_any_mutated_file_for_good(name):
+    repaired = 0
+    for seed in range(60 if EXHAUSTIVE else 3):
+        rng, vocab = random.Random(f"{name} {seed}"), ggufvocab.read(FIXTURES / f"{name}.gguf")
+        for mutation in rng.sample(MUTATIONS, rng.randint(1, 3)):
+            vocab = mutation(vocab, rng)
+        ggufvocab.write(vocab, "broken.gguf", force=True)
+        Path("fixed.gguf").unlink(missing_ok=True)
+        print("seed", seed)
+        repaired += assert_commands_agree("broken.gguf", FIXTURES / SOURCES[name])
+    assert repaired
+
+
+def test_a_fine_tune_that_lost_its_digit_splitting_when_it_was_saved():
+    """As transformers 5 saves SmolLM2. `check` alone would hold that the base model's pre-tokenizer is right."""
+    shutil.copytree(family("smollm2") / "source", "tuned")
+    pipeline = json.loads(Path("tuned/tokenizer.json").read_bytes())
+    pipeline["pre_tokenizer"] = pipeline["pre_tokenizer"]["pretokenizers"][1]
+    Path("tuned/tokenizer.json").write_text(json.dumps(pipeline), encoding="utf-8")
+    model = family("smollm2") / "official.gguf"
+    timid = run("fix", model, "--from", "tuned", "-o", "copy.gguf")
+    assert timid.exit_code == 1 and "--unsafe" in timid.stdout and not Path("copy.gguf").exists()
+    assert assert_commands_agree(model, "tuned")
+    assert ggufvocab.read("fixed.gguf").pre == "gpt-2"
