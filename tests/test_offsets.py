@@ -16,9 +16,10 @@ from support import FIXTURES, HUB_NAMES, auto_tokenizer, hf_source, sentencepiec
 import ggufvocab
 from ggufvocab import Tokenizer
 from ggufvocab.errors import InputError
-from ggufvocab.formats.huggingface import from_auto_tokenizer
+from ggufvocab.formats.huggingface import read_auto
 
 COUNT = 20_000 if EXHAUSTIVE else 400
+QUICK_MODELS = ("t5-small", "roberta-base", "bert-base-uncased")
 OPTION_MODELS = (
     *("bpe-nfkc", "bpe-no-bytes", "bpe-no-prefix", "ugm-as-llama", "ugm-bytes"),
     *("ugm-identity", "ugm-keep-ws", "ugm-no-prefix", "ugm-suffix", "ugm-userdef"),
@@ -46,9 +47,9 @@ def assert_as_tokenizers(ours, real, inputs):
 
 def assert_as_auto_tokenizer(gguf, source):
     """A GGUF can lose an added token or its options, so only the source itself is tried on those."""
-    real = auto_tokenizer(source)
+    real, vocab = read_auto(source)
     added = [token.content for token in real.added_tokens_decoder.values()]
-    ours = Tokenizer(from_auto_tokenizer(real), dialect="hf")
+    ours = Tokenizer(vocab, dialect="hf")
     assert_as_tokenizers(ours, real.backend_tokenizer, random_texts(COUNT, *added[:3], *added[-3:]))
     if gguf:
         assert_as_tokenizers(Tokenizer(gguf, dialect="hf"), real.backend_tokenizer, random_texts(COUNT))
@@ -59,7 +60,7 @@ def test_the_fixtures_have_auto_tokenizers_offsets(name):
     assert_as_auto_tokenizer(FIXTURES / f"{name}.gguf", FIXTURES / name)
 
 
-@pytest.mark.parametrize("name", [*HUB_NAMES, "mistral-v1"])
+@pytest.mark.parametrize("name", [*(HUB_NAMES if EXHAUSTIVE else QUICK_MODELS), "mistral-v1"])
 def test_real_models_have_auto_tokenizers_offsets(shared, name):
     assert_as_auto_tokenizer(shared / "models" / f"{name}.gguf", hf_source(name))
 
