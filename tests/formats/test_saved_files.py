@@ -70,3 +70,10 @@ def test_half_a_character_in_a_setting(tmp_path, key, source):
     (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "TokenizersBackend", key: "\ud800"}))
     with pytest.raises(ggufvocab.errors.DamagedFileError, match=r"tokenizer_config\.json holds .*half of a character"):
         ggufvocab.read(folder / source)
+
+
+def test_the_function_verify_reads_a_corpus_as_the_command_does(tmp_path):
+    (tmp_path / "corpus.txt").write_text("the ﬁne day\nthe day\n", encoding="utf-16")
+    vocab = ggufvocab.read(FIXTURES / "unigram.gguf").replace(charsmap=None)
+    report = ggufvocab.verify(vocab, against=FIXTURES / "unigram.model", corpus=tmp_path / "corpus.txt")
+    assert [found.corpus_count for found in report.differences if found.kind == "charsmap"] == [1]

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from pathlib import Path
 
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
@@ -19,11 +18,11 @@ from ggufvocab.audit.verify.survey import Survey, Tally
 from ggufvocab.audit.verify.verdict import agreement, shipping_verdict, wrong_source
 from ggufvocab.audit.verify.verification import Difference, Result, Verification
 from ggufvocab.container import Source
-from ggufvocab.container.source import unreadable
 from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.errors import InputError
-from ggufvocab.escape import printable, quoted
+from ggufvocab.escape import quoted
 from ggufvocab.formats.reading import as_vocab
+from ggufvocab.formats.text import read_lines
 from ggufvocab.tokenizer import Tokenizer, tokenizer_for
 from ggufvocab.vocab import Vocab
 
@@ -170,18 +169,14 @@ def _choose_dialect(
 
 
 def _lines(corpus: Corpus) -> Iterator[str]:
-    name = printable(os.fspath(corpus)) if isinstance(corpus, str | os.PathLike) else "The corpus"
     try:
         if isinstance(corpus, str | os.PathLike):
-            with Path(corpus).open(encoding="utf-8-sig") as file:
-                yield from (line.removesuffix("\n") for line in file)
+            yield from (line.decode() for line in read_lines(corpus))
         else:
             yield from ((text.encode() if isinstance(text, str) else text).decode() for text in corpus)
     except (UnicodeDecodeError, UnicodeEncodeError) as error:
         near = quoted(error.object[error.start :], limit=20)
-        raise InputError(f"{name} is not UTF-8 text at {near}.\nDecode it, and pass the texts.") from None
-    except OSError as error:
-        raise unreadable(name, error) from None
+        raise InputError(f"The corpus is not UTF-8 text at {near}.\nDecode it, and pass the texts.") from None
 
 
 def _packed(texts: Iterable[str]) -> Iterator[str]:
