@@ -1,6 +1,5 @@
 """The rows of the benchmark on much text: a warm cache, one long text on two threads, and the command on a corpus."""
 
-import resource
 import sys
 import tempfile
 import time
@@ -79,10 +78,8 @@ def command(setup: Setup) -> Iterator[str]:
 
 
 def _cpu_and_peak(words: list[str], output: Path) -> tuple[float, float]:
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     with output.open("wb") as file:
-        _, peak, _ = run_process(words, file.fileno())
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, peak
+        return run_process(words, file.fileno())[:2]
 
 
 def _repeated(setup: Setup, megabytes: int) -> bytes:

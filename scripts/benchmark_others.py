@@ -154,7 +154,7 @@ def startup(setup: Setup) -> Iterator[str]:
         path, text = str(setup.data / model), "Hello world"
         ours = [sys.executable, "-m", "ggufvocab", command, path, *([text, "--json"] if command == "encode" else [])]
         theirs = [str(setup.llama / "bin/llama-tokenize"), "-m", path, "-p", text, "--ids", "--log-disable"]
-        rounds = [(run_process(ours), run_process(theirs)) for _ in range(3 * setup.passes)]
+        rounds = [(run_process(ours), run_process(theirs)) for _ in range(setup.passes)]
         best = [min(runs) for runs in zip(*rounds, strict=True)]
         require_equal(model, command == "inspect" or best[1][2].strip() in best[0][2], True)
         yield _row(
@@ -165,17 +165,12 @@ def startup(setup: Setup) -> Iterator[str]:
 
 
 def run_process(command: list[str], output: int = subprocess.PIPE) -> tuple[float, float, str]:
-    """Wall seconds, peak MB and output. GNU time takes the peak, as a child of this process would inherit ours."""
-    with tempfile.NamedTemporaryFile("r") as peak:
-        start = time.perf_counter()
-        done = subprocess.run(
-            ["time", "-f", "%M", "-o", peak.name, *command],
-            stdout=output,
-            stderr=subprocess.PIPE,
-            text=True,
-            check=True,
-        )
-        return time.perf_counter() - start, int(peak.read()) / 1024, done.stdout
+    """CPU seconds, peak MB and output. GNU time takes the peak, as a child of this process would inherit ours."""
+    with tempfile.NamedTemporaryFile("r") as report:
+        timed = ["time", "-f", "%U %S %M", "-o", report.name, *command]
+        done = subprocess.run(timed, stdout=output, stderr=subprocess.PIPE, text=True, check=True)
+        user, system, peak = map(float, report.read().split())
+        return user + system, peak / 1024, done.stdout
 
 
 def growth(setup: Setup) -> Iterator[str]:
