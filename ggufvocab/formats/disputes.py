@@ -17,6 +17,7 @@ _ITSELF = "The source contradicts itself"
 _STEPS = ("normalizer", "pre_tokenizer", "post_processor")
 # In transformers 4, these classes add BOS unless they are told not to.
 _ADDING_BOS = ("LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer", "CohereTokenizer")
+_MISTRAL_TYPES = ("mistral", "mistral3", "ministral", "pixtral", "voxtral")
 _MISTRAL_PATTERN = "transformers says that the source's pattern is wrong, and that Mistral trained with Tekken's."
 
 
@@ -40,8 +41,9 @@ def as_trained(source: Vocab) -> Vocab:
 def with_disputes(vocab: Vocab, beside: Beside, written: Mapping[str, Any], *, wrong_pattern: bool = False) -> Vocab:
     """`vocab` is the source as it runs here, and `written` has the settings of its tokenizer.json."""
     found = list(_of_settings(vocab, beside("tokenizer_config.json"), written))
-    if wrong_pattern and vocab.model == "gpt2" and vocab.pre != "tekken":
-        found.append(("pre", "tekken", _MISTRAL_PATTERN))
+    # transformers 4.57 gives that warning for other makers' models too.
+    if wrong_pattern and beside("config.json").get("model_type") in _MISTRAL_TYPES and vocab.model == "gpt2":
+        found += [("pre", "tekken", _MISTRAL_PATTERN)] if vocab.pre != "tekken" else []
     ours, theirs = vocab.chat_templates.get("default"), beside("chat_template.json").get("chat_template")
     if ours and isinstance(theirs, str) and ours.removesuffix("\n") != theirs.removesuffix("\n"):
         cause = f"{_ITSELF}: chat_template.json holds another template than AutoTokenizer's."

@@ -11,6 +11,7 @@ from ggufvocab import Tokenizer, verify
 from ggufvocab.authoring.convert import convert
 from ggufvocab.container import write
 from ggufvocab.errors import GGUFVocabWarning
+from ggufvocab.formats.disputes import with_disputes
 
 BPE = ggufvocab.read(FIXTURES / "bpe.gguf")
 CHATML = BPE.get("chat_template")
@@ -207,6 +208,12 @@ def test_the_warning_on_mistrals_pattern_is_passed_on(tmp_path):
     assert any("fix_mistral_regex" in str(one.message) for one in caught)
     report = verify(tmp_path / "out.gguf", against=folder)
     assert report.ok and {one.kind for one in found(report, blame="reference")} == {"pre", "source-warning"}
+
+
+@pytest.mark.parametrize(("model_type", "disputed"), [("mistral3", [("pre", "tekken")]), ("deepseek_v3", [])])
+def test_only_mistrals_models_may_have_tekkens_pattern_instead(model_type, disputed):
+    vocab = with_disputes(BPE, lambda name: {"model_type": model_type}, {}, wrong_pattern=True)
+    assert [one[:2] for one in vocab.facts.disputed] == disputed
 
 
 def test_a_legacy_spm_gets_its_prepend_scheme(tmp_path):
