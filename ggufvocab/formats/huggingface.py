@@ -25,6 +25,7 @@ from ggufvocab.formats.tokenizer_json.writer import dumps
 from ggufvocab.spelling import MARK
 from ggufvocab.vocab import Vocab
 
+_MISTRAL_TYPES = ("mistral", "mistral3", "ministral", "pixtral", "voxtral")
 _TOKENIZER_FILES = ("*.json", "*.model", "*.spm", "vocab*")
 
 
@@ -114,7 +115,9 @@ def _vocab_of(tokenizer: Any, warnings: Sequence[str]) -> Vocab:
     vocab = vocab.replace(facts=replace(vocab.facts, overruled_pre=overruled, warnings=warnings))
     # transformers sets this where it knows that the pattern is wrong, and leaves it so.
     flags = (getattr(one, "fix_mistral_regex", None) for one in (tokenizer, tokenizer.backend_tokenizer))
-    return with_disputes(vocab, beside, written, wrong_pattern=False in flags)
+    # transformers 4 also sets it for a large vocabulary of any other maker.
+    is_mistrals = beside("config.json").get("model_type", "mistral") in _MISTRAL_TYPES
+    return with_disputes(vocab, beside, written, wrong_pattern=False in flags and is_mistrals)
 
 
 @contextmanager

@@ -35,3 +35,13 @@ def test_mistral_common_does_not_take_over_a_folder_with_a_tokenizer_json(tmp_pa
     (folder / "tekken.json").write_text("{}")
     report = verify(FIXTURES / "bpe.gguf", against=folder)
     assert (report.safe, report.reference.split()[0]) == (True, "transformers")
+
+
+def test_another_makers_large_vocabulary_is_not_taken_for_mistrals(tmp_path):
+    folder = shutil.copytree(FIXTURES / "bpe", tmp_path / "source")
+    document = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    document["model"]["vocab"] |= {token["content"]: token["id"] for token in document["added_tokens"]}
+    document["model"]["vocab"] |= {f"word{token}": token for token in range(600, 100_100)}
+    (folder / "tokenizer.json").write_text(json.dumps(document))
+    (folder / "config.json").write_text(json.dumps({"model_type": "llama"}))
+    assert not read(folder).facts.disputed
