@@ -22,7 +22,7 @@ from ggufvocab.recipe.step import Pattern, Step
 from ggufvocab.spelling import MARK, SPACE_MARK
 
 # Three letters are more than a broken lead byte can swallow. The second letter after keeps accents off the first.
-_PLACE = "(?<=[a-z]{3}) [a-z]{2}"
+_PLACE = " (?<=[a-z]{3} )[a-z]{2}"
 _CUT_THERE = Split(Pattern("[a-z](?= [a-z])"), "merged-with-previous")
 _NEAR_A_PLACE = re.compile(rb"\A[a-z]|[a-z]\Z|[a-z] | [a-z]|\A \Z")
 _KEEP_ASCII = (normalize.NormalForm, normalize.Lowercase, normalize.StripAccents, normalize.BertNormalizer)
