@@ -146,7 +146,7 @@ def chart(results: dict[str, list[float]], path: Path) -> None:
     across, down = np.transpose(dots)
     axes.scatter(across, down, s=9, color="#1f3b57", label="one corpus file, as lines or as a document")
     axes.axvline(1, color="#b3261e", linewidth=1)
-    axes.set(xscale="log", xlim=0.5, xlabel="times as fast as the peer")
+    axes.set(xscale="log", xlim=0.4, xlabel="times as fast as the peer")
     axes.set_xticks([0.5, 1, 2, 4, 8, 16, 32], ["0.5", "1", "2", "4", "8", "16", "32"])
     axes.minorticks_off()
     axes.invert_yaxis()
