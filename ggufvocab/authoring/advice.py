@@ -34,10 +34,10 @@ def repairs(gate: Gate, allow: Collection[str] = ()) -> Iterator[Repair]:
         if left >= faults:
             yield Repair(files, left, unsafe, ())
             continue
-        options = ["--from", _path(str(group.source.against)), *["--unsafe"] * unsafe]
+        options = ["--from", _word(str(group.source.against), group.report.against), *["--unsafe"] * unsafe]
         options += (word for kind in allow for word in ("--allow", kind))
         commands = (
-            ("ggufvocab", "fix", _model(member), *options, *_target(member, outputs, alone=alone))
+            ("ggufvocab", "fix", _word(*member), *options, *_target(member, outputs, alone=alone))
             for member in group.members
         )
         yield Repair(files, left, unsafe, tuple(commands))
@@ -59,12 +59,9 @@ def _tried(group: Group, allow: Collection[str]) -> tuple[bool, set[str]]:
     return unsafe, _faults(verify(fixed.vocab, against=group.source, allow=allow) if fixed.changes else group.report)
 
 
-def _model(member: Member) -> str:
-    return member.name if scheme_of(member.location) else _path(member.location)  # a URL may hold a password
-
-
-def _path(location: str) -> str:
-    return f"./{location}" if location.startswith("-") else location
+def _word(location: str, name: str) -> str:
+    """A URL may hold a password, which its name leaves out."""
+    return name if scheme_of(location) else f"./{location}" if location.startswith("-") else location
 
 
 def _target(member: Member, outputs: Iterator[str], *, alone: bool) -> tuple[str, ...]:

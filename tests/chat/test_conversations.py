@@ -102,7 +102,7 @@ def test_a_source_with_no_template_still_shows_a_refusal():
 
 def test_the_command_shows_where_the_prompts_part(source_with, tmp_path):
     (path,) = ggufvocab.write(BPE.replace(chat_template=THINKING), tmp_path / "model.gguf")
-    result = run("verify", path, "--against", source_with(THINKING), "--html", tmp_path / "page.html")
+    result = run("verify", path, "--against", source_with(THINKING), "-v", "--html", tmp_path / "page.html")
     assert "turns thinking on by default" in result.stdout
     assert " conversations)" in " ".join(result.stdout.split())
     assert "turns thinking on" in (tmp_path / "page.html").read_text(encoding="utf-8")

@@ -142,6 +142,13 @@ def test_tokens_are_shown_as_text_and_json_keeps_their_spelling():
     assert "Ġworld" in lines(*arguments)[0]["differences"][0]["expected_pieces"]
 
 
+def test_a_cause_says_which_side_does_what_and_is_folded_if_harmless():
+    arguments = "verify", FIXTURES / "wordpiece.gguf", "--against", FIXTURES / "wordpiece"
+    brief, full = run(*arguments).stdout, run(*arguments, "--verbose").stdout
+    assert "Hugging Face treats a word of over 100 characters as unknown, and llama.cpp does not." in brief
+    assert "  transformers  " in full and "  transformers  " not in brief
+
+
 def changed(values, token, value):
     values = values.copy()
     values[token] = value

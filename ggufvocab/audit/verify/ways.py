@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from ggufvocab.escape import quoted
+from ggufvocab.phrases import first_few
 from ggufvocab.recipe.compare import StepDifference
 from ggufvocab.recipe.step import Step
 
@@ -91,11 +93,18 @@ def _ways(difference: StepDifference) -> tuple[str, ...] | None:
     """What each side does. The empty string is for one that merely does not."""
     if difference.setting is None:
         ways = tuple(_having(step) for step in (difference.first, difference.second))
+    elif (difference.stage, difference.setting) == ("specials", "tokens"):
+        ours, theirs = ({special.text for special in tokens} for tokens in difference.values)
+        ways = _matching(ours - theirs), _matching(theirs - ours)
     elif words := _SETTINGS.get(difference.setting):
         ways = tuple(_with_value(words, value) for value in difference.values)
     else:
         return None
     return ways if ways[0] != ways[1] else None
+
+
+def _matching(texts: set[bytes]) -> str:
+    return f"takes {first_few(sorted(texts), quoted, most=2)} for a special token" if texts else ""
 
 
 def _having(step: Step | None) -> str:
