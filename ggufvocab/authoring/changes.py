@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import zip_longest
-from typing import Any
 
+from ggufvocab.audit.compare.arrays import unequal_entries, unequal_keys
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import KEYS, Field, ValueType, role_of
 from ggufvocab.tokens import type_name
@@ -24,13 +23,11 @@ class Change:
 
 
 def changes_between(before: Vocab, after: Vocab, reason: str) -> Iterator[Change]:
-    for key in {**before.fields, **after.fields}:
+    for key in unequal_keys(before, after):
         old, new = before.fields.get(key), after.fields.get(key)
-        if old is new or old == new:
-            continue
         role = role_of(key)
         kind = role or _NAMES.get(key, key)
-        ids = _changed_ids(before, after, kind) if kind in _BY_ID and not role else ()
+        ids = tuple(unequal_entries(before.get(kind), after.get(kind))) if kind in _BY_ID and not role else ()
         if ids:
             count = f"{len(ids):,} entries, first " if ids[1:] else ""
             token = f" {quoted(after.tokens[ids[0]])}" if kind != "tokens" and ids[0] < len(after) else ""
@@ -42,18 +39,6 @@ def changes_between(before: Vocab, after: Vocab, reason: str) -> Iterator[Change
         if role and after.special_ids.get(role, -1) in range(len(after)):
             ids = (after.special_ids[role],)
         yield Change(json_text(kind), json_text(key), ids, f"{printable(key)}: {what}", reason)
-
-
-def _entries(vocab: Vocab, kind: str) -> list[Any]:
-    values = vocab.get(kind)
-    if values is None:
-        return []
-    return list(values) if kind == "tokens" else values.view("i4").tolist()  # by bits, so that NaN equals itself
-
-
-def _changed_ids(before: Vocab, after: Vocab, kind: str) -> tuple[int, ...]:
-    pairs = zip_longest(_entries(before, kind), _entries(after, kind))
-    return tuple(token for token, (old, new) in enumerate(pairs) if old != new)
 
 
 def _entry(vocab: Vocab, kind: str, token: int) -> str:

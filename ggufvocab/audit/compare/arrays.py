@@ -1,8 +1,7 @@
 """Two vocabularies' tokens, types, scores and merges, compared entry by entry."""
 
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,41 +33,50 @@ class Table:
         return None if token >= len(self.tokens) or token in self.padding else self.tokens[token]
 
 
-class Alignment(NamedTuple):
-    """Ids, by how the first vocabulary's token there relates to the second's. Padding is in none."""
+class Comparison:
+    """The one comparison of two vocabularies' data. `verify`, `diff`, `fix` and `edit` each put it in their own words.
 
-    same: NDArray[np.intp]
-    only_first: list[int]
-    only_second: list[int]
-    moved: list[int]  # the second vocabulary has this text under another id
-    respelt: list[int]
+    Ids are sorted by how the first vocabulary's token there relates to the second's. Padding is in none of the lists.
+    """
 
-
-def align(first: Table, second: Table) -> Alignment:
-    same = np.ones(min(len(first.tokens), len(second.tokens)), bool)
-    found = Alignment(np.zeros(0, np.intp), [], [], [], [])
-    unequal = set(unequal_indexes(first.tokens, second.tokens)) | first.padding | second.padding
-    for token in sorted(unequal):
-        same[token : token + 1] = False
-        one, other = first.text(token), second.text(token)
-        if one is None:
-            if other is not None:
-                found.only_second.append(token)
-        elif other is None:
-            found.only_first.append(token)
-        else:
-            (found.moved if one in second.tokens else found.respelt).append(token)
-    return found._replace(same=np.flatnonzero(same))
-
-
-def unequal_indexes(first: Strings, second: Strings) -> Iterator[int]:
-    if first != second:
-        yield from (at for at, (one, other) in enumerate(zip_longest(first, second)) if one != other)
+    def __init__(self, first: Vocab, second: Vocab) -> None:
+        self.first, self.second = Table(first), Table(second)
+        self.only_first: list[int] = []
+        self.only_second: list[int] = []
+        self.moved: list[int] = []  # the second vocabulary has this text under another id
+        self.respelt: list[int] = []
+        same = np.ones(min(len(first), len(second)), bool)
+        for token in sorted({*unequal_entries(first.tokens, second.tokens), *self.first.padding, *self.second.padding}):
+            same[token : token + 1] = False
+            one, other = self.first.text(token), self.second.text(token)
+            if one is None:
+                self.only_second += [] if other is None else [token]
+            elif other is None:
+                self.only_first.append(token)
+            else:
+                (self.moved if one in second.tokens else self.respelt).append(token)
+        self.same = ids = np.flatnonzero(same)
+        self.retyped: list[int] = ids[self.first.types[ids] != self.second.types[ids]].tolist()
+        before, after = self.first.scores[ids], self.second.scores[ids]
+        self.rescored: NDArray[np.intp] = ids[(before != after) & ~(np.isnan(before) & np.isnan(after))]
+        self.ranks = unequal_entries(first.merges, second.merges)  # of the merges that differ
+        self.keys = unequal_keys(first, second)
 
 
-def unequal_scores(first: Table, second: Table, ids: NDArray[np.intp]) -> NDArray[np.intp]:
-    one, other = first.scores[ids], second.scores[ids]
-    return np.compress((one != other) & ~(np.isnan(one) & np.isnan(other)), ids)
+def unequal_keys(first: Vocab, second: Vocab) -> list[str]:
+    pairs = ((key, first.fields.get(key), second.fields.get(key)) for key in {**first.fields, **second.fields})
+    return [key for key, old, new in pairs if old is not new and old != new]
+
+
+def unequal_entries(first: Strings | NDArray[Any] | None, second: Strings | NDArray[Any] | None) -> list[int]:
+    """The places where two stored arrays differ, or where only one has an entry."""
+    sizes = sorted(0 if values is None else len(values) for values in (first, second))
+    same = np.zeros(sizes[1], bool)
+    if isinstance(first, Strings) and isinstance(second, Strings):
+        same[: len(first)] = first.same_as(second)
+    elif isinstance(first, np.ndarray) and isinstance(second, np.ndarray):  # by bits, so that NaN equals itself
+        same[: sizes[0]] = first[: sizes[0]].view("i4") == second[: sizes[0]].view("i4")
+    return np.flatnonzero(~same).tolist()
 
 
 def shown_score(score: np.float32) -> str:
@@ -92,19 +100,15 @@ def copy_tokens(vocab: Vocab, *, source: Table, ids: tuple[int, ...]) -> Vocab:
     """`vocab` with the source's text, type and score at each id, or with padding where the source has none."""
     table, old_size = Table(vocab), len(vocab)
     size = max(old_size, max(ids) + 1)
-    types, scores, lengths = (
-        np.pad(values, (0, size - old_size)) for values in (table.types, table.scores, table.tokens.lengths)
-    )
-    # The bytes between two changed tokens are copied in one piece: experiments repeat this on large vocabularies.
-    data, offsets, parts, copied = table.tokens.data, table.tokens.offsets, [], 0
-    for token in sorted({*ids, *range(old_size, size)}):
+    types, scores = (np.pad(values, (0, size - old_size)) for values in (table.types, table.scores))
+    texts = {}
+    for token in {*ids, *range(old_size, size)}:
         if (text := source.text(token)) is None:
             text, types[token], scores[token] = padding_token(token), TokenType.UNUSED, PADDING_SCORE
         else:
             types[token], scores[token] = source.types[token], source.scores[token]
-        parts += [data[offsets[copied] : offsets[min(token, old_size)]], text]
-        lengths[token], copied = len(text), min(token + 1, old_size)
-    tokens = Strings(b"".join([*parts, data[offsets[copied] :]]), np.concatenate([[0], np.cumsum(lengths)]))
+        texts[token] = text
+    tokens = Strings(table.tokens.data, np.pad(table.tokens.offsets, (0, size - old_size), "edge")).with_items(texts)
     scored = vocab.scores is not None or source.vocab.scores is not None
     return vocab.replace(tokens=tokens, types=types, scores=scores if scored else None)
 

@@ -3,17 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 
 from ggufvocab.audit.alignment import offsets_of
 from ggufvocab.audit.compare.arrays import (
+    Comparison,
     Table,
-    align,
     merged_ids,
     shared_start,
     shown_score,
-    unequal_indexes,
-    unequal_scores,
 )
 from ggufvocab.audit.compare.draft import draft_obstacle
 from ggufvocab.audit.compare.fingerprint import fingerprint
@@ -85,7 +82,8 @@ def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
     for vocab in (first, second):
         if not len(vocab):
             Tokenizer(vocab)  # raises the error that says what the file is instead
-    changes = (*_tokens(Table(first), Table(second)), *_merges(first, second), *_keys(first, second))
+    found = Comparison(first, second)
+    changes = (*_tokens(found), *_merges(first, second, found.ranks), *_keys(first, second, found.keys))
     fingerprints = fingerprint(first), fingerprint(second)
     same = fingerprints[0] == fingerprints[1]
     example, proof = (None, None) if same else _example_and_proof(first, second, changes)
@@ -130,8 +128,8 @@ def _other_effects(first: Vocab, second: Vocab) -> Iterator[str]:
         yield "have different chat templates"
 
 
-def _tokens(first: Table, second: Table) -> Iterator[Change]:
-    aligned = align(first, second)
+def _tokens(aligned: Comparison) -> Iterator[Change]:
+    first, second = aligned.first, aligned.second
     unequal = sorted((*aligned.only_first, *aligned.only_second, *aligned.moved, *aligned.respelt))
 
     def home(table: Table, text: bytes) -> int | None:
@@ -152,9 +150,9 @@ def _tokens(first: Table, second: Table) -> Iterator[Change]:
     yield from _change("moved", ids, [f"{label(second, token)} {moved[token]} → {token}" for token in ids[:_SHOWN]])
 
     # A moved token is compared with what it was under its old id.
-    retyped = aligned.same[first.types[aligned.same] != second.types[aligned.same]].tolist()
+    retyped = list(aligned.retyped)
     retyped += [token for token, was in moved.items() if first.types[was] != second.types[token]]
-    rescored = unequal_scores(first, second, aligned.same).tolist()
+    rescored = aligned.rescored.tolist()
     rescored += [token for token, was in moved.items() if first.scores[was] != second.scores[token]]
     for kind, ids, name, show in (
         ("retyped", retyped, "types", type_name),
@@ -177,7 +175,7 @@ def _change(kind: str, ids: Sequence[int], samples: list[str]) -> Iterator[Chang
         yield Change(kind, f"{counted(len(ids), 'token')}: {', '.join(samples)}{more}", tuple(ids))
 
 
-def _merges(first: Vocab, second: Vocab) -> Iterator[Change]:
+def _merges(first: Vocab, second: Vocab, ranks: list[int]) -> Iterator[Change]:
     old, new = first.merges, second.merges
     if old == new:
         return
@@ -186,7 +184,6 @@ def _merges(first: Vocab, second: Vocab) -> Iterator[Change]:
             "merges", " → ".join("absent" if one is None else counted(len(one), "merge") for one in (old, new))
         )
         return
-    ranks = list(unequal_indexes(old, new))
     before, after = (
         shown(shown_merge(second, merges[ranks[0]]) if ranks[0] < len(merges) else None) for merges in (old, new)
     )
@@ -194,11 +191,9 @@ def _merges(first: Vocab, second: Vocab) -> Iterator[Change]:
     yield Change("merges", f"{counted(len(ranks), 'rank')}, from {ranks[0]}: {before} → {after}", ids)
 
 
-def _keys(first: Vocab, second: Vocab) -> Iterator[Change]:
-    for key in dict.fromkeys(chain(first.fields, second.fields)):
+def _keys(first: Vocab, second: Vocab, keys: list[str]) -> Iterator[Change]:
+    for key in keys:
         old, new = first.fields.get(key), second.fields.get(key)
-        if old == new:
-            continue
         name = printable(key.removeprefix(PREFIX))
         if key in (KEYS["name"].name, KEYS["architecture"].name):
             changed = load(first.replace_fields({key: new})), load(first)

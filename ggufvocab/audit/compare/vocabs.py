@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.audit.compare.arrays import (
+    Comparison,
     Table,
-    align,
     copy_tokens,
     copy_values,
     merged_ids,
     shown_score,
-    unequal_indexes,
-    unequal_scores,
 )
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.keys import beyond_model, compare_keys
@@ -41,7 +39,8 @@ def compare(vocab: Vocab, reference: Vocab, *, conventional: bool = False) -> li
 
     `conventional` adds those that sound conversions show too.
     """
-    found = [*_arrays(Table(vocab), Table(reference)), *_merges(vocab, reference)]
+    comparison = Comparison(vocab, reference)
+    found = [*_arrays(comparison), *_merges(vocab, reference, comparison.ranks)]
     aligned = vocab
     for difference in found:
         aligned = difference.apply(aligned)
@@ -60,8 +59,8 @@ def beyond_cause(source: Vocab, ids: range) -> str:
     return f"The model cannot hold {tokens}: the source's vocab_size is {source.facts.model_size or 0:,}."
 
 
-def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
-    aligned = align(file, reference)
+def _arrays(aligned: Comparison) -> Iterator[DataDifference]:
+    file, reference = aligned.first, aligned.second
     usual = [token for token in aligned.moved + aligned.respelt if _converter_respells(file, reference, token)]
     wrong = sorted({*aligned.moved, *aligned.respelt} - {*usual})
 
@@ -101,13 +100,13 @@ def _arrays(file: Table, reference: Table) -> Iterator[DataDifference]:
         yield from tokens("changed-tokens", wrong, "The file has the wrong text for {}")
     yield from tokens("respelt-tokens", usual, "The converter respelt {}", conventional=True)
 
-    retyped = aligned.same[file.types[aligned.same] != reference.types[aligned.same]].tolist()
+    retyped = aligned.retyped
     usual = [token for token in retyped if _converter_retypes(file, reference, token)]
     yield from _values("types", file, reference, sorted({*retyped} - {*usual}))
     yield from _values("types", file, reference, usual, conventional=True)
 
     if reference.vocab.scores is not None and reference.vocab.model in _SCORED_MODELS:
-        rescored = unequal_scores(file, reference, aligned.same)
+        rescored = aligned.rescored
         # A list of merges gives an order, to which any scale of scores can be fitted.
         from_merges = reference.vocab.model == "llama" and reference.vocab.facts.dialect == "hf"
         rescaled = from_merges and 2 * len(rescored) > len(aligned.same) and _ordered_alike(file, reference, rescored)
@@ -167,7 +166,7 @@ def _converter_retypes(file: Table, reference: Table, token: int) -> bool:
     return types == (TokenType.USER_DEFINED, TokenType.CONTROL) and file.vocab.model == "gemma4"
 
 
-def _merges(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
+def _merges(vocab: Vocab, reference: Vocab, ranks: list[int]) -> Iterator[DataDifference]:
     ours, theirs = vocab.merges, reference.merges
     if theirs is None or ours == theirs:
         return
@@ -175,7 +174,6 @@ def _merges(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
     if ours is None:
         cause = "The file has no merges."
     else:
-        ranks = list(unequal_indexes(ours, theirs))
         here, there = (
             quoted(shown_merge(reference, merges[ranks[0]])) if ranks[0] < len(merges) else "absent"
             for merges in (ours, theirs)

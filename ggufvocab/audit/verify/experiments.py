@@ -18,6 +18,7 @@ from ggufvocab.errors import GGUFVocabError
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
 from ggufvocab.recipe.simplify import simplified
+from ggufvocab.strings import as_bytes
 from ggufvocab.tokenizer import Tokenizer, tokenizer_for
 from ggufvocab.vocab import Vocab
 
@@ -104,7 +105,7 @@ class Experiments:
             return [ask(tokenizer, str(text), self._reference) for text in questions]
         skips = isinstance(questions[0], Skipping) or self._reference.dialect == "sentencepiece"
         decoder = self._decoder(dialect, self._apart_from(changes, {"read", "split", "model", "post"}), skips)
-        return [_decoded(decoder, ids) for ids in questions]
+        return [_decoded(decoder, ids, as_text=self._reference.dialect != "llama.cpp") for ids in questions]
 
     def tokenizer(self, dialect: str, changes: Swaps) -> Tokenizer | None:
         """For encoding."""
@@ -248,8 +249,11 @@ def ask(tokenizer: Tokenizer | None, text: str, reference: Reference) -> Answer:
     return tuple(ids.tolist())
 
 
-def _decoded(decoder: Decoder | None, ids: Question) -> Answer:
+def _decoded(decoder: Decoder | None, ids: Question, *, as_text: bool) -> Answer:
+    """llama.cpp answers with bytes. The other libraries answer with text, where invalid bytes have become U+FFFD."""
+    if decoder is None:
+        return None
     try:
-        return decoder.to_bytes(ids) if decoder else None
+        return as_bytes(decoder.to_text(ids)) if as_text else decoder.to_bytes(ids)
     except GGUFVocabError:
         return None
