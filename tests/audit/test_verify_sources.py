@@ -73,7 +73,7 @@ def test_a_stop_that_the_template_reaches_is_the_files_fault(tmp_path, files, fi
     [
         (CHATML + "{% if rare %}" + HALT + "{% endif %}", "file", False),
         (None, "file", False),
-        (CHATML, "runtime", True),
+        (CHATML, "runtime", False),  # nothing shows whether the model writes it
         (CHATML.replace("<|im_end|>", "<|im_end|>" + HALT), "runtime", True),  # as Phi-3's <|assistant|>
     ],
 )
@@ -82,6 +82,13 @@ def test_the_blame_for_a_stop_follows_the_template(tmp_path, template, blame, sa
     folder = source(tmp_path, added=[HALT], settings={"chat_template": template}, generation_config=stops)
     report = verify(BPE.add_tokens([HALT], special=True).replace(chat_template=template), against=folder)
     assert ([one.blame for one in found(report, stage="stop")], report.safe) == ([blame], safe)
+
+
+def test_a_placeholder_among_the_stops_is_no_alarm(tmp_path):
+    added = ["<|reserved_special_token_4|>"]  # as in Llama 3.1
+    folder = source(tmp_path, added=added, generation_config={"eos_token_id": [599, 600]})
+    report = verify(BPE.add_tokens(added, special=True), against=folder)
+    assert ([one.kind for one in found(report, stage="stop")], report.safe) == (["idle-stop"], True)
 
 
 def test_a_wrong_eos_is_one_fault(tmp_path):
@@ -101,7 +108,8 @@ def test_stops_go_into_a_gguf_and_come_back(tmp_path):
     assert lost.startswith('Stopping at token 601 ("<|two|>")')  # the one that ends turns comes first
     assert llama_stops(tmp_path / "out.gguf") == {597, 599, 600, 602}
     report = verify(tmp_path / "out.gguf", against=folder)
-    assert [(one.blame, one.ids) for one in found(report, stage="stop")] == [("format", (601,))] and report.safe
+    assert [(one.blame, one.ids) for one in found(report, stage="stop")] == [("format", (601,))]
+    assert report.ok and not report.safe
     assert convert(tmp_path / "out.gguf", tmp_path / "back").lost == ()
     assert json.loads((tmp_path / "back/generation_config.json").read_bytes()) == {"eos_token_id": stops}
 

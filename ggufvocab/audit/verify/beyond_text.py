@@ -9,7 +9,7 @@ from ggufvocab.audit.verify.experiments import Blame
 from ggufvocab.audit.verify.verification import Difference
 from ggufvocab.vocab import Vocab
 
-# The kinds of a stop token that the model may write, and of one that the template gives it no cause to.
+# The kinds of a stop token that the model may write, and of one that it should never get to.
 STOP, IDLE_STOP = "stop-ids", "idle-stop"
 
 
@@ -21,7 +21,7 @@ def stop_differences(file: Vocab, data: Sequence[DataDifference], reference: Voc
     for stop in missing_stops(repaired, reference.facts.stop_ids):
         blame, reason = _blamed(stop, has_template=bool(repaired.chat_templates))
         cause = f"The source stops generating at token {token_label(repaired, stop.token)}, and llama.cpp does not."
-        kind = STOP if stop.reach == "reached" else IDLE_STOP
+        kind = STOP if stop.reach in ("reached", "unknown") else IDLE_STOP
         yield Difference(blame=blame, cause=f"{cause} {reason}", kind=kind, ids=(stop.token,), stage="stop")
 
 
