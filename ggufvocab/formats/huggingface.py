@@ -112,6 +112,7 @@ def _vocab_of(tokenizer: Any, warnings: Sequence[str]) -> Vocab:
     written = _written_settings(tokenizer)
     overruled = written.get("pre") if vocab.model == "gpt2" and written.get("pre") != vocab.pre else None
     warnings = (*vocab.facts.warnings, *(f"transformers warns: {printable(one)}" for one in warnings))
+    warnings += tuple(_unseen_offline(str(tokenizer.name_or_path)))
     vocab = vocab.replace(facts=replace(vocab.facts, overruled_pre=overruled, warnings=warnings))
     # transformers sets this where it knows that the pattern is wrong, and leaves it so.
     flags = (getattr(one, "fix_mistral_regex", None) for one in (tokenizer, tokenizer.backend_tokenizer))
@@ -218,6 +219,15 @@ def _path_beside(tokenizer: Any, file: str) -> Path | None:
             f"The Hub does not give {file} of {printable(name)}: {cause}.\nTry again, or give a folder."
         ) from None
     return Path(found) if found else None
+
+
+def _unseen_offline(name: str) -> Iterator[str]:
+    """Offline, a file that was never fetched looks like one that the repository lacks."""
+    from huggingface_hub import constants, try_to_load_from_cache
+
+    is_offline = constants.HF_HUB_OFFLINE and is_hub_name(name) and not Path(name).is_dir()
+    if is_offline and try_to_load_from_cache(name, "generation_config.json") is None:
+        yield "The Hub is offline, and the cache has no generation_config.json. Any stop tokens in it were not read."
 
 
 def _file_beside(tokenizer: Any, file: str) -> dict[str, Any]:

@@ -1,7 +1,10 @@
 """What a source says beside its tokenizer.json: stop tokens, sizes, templates, and what it leaves in doubt."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from support import FIXTURES, auto_tokenizer
@@ -89,6 +92,18 @@ def test_a_placeholder_among_the_stops_is_no_alarm(tmp_path):
     folder = source(tmp_path, added=added, generation_config={"eos_token_id": [599, 600]})
     report = verify(BPE.add_tokens(added, special=True), against=folder)
     assert ([one.kind for one in found(report, stage="stop")], report.safe) == (["idle-stop"], True)
+
+
+@pytest.mark.parametrize("files", [{}, {"generation_config": {"eos_token_id": 599}}])
+def test_offline_a_stop_list_that_was_never_fetched_is_not_taken_for_none(tmp_path, files):
+    repository, commit = tmp_path / "cache/models--owner--repo", "0" * 40
+    shutil.copytree(source(tmp_path, config={"model_type": "gpt2"}, **files), repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    command = [sys.executable, "-m", "ggufvocab", "verify", FIXTURES / "bpe.gguf", "--against", "owner/repo", "--json"]
+    variables = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(repository.parent)}
+    report = json.loads(subprocess.run(command, env=variables, capture_output=True, check=True).stdout)
+    assert any("no generation_config.json" in one["cause"] for one in report["differences"]) == (not files)
 
 
 def test_a_wrong_eos_is_one_fault(tmp_path):

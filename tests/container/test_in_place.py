@@ -4,6 +4,7 @@ import errno
 import itertools
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -11,12 +12,12 @@ import warnings
 
 import pytest
 from gguf_samples import tensors_of, write_model, write_sparse_model
-from support import run
+from support import FIXTURES, run
 
 import ggufvocab
 from ggufvocab.container.journal import journal_of
 from ggufvocab.container.writer import write_in_place
-from ggufvocab.errors import DamagedFileError, OutputError, SourceError
+from ggufvocab.errors import DamagedFileError, GGUFVocabWarning, OutputError, SourceError
 
 WRITING = {"open", "write", "writelines", "flush", "fsync", "link", "replace", "unlink", "close", "chmod", "chown"}
 EDITS = {
@@ -146,6 +147,16 @@ def test_another_writers_change_is_not_overwritten(model, edit):
 
 
 @pytest.mark.filterwarnings("ignore:.*use of fork", "ignore:.*cut short")
+def test_the_stored_journal_mends_the_stored_file(tmp_path):
+    """The file was a vocabulary of "a" and "b" whose scores were being changed when the process was killed."""
+    for name in ("torn.gguf", "torn.gguf.journal"):
+        shutil.copy(FIXTURES.parent / "stored" / name, tmp_path)
+    with pytest.warns(GGUFVocabWarning, match="cut short"):
+        vocab = ggufvocab.read(tmp_path / "torn.gguf")
+    assert (list(vocab.tokens), vocab.scores.tolist()) == ([b"a", b"b"], [-1, -2])
+    assert not journal_of(tmp_path / "torn.gguf").exists()
+
+
 def test_a_journal_is_not_applied_to_another_file(model):
     tear(model)
     write_model(model, big_endian=True)
