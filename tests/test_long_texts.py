@@ -126,7 +126,7 @@ def test_a_text_is_not_cut_where_a_piece_may_cross(dialect):
 @pytest.mark.usefixtures("_cut_everywhere")
 def test_one_text_on_two_threads_under_random_pipelines():
     cut = 0
-    for seed in range(80):
+    for seed in range(300):  # about one in fifty can be cut
         tok = ggufvocab.Tokenizer(from_tokenizer_json(random_pipeline(seed), source="random"), dialect="hf")
         if can_cut(tok.recipe):
             text = "abc de".join(texts(seed)) + mixed_text(tok, seed, 400)

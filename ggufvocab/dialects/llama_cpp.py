@@ -206,7 +206,7 @@ def _bpe(loader: Loader, row: Pretokenizer, scheme: str, pieces: NDArray[np.bool
         normalizers.append(normalize.Rewrite(row.rewrite))
     splitters: list[split.Splitter] = []
     if row.escape_spaces or scheme == "first":
-        splitters.append(split.Metaspace(scheme == "first", after_special=False))
+        splitters.append(split.Metaspace(scheme == "first", after_special=False, marks_spaces=row.escape_spaces))
     if row.rewrite == "mark-lines":
         splitters.append(split.MarkLines())
     if loader.model.algorithm == "hybriddna":

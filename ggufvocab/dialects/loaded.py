@@ -84,7 +84,7 @@ class Loaded:
 
     @property
     def escape_spaces(self) -> bool:
-        return bool(self.recipe.find(split.Metaspace))
+        return bool((step := self.recipe.find(split.Metaspace)) and step.marks_spaces)
 
     @property
     def space_prefix(self) -> bool:

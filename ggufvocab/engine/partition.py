@@ -64,7 +64,7 @@ def _starts_a_word(steps: Sequence[Step]) -> bool:
         case [split.WhitespaceSplit() | split.Whitespace() | split.BertPreTokenizer()]:
             return True
         case [Metaspace(split=True, suffix=False) as last] | [split.WhitespaceSplit(), Metaspace() as last]:
-            return last.replacement == MARK
+            return last.marks_spaces and last.replacement == MARK
         case [*before, split.ByteLevel()] if before:
             splits = [one for one in before if isinstance(one, Split)]
             return len(splits) == len(before) and bool(split_alike(splits, [_CUT_THERE, *splits]))
@@ -74,7 +74,7 @@ def _starts_a_word(steps: Sequence[Step]) -> bool:
 def _never_merges(steps: Sequence[Step], step: model.Model) -> bool:
     """Whether no merge joins a letter to the mark after it. Unigram is left out: its sum runs on through the text."""
     match steps:
-        case [Metaspace(suffix=False) as marking, *rest] if marking.replacement == MARK:
+        case [Metaspace(suffix=False, marks_spaces=True) as marking, *rest] if marking.replacement == MARK:
             if not all(isinstance(one, Split) and split_alike([one], [Split(Pattern(LINES))]) for one in rest):
                 return False
         case _:

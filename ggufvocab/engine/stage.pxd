@@ -37,7 +37,6 @@ cdef class Work:
     cdef int32_t words  # how many have been placed
     cdef Py_ssize_t size  # of the original, in bytes
     cdef void* cache
-    cdef uint64_t cache_mask, cache_misses
     # For Unigram: an entry needs `safe_margin` and must start below `safe_ids`. `margin` is that of the last word.
     cdef int margin, safe_margin
     cdef Py_ssize_t safe_ids, summed

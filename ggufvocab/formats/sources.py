@@ -53,7 +53,9 @@ def is_other_source(name: str) -> bool:
     if names_source_file(name):
         return True
     if os.path.isdir(name):  # noqa: PTH112
-        return holds_tokenizer(Path(name))
+        # Beside a GGUF, a stray .model or vocab file does not make the folder a tokenizer.
+        folder = Path(name)
+        return any(folder.glob("tokenizer*.json")) if any(folder.glob("*.gguf")) else holds_tokenizer(folder)
     kind = kind_of(name) if os.path.isfile(name) else None  # noqa: PTH113
     # Any bytes pass for a .model, so there the name or the first piece must say so.
     is_model = name.lower().endswith((".model", ".spm")) or (kind and read_bytes(Path(name), limit=3)[::2] == b"\n\n")

@@ -25,7 +25,7 @@ class Model(Step):
     stage = "model"
     aspect = Aspect("algorithm", "the algorithm")
 
-    tokens: Strings = setting(Aspect("tokens", "the text that a token has once loaded", by_runtime=True))
+    tokens: Strings = setting(Aspect("tokens", "which text each token stands for", by_runtime=True))
     pieces: NDArray[np.bool_] = setting(Aspect("pieces", "which tokens the algorithm may produce", by_runtime=True))
     _: KW_ONLY
     unknown_id: int | None = setting(Aspect("unknown-id", "which token is the unknown token"), default=None)

@@ -86,7 +86,7 @@ def _splits(recipe: Recipe) -> Recipe:
     steps: list[Splitter] = []
     for step in recipe.split:
         if isinstance(step, Split) and steps and isinstance(steps[-1], Metaspace) and not step.invert:
-            if step.pattern == _SPACE and steps[-1].replacement != " ":  # no space is left
+            if step.pattern == _SPACE and steps[-1].marks_spaces and steps[-1].replacement != " ":  # no space is left
                 continue
             texts = _alternatives(step.pattern) if step.keep == "isolated" and isinstance(recipe.model, Bpe) else ()
             if texts and all(text in recipe.model.tokens for text in texts):

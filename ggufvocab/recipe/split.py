@@ -126,6 +126,8 @@ class Metaspace(Splitter):
     )
     split: bool = setting(SUMS._replace(topic="whether each space starts a word"), default=False)
     replacement: str = MARK
+    # Under a byte-level pre-tokenizer, llama.cpp adds the prefix and leaves the text's own spaces alone.
+    marks_spaces: bool = setting(SPELLING, default=True)
 
 
 @step

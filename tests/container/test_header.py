@@ -182,8 +182,7 @@ def test_malformed_header(tmp_path, cause, data):
 def test_folder_points_to_the_model_in_it():
     with pytest.raises(WrongFormatError, match=r"is a folder.*\n.*bpe\.gguf"):
         read(FIXTURES)
-    with pytest.raises(WrongFormatError, match="ggufvocab convert"):
-        read(FIXTURES / "bpe")
+    assert read(FIXTURES / "bpe").tokens == read(FIXTURES / "bpe.gguf").tokens
 
 
 def test_missing_file_points_to_a_near_name():

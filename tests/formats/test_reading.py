@@ -9,7 +9,7 @@ from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
 import ggufvocab
 from ggufvocab.authoring.convert import convert
 from ggufvocab.errors import DamagedFileError, LimitError, SourceError, VocabError, WrongFormatError
-from ggufvocab.formats.huggingface import from_auto_tokenizer
+from ggufvocab.formats.huggingface import read_auto
 from ggufvocab.formats.pipeline import from_tokenizer_json
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.reading import read_source
@@ -59,7 +59,7 @@ def test_a_model_reads_as_sentencepiece_sees_it(name):
     ],
 )
 def test_the_layout_is_the_converters_but_for_what_it_loses(shared, name, restored):
-    ours = from_auto_tokenizer(auto_tokenizer(hf_source(name)))
+    ours = read_auto(hf_source(name))[1]
     theirs = ggufvocab.read(shared / f"models/{name}.gguf")
     rows = zip(ours.tokens, ours.types, theirs.tokens, theirs.types, strict=True)
     assert [at for at, row in enumerate(rows) if row[:2] != row[2:]] == list(restored)
@@ -77,7 +77,7 @@ def test_user_defined_pieces_are_found_without_the_model_file(shared):
 
 
 def test_what_gguf_has_no_key_for_is_kept(shared):
-    assert from_auto_tokenizer(auto_tokenizer(hf_source("roberta-base"))).token_options[50264].lstrip
+    assert read_auto(hf_source("roberta-base"))[1].token_options[50264].lstrip
     assert read_source(shared / "models/options/ugm-suffix.model").facts.whitespace_as_suffix
     assert len(json.loads(read_source(FIXTURES / "bpe").facts.huggingface_json)["added_tokens"]) == 3
 

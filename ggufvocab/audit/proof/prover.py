@@ -140,7 +140,9 @@ def _compare(
     if words.disputes:
         yield Obstacle(PATTERNS, "they cut some texts differently", words.disputes.examples())
     if type(ours) is Spm and type(theirs) is Spm:
-        only_marks = kept and all(type(step) is Metaspace and step.replacement == MARK for step in first.split)
+        only_marks = kept and all(
+            type(step) is Metaspace and step.marks_spaces and step.replacement == MARK for step in first.split
+        )
         yield from compare_spm(ours, theirs, {text for text in excluded if only_marks and MARK.encode() not in text})
     elif ours != theirs:
         topic = next(one.topic for one in differences(first, second) if one.stage == "model")

@@ -24,6 +24,7 @@ class Metaspace(Stage):
     before_space: cython.bint
     on_blank: cython.bint
     on_deleted: cython.bint
+    marks_spaces: cython.bint
     mark: cython.uchar[4]
     mark_size: cython.Py_ssize_t
     # Indexed by byte, so that the copying loops need no branch.
@@ -33,13 +34,14 @@ class Metaspace(Stage):
     def __init__(self, step: split.Metaspace) -> None:
         self.prefix, self.suffix = step.prefix, step.suffix
         self.after_special, self.before_space = step.after_special, step.before_space
-        self.on_blank, self.on_deleted = step.on_blank, step.on_deleted
+        self.on_blank, self.on_deleted, self.marks_spaces = step.on_blank, step.on_deleted, step.marks_spaces
         mark: bytes = chr(ord(step.replacement)).encode()
         self.mark_size = len(mark)
         memcpy(self.mark, cython.cast(Bytes, mark), self.mark_size)
         for byte in range(256):
             self.escaped[4 * byte], self.escaped_size[byte], self.escaped_size[256 + byte] = byte, 1, 1
-        self.count_as_space(SPACE)
+        if self.marks_spaces:
+            self.count_as_space(SPACE)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -77,7 +79,7 @@ class Metaspace(Stage):
         if not self.prefix or not (is_first or self.after_special):
             return False
         spaces: cython.Py_ssize_t = 0
-        while spaces < size and text[spaces] == SPACE:
+        while self.marks_spaces and spaces < size and text[spaces] == SPACE:
             spaces += 1
         is_marked: cython.bint = spaces or (size >= self.mark_size and not memcmp(text, self.mark, self.mark_size))
         return (self.before_space or not is_marked) and (self.on_blank or spaces < size)
