@@ -54,7 +54,8 @@ class _Array:
     def write_header(self) -> None:
         self.file.seek(0)
         header = {"descr": self.dtype.str, "fortran_order": False, "shape": (self.length,)}
-        np.lib.format.write_array_header_1_0(self.file, header)
+        write: Callable[..., None] = np.lib.format.write_array_header_1_0  # untyped before numpy 2.4
+        write(self.file, header)
 
     def extend(self, items: NDArray[Any]) -> None:
         self.file.write(items.astype(self.dtype, copy=False).data)

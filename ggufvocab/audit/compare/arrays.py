@@ -76,7 +76,8 @@ def unequal_entries(first: Strings | NDArray[Any] | None, second: Strings | NDAr
         same[: len(first)] = first.same_as(second)
     elif isinstance(first, np.ndarray) and isinstance(second, np.ndarray):  # by bits, so that NaN equals itself
         same[: sizes[0]] = first[: sizes[0]].view("i4") == second[: sizes[0]].view("i4")
-    return np.flatnonzero(~same).tolist()
+    places: list[int] = np.flatnonzero(~same).tolist()
+    return places
 
 
 def shown_score(score: np.float32) -> str:

@@ -65,7 +65,8 @@ class Subject:
 
     @cached_property
     def normal_ids(self) -> list[int]:
-        return np.flatnonzero(self.types == TokenType.NORMAL).tolist()
+        ids: list[int] = np.flatnonzero(self.types == TokenType.NORMAL).tolist()
+        return ids
 
     @cached_property
     def special(self) -> frozenset[int]:
