@@ -61,11 +61,22 @@ def sentencepiece_source(model):
     return Path(hf_hub_download(hub(model), "sentencepiece.bpe.model" if "xlm" in model else "spiece.model"))
 
 
-@cache
-def auto_tokenizer(source):
+def fresh_auto_tokenizer(source):
+    """For a test that changes the tokenizer."""
     from transformers import AutoTokenizer
 
     return AutoTokenizer.from_pretrained(source)
+
+
+_loaded_once = cache(fresh_auto_tokenizer)
+
+
+def auto_tokenizer(source):
+    """A call's padding and truncation stay on the backend, where they would reach the next test."""
+    tokenizer = _loaded_once(source)
+    tokenizer.backend_tokenizer.no_padding()
+    tokenizer.backend_tokenizer.no_truncation()
+    return tokenizer
 
 
 def run(*arguments, input=None):

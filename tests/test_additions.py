@@ -1,6 +1,6 @@
 import pytest
 from sample_texts import mixed
-from support import FIXTURES, auto_tokenizer, hf_source, llama_cpp_pinned
+from support import FIXTURES, fresh_auto_tokenizer, hf_source, llama_cpp_pinned
 from tokenizers import AddedToken
 
 import ggufvocab
@@ -21,7 +21,7 @@ def fixture(name):
 
 def fresh(source):
     """An AutoTokenizer that a test may change."""
-    return auto_tokenizer.__wrapped__(source)
+    return fresh_auto_tokenizer(source)
 
 
 def encoded(vocab, texts):

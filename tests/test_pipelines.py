@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sample_texts import PLAIN, mixed
-from support import FIXTURES, auto_tokenizer, hf_source
+from support import FIXTURES, auto_tokenizer, fresh_auto_tokenizer, hf_source
 
 import ggufvocab
 from ggufvocab import Tokenizer
@@ -48,7 +48,7 @@ def real_bert():
 def test_batches_equal_auto_tokenizers(request, name):
     own = name in ("wordpiece", "bpe")
     vocab = ggufvocab.read((FIXTURES if own else request.getfixturevalue("shared") / "models") / f"{name}.gguf")
-    real = auto_tokenizer.__wrapped__(FIXTURES / name if own else hf_source(name))
+    real = fresh_auto_tokenizer(FIXTURES / name if own else hf_source(name))
     if real.pad_token is None:
         real.pad_token, vocab = real.eos_token, vocab.add_roles({"pad": real.eos_token_id})
     ours = Tokenizer(vocab, dialect="hf")
@@ -66,7 +66,7 @@ def test_batches_equal_auto_tokenizers(request, name):
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("truncation", ["longest_first", "only_first", "only_second"])
 def test_every_way_to_cut_a_pair(bert, truncation, side):
-    real = auto_tokenizer.__wrapped__(FIXTURES / "wordpiece")
+    real = fresh_auto_tokenizer(FIXTURES / "wordpiece")
     real.truncation_side = real.padding_side = side
     for first, second, max_length in itertools.product(range(1, 7), range(1, 7), range(3, 12)):
         pair = " ".join("abcdef"[:first]), " ".join("uvwxyz"[:second])
@@ -173,7 +173,7 @@ def test_datasets_map_keeps_the_ids_of_added_tokens(shared, padding):
     datasets = library("datasets")
     texts = ["<bos>", "<eos>", "<speaker1>", "<speaker2>", "<pad>"]
     vocab = ggufvocab.read(shared / "models/gpt2.gguf").add_tokens(texts, special=True).add_roles({"pad": "<pad>"})
-    ours, real = Tokenizer(vocab, dialect="hf"), auto_tokenizer.__wrapped__(hf_source("gpt2"))
+    ours, real = Tokenizer(vocab, dialect="hf"), fresh_auto_tokenizer(hf_source("gpt2"))
     real.add_tokens(texts, special_tokens=True)
     real.pad_token = "<pad>"
     rows = {"first": ["<bos><speaker1>Hello there", "<bos>"], "second": ["<speaker2>Hi<eos>", "<speaker1>Yes"]}

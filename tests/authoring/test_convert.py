@@ -8,6 +8,7 @@ from sentencepiece import SentencePieceProcessor
 from support import (
     FIXTURES,
     auto_tokenizer,
+    fresh_auto_tokenizer,
     hf_source,
     hub,
     llama_cpp_pinned,
@@ -75,7 +76,7 @@ def test_hugging_face_to_gguf_and_back(tmp_path, name):
         real = PreTrainedTokenizerFast.from_pretrained(source)
     convert(source, tmp_path / "out.gguf")
     convert(tmp_path / "out.gguf", tmp_path / "back")
-    assert_same_tokenizer(real, auto_tokenizer.__wrapped__(tmp_path / "back"))
+    assert_same_tokenizer(real, fresh_auto_tokenizer(tmp_path / "back"))
     with LibLlama(llama_cpp_pinned(), tmp_path / "out.gguf") as llama:
         assert [llama.encode(text) for text in PLAIN] == real(PLAIN)["input_ids"]
 
@@ -116,7 +117,7 @@ def test_a_converted_model_runs_in_both_llama_cpps_and_in_hugging_face(tmp_path,
 )
 def test_a_folder_gives_the_ids_of_the_hf_dialect(shared, tmp_path, path):
     convert(shared / f"{path}.gguf", tmp_path / "out")
-    real, ours = auto_tokenizer.__wrapped__(tmp_path / "out"), Tokenizer(shared / f"{path}.gguf", dialect="hf")
+    real, ours = fresh_auto_tokenizer(tmp_path / "out"), Tokenizer(shared / f"{path}.gguf", dialect="hf")
     texts = mixed(*list(real.get_added_vocab())[-3:])
     assert [row.tolist() for row in ours.encode_batch(texts)] == real(texts)["input_ids"]
 
