@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ggufvocab.audit.compare.arrays import unequal_entries, unequal_keys
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import KEYS, Field, ValueType, role_of
+from ggufvocab.showing import quoted_token, told_apart
 from ggufvocab.tokens import type_name
 from ggufvocab.vocab import Vocab
 
@@ -30,8 +31,8 @@ def changes_between(before: Vocab, after: Vocab, reason: str) -> Iterator[Change
         ids = tuple(unequal_entries(before.get(kind), after.get(kind))) if kind in _BY_ID and not role else ()
         if ids:
             count = f"{len(ids):,} entries, first " if ids[1:] else ""
-            token = f" {quoted(after.tokens[ids[0]])}" if kind != "tokens" and ids[0] < len(after) else ""
-            what = f"{count}id {ids[0]}{token}: {_entry(before, kind, ids[0])} -> {_entry(after, kind, ids[0])}"
+            token = f" {quoted_token(after, ids[0])}" if kind != "tokens" and ids[0] < len(after) else ""
+            what = f"{count}id {ids[0]}{token}: {' -> '.join(_entries(before, after, kind, ids[0]))}"
         elif old and new and old.type_name != new.type_name:
             what = f"{old.type_name} {_value(before, key, old)} -> {new.type_name} {_value(after, key, new)}"
         else:
@@ -41,12 +42,14 @@ def changes_between(before: Vocab, after: Vocab, reason: str) -> Iterator[Change
         yield Change(json_text(kind), json_text(key), ids, f"{printable(key)}: {what}", reason)
 
 
-def _entry(vocab: Vocab, kind: str, token: int) -> str:
-    values = vocab.get(kind)
-    if values is None or token >= len(values):
-        return "absent"
-    value = values[token]
-    return quoted(value) if kind == "tokens" else type_name(int(value)) if kind == "types" else f"{value:g}"
+def _entries(before: Vocab, after: Vocab, kind: str, token: int) -> Iterator[str]:
+    for side, values in enumerate((before.get(kind), after.get(kind))):
+        if values is None or token >= len(values):
+            yield "absent"
+        elif kind == "tokens":
+            yield told_apart(before, after, token)[side]
+        else:
+            yield type_name(int(values[token])) if kind == "types" else f"{values[token]:g}"
 
 
 def _value(vocab: Vocab, key: str, stored: Field | None) -> str:
@@ -58,5 +61,5 @@ def _value(vocab: Vocab, key: str, stored: Field | None) -> str:
     if isinstance(value, str):
         return quoted(value, limit=40) + (f" ({len(value):,} characters)" if value[40:] else "")
     if role_of(key) and stored.type.is_integer and 0 <= value < len(vocab):
-        return f"{value} {quoted(vocab.tokens[value])}"
+        return f"{value} {quoted_token(vocab, value)}"
     return str(value).lower()

@@ -18,6 +18,7 @@ from ggufvocab.recipe.normalize import CollapseSpaces
 from ggufvocab.recipe.simplify import canonical, simplified
 from ggufvocab.recipe.specials import Special
 from ggufvocab.recipe.split import PATTERNS, WhitespaceSplit
+from ggufvocab.showing import quoted_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions
 from ggufvocab.vocab import Vocab
@@ -32,12 +33,12 @@ def losses(source: Vocab, written: Vocab, runtime: str) -> list[str]:
     own = source.facts.dialect or "hf"
     loaded, kept, target = load(source, own), load(written, own).recipe, load(written, runtime)
     meant, run = simplified(loaded.recipe), simplified(target.recipe)
-    found = [*_dropped(meant, simplified(kept))]
+    found = [*_dropped(meant, simplified(kept), source)]
     for one in _effective(kept, run):
         # A step that only the runtime has stands in for one of the library's, as does splitting for collapsing.
         is_replaced = not one.first or (isinstance(one.first, CollapseSpaces) and run.find(WhitespaceSplit))
         if not (one.aspect.by_runtime or is_replaced):
-            found.append(_sentence(one, LIBRARY_NAMES[runtime]))
+            found.append(_sentence(one, LIBRARY_NAMES[runtime], source))
     found += _options(meant.specials.tokens, run, normalizes=bool(meant.normalize) and runtime != "hf")
     if source.shards:  # llama.cpp sets some options by the model's name
         guessed = _options(load(source).specials, run, normalizes=False)
@@ -59,7 +60,7 @@ def _effective(first: Recipe, second: Recipe) -> Iterator[StepDifference]:
     return (one for one in found if (one.name, one.setting) in counting and not one.is_new)
 
 
-def _dropped(meant: Recipe, kept: Recipe) -> Iterator[str]:
+def _dropped(meant: Recipe, kept: Recipe, source: Vocab) -> Iterator[str]:
     ours, theirs = patterns_of(meant), patterns_of(kept)
     if ours is not None and theirs is not None and same_patterns(ours, theirs):
         kept = swapped(kept, meant, [PATTERNS.kind])
@@ -71,7 +72,7 @@ def _dropped(meant: Recipe, kept: Recipe) -> Iterator[str]:
         if one.setting == "merges" and _made(meant) == _made(kept):
             yield "The order among merges that make the same token, which counts only where two of them overlap."
         elif not is_by_token and one.setting not in ("trim_offsets", "unknown_score"):
-            yield _sentence(one, "the output")
+            yield _sentence(one, "the output", source)
 
 
 def _made(recipe: Recipe) -> list[bytes]:
@@ -93,7 +94,7 @@ def _apart_from(recipe: Recipe, added: list[int]) -> Recipe:
     return replace(recipe, model=replace(model, tokens=tokens, pieces=pieces, **scores))
 
 
-def _sentence(difference: StepDifference, target: str) -> str:
+def _sentence(difference: StepDifference, target: str, source: Vocab) -> str:
     first, second, words = difference.first, difference.second, difference.aspect.words
     if first is None:
         return f"The source has no {second.describe() if second else ''}, and {target} has one."
@@ -111,7 +112,7 @@ def _sentence(difference: StepDifference, target: str) -> str:
         return f"{topic}: {_shown(ours)} in the source, {_shown(theirs)} in {target}."
     if isinstance(first, Model) and isinstance(ours, np.ndarray | Strings) and len(ours) == len(theirs):
         at = int(np.argmin(ours.same_as(theirs) if isinstance(ours, Strings) else ours == theirs))
-        where = f"merge {at:,}" if difference.setting == "merges" else f"token {at}, {quoted(first.tokens[at])}"
+        where = f"merge {at:,}" if difference.setting == "merges" else f"token {at}, {quoted_token(source, at)}"
         return f"{topic}: {target} first departs from the source at {where}."
     return f"{topic}: {target} {'lacks it' if theirs is None else 'departs from the source'}."
 

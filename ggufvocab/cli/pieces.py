@@ -7,22 +7,11 @@ from itertools import cycle
 
 import click
 
-from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.escape import printable
-from ggufvocab.spelling import LETTERS, from_letters
-from ggufvocab.tokens import TokenType
 
 # Pale backgrounds from the 256-colour palette, under black text, read on dark and light terminals alike.
 _COLOURS = [click.style("", fg=16, bg=background, reset=False) for background in (153, 223, 157, 218, 189)]
 _RESET = click.style("")
-
-
-def readable(piece: bytes, token: int, loaded: Loaded) -> bytes:
-    """Byte-level BPE stores é as Ã©, which is undone here. Its Ġ for a space and Ċ for a newline stay."""
-    data = from_letters(piece) if loaded.byte_level and loaded.types[token] == TokenType.NORMAL else None
-    if data is None:
-        return piece
-    return b"".join(LETTERS[byte].encode() if byte < 0x80 else bytes([byte]) for byte in data)
 
 
 def piece_rows(pieces: Iterable[bytes], ids: Iterable[str], width: int) -> Iterator[str]:
@@ -49,7 +38,7 @@ def _pair(above: list[str], below: list[str]) -> str:
 
 @lru_cache(maxsize=1 << 16)
 def _shown(piece: bytes) -> tuple[str, int]:
-    text = printable(piece).replace(" ", "␣")  # or a space would look like the gap between two pieces
+    text = printable(piece)
     return text, sum(map(_cells, text))
 
 

@@ -62,4 +62,4 @@ def _aligned(upper: Side, lower: Side, most: int) -> list[Text]:
 def _cell(cell: Cell, style: str) -> Text:
     if cell.id is None:
         return Text.assemble((cell.piece, "dim"), "  ")
-    return Text.assemble((cell.piece.replace(" ", "␣"), style), (f":{cell.id}", "dim"), "  ")
+    return Text.assemble((cell.piece, style), (f":{cell.id}", "dim"), "  ")

@@ -16,6 +16,7 @@ from ggufvocab.recipe import Recipe, model, normalize, split
 from ggufvocab.recipe.decode import CleanSpaces, LlamaPieces
 from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8, Special
 from ggufvocab.recipe.step import Pattern
+from ggufvocab.showing import quoted_token
 from ggufvocab.spelling import SPACE_MARK, byte_of, byte_token, kmer_text
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions, TokenType
@@ -122,7 +123,7 @@ def _check_byte_tokens(loader: Loader) -> None:
     if loader.model.algorithm in ("spm", "ugm", "wpm") or loader.model.has_merges:
         typed = loader.ids_of_type(TokenType.BYTE)
         if ids := [token for token in typed if loader.model.algorithm == "wpm" or len(loader.tokens[token]) < 3]:
-            cause = f"token {ids[0]} {quoted(loader.tokens[ids[0]])} cannot be a byte token here"
+            cause = f"token {ids[0]} {quoted_token(loader.vocab, ids[0])} cannot be a byte token here"
             loader.refuse("bad-byte-tokens", cause, "Change its type with `ggufvocab edit`.", ids=ids)
 
 

@@ -16,6 +16,7 @@ from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import UNKNOWN_PENALTY
 from ggufvocab.recipe.post import Template, around
+from ggufvocab.showing import quoted_token
 from ggufvocab.spelling import byte_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenType
@@ -42,7 +43,7 @@ class Loader:
         self.scores: NDArray[np.float32] = self._per_token("scores", np.float32(0))
         if duplicates := self.tokens.lookup.duplicates:
             first, second = duplicates[0]
-            cause = f"tokens {first} and {second} are both {quoted(self.tokens[first])}"
+            cause = f"tokens {first} and {second} are both {quoted_token(vocab.replace(tokens=self.tokens), first)}"
             more = f", and {len(duplicates) - 1:,} more repeat" if len(duplicates) > 1 else ""
             ids = sorted({token for pair in duplicates for token in pair})
             self.refuse("duplicate-token", cause + more, "Rename one with `ggufvocab edit`.", ids=ids)

@@ -167,7 +167,29 @@ def test_encode_lines_names_the_line_that_fails_and_keeps_the_earlier_ones():
 def test_encode_trace():
     (found,) = records("encode", UNIGRAM, "the   fox</s>", "--trace")
     assert any("▁the▁fox" in stage["parts"] for stage in found["trace"])
-    assert '"▁the▁fox"' in output("encode", UNIGRAM, "the   fox</s>", "--trace")
+    assert '"␣the␣fox"' in output("encode", UNIGRAM, "the   fox</s>", "--trace")
+
+
+@pytest.mark.parametrize(("model", "stored"), [(SPM, "▁café"), (BPE, "ĠcafÃ©")])
+def test_people_see_tokens_as_text_and_programs_as_stored(tmp_path, model, stored):
+    vocab = ggufvocab.read(model)
+    token = vocab.id_of(stored)
+    twice = edited(tmp_path, model, tokens=vocab.tokens.with_items({token + 1: stored.encode()}))
+    for arguments in (
+        ("encode", model, "a café", "--trace"),
+        ("encode", model, "a café", "--offsets"),
+        ("tokens", model, "--search", "␣café"),
+        ("edit", model, "--set", f"pad={token}", "--dry-run"),
+        ("edit", model, "--set-type", token, "unused", "--dry-run"),
+        ("encode", twice, "a"),
+        ("inspect", twice),
+        ("check", twice),
+        ("fix", twice, "--unsafe", "--dry-run"),
+    ):
+        result = run(*arguments)
+        assert "␣café" in result.output and not set(result.output) & set("▁ĠÃ"), arguments
+    assert stored in output("tokens", model, "--id", token, "--stored")
+    assert stored in records("encode", model, "a café")[0]["pieces"]
 
 
 def test_encode_never_split(tmp_path):

@@ -15,10 +15,10 @@ from ggufvocab.audit.compare.arrays import (
 from ggufvocab.audit.compare.draft import draft_obstacle
 from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.compare.keys import shown, token_label
+from ggufvocab.audit.models import read_model
 from ggufvocab.audit.probes import overlapping_probes, probes, probes_for
 from ggufvocab.audit.proof.prover import differing, prove, undecided
 from ggufvocab.audit.proof.report import Proof
-from ggufvocab.audit.showing import shown_merge, shown_token
 from ggufvocab.audit.shrink import shrink
 from ggufvocab.audit.verify.causes import pieces
 from ggufvocab.audit.verify.experiments import runnable
@@ -28,10 +28,10 @@ from ggufvocab.dialects import load
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, Field, role_of
-from ggufvocab.formats.reading import as_vocab
 from ggufvocab.formats.templates import TEMPLATE_NAMES
 from ggufvocab.phrases import counted
 from ggufvocab.recipe.compare import differences
+from ggufvocab.showing import quoted_token, shown_merge
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.tokens import type_name
 from ggufvocab.vocab import Vocab
@@ -78,10 +78,7 @@ class Diff:
 
 def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
     """What changed in the tokenizer from `a` to `b`, and whether llama.cpp gives both the same ids."""
-    first, second = as_vocab(a), as_vocab(b)
-    for vocab in (first, second):
-        if not len(vocab):
-            Tokenizer(vocab)  # raises the error that says what the file is instead
+    first, second = read_model(a), read_model(b)
     found = Comparison(first, second)
     changes = (*_tokens(found), *_merges(first, second, found.ranks), *_keys(first, second, found.keys))
     fingerprints = fingerprint(first), fingerprint(second)
@@ -137,7 +134,7 @@ def _tokens(aligned: Comparison) -> Iterator[Change]:
         return None if token in table.padding else token
 
     def label(table: Table, token: int) -> str:
-        return quoted(shown_token(table.vocab, token))
+        return quoted_token(table.vocab, token)
 
     new = {token: text for token in unequal if (text := second.text(token)) is not None}
     old = {token: text for token in unequal if (text := first.text(token)) is not None}

@@ -6,7 +6,6 @@ from functools import partial
 
 from ggufvocab.audit.compare.arrays import shared_start
 from ggufvocab.audit.compare.difference import DataDifference
-from ggufvocab.audit.showing import shown_token
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.escape import quoted
@@ -14,6 +13,7 @@ from ggufvocab.fields import KEYS, PREFIX, role_key, role_of
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.templates import with_templates
 from ggufvocab.recipe.compare import differences
+from ggufvocab.showing import quoted_token
 from ggufvocab.vocab import Vocab
 
 # A reference that lacks one of these has no opinion; one that lacks a normalizer's flag has that flag off.
@@ -182,7 +182,7 @@ def beyond_model(file: Vocab, reference: Vocab) -> range:
 def token_label(vocab: Vocab, token: int | None) -> str:
     if token is None:
         return "absent"
-    return f"{token} ({quoted(shown_token(vocab, token)) if 0 <= token < len(vocab) else 'out of range'})"
+    return f"{token} ({quoted_token(vocab, token) if 0 <= token < len(vocab) else 'out of range'})"
 
 
 def _name(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:

@@ -18,10 +18,10 @@ from ggufvocab.audit.compare.arrays import (
 )
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.keys import beyond_model, compare_keys
-from ggufvocab.audit.showing import shown_merge, shown_token
 from ggufvocab.audit.verify.verification import Difference
 from ggufvocab.escape import quoted
 from ggufvocab.phrases import counted, first_few
+from ggufvocab.showing import quoted_token, shown_merge, told_apart
 from ggufvocab.spelling import with_spaces
 from ggufvocab.tokens import ADDED_SCORE, TokenOptions, TokenType, type_name
 from ggufvocab.vocab import Vocab
@@ -55,7 +55,7 @@ def foreign_tokens(differences: Iterable[DataDifference | Difference], size: int
 
 
 def beyond_cause(source: Vocab, ids: range) -> str:
-    tokens = first_few(ids, lambda token: f"{quoted(source.tokens[token])} ({token})")
+    tokens = first_few(ids, lambda token: f"{quoted_token(source, token)} ({token})")
     return f"The model cannot hold {tokens}: the source's vocab_size is {source.facts.model_size or 0:,}."
 
 
@@ -67,11 +67,9 @@ def _arrays(aligned: Comparison) -> Iterator[DataDifference]:
     def tokens(kind: str, ids: list[int], what: str, *, conventional: bool = False) -> Iterator[DataDifference]:
         if ids:
             at = ids[0]
-            ours, theirs = shown_token(file.vocab, at), shown_token(reference.vocab, at)
-            if ours == theirs:  # only their spelling tells them apart
-                ours, theirs = file.tokens[at], reference.tokens[at]
-            here = quoted(ours) if at < len(file.tokens) else "absent"
-            there = f", not {quoted(theirs)}" if reference.text(at) is not None else ""
+            ours, theirs = told_apart(file.vocab, reference.vocab, at)
+            here = ours if at < len(file.tokens) else "absent"
+            there = f", not {theirs}" if reference.text(at) is not None else ""
             cause = f"{what.format(counted(len(ids), 'token'))}: id {at} is {here}{there}."
             apply = partial(copy_tokens, source=reference, ids=tuple(ids))
             yield DataDifference(kind, cause, apply, tuple(ids), conventional=conventional)
@@ -87,7 +85,7 @@ def _arrays(aligned: Comparison) -> Iterator[DataDifference]:
         # Tokens put in at the start push others to the end, and it is not those that are lacking.
         absent = (token for token in (lost.ids[0], *wrong) if reference.tokens[token] not in file.tokens)
         if (first := next(absent, lost.ids[0])) != lost.ids[0]:
-            example = f"{quoted(shown_token(reference.vocab, first))}, the reference's id {first}"
+            example = f"{quoted_token(reference.vocab, first)}, the reference's id {first}"
             lost = replace(lost, cause=f"The file lacks {counted(len(lost.ids), 'token')}, such as {example}.")
         yield lost
     for extra in tokens("extra-tokens", aligned.only_first, "The file has {} that the reference lacks"):
@@ -115,8 +113,8 @@ def _arrays(aligned: Comparison) -> Iterator[DataDifference]:
         yield from _values("scores", file, reference, rescored[~made_up].tolist(), conventional=rescaled)
         if added := tuple(rescored[made_up].tolist()):
             cause = (
-                f"GGUF cannot store whether a token such as {quoted(file.tokens[added[0]])} was added to the model or "
-                "is its own piece; only its score hints at that."
+                f"GGUF cannot store whether a token such as {quoted_token(file.vocab, added[0])} was added to the "
+                "model or is its own piece; only its score hints at that."
             )
             apply = partial(copy_values, source=reference, name="scores", ids=added)
             yield DataDifference("added-scores", cause, apply, added, conventional=True, blame="format")
@@ -137,7 +135,7 @@ def _values(
         here, there = (show(getattr(table, name)[ids[0]]) for table in (file, reference))
         cause = (
             f"The file has the wrong {name[:-1]} for {counted(len(ids), 'token')}: "
-            f"id {ids[0]}, {quoted(shown_token(reference.vocab, ids[0]))}, is {here}, not {there}."
+            f"id {ids[0]}, {quoted_token(reference.vocab, ids[0])}, is {here}, not {there}."
         )
     apply = partial(copy_values, source=reference, name=name, ids=tuple(ids))
     yield DataDifference(name, cause, apply, tuple(ids), conventional=conventional)
@@ -194,7 +192,7 @@ def _unstorable(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         if names := [name for name in _OPTION_WORDS if getattr(options, name)]:
             does = " and ".join(f"{_OPTION_WORDS[name]} ({name})" for name in names)
             others = f"; {counted(len(ids) - 1, 'more token')} with such options" if len(ids) > 1 else ""
-            cause = f"GGUF cannot store that {quoted(reference.tokens[ids[0]])} {does}{others}."
+            cause = f"GGUF cannot store that {quoted_token(reference, ids[0])} {does}{others}."
         else:
             cause = "GGUF cannot store how added tokens are matched."
         copy = partial(Vocab.replace, token_options=reference.token_options)

@@ -14,11 +14,11 @@ from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
 from ggufvocab.audit.probes import token_text
-from ggufvocab.audit.showing import shown_token
 from ggufvocab.audit.verify.experiments import runnable
 from ggufvocab.dialects import load
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable
+from ggufvocab.showing import shown_token
 from ggufvocab.strings import as_text
 from ggufvocab.tokens import TokenType, type_name
 from ggufvocab.vocab import Vocab

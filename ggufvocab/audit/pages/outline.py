@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ggufvocab.audit.alignment import shown_text
-from ggufvocab.audit.showing import shown_token
 from ggufvocab.audit.verify.gate import Gate, Group, Repair
 from ggufvocab.audit.verify.verification import Difference, Side, overview, reach, sides
 from ggufvocab.phrases import first_few
+from ggufvocab.showing import shown_token
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.vocab import Vocab
 

@@ -19,7 +19,7 @@ from ggufvocab.patterns.program import TooComplex
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import Bpe
 from ggufvocab.recipe.split import AddSpace, ByteLevel
-from ggufvocab.spelling import LETTERS, from_letters, with_spaces
+from ggufvocab.spelling import LETTERS, from_letters, shown, with_spaces
 from ggufvocab.strings import is_utf8
 from ggufvocab.unicode import ranges
 
@@ -59,6 +59,9 @@ class _Comparison:
         self.ids.append(self.ids[0] if first.tokens == second.tokens else _ids(second))
         self.pieces = [_pieces(model, ids) for model, ids in zip(models, self.ids, strict=True)]
 
+    def quote(self, token: bytes) -> str:
+        return quoted(shown(token, byte_level=self.byte_level))
+
     def texts(self, tokens: Iterable[bytes]) -> list[str]:
         spelt = ((from_letters(token) or b"") if self.byte_level else with_spaces(token) for token in tokens)
         return [text.decode(errors="ignore") for text in islice(spelt, _MOST_SUSPECTS)]
@@ -70,7 +73,9 @@ class _Comparison:
         if has_twins and (first.tokens != second.tokens or not np.array_equal(first.pieces, second.pieces)):
             return Obstacle("tokens", "two have the same text, and the lists are not the same")
         if unequal := sorted(token for token in _unequal(*self.pieces) if len(token.decode(errors="replace")) == 1):
-            return Obstacle("tokens", f"{quoted(unequal[0])} is not the same token on both sides", self.texts(unequal))
+            return Obstacle(
+                "tokens", f"{self.quote(unequal[0])} is not the same token on both sides", self.texts(unequal)
+            )
         if not self.disputes and all(getattr(first, name) == getattr(second, name) for name in _ON_UNKNOWN):
             return None
         if self.byte_level:
@@ -96,7 +101,7 @@ class _Comparison:
         if first.unknown_merges or second.unknown_merges or self.disputes:
             odd |= named - self.ids[0].keys()
         if odd:
-            reason = f"they name {quoted(min(odd))}, which is not a token with the same id on both sides"
+            reason = f"they name {self.quote(min(odd))}, which is not a token with the same id on both sides"
             return Obstacle("merges", reason, self.texts(sorted(odd)))
         return None
 
@@ -119,7 +124,7 @@ class _Comparison:
         for recipe, model, own in zip(self.recipes, self.models, whole, strict=True):
             tokens = own if self.disputes else {token: own[token] for token in sorted(unequal & own.keys())}
             if stray := _never_merged(recipe, model, tokens, self.byte_level, self.tick):
-                reason = f"they do not lead to the token {quoted(stray[0])}, and a word that is a token may skip them"
+                reason = f"they do not lead to {self.quote(stray[0])}, and a word that is a token may skip them"
                 words = self.texts(stray)
                 return Obstacle("merges", reason, chain(words, (f"{word}\n" for word in words), self.examples))
         return None

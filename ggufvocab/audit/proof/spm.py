@@ -10,7 +10,7 @@ import numpy as np
 from ggufvocab.audit.proof.findings import Obstacle
 from ggufvocab.escape import quoted
 from ggufvocab.recipe.model import Spm
-from ggufvocab.spelling import with_spaces
+from ggufvocab.spelling import shown, with_spaces
 from ggufvocab.strings import as_bytes, as_text
 
 
@@ -28,7 +28,7 @@ def compare_spm(first: Spm, second: Spm, absent: set[bytes]) -> Iterator[Obstacl
         return
     frozen = [{(model.tokens[token], token) for token in model.frozen} for model in (first, second)]
     if unequal := sorted({text for text, _ in frozen[0] ^ frozen[1]} - absent):
-        yield Obstacle("user-defined pieces", f"only one side keeps {quoted(unequal[0])} whole", _texts(unequal))
+        yield Obstacle("user-defined pieces", f"only one side keeps {quoted(shown(unequal[0]))} whole", _texts(unequal))
         return
     ours, theirs = _pieces(first), _pieces(second)
     if ours is None or theirs is None:
@@ -41,9 +41,9 @@ def compare_spm(first: Spm, second: Spm, absent: set[bytes]) -> Iterator[Obstacl
     merged = [text for text in ours if text in theirs and text not in idle and len(as_text(text)) > 1]
     ranks = [np.unique([side[text].score for text in merged], return_inverse=True)[1] for side in (ours, theirs)]
     if unequal := sorted(text for text in doubtful - idle if ours.get(text, ())[:2] != theirs.get(text, ())[:2]):
-        yield Obstacle("tokens", f"the piece {quoted(unequal[0])} is not the same on both sides", _texts(unequal))
+        yield Obstacle("tokens", f"{quoted(shown(unequal[0]))} is not the same on both sides", _texts(unequal))
     elif unequal := [*compress(merged, ranks[0] != ranks[1])]:
-        yield Obstacle("scores", f"they give {quoted(unequal[0])} another place in their order", _texts(unequal))
+        yield Obstacle("scores", f"they give {quoted(shown(unequal[0]))} another place in their order", _texts(unequal))
 
 
 def _texts(pieces: list[bytes]) -> list[str]:

@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 import click
 
 from ggufvocab.cli.output import dialect_option, echo, json_option, output_file, print_error, progress
-from ggufvocab.cli.pieces import piece_rows, readable
+from ggufvocab.cli.pieces import piece_rows
 from ggufvocab.cli.textinput import encoding_option, raw_option, read_blocks, read_lines, read_text
 from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.phrases import counted
+from ggufvocab.showing import shown_token
+from ggufvocab.spelling import shown
 from ggufvocab.strings import as_text, is_utf8
 from ggufvocab.tokenizer import Tokenizer
 
@@ -197,9 +199,9 @@ class _Layout:
     def __init__(self, tokenizer: Tokenizer, *, ids_only: bool, chat: bool) -> None:
         self.ids_only, self.chat, self.width = ids_only, chat, shutil.get_terminal_size().columns
         self.number = cache(str)
-        self.piece = cache(lambda token: tokenizer.pieces([token])[0])
-        self.shown_piece = cache(lambda token: readable(self.piece(token), token, tokenizer.loaded))
-        self.json_piece = cache(lambda token: json.dumps(json_text(self.piece(token))))
+        self.loaded = tokenizer.loaded
+        self.shown_piece = cache(lambda token: shown_token(tokenizer.vocab, token))
+        self.json_piece = cache(lambda token: json.dumps(json_text(tokenizer.pieces([token])[0])))
 
     def as_text(self, one: _Encoded) -> Iterable[str]:
         ids, total = one.ids, counted(len(one.ids), "token")
@@ -213,14 +215,28 @@ class _Layout:
             total += (
                 f" for {'characters' if isinstance(one.text, str) else 'bytes'} {one.place[0]:,} to {one.place[1]:,}"
             )
-        return chain(_trace_rows(one.stages) if one.stages else (), rows, [total])
+        return chain(self._trace_rows(one.stages) if one.stages else (), rows, [total])
 
     def _offset_rows(self, text: str | bytes, ids: list[int], offsets: list[list[int]]) -> Iterator[str]:
         wide, id_wide = max(len(str(len(text))), len("start")), max(len(str(max(ids, default=0))), len("id"))
         yield click.style(f"{'start':>{wide}}  {'end':>{wide}}  {'id':>{id_wide}}  piece and text", bold=True)
         for token, (start, end) in zip(ids, offsets, strict=True):
-            piece = printable(self.shown_piece(token)).replace(" ", "␣")
+            piece = printable(self.shown_piece(token))
             yield f'{start:>{wide}}  {end:>{wide}}  {token:>{id_wide}}  {piece} "{printable(text[start:end])}"'
+
+    def _trace_rows(self, stages: _Trace) -> Iterator[str]:
+        width = max(len(stage) for stage, _ in stages)
+        for stage, parts in stages:
+            texts = (f'"{printable(self._shown_part(stage, part))}"' for part in parts)
+            yield " ".join([click.style(stage.ljust(width + 1), bold=True), *texts])
+        yield ""
+
+    def _shown_part(self, stage: str, part: bytes) -> bytes:
+        """The last stages put out tokens. The earlier ones put out text, in which they may have marked the spaces."""
+        has_marks = self.loaded.escape_spaces and stage != "special tokens"
+        if (has_marks or stage in ("model", "post-process")) and (token := self.loaded.tokens.find(part)) is not None:
+            return self.shown_piece(token)
+        return shown(part) if has_marks else part
 
     def as_json(self, one: _Encoded) -> Iterable[str]:
         members = [f'"ids": [{", ".join(map(self.number, one.ids))}]']
@@ -236,10 +252,3 @@ class _Layout:
             steps = [{"stage": stage, "parts": list(map(json_text, parts))} for stage, parts in one.stages]
             members.append(f'"trace": {json.dumps(steps)}')
         return ["{" + ", ".join(members) + "}"]
-
-
-def _trace_rows(stages: _Trace) -> Iterator[str]:
-    width = max(len(stage) for stage, _ in stages)
-    for stage, parts in stages:
-        yield " ".join([click.style(stage.ljust(width + 1), bold=True), *(f'"{printable(part)}"' for part in parts)])
-    yield ""

@@ -22,6 +22,7 @@ from ggufvocab.fields import Field, ValueType
 from ggufvocab.formats.reading import read
 from ggufvocab.phrases import counted
 from ggufvocab.recipe.normalize import Charsmap
+from ggufvocab.showing import quoted_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import type_name
 from ggufvocab.vocab import Vocab
@@ -145,7 +146,7 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
     yield "Tokens", f"{len(vocab):,}: {counts}" if counts else f"{len(vocab):,}"
     if vocab.merges is not None:
         yield "Merges", f"{len(vocab.merges):,}"
-    for index, text in enumerate(list(_special_lines(loaded)) or ["none"]):
+    for index, text in enumerate(list(_special_lines(vocab, loaded)) or ["none"]):
         yield "" if index else "Special", text
     for label, setting, value in (
         ("Adds BOS", "add_bos", loaded.add_bos),
@@ -157,7 +158,7 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
             yield label, f"{'yes' if value else 'no'} ({_ORIGINS[_origin(loaded, setting)]})"
     if loaded.clean_spaces:
         yield "Decoding", f"drops the space before punctuation ({_ORIGINS[_origin(loaded, 'clean_spaces')]})"
-    stops = (f"{token} {quoted(loaded.tokens[token])}" for token in summary["stop_ids"])
+    stops = (f"{token} {quoted_token(vocab, token)}" for token in summary["stop_ids"])
     yield "Stops at", ", ".join(stops) or "no token"
     ignored = "" if loaded.recipe.find(Charsmap) else ", which llama.cpp does not apply"
     yield "Charsmap", f"{len(vocab.charsmap):,} bytes{ignored}" if vocab.charsmap else "none"
@@ -184,9 +185,9 @@ def _container(vocab: Vocab) -> str:
     return f" (GGUF v{first.version}{order}{shards}, {counted(len(vocab.tensors), 'tensor')})"
 
 
-def _special_lines(loaded: Loaded) -> Iterator[str]:
+def _special_lines(vocab: Vocab, loaded: Loaded) -> Iterator[str]:
     rows = [
-        (printable(role), str(token), quoted(loaded.tokens[token], limit=30), _ORIGINS[_origin(loaded, role)])
+        (printable(role), str(token), quoted_token(vocab, token, limit=30), _ORIGINS[_origin(loaded, role)])
         for role, token in loaded.special_ids.items()
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

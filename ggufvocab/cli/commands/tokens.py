@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.cli.output import echo, json_number, json_option
-from ggufvocab.cli.pieces import readable
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.formats.reading import read
-from ggufvocab.spelling import CONTINUATION, SPACE_MARK, to_letters, with_marks
+from ggufvocab.showing import shown_token
+from ggufvocab.spelling import CONTINUATION, SPACE_MARK, to_letters, with_gaps, with_marks
 from ggufvocab.tokens import TYPES_BY_NAME, TokenType, type_name
 from ggufvocab.vocab import Vocab
 
@@ -30,23 +30,25 @@ _ROWS_PER_WRITE = 4096
 @click.option(
     "--type", "types", type=click.Choice(list(TYPES_BY_NAME)), multiple=True, help="Only tokens of this type."
 )
+@click.option("--stored", is_flag=True, help="Show each token as the file spells it: ĠcafÃ© rather than ␣café.")
 @json_option
-def command(model: str, ids: tuple[str, ...], search: str | None, types: tuple[str, ...], as_json: bool) -> None:
-    """List, search and filter tokens as they are stored.
+def command(
+    model: str, ids: tuple[str, ...], search: str | None, types: tuple[str, ...], stored: bool, as_json: bool
+) -> None:
+    """List, search and filter tokens.
 
     A token is listed if it passes every filter. --id and --type may be repeated.
     """
     vocab = read(model)
     if not len(vocab):
         raise VocabError(f"{vocab.source} has no tokens.\nRun `ggufvocab check` on it.")
-    loaded = load(vocab)
     chosen = _with_ids(vocab, ids) if ids else np.ones(len(vocab), bool)
     kinds = np.full(len(vocab), TokenType.NORMAL) if vocab.types is None else vocab.types[: len(vocab)]
     if types:
         chosen[: len(kinds)] &= np.isin(kinds, [TYPES_BY_NAME[name] for name in types])
         chosen[len(kinds) :] = False
     if search is not None:
-        pattern = _pattern(os.fsencode(search), loaded)
+        pattern = _pattern(os.fsencode(search), load(vocab))
         chosen &= np.fromiter((bool(pattern.search(token)) for token in vocab.tokens), bool, len(vocab))
     found = np.flatnonzero(chosen)
     if not len(found):
@@ -54,10 +56,14 @@ def command(model: str, ids: tuple[str, ...], search: str | None, types: tuple[s
     elif not as_json:
         echo(click.style(f"{'id':>7}  {'type':<12}  {'score':>10}  text", bold=True))
     for start in range(0, len(found), _ROWS_PER_WRITE):
-        echo("\n".join(_lines(vocab, loaded, kinds, found[start : start + _ROWS_PER_WRITE].tolist(), as_json)))
+        echo(
+            "\n".join(
+                _lines(vocab, kinds, found[start : start + _ROWS_PER_WRITE].tolist(), stored=stored, as_json=as_json)
+            )
+        )
 
 
-def _lines(vocab: Vocab, loaded: Loaded, kinds: NDArray[np.int32], ids: Sequence[int], as_json: bool) -> Iterator[str]:
+def _lines(vocab: Vocab, kinds: NDArray[np.int32], ids: Sequence[int], *, stored: bool, as_json: bool) -> Iterator[str]:
     scores = np.zeros(0) if vocab.scores is None else vocab.scores
     for token in ids:
         text = vocab.tokens[token]
@@ -66,9 +72,8 @@ def _lines(vocab: Vocab, loaded: Loaded, kinds: NDArray[np.int32], ids: Sequence
         if as_json:
             yield json.dumps({"id": token, "text": json_text(text), "type": kind, "score": json_number(score)})
         else:
+            text = text if stored else shown_token(vocab, token)
             shown = f'"{printable(text)}"' if not text or b" " in text else printable(text)
-            if (plain := readable(text, token, loaded)) != text:
-                shown += f"  ({printable(plain)})"
             yield f"{token:>7}  {kind or '-':<12}  {'-' if score is None else format(score, '.6g'):>10}  {shown}"
 
 
@@ -87,8 +92,9 @@ def _with_ids(vocab: Vocab, specifications: Sequence[str]) -> NDArray[np.bool_]:
 
 
 def _pattern(text: bytes, loaded: Loaded) -> re.Pattern[bytes]:
-    spelt = to_letters(text) if loaded.byte_level else with_marks(text)
-    forms = [re.escape(text), re.escape(spelt)]
+    plain = text.replace(with_gaps(b" "), b" ")  # it may be copied from a list of tokens
+    spelt = to_letters(plain) if loaded.byte_level else with_marks(plain)
+    forms = list(map(re.escape, (text, plain, spelt)))
     if loaded.algorithm == "wpm" and text.startswith(CONTINUATION):  # GGUF marks the other pieces instead
         forms.append(b"^(?!%b)%b" % (SPACE_MARK, re.escape(text.removeprefix(CONTINUATION))))
     return re.compile(b"|".join(forms))

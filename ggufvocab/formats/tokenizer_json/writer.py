@@ -21,6 +21,7 @@ from ggufvocab.recipe.post import SECOND_TEXT, TEXT, Item, Template, around
 from ggufvocab.recipe.simplify import COLLAPSING
 from ggufvocab.recipe.split import AddSpace, ByteLevel, KeepWhole, Metaspace, Split, Splitter
 from ggufvocab.recipe.step import Pattern, Step
+from ggufvocab.spelling import shown
 from ggufvocab.tokens import ABSENT, ADDED_SCORE
 
 
@@ -186,8 +187,9 @@ class _Writer:
     def _merge(self, pair: tuple[bytes, bytes], model: Bpe, ids: dict[str, int]) -> list[str]:
         left, right = (part.decode(errors="replace") for part in pair)
         if not (left in ids and right in ids and left + right[len(model.continuation.decode()) :] in ids):
+            merge = b" ".join(shown(part, byte_level=bool(self._recipe.find(ByteLevel))) for part in pair)
             raise VocabError(
-                f"The merge {quoted(f'{left} {right}')} of {self._source} names a token that is absent, "
+                f"The merge {quoted(merge)} of {self._source} names a token that is absent, "
                 "which Hugging Face refuses.\nRun `ggufvocab check` on it."
             )
         return [left, right]

@@ -10,11 +10,11 @@ from ggufvocab.audit.check.rules.base import RESTORE, Problem, Severity, rule
 from ggufvocab.audit.check.rules.guess_model import ordinary_scores
 from ggufvocab.audit.check.rules.repairs import setting
 from ggufvocab.audit.check.rules.subject import Subject
-from ggufvocab.audit.showing import shown_merge
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.phrases import counted
 from ggufvocab.recipe.normalize import Charsmap, CollapseSpaces
+from ggufvocab.showing import shown_merge
 from ggufvocab.spelling import SPACE_MARK
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokens import TokenType

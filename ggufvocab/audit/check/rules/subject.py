@@ -11,15 +11,14 @@ from numpy.typing import NDArray
 from ggufvocab.audit.check.rules.guess_model import Guess, guess_model, word_starts
 from ggufvocab.audit.check.rules.trials import Trials
 from ggufvocab.audit.compare.arrays import stored_types
-from ggufvocab.audit.showing import shown_token
 from ggufvocab.chat.endings import specials_in
 from ggufvocab.chat.samples import PLAIN
 from ggufvocab.container.shards import read_shard
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Refusal, RefusalKind
-from ggufvocab.escape import quoted
 from ggufvocab.fields import Field
 from ggufvocab.phrases import first_few
+from ggufvocab.showing import quoted_token
 from ggufvocab.spelling import byte_of, is_padding, without_mark
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
@@ -50,7 +49,7 @@ class Subject:
         return first_few(ids, lambda token: f"{token} {self.quote(token)}")
 
     def quote(self, token: int) -> str:
-        return quoted(shown_token(self.vocab, token), limit=40)
+        return quoted_token(self.vocab, token, limit=40)
 
     def name(self, ids: Sequence[int]) -> str:
         return f"token{'s' * (len(ids) > 1)} {self.show(ids)}"

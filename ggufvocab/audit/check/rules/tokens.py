@@ -9,10 +9,10 @@ import numpy as np
 from ggufvocab.audit.check.rules.base import RESTORE, Problem, rule, them
 from ggufvocab.audit.check.rules.repairs import respelling, retiring, retyping
 from ggufvocab.audit.check.rules.subject import Subject
-from ggufvocab.audit.showing import shown_merge
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.phrases import counted
+from ggufvocab.showing import shown_merge
 from ggufvocab.spelling import CONTINUATION, LETTERS, SPACE_MARK, byte_token, from_letters, from_word_piece
 from ggufvocab.strings import is_utf8
 from ggufvocab.tokens import TokenType

@@ -1,17 +1,33 @@
 """A vocabulary's tokens as the text that they stand for: `␣café`, and never `ĠcafÃ©`."""
 
+from ggufvocab.escape import quoted
 from ggufvocab.spelling import SPACE_MARK, shown, with_gaps
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
+# Tokens of these types are matched in a text as they are spelt.
+_LITERAL = frozenset((TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN))
+
 
 def shown_token(vocab: Vocab, token: int) -> bytes:
-    """Added and special tokens are matched as they are spelt, so only their spaces are marked."""
     if not 0 <= token < len(vocab):
         return b"(no such id)"
-    if vocab.types is not None and token < len(vocab.types) and vocab.types[token] != TokenType.NORMAL:
+    if vocab.types is not None and token < len(vocab.types) and vocab.types.item(token) in _LITERAL:
         return with_gaps(vocab.tokens[token])
     return shown(vocab.tokens[token], byte_level=_is_byte_level(vocab))
+
+
+def quoted_token(vocab: Vocab, token: int, *, limit: int = 60) -> str:
+    """For use inside a message."""
+    return quoted(shown_token(vocab, token), limit=limit)
+
+
+def told_apart(first: Vocab, second: Vocab, token: int) -> tuple[str, str]:
+    """An id's token in each vocabulary, quoted. Where both stand for one text, it is their spellings that differ."""
+    one, other = shown_token(first, token), shown_token(second, token)
+    if one == other:
+        one, other = first.tokens[token], second.tokens[token]
+    return quoted(one), quoted(other)
 
 
 def shown_merge(vocab: Vocab, merge: bytes) -> bytes:
