@@ -1,30 +1,82 @@
 """The models in a folder."""
 
 import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ggufvocab.container.locations import scheme_of
-from ggufvocab.container.shards import SHARD_SUFFIX
-from ggufvocab.errors import SourceError
+from ggufvocab.container.shards import SHARD_SUFFIX, read_shard
+from ggufvocab.container.sniff import companion
+from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, SourceError
 from ggufvocab.escape import printable
+from ggufvocab.vocab import Vocab
+
+
+class Companion(NamedTuple):
+    """A file with no tokenizer that goes with a model. It is no fault of the folder that holds both."""
+
+    what: str  # such as "a LoRA adapter"
+
+
+def read_models(
+    given: str, read: Callable[[str], Vocab], *, is_source: Callable[[str], bool] | None = None
+) -> Iterator[tuple[str, Vocab | Companion | GGUFVocabError]]:
+    """The location of each model that a file's or a folder's name stands for, with what came of reading it.
+
+    A folder with no GGUF is read as one model if `is_source` says that it holds a tokenizer.
+    """
+    locations = gguf_files(given) if is_folder(given) else None
+    if locations is None or (not locations and is_source and is_source(given)):
+        yield given, _attempt(read, given)
+        return
+    has_model = False
+    for location in locations:
+        found: Vocab | Companion | GGUFVocabError = _attempt(read, location)
+        if not isinstance(found, Vocab) or not len(found):
+            with suppress(GGUFVocabError):
+                found = Companion(words[0]) if (words := companion(read_shard(location)[0])) else found
+        has_model |= not isinstance(found, Companion)
+        yield location, found
+    if not has_model:
+        yield given, SourceError(f"{printable(given)} holds no .gguf file of a model.\nGive a folder that does.")
 
 
 def is_folder(location: str) -> bool:
     return os.path.isdir(location)  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
 
 
-def models_in(folder: str) -> list[str]:
-    """Each model once: any shard leads to the others."""
-    found: dict[str, str] = {}
-    for path in sorted(Path(folder).rglob("*")):
+def gguf_files(folder: str) -> list[str]:
+    """Each model once: any shard leads to the others. Links to folders are followed."""
+    paths: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=_warn, followlinks=True):
+        folders.sort()
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
         # On other systems' disks and in archives, macOS keeps a file's attributes beside it as ._NAME.
-        if path.suffix.lower() == ".gguf" and not path.name.startswith("._") and not path.is_dir():
-            found.setdefault(SHARD_SUFFIX.sub("-shards", str(path)), str(path))
-    return list(found.values())
+        paths += (Path(parent, name) for name in names if name.lower().endswith(".gguf") and not name.startswith("._"))
+    models: dict[str, str] = {}
+    for path in map(str, sorted(paths)):
+        # A model that was split again has shards with the same stem and another count.
+        models.setdefault(SHARD_SUFFIX.sub(lambda suffix: suffix[0].lstrip("-0123456789"), path), path)
+    return list(models.values())
 
 
-def no_models(folder: str) -> SourceError:
-    return SourceError(f"{printable(folder)} holds no .gguf file.\nGive a folder that does.")
+def _attempt(read: Callable[[str], Vocab], location: str) -> Vocab | GGUFVocabError:
+    try:
+        return read(location)
+    except GGUFVocabError as error:
+        return error
+
+
+def _warn(error: OSError) -> None:
+    message = f"{printable(str(error.filename))} cannot be listed ({error.strerror}), so any model in it is left out."
+    warnings.warn(message, GGUFVocabWarning, stacklevel=2)
 
 
 def display_name(location: str) -> str:

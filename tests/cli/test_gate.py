@@ -88,6 +88,30 @@ def test_a_file_that_cannot_be_read_fails_the_folder(quants):
     assert [one["safe"] for one in lines("out", "--against", MODEL)] == [True, True, False, True, False]
 
 
+def test_check_and_verify_find_the_same_files_in_a_folder(quants):
+    Path("kept").mkdir()
+    Path("out/Q5 K.gguf").rename("kept/Q5.gguf")
+    Path("out/linked").symlink_to("../kept")
+    Path("kept/loop").symlink_to("../out")
+    ggufvocab.write(labelled(ggufvocab.Vocab(), architecture="llama"), "out/no-tokenizer.gguf")
+    for count in 2, 3:  # the first shards of an earlier split and a later one
+        Path(f"out/big-00001-of-0000{count}.gguf").write_bytes(b"GGUF")
+    wanted = ["F16", "Q4", "Q8", "big-00001-of-00002", "big-00001-of-00003", "linked/Q5", "no-tokenizer"]
+    for command in ("check", "out"), ("verify", "out", "--against", MODEL):
+        result = run(*command, "--json")
+        assert [json.loads(line)["file"] for line in result.stdout.splitlines()] == [
+            f"out/{one}.gguf" for one in wanted
+        ]
+        assert result.exit_code == 2
+
+
+def test_a_folder_of_projectors_holds_no_model():
+    for name in "ab":
+        ggufvocab.write(labelled(ggufvocab.Vocab(), architecture="clip"), f"out/{name}.gguf")
+    for result in run("check", "out"), run("verify", "out", "--against", MODEL):
+        assert result.exit_code == 2 and "holds no .gguf file of a model" in result.stderr
+
+
 def test_an_error_of_check_is_unsafe_and_fails_only_on_request():
     ggufvocab.write(SPM.replace(chat_template="{% if %}"), "out/a.gguf")
     result = run("verify", "out", "--against", MODEL)

@@ -10,18 +10,15 @@ from typing import Any, Literal, NamedTuple
 
 from ggufvocab.audit.check.checker import check
 from ggufvocab.audit.compare.fingerprint import fingerprint
+from ggufvocab.audit.models import read_model
 from ggufvocab.audit.references.sharing import SharedReference
 from ggufvocab.audit.verify.verification import Verification
 from ggufvocab.audit.verify.verifier import verify
-from ggufvocab.container.folders import display_name, is_folder, models_in, no_models
-from ggufvocab.container.shards import read_shard
-from ggufvocab.container.sniff import companion
-from ggufvocab.errors import GGUFVocabError, InputError, SourceError, VocabError
+from ggufvocab.container.folders import Companion, display_name, is_folder, read_models
+from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.escape import printable
 from ggufvocab.fields import PREFIX, Field
-from ggufvocab.formats.reading import read
 from ggufvocab.phrases import first_few
-from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.vocab import Vocab
 
 FailOn = Literal["blame", "unsafe", "any"]
@@ -117,10 +114,6 @@ def run_gate(
     files = _Files(against)
     for model in models:
         files.add(model)
-    if not files.names:
-        raise SourceError(
-            f"{' is '.join(files.skipped[0])}, which has no tokenizer.\nGive a folder that holds a model."
-        )
     if len(files.names) == 1 and files.unreadable:
         raise files.unreadable[0].error
     groups = []
@@ -155,33 +148,29 @@ class _Files:
 
     def __init__(self, against: str | None) -> None:
         self._against = against
+        self._locations: set[str] = set()
         self.alike: list[_Alike] = []
         self.unreadable: list[Unreadable] = []
         self.skipped: list[tuple[str, str]] = []
         self.names: list[str] = []
 
     def add(self, model: str) -> None:
-        searched = is_folder(model)
-        locations = models_in(model) if searched else [model]
-        if not locations:
-            raise no_models(model)
-        for location in locations:
-            if display_name(location) in self.names:
+        for location, found in read_models(model, read_model):
+            if location in self._locations:
                 continue
-            try:
-                vocab = read(location)
-                if not len(vocab):
-                    Tokenizer(vocab)  # raises the error that says what the file is instead
-            except GGUFVocabError as error:
-                if searched and isinstance(error, VocabError) and (what := companion(read_shard(location)[0])):
-                    self.skipped.append((display_name(location), what[0]))
-                    continue
-                self.unreadable.append(Unreadable(display_name(location), error))
-                self.names.append(display_name(location))
-            else:
+            self._locations.add(location)
+            name = found.source if isinstance(found, Vocab) else display_name(location)
+            if isinstance(found, Companion):
+                self.skipped.append((name, found.what))
+                continue
+            if name in self.names:  # a URL is named without its query
+                name += f" (file {len(self.names) + 1})"
+            self.names.append(name)
+            if isinstance(found, Vocab):
                 against = self._against if self._against is not None else _source_beside(location, model)
-                self._group_of(vocab, against).members.append(Member(location, vocab.source))
-                self.names.append(vocab.source)
+                self._group_of(found, against).members.append(Member(location, name))
+            else:
+                self.unreadable.append(Unreadable(name, found))
 
     def _group_of(self, vocab: Vocab, against: str) -> _Alike:
         traits = _traits(vocab) if self.alike else None

@@ -6,6 +6,7 @@ from itertools import islice
 
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
+from ggufvocab.audit.models import read_model
 from ggufvocab.audit.probes import PLAIN, long_probe, probes, probes_for
 from ggufvocab.audit.references import Against, Reference
 from ggufvocab.audit.references.sharing import SharedReference
@@ -21,9 +22,8 @@ from ggufvocab.container import Source
 from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
-from ggufvocab.formats.reading import as_vocab
 from ggufvocab.formats.text import read_lines
-from ggufvocab.tokenizer import Tokenizer, tokenizer_for
+from ggufvocab.tokenizer import tokenizer_for
 from ggufvocab.vocab import Vocab
 
 Corpus = str | os.PathLike[str] | Iterable[str | bytes]
@@ -54,9 +54,7 @@ def verify(
     """
     allow = {allow} if isinstance(allow, str) else set(allow)
     shared = against if isinstance(against, SharedReference) else SharedReference(against)
-    file = as_vocab(source)
-    if not len(file):
-        Tokenizer(file)  # raises the error that says what the file is instead
+    file = read_model(source)
     with shared.opened(file) as reference:
         reference.follow(file)
         own_data = reference.vocab is not file

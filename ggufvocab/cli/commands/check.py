@@ -11,11 +11,11 @@ from ggufvocab.audit.check.checker import CheckReport, Finding, report_on
 from ggufvocab.audit.check.rules import Rule, Subject, chosen_rules, rules_named
 from ggufvocab.cli.output import json_option, print_error, print_json
 from ggufvocab.cli.repairing import print_finding, rule_options
-from ggufvocab.container.folders import display_name, is_folder, models_in, no_models
-from ggufvocab.errors import GGUFVocabError, VocabError
-from ggufvocab.escape import printable
+from ggufvocab.container.folders import Companion, display_name, read_models
+from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.reading import read
 from ggufvocab.formats.sources import is_other_source
+from ggufvocab.vocab import Vocab
 
 
 @click.command()
@@ -63,24 +63,15 @@ def command(
 
 
 def _outcomes(models: Sequence[str], rules: Sequence[Rule]) -> Iterator[tuple[str, CheckReport | GGUFVocabError]]:
-    for model in models:
-        searched = is_folder(model)
-        locations = models_in(model) if searched else [model]
-        if not locations and is_other_source(model):
-            locations = [model]
-        if not locations:
-            yield printable(model), no_models(model)
-        for location in locations:
-            try:
-                report = report_on(Subject(read(location)), rules)
-            except GGUFVocabError as error:
-                # A projector or an adapter beside a model has no tokenizer, and is no fault of the folder.
-                if searched and isinstance(error, VocabError) and len(locations) > 1:
-                    print_error(str(error).partition("\n")[0], "skipped")
-                else:
-                    yield display_name(location), error
-            else:
-                yield report.file, report
+    for location, found in (one for model in models for one in read_models(model, read, is_source=is_other_source)):
+        if isinstance(found, Companion):
+            print_error(f"{display_name(location)} is {found.what}, and has no tokenizer.", "skipped")
+            continue
+        try:
+            outcome = report_on(Subject(found), rules) if isinstance(found, Vocab) else found
+        except GGUFVocabError as error:
+            outcome = error
+        yield display_name(location), outcome
 
 
 def _print_reports(reports: Sequence[CheckReport]) -> None:
