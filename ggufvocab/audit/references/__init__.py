@@ -42,6 +42,7 @@ def open_reference(against: Against, vocab: Vocab) -> Reference:
     from ggufvocab.formats.sources import located
 
     reference = _open_source(located(name), vocab)
+    reference.follow(vocab)
     if not os.path.exists(name):  # noqa: PTH110 (a place on the Hub, rather than the path of its download)
         reference.source = printable(name.partition("?")[0])
     return reference
@@ -66,9 +67,9 @@ def _open_source(name: str, vocab: Vocab) -> Reference:
     if kind == "json":
         return JsonReference(Path(name))
     if kind == "sentencepiece":
-        return SentencePieceReference(Path(name), vocab)
+        return SentencePieceReference(Path(name))
     if kind in ("tekken", "tiktoken"):
-        return (TekkenReference if kind == "tekken" else TiktokenReference)(Path(name), vocab)
+        return (TekkenReference if kind == "tekken" else TiktokenReference)(Path(name))
     if kind == "auto":
         return AutoReference(name)
     raise SourceError(

@@ -58,7 +58,7 @@ class Reference:
             return None
 
     def follow(self, file: Vocab) -> None:
-        """Where the source can be read in two ways, reads it as this file does."""
+        """Fits the source to this file: to its ids, and to its word where the source is silent or in doubt."""
 
     def as_run(self, recipe: Recipe) -> Recipe:
         """The dialect's recipe, changed where this way of running the library departs from it."""

@@ -34,16 +34,19 @@ class SentencePieceReference(Reference):
     dialect = "sentencepiece"
     add_special = parse_special = False
 
-    def __init__(self, path: Path, file: Vocab) -> None:
+    def __init__(self, path: Path) -> None:
         import sentencepiece
 
         self.name, self.source = f"sentencepiece {sentencepiece.__version__}", printable(str(path))
         self.current = sentencepiece.__version__ not in ("0.2.0", "0.2.1")
-        model = from_sentencepiece(path)
+        self._model = from_sentencepiece(path)
         try:
             self._processor = sentencepiece.SentencePieceProcessor(model_proto=read_bytes(path))
         except (RuntimeError, OSError, ValueError) as error:
             raise refusal(self, error) from None
+
+    def follow(self, file: Vocab) -> None:
+        model = self._model
         self._file_ids = list(range(len(model)))
         if file.tokens[:4] == _FAIRSEQ_START and model.tokens[:3] == _MODEL_START and b"<pad>" not in model.tokens:
             self._file_ids = [*map(_FAIRSEQ_START.index, _MODEL_START), *range(4, len(model) + 1)]
@@ -112,7 +115,7 @@ class AutoReference(_HuggingFace):
     def __init__(self, source: str) -> None:
         self._tokenizer, vocab = read_auto(source)
         self.name, self.source = f"transformers {version('transformers')}", printable(source)
-        self.vocab = self._as_loaded = vocab.replace(clean_spaces=bool(vocab.get("clean_spaces")))
+        self._as_loaded = vocab.replace(clean_spaces=bool(vocab.get("clean_spaces")))
 
     def _ids(self, text: str) -> list[int]:
         ids: list[int] = self._tokenizer.encode(text, verbose=False)
@@ -136,7 +139,7 @@ class JsonReference(_HuggingFace):
             # Roles were guessed from spelling, save those that the pipeline uses.
             used = {"unk", *(role for role in ("bos", "eos") if vocab.get(f"add_{role}"))}
             vocab = vocab.replace(special_ids=dict.fromkeys(vocab.special_ids.keys() - used))
-        self.vocab = self._as_loaded = vocab.replace(clean_spaces=None)
+        self._as_loaded = vocab.replace(clean_spaces=None)
         try:
             self._tokenizer = Tokenizer.from_str(json_content(path))
         except Exception as error:  # it raises the bare kind

@@ -28,16 +28,19 @@ class TekkenReference(Reference):
     parse_special = False  # mistral-common never takes a special token from text
     skips = True
 
-    def __init__(self, path: Path, file: Vocab) -> None:
+    def __init__(self, path: Path) -> None:
         self.source = printable(str(path))
         library = _library("mistral_common.tokens.tokenizers.tekken", "mistral-common", "tekken", self.source)
         self.name = f"mistral-common {version('mistral-common')}"
-        self.vocab = _with_merges_of(file, from_tekken(path)).replace(clean_spaces=None)
+        self._as_loaded = from_tekken(path).replace(clean_spaces=None)
         try:
             self._tokenizer = library.Tekkenizer.from_file(path)
         except Exception as error:  # it checks with assert
             raise refusal(self, error) from None
         self._policies = library.SpecialTokenPolicy
+
+    def follow(self, file: Vocab) -> None:
+        self.vocab = _with_merges_of(file, self._as_loaded)
 
     def _encode(self, text: str) -> Iterable[int]:
         ids: list[int] = self._tokenizer.encode(text, bos=True, eos=False)
@@ -56,21 +59,25 @@ class TiktokenReference(Reference):
     dialect = "hf"
     add_special = False
 
-    def __init__(self, path: Path, file: Vocab) -> None:
+    def __init__(self, path: Path) -> None:
         self.source = printable(str(path))
-        library = _library("tiktoken", "tiktoken", "tiktoken", self.source)
+        self._library = _library("tiktoken", "tiktoken", "tiktoken", self.source)
         self.name = f"tiktoken {version('tiktoken')}"
-        ranks = read_ranks(path)
-        self.vocab = _completed_by(file, _with_merges_of(file, from_rank_file(path, ranks)), ranks)
-        ranked = set(ranks.values())
+        self._ranks = read_ranks(path)
+        self._as_loaded = from_rank_file(path, self._ranks)
+
+    def follow(self, file: Vocab) -> None:
+        self.vocab = _completed_by(file, _with_merges_of(file, self._as_loaded), self._ranks)
+        self._failures.clear()  # they were those of another pattern
+        ranked = set(self._ranks.values())
         specials = {one.text.decode(errors="replace"): one.id for one in load(self.vocab, "hf").specials}
         self._specials = {text: token for text, token in specials.items() if token not in ranked}
         self._patterns = PRETOKENIZERS[self.vocab.pre or "default"].published
         try:
             # tiktoken takes one pattern. Where there are several, it is given words that they have split already.
             pattern = self._patterns[0] if len(self._patterns) == 1 else r"[\s\S]+"
-            self._encoding = library.Encoding(
-                path.name, pat_str=pattern, mergeable_ranks=ranks, special_tokens=self._specials
+            self._encoding = self._library.Encoding(
+                self.source, pat_str=pattern, mergeable_ranks=self._ranks, special_tokens=self._specials
             )
         except ValueError as error:
             raise refusal(self, error) from None

@@ -8,7 +8,7 @@ from ggufvocab.vocab import Vocab
 
 
 class SharedReference:
-    """The slow ones to load are kept. The others are fitted to one file, and are opened again for the next."""
+    """A source is kept, and fitted to each file in turn. An engine that reads the file itself is started for each."""
 
     def __init__(self, against: Against) -> None:
         self.against = against
@@ -17,9 +17,9 @@ class SharedReference:
 
     @contextmanager
     def opened(self, vocab: Vocab) -> Iterator[Reference]:
-        from ggufvocab.audit.references.libraries import AutoReference, JsonReference
-
+        if self._kept:
+            self._kept.follow(vocab)
         with self._kept or open_reference(self.against, vocab) as reference:
-            self._kept = reference if isinstance(reference, AutoReference | JsonReference) else None
+            self._kept = None if reference.vocab is vocab else reference
             self.vocab = reference.vocab
             yield reference

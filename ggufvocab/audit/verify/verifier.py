@@ -56,7 +56,6 @@ def verify(
     shared = against if isinstance(against, SharedReference) else SharedReference(against)
     file = read_model(source)
     with shared.opened(file) as reference:
-        reference.follow(file)
         own_data = reference.vocab is not file
         if not reference.any_engine and (dialect, add_special, parse_special) != (None, None, None):
             raise InputError(
