@@ -8,7 +8,7 @@ PAGE = Path(__file__).parent.parent / "docs/rules.md"
 INTRODUCTION = """\
 # Rules of `check`
 
-<!-- Made by scripts/make_rule_docs.py from ggufvocab/audit/rules. Edit the rules, then run it. -->
+<!-- Made by scripts/make_rule_docs.py from ggufvocab/audit/check/rules. Edit the rules, then run it. -->
 
 `--select` and `--ignore` take codes, beginnings of codes and names. `ggufvocab check --explain CODE` prints a rule's
 entry. Codes and names never change. [Checking and repairing](repair.md) explains the severities and the repairs.

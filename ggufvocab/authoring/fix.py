@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from ggufvocab.audit.check.checker import Finding, report_on
+from ggufvocab.audit.check.confirming import confirmed
 from ggufvocab.audit.check.rules import RULES, Problem, Rule, Subject, rules_named
-from ggufvocab.audit.check.rules.pretokenizer import confirmed
+from ggufvocab.audit.check.rules.base import CONFIRMED
 from ggufvocab.audit.check.rules.repairs import with_declared_size
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.stops import with_stops
@@ -74,6 +75,10 @@ def fix(
                 subject = repaired
         if len(changes) == count:
             break
+    if reference is not None:
+        subject, codes = confirmed(subject, reference, rules)
+        message = f"{CONFIRMED.name}: notes that the source is the same, despite {', '.join(codes)}"
+        changes += [Change(CONFIRMED.name, CONFIRMED.name, (), message, "reference")] if codes else []
     remaining = (finding for finding in report_on(subject, rules).findings if finding.severity != "info")
     return Fixed(subject.vocab, tuple(changes), tuple(remaining), tuple(withheld))
 
@@ -111,7 +116,7 @@ def _restored(
             f"{reference.source} has {len(restored):,} tokens, and {vocab.source} only {rows:,} embedding rows.\n"
             "Give the tokenizer that the model was trained with, or resize its embedding and convert it again."
         )
-    return confirmed(with_declared_size(_with_padding_scored(restored, vocab), len(vocab)), reference)
+    return with_declared_size(_with_padding_scored(restored, vocab), len(vocab))
 
 
 def _may_harm(difference: DataDifference, vocab: Vocab) -> bool:

@@ -111,13 +111,14 @@ def test_what_the_converter_lost(shared, tmp_path, name, text, ids, how):
 @pytest.mark.parametrize("name", ["scores-short", "types-short", "charsmap-cut"])
 def test_a_source_restores_what_no_rule_can(faults, shared, name):
     good = ggufvocab.read(shared / "models/t5-small.gguf")
-    assert dict(fix(ggufvocab.read(faults / f"{name}.gguf"), reference=good).vocab.fields) == dict(good.fields)
+    fixed = fix(ggufvocab.read(faults / f"{name}.gguf"), reference=good).vocab
+    assert dict(fixed.replace_fields({"ggufvocab.confirmed": None}).fields) == dict(good.fields)
 
 
 def test_a_guess_never_contradicts_the_source():
     plain = ggufvocab.read(FIXTURES / "unigram.gguf").replace(charsmap=None)
     assert fix(plain, unsafe=True).changes
-    assert not fix(plain, reference=plain, unsafe=True).changes
+    assert [one.key for one in fix(plain, reference=plain, unsafe=True).changes] == ["ggufvocab.confirmed"]
 
 
 def test_a_source_takes_no_token_away_unasked():

@@ -69,15 +69,24 @@ def test_json_has_a_line_a_file_and_each_sees_the_whole_corpus(quants):
     assert reports[2]["results"][-1]["corpus"] == 2  # a space is missing before each line but the empty one
 
 
-def test_the_reference_is_loaded_once_and_each_tokenizer_verified_once(monkeypatch):
+@pytest.mark.parametrize(
+    ("good", "change", "source"), [(BPE, {"pre": "qwen2"}, "bpe"), (SPM, {"add_space_prefix": False}, "spm.model")]
+)
+def test_the_reference_is_loaded_once_and_each_tokenizer_verified_once(monkeypatch, good, change, source):
     calls = []
     for module, name in (sharing, "open_reference"), (gate, "verify"):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, real=real, name=name, **k: calls.append(name) or real(*a, **k))
-    for name, vocab in {"a": BPE, "b": BPE, "c": BPE.replace(pre="qwen2"), "d": BPE}.items():
+    for name, vocab in {"a": good, "b": good, "c": good.replace(**change), "d": good}.items():
         ggufvocab.write(vocab, f"out/{name}.gguf")
-    assert run("verify", "out", "--against", FIXTURES / "bpe").exit_code == 1
+    assert run("verify", "out", "--against", FIXTURES / source).exit_code == 1
     assert sorted(calls) == ["open_reference", "verify", "verify"]
+
+
+def test_a_kept_reference_is_fitted_to_each_file():
+    ggufvocab.write(SPM.add_tokens(["<|a|>"], special=True), "out/a.gguf")
+    ggufvocab.write(SPM.add_tokens(["<|b|>", "<|c|>"], special=True), "out/b.gguf")
+    assert [(one["tokens"], one["safe"]) for one in lines("out", "--against", MODEL)] == [(601, True), (602, True)]
 
 
 def test_a_file_that_cannot_be_read_fails_the_folder(quants):
@@ -247,3 +256,55 @@ def test_a_fine_tune_that_lost_its_digit_splitting_when_it_was_saved():
     assert timid.exit_code == 1 and "--unsafe" in timid.stdout and not Path("copy.gguf").exists()
     assert assert_commands_agree(model, "tuned")
     assert ggufvocab.read("fixed.gguf").pre == "gpt-2"
+
+
+def model_of(vocab, architecture):
+    layers = {f"{architecture}.block_count": Field(ValueType.UINT32, 1)}
+    return labelled(vocab, architecture=architecture).replace_fields(layers)
+
+
+def undoes_nothing(code, severity):
+    """On fixed.gguf, which `fix --from` has made."""
+    [finding] = [one for one in ggufvocab.check("fixed.gguf").findings if one.code == code]
+    assert (finding.severity, finding.fix) == (severity, None) and "source is the same" in finding.message
+    assert not ggufvocab.fix("fixed.gguf", unsafe=True, dry_run=True).changes
+
+
+ODD_SOURCES = {
+    "A006": lambda: ggufvocab.read(FIXTURES / "unigram.gguf").replace(charsmap=None),
+    "B001": lambda: model_of(SPM, "llama").replace(add_eos=True),
+    "B002": lambda: model_of(ggufvocab.read(FIXTURES / "unigram.gguf"), "t5").replace(add_eos=False),
+    "B003": lambda: model_of(SPM, "llama").replace(add_bos=False),
+    "S004": lambda: model_of(SPM, "llama").replace(special_ids={"eos": 1}),
+}
+
+
+@pytest.mark.parametrize("code", ODD_SOURCES)
+def test_a_source_overrules_a_warning_whose_repair_verify_would_undo(code):
+    vocab = ODD_SOURCES[code]()
+    ggufvocab.convert(vocab, "source")
+    assert {one.reason for one in ggufvocab.fix(vocab, "guessed.gguf", unsafe=True).changes} == {code}
+    assert assert_commands_agree("guessed.gguf", "source")
+    undoes_nothing(code, "info")
+
+
+def test_an_error_that_the_source_has_too_stays_without_its_repair():
+    vocab = BPE.replace(chat_template="\ufeff" + BPE.get("chat_template"))
+    ggufvocab.convert(vocab, "source")
+    report = ggufvocab.verify(vocab, against="source")
+    assert not report.safe and [(one.code, one.fix) for one in report.findings] == [("C008", None)]
+    assert not ggufvocab.fix(BPE, "fixed.gguf", source="source").ok
+    undoes_nothing("C008", "error")
+    other = ggufvocab.read("fixed.gguf").replace(chat_template=vocab.get("chat_template") + " ")
+    assert [one.fix for one in ggufvocab.check(other, select="C008").findings] == ["safe"]
+
+
+def test_a_model_file_does_not_confirm_what_it_does_not_say():
+    vocab = model_of(SPM.add_tokens(["<pad>"], special=True), "llama").replace(add_eos=True, special_ids={"eos": 600})
+    assert [one.code for one in ggufvocab.fix(vocab, source=MODEL, dry_run=True).remaining] == ["S004", "B001"]
+
+
+def test_the_note_of_the_first_release_still_counts():
+    vocab = BPE.replace(pre="smollm")
+    noted = vocab.replace_fields({"ggufvocab.confirmed_pre": Field(ValueType.STRING, "smollm")})
+    assert [ggufvocab.check(one).ok for one in (vocab, noted)] == [False, True]

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from ggufvocab.audit.check.checker import Finding, check
-from ggufvocab.audit.check.rules.pretokenizer import confirmed
+from ggufvocab.audit.check.checker import Finding, report_on
+from ggufvocab.audit.check.confirming import confirmed
+from ggufvocab.audit.check.rules import RULES, Subject
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.verify.experiments import Experiments, Swaps
-from ggufvocab.formats.disputes import as_trained
 from ggufvocab.vocab import Vocab
 
 _FLAG_RULES = ("B001", "B002", "B003", "B006")
@@ -20,10 +20,16 @@ def own_findings(
     """The errors of `check`, save those that merely follow from the `faults` that the comparison has found."""
     strict = ("F", *(rule for name in uncompared for rule in _RULES_FOR[name]))
 
+    def grave_in(subject: Subject) -> list[Finding]:
+        return [
+            one
+            for one in report_on(subject, RULES).findings
+            if one.severity == "error" or (one.severity == "warning" and one.code.startswith(strict))
+        ]
+
     def grave(vocab: Vocab) -> list[Finding]:
-        found = check(confirmed(confirmed(vocab, reference), as_trained(reference))).findings
-        warned = (one for one in found if one.severity == "warning" and one.code.startswith(strict))
-        return [*(one for one in found if one.severity == "error"), *warned]
+        subject = Subject(vocab)
+        return grave_in(subject) and grave_in(confirmed(subject, reference, RULES)[0])
 
     found = grave(file)
     if not (found and faults):

@@ -1,16 +1,21 @@
 """What a rule is, and what it yields."""
 
+import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.container.serialize import header_bytes
+from ggufvocab.fields import Key, ValueType
 from ggufvocab.vocab import Vocab
 
 Severity = Literal["error", "warning", "info"]
 Repair = Callable[[Vocab], Vocab]
 RESTORE = "Restore it from the model's source with `ggufvocab fix --from REF`."
+# `fix --from` lists here the problems that the model's source has too, so that no rule advises undoing its work.
+CONFIRMED = Key("ggufvocab.confirmed", ValueType.ARRAY, ValueType.STRING)
 
 
 def gravity(severity: Severity) -> int:
@@ -42,6 +47,7 @@ class Rule:
     severity: Severity
     find: Finder
     always: bool
+    presumes: bool  # it only infers how the model was trained, so the source outranks even its errors
 
     @property
     def explanation(self) -> str:
@@ -54,10 +60,31 @@ class Rule:
 
     def problems(self, subject: Subject) -> tuple[Problem, ...]:
         if self.code not in subject.problems:
-            subject.problems[self.code] = tuple(self.find(subject)) if self.applies(subject) else ()
+            found = self.find(subject) if self.applies(subject) else ()
+            subject.problems[self.code] = tuple(self._unless_confirmed(one, subject.vocab) for one in found)
         return subject.problems[self.code]
 
+    def note(self, problem: Problem, vocab: Vocab) -> bytes:
+        """A problem's entry under `CONFIRMED`. It lapses when the key's value changes, or other tokens are at fault."""
+        stored = vocab.fields.get(problem.key or "")
+        data = header_bytes({"": stored}) if stored else b""
+        where = ascii(problem.key or [*map(int, problem.ids)]).encode()
+        return f"{self.code} {hashlib.sha256(where + data).hexdigest()[:16]}".encode()
 
-def rule(code: str, severity: Severity, *, always: bool = False) -> Callable[[Finder], Rule]:
+    def _unless_confirmed(self, problem: Problem, vocab: Vocab) -> Problem:
+        if not (notes := notes_in(vocab)) or self.note(problem, vocab) not in notes:
+            return problem
+        if self.presumes or (problem.severity or self.severity) != "error":
+            return replace(problem, repair=None, severity="info", step="The model's source is the same, so leave it.")
+        step = f"The model's source is the same. Mend that and convert it again, or give `verify` --allow {self.code}."
+        return replace(problem, repair=None, step=step)
+
+
+def notes_in(vocab: Vocab) -> list[bytes]:
+    stored = vocab.fields.get(CONFIRMED.name)
+    return list(stored.value) if stored and stored.item_type is ValueType.STRING else []
+
+
+def rule(code: str, severity: Severity, *, always: bool = False, presumes: bool = False) -> Callable[[Finder], Rule]:
     """Makes a rule of a function, which gives it its name and its documentation. Codes and names never change."""
-    return lambda find: Rule(code, find.__name__.replace("_", "-"), severity, find, always)
+    return lambda find: Rule(code, find.__name__.replace("_", "-"), severity, find, always, presumes)

@@ -13,11 +13,10 @@ from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS, Key, ValueType
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.phrases import counted
-from ggufvocab.vocab import Vocab
 
 _KEY = KEYS["pre"].name
-# Holds the name that `fix --from` took from the source against P003's guess.
-CONFIRMED_PRE = Key("ggufvocab.confirmed_pre", ValueType.STRING)
+# Files that an earlier release repaired have the source's name here, in place of an entry under `CONFIRMED`.
+_CONFIRMED_PRE = Key("ggufvocab.confirmed_pre", ValueType.STRING)
 _FROM_SOURCE = "Take it from the model's source with `ggufvocab fix --from REF`."
 # Any real corpus gives a vocabulary of this size tokens for numbers, if the pre-tokenizer lets it.
 _LARGE = 20_000
@@ -26,15 +25,6 @@ _LARGE = 20_000
 def _proposing(name: str | None, cause: str, *, ids: Sequence[int] = (), severity: Severity | None = None) -> Problem:
     step = f"Set it to {quoted(name)}, which fits the tokens." if name else _FROM_SOURCE
     return Problem(cause, step, setting(pre=name) if name else None, ids=ids, key=_KEY, severity=severity)
-
-
-def confirmed(vocab: Vocab, reference: Vocab) -> Vocab:
-    """`vocab`, with a note that silences P003 if that objects to the very pre-tokenizer that the source has."""
-    if vocab.pre != reference.pre or vocab.pre in (None, "default") or reference.facts.ranks_only:
-        return vocab
-    if all(problem.severity == "info" for problem in pre_wrong.problems(Subject(vocab))):
-        return vocab
-    return vocab.replace_fields({CONFIRMED_PRE.name: CONFIRMED_PRE.field(vocab.pre)})
 
 
 def _unreachable(subject: Subject, ids: list[int]) -> str:
@@ -88,20 +78,19 @@ def pre_unknown(subject: Subject) -> Iterator[Problem]:
     yield _proposing(likely, cause)
 
 
-@rule("P003", "error")
+@rule("P003", "error", presumes=True)
 def pre_wrong(subject: Subject) -> Iterator[Problem]:
     """The pre-tokenizer is not the one that the vocabulary was trained under.
 
     llama.cpp silently gives wrong ids. The evidence is learnt tokens that its patterns cut, such as three-digit numbers
     under `qwen2`. It is a warning if the patterns keep numbers whole, no token is one, and the family's own patterns
     differ in that. It is info if no known name fits, or if the family's own name cuts only a few tokens. The repair
-    is a guess, made as for P001. The source outranks that guess: where they disagree, `fix --from` notes the source's
-    name under `ggufvocab.confirmed_pre`, and the rule then accepts it.
+    is a guess, made as for P001. It is info too once `fix --from` has found the same name in the source.
     """
     pre = subject.vocab.pre
     if subject.vocab.model != "gpt2" or pre not in PRETOKENIZERS or not pre or not subject.vocab.merges:
         return
-    if subject.vocab.fields.get(CONFIRMED_PRE.name) == CONFIRMED_PRE.field(pre):
+    if subject.vocab.fields.get(_CONFIRMED_PRE.name) == _CONFIRMED_PRE.field(pre):
         return
     evidence, row, start = Evidence(subject), PRETOKENIZERS[pre], f"{_KEY} is {quoted(pre)}"
     if row.byte_level != subject.spells_bytes:
