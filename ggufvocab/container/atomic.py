@@ -1,7 +1,6 @@
 """Outputs that appear whole or not at all, and all of them or none."""
 
 import os
-import shutil
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -133,7 +132,10 @@ class _Draft:
         with suppress(OSError):  # on a full disk, closing fails again on the bytes still buffered
             if self._file:
                 self._file.close()
-        shutil.rmtree(self.part, ignore_errors=True)
+        if os.path.isdir(self.part):  # noqa: PTH112 (Path.is_dir raises on a name that is too long)
+            import shutil
+
+            shutil.rmtree(self.part, ignore_errors=True)
         for path in self.part, self._old:
             with suppress(OSError):
                 path.unlink()
