@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from ggufvocab import read
 from ggufvocab.cli import main
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -19,6 +20,17 @@ HUB_NAMES = {
     "bert-base-uncased": "google-bert/bert-base-uncased",
     "bert-base-cased": "google-bert/bert-base-cased",
 }
+
+
+def fixture(name):
+    return read(FIXTURES / f"{name}.gguf")
+
+
+def fixture_backend(name):
+    """A fixture's tokenizer.json in the tokenizers library, for a test to change."""
+    from tokenizers import Tokenizer
+
+    return Tokenizer.from_file(str(FIXTURES / name / "tokenizer.json"))
 
 
 def require(variable, what):

@@ -1,6 +1,6 @@
 import pytest
 from sample_texts import mixed
-from support import FIXTURES, fresh_auto_tokenizer, hf_source, llama_cpp_pinned
+from support import FIXTURES, fixture, fresh_auto_tokenizer, hf_source, llama_cpp_pinned
 from tokenizers import AddedToken
 
 import ggufvocab
@@ -13,10 +13,6 @@ from ggufvocab.tokens import TokenType
 
 NAMES = ["unigram", "spm", "bpe", "wordpiece"]
 GLM = ["<|startofpiece|>", "<|endofpiece|>", "[gMASK]", "[sMASK]", "[dBLOCK]", "[MASK1]", "[MASK2]"]
-
-
-def fixture(name):
-    return ggufvocab.read(FIXTURES / f"{name}.gguf")
 
 
 def fresh(source):

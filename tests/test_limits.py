@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from support import FIXTURES
+from support import fixture
 
 import ggufvocab
 from ggufvocab.errors import LimitError
@@ -27,10 +27,6 @@ for path in sys.argv[1:]:
         except LimitError:
             print("refused")
 """
-
-
-def fixture(name):
-    return ggufvocab.read(FIXTURES / f"{name}.gguf")
 
 
 @pytest.fixture

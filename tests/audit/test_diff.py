@@ -1,5 +1,5 @@
 import pytest
-from support import FIXTURES, llama_cpp_pinned
+from support import FIXTURES, fixture, llama_cpp_pinned
 
 import ggufvocab
 from ggufvocab.audit.compare.diff import diff
@@ -7,10 +7,6 @@ from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.references.llama_cpp import LibLlama
 
 NAMES = ("unigram", "spm", "bpe", "wordpiece")
-
-
-def fixture(name):
-    return ggufvocab.read(FIXTURES / f"{name}.gguf")
 
 
 def changed(vocab, name, values):

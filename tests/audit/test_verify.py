@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import sentencepiece
-from support import FIXTURES, auto_tokenizer, llama_cpp_pinned, llama_cpp_release
+from support import FIXTURES, auto_tokenizer, fixture, llama_cpp_pinned, llama_cpp_release
 
 import ggufvocab
 from ggufvocab.audit.compare.vocabs import compare
@@ -19,10 +19,6 @@ from ggufvocab.fields import KEYS
 from ggufvocab.tokens import TokenType
 
 SOURCES = {"unigram": "unigram.model", "spm": "spm.model", "bpe": "bpe", "wordpiece": "wordpiece"}
-
-
-def fixture(name):
-    return ggufvocab.read(FIXTURES / f"{name}.gguf")
 
 
 def blamed(report, blame):

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 from parity import FRAGMENTS, assert_same, random_bytes, random_ids, random_texts, scalar_values
-from support import FIXTURES, llama_cpp_pinned
+from support import fixture, llama_cpp_pinned
 
 import ggufvocab
 from ggufvocab import TokenType
@@ -16,10 +16,6 @@ from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.spelling import LETTERS
 
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
-
-
-def fixture(name):
-    return ggufvocab.read(FIXTURES / f"{name}.gguf")
 
 
 def ids_or_none(error, encode, *arguments, **options):

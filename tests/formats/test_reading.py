@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 from sentencepiece import SentencePieceProcessor
-from support import FIXTURES, auto_tokenizer, hf_source
-from tokenizers import Regex, Tokenizer, normalizers, pre_tokenizers, processors
+from support import FIXTURES, auto_tokenizer, fixture_backend, hf_source
+from tokenizers import Regex, normalizers, pre_tokenizers, processors
 
 import ggufvocab
 from ggufvocab.authoring.convert import convert
@@ -19,10 +19,6 @@ LLAMA_3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-
-
-def backend(name):
-    return Tokenizer.from_file(str(FIXTURES / name / "tokenizer.json"))
 
 
 def read(tokenizer):
@@ -95,7 +91,7 @@ def test_what_gguf_has_no_key_for_is_kept(shared):
     ],
 )
 def test_the_pre_tokenizer_is_recognised_from_its_configuration(steps, nfc, ignore_merges, name):
-    tokenizer = backend("bpe")
+    tokenizer = fixture_backend("bpe")
     own_pattern = not any(isinstance(step, str) for step in steps)
     steps = [pre_tokenizers.Split(Regex(step), "isolated") if isinstance(step, str) else step for step in steps]
     last = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=own_pattern)
@@ -108,7 +104,7 @@ def test_the_pre_tokenizer_is_recognised_from_its_configuration(steps, nfc, igno
 
 
 def test_every_published_pre_tokenizer_gets_a_name_that_splits_alike():
-    document = json.loads(backend("bpe").to_str())
+    document = json.loads(fixture_backend("bpe").to_str())
     for row in (row for row in PRETOKENIZERS.values() if row.byte_level):
         steps = [{"type": "Split", "pattern": {"Regex": text}, "behavior": "Isolated"} for text in row.published]
         document["pre_tokenizer"] = {
@@ -121,7 +117,7 @@ def test_every_published_pre_tokenizer_gets_a_name_that_splits_alike():
 
 
 def test_the_post_processor_and_not_the_config_says_what_is_added(tmp_path):
-    tokenizer = backend("bpe")
+    tokenizer = fixture_backend("bpe")
     tokenizer.post_processor = processors.TemplateProcessing("<|im_start|> $A", None, [("<|im_start|>", 598)])
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     config = {"bos_token": {"content": "<|endoftext|>"}, "add_bos_token": False, "add_eos_token": True}
@@ -142,7 +138,7 @@ def test_named_chat_templates(tmp_path, source):
 
 
 def test_a_step_with_no_key_is_named(tmp_path):
-    tokenizer = backend("bpe")
+    tokenizer = fixture_backend("bpe")
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Replace("``", '"')])
     lost = convert(read(tokenizer), tmp_path / "out.gguf").lost
     assert lost == ('The normalizer "NFKC".', 'The normalizer "Replace" of "``".')

@@ -7,17 +7,13 @@ import shutil
 import pytest
 from parity import assert_same, random_texts
 from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
-from support import FIXTURES, hub, run
+from support import FIXTURES, fixture_backend, hub, run
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
 import ggufvocab
 from ggufvocab.authoring.convert import convert
 from ggufvocab.errors import GGUFVocabError, VocabError, WrongFormatError
 from ggufvocab.formats.tokenizer_json.scores import as_tokenizers_reads, score_text
-
-
-def fixture(name):
-    return Tokenizer.from_file(str(FIXTURES / name / "tokenizer.json"))
 
 
 def saved(tokenizer, folder):
@@ -46,27 +42,27 @@ def test_scores_are_read_and_written_as_the_library_reads_them():
 
 
 def test_wordpiece_with_no_normalizer_keeps_control_characters(tmp_path):
-    real = fixture("wordpiece")
+    real = fixture_backend("wordpiece")
     real.normalizer = None
     assert_same_ids(saved(real, tmp_path), real, "a\x85b", "A\x01b")
 
 
 def test_an_added_token_that_an_earlier_one_has_stripped_is_gone(tmp_path):
-    real = fixture("bpe")
+    real = fixture_backend("bpe")
     real.add_tokens([AddedToken("<a>", rstrip=True, normalized=False), AddedToken("\n", lstrip=True, normalized=False)])
     assert ggufvocab.Tokenizer(saved(real, tmp_path), dialect="hf").encode("<a>\n").tolist() == [600]
     assert real.encode("<a>\n").ids == [600]
 
 
 def test_added_tokens_take_the_next_free_ids_whatever_the_file_says(tmp_path):
-    document = json.loads(fixture("bpe").to_str())
+    document = json.loads(fixture_backend("bpe").to_str())
     document["added_tokens"].append(document["added_tokens"][0] | {"id": 700, "content": "<late>"})
     (path := tmp_path / "source.json").write_text(json.dumps(document))
     assert_same_ids(path, Tokenizer.from_file(str(path)), "a<late>")
 
 
 def test_an_edit_keeps_the_embedded_steps(tmp_path):
-    real = fixture("bpe")
+    real = fixture_backend("bpe")
     real.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(".."), "isolated"), real.pre_tokenizer])
     convert(saved(real, tmp_path), tmp_path / "out.gguf", pre="gpt-2")
     convert(ggufvocab.read(tmp_path / "out.gguf").replace(add_bos=True, nfc=True), tmp_path / "back.json")
@@ -75,7 +71,7 @@ def test_an_edit_keeps_the_embedded_steps(tmp_path):
 
 
 def test_an_edit_that_the_steps_cannot_follow_warns(tmp_path):
-    real = fixture("wordpiece")
+    real = fixture_backend("wordpiece")
     real.normalizer = normalizers.Lowercase()
     with pytest.warns(ggufvocab.GGUFVocabWarning, match="cannot follow .*lowercase"):
         ggufvocab.Tokenizer(ggufvocab.read(saved(real, tmp_path)).replace(lowercase=False), dialect="hf")
@@ -111,7 +107,7 @@ def test_exporting_roberta_keeps_its_trimmed_offsets(shared, tmp_path, by):
     ],
 )
 def test_what_cannot_be_exact_is_an_error_that_names_it(tmp_path, change, words):
-    document = json.loads(fixture("bpe").to_str())
+    document = json.loads(fixture_backend("bpe").to_str())
     change(document)
     (path := tmp_path / "source.json").write_text(json.dumps(document))
     with pytest.raises(VocabError, match=words):
@@ -119,7 +115,7 @@ def test_what_cannot_be_exact_is_an_error_that_names_it(tmp_path, change, words)
 
 
 def test_a_template_may_hold_the_text_twice(tmp_path):
-    real = fixture("bpe")
+    real = fixture_backend("bpe")
     real.post_processor = processors.TemplateProcessing("$A <|im_end|> $A", "$B $A", [("<|im_end|>", 599)])
     assert_same_ids(saved(real, tmp_path), real, "one two")
     assert ggufvocab.Tokenizer(tmp_path / "source.json", dialect="hf")("a b")["input_ids"].tolist() == (
@@ -154,7 +150,7 @@ def test_another_format_named_gguf_stays_an_error(tmp_path, name):
 
 
 def test_a_damaged_document_never_gives_a_traceback(tmp_path):
-    rng, document = random.Random(0), json.loads(fixture("wordpiece").to_str())
+    rng, document = random.Random(0), json.loads(fixture_backend("wordpiece").to_str())
 
     def places(value):
         keys = value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ()
