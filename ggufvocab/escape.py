@@ -19,6 +19,11 @@ def quoted(text: str | bytes, *, limit: int = 60) -> str:
     return f'"{printable(text[:limit])}{"…" if len(text) > limit else ""}"'
 
 
+def gist(error: Exception) -> str:
+    """The first line of another library's error, as a clause for a message of ours."""
+    return printable(str(error).strip().partition("\n")[0][:200].rstrip(".: ")) or type(error).__name__
+
+
 def json_text(text: str | bytes) -> str:
     """`text` for JSON: unchanged where it is valid UTF-8, with `\\xNN` for each byte that is not."""
     if isinstance(text, str):

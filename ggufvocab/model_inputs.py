@@ -14,7 +14,7 @@ from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.escape import quoted
 from ggufvocab.recipe.post import TEXT
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, context_length_key
 
 if TYPE_CHECKING:
     from ggufvocab.engine.offsets import Placed, Placer
@@ -156,7 +156,7 @@ def _columns(texts: Texts, pairs: Texts | None) -> list[list[str | bytes]]:
 
 
 def _context_length(tokenizer: Encoder) -> int | None:
-    length = tokenizer.vocab.metadata.get(f"{tokenizer.vocab.get('architecture')}.context_length")
+    length = tokenizer.vocab.metadata.get(context_length_key(tokenizer.vocab).name)
     if isinstance(length, int) and length > 0:
         return length
     message = "The file names no context length, so rows keep their length. Give max_length."

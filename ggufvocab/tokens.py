@@ -10,6 +10,8 @@ PADDING_SCORE = -10000.0
 
 # In a recipe's types: a slot that the source does not have.
 ABSENT = 0
+# The roles that every tokenizer of transformers has an attribute for.
+HF_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 
 
 class TokenType(IntEnum):

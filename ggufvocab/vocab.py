@@ -41,7 +41,7 @@ class Shard(NamedTuple):
     stamp: str = ""  # changes whenever the file does: its modification time, or its ETag
 
 
-# A setting that a source leaves in doubt, its other value, and a sentence that says why.
+# A setting that a source leaves open, its other value, and a sentence that says why.
 Dispute = tuple[str, str | bool | None, str]
 
 
@@ -58,6 +58,7 @@ class SourceFacts:
     model_size: int | None = None  # vocab_size, where added tokens lie beyond it
     disputed: tuple[Dispute, ...] = ()
     warnings: tuple[str, ...] = ()  # sentences on the source, its own library's included
+    split_special_tokens: bool = False  # AutoTokenizer then takes the spelling of a special token as plain text
     whitespace_as_suffix: bool = False
     escape_whitespaces: bool = True
     unk_surface: bytes | None = None
@@ -253,6 +254,14 @@ def padding_ids(vocab: Vocab) -> list[int]:
     # Older converters typed them user-defined.
     candidates = np.flatnonzero(np.isin(vocab.types[: len(vocab)], (TokenType.UNUSED, TokenType.USER_DEFINED)))
     return [token for token in candidates.tolist() if is_padding(vocab.tokens[token])]
+
+
+def with_warnings(vocab: Vocab, *sentences: str) -> Vocab:
+    return vocab.replace(facts=dataclasses.replace(vocab.facts, warnings=(*vocab.facts.warnings, *sentences)))
+
+
+def context_length_key(vocab: Vocab) -> Key:
+    return Key(f"{vocab.get('architecture')}.context_length", ValueType.UINT32)
 
 
 def _key(name: str) -> Key:

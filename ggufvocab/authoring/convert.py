@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from ggufvocab.audit.compare.keys import shown, token_label
 from ggufvocab.audit.compare.stops import with_stops
 from ggufvocab.audit.compare.vocabs import beyond_cause
 from ggufvocab.authoring.export import Export, convertible
-from ggufvocab.authoring.losses import losses, needs_json
+from ggufvocab.authoring.losses import dropped, losses, needs_json
 from ggufvocab.authoring.outputs import (
     Format,
     destination,
@@ -30,14 +31,15 @@ from ggufvocab.container.guard import guarding_inputs, note_inputs
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.container.source import unreadable
 from ggufvocab.dialects import load
-from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
-from ggufvocab.escape import printable, quoted
+from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, InputError, VocabError
+from ggufvocab.escape import gist, printable, quoted
 from ggufvocab.fields import STOP_LIST
+from ggufvocab.formats.config_files import config_of
 from ggufvocab.formats.disputes import as_trained
 from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.hub_sources import is_hub_source
-from ggufvocab.formats.huggingface import config_of
 from ggufvocab.formats.pipeline import from_tokenizer_json, read_pipeline
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.rank_file import require_whole, unnamed_ids, unnamed_token
 from ggufvocab.formats.reading import read, read_source
 from ggufvocab.formats.sentencepiece_model import from_model_bytes, to_sentencepiece
@@ -75,10 +77,12 @@ def convert(
     note_inputs(*([shard.location for shard in source.shards] if isinstance(source, Vocab) else [source]))
     require_free(path, force=force)
     vocab = source if isinstance(source, Vocab) else read(source) if _is_gguf(source) else read_source(source)
-    vocab = as_trained(vocab)
+    vocab, replaced = as_trained(vocab), []
     if pre is not None:
         if vocab.model != "gpt2":
             raise InputError(f"{vocab.source} is no byte-level BPE, so it has no pre-tokenizer to name.\nDrop --pre.")
+        if vocab.pre and PRETOKENIZERS.get(vocab.pre) != PRETOKENIZERS.get(pre):
+            replaced.append(f"The pre-tokenizer {quoted(vocab.pre)}: --pre puts {quoted(pre)} in its place.")
         vocab = vocab.replace(pre=pre)
     require_whole(vocab)
     if unnamed := unnamed_ids(vocab):
@@ -88,29 +92,29 @@ def convert(
             GGUFVocabWarning,
             2,
         )
-    target = format_of(path)
     _warn_of_faults(vocab)
-    _warn_of_doubts(vocab)
-    if target == "gguf":
-        return _to_gguf(vocab, path, embed_json=embed_json, force=force)
-    if target == "sentencepiece":
-        data = _model_bytes(vocab)
-        written = from_model_bytes(data, vocab.source)
-        lost = losses(vocab, written, "sentencepiece")
-        lost += _lost_stops(
-            vocab,
-            load(vocab, "hf").stop_ids,
-            [vocab.special_ids.get("eos"), written.special_ids.get("eos")],
-            "a .model has one EOS",
-        )
-        write_files({path: data}, force=force)
-        return Conversion(str(path), target, len(vocab), tuple(lost))
-    return _to_hugging_face(vocab, path, force=force)
+    _warn_of_source(vocab)
+    if format_of(path) == "gguf":
+        done = _to_gguf(vocab, path, embed_json=embed_json, force=force)
+    else:
+        done = (_to_model if format_of(path) == "sentencepiece" else _to_hugging_face)(vocab, path, force=force)
+    return dataclasses.replace(done, lost=(*replaced, *done.lost))
+
+
+def _to_model(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
+    data = _model_bytes(vocab)
+    written = from_model_bytes(data, vocab.source)
+    lost, kept = losses(vocab, written, "sentencepiece"), [one.special_ids.get("eos") for one in (vocab, written)]
+    lost += _lost_stops(vocab, load(vocab, "hf").stop_ids, kept, "a .model has one EOS")
+    write_files({path: data}, force=force)
+    return Conversion(str(path), "sentencepiece", len(vocab), tuple(lost))
 
 
 def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
     export, target = Export(vocab), format_of(path)
     document, settings = export.tokenizer_json(), export.tokenizer_config()
+    for warning in export.loaded.warnings:
+        warnings.warn(warning, GGUFVocabWarning, 3)
     size = len(read_pipeline(document, vocab.source).recipe.model.tokens)
     files = {"tokenizer.json": document.encode(), "tokenizer_config.json": json_bytes(settings, indent=2)}
     # The model's own file may be there already, with its settings for sampling.
@@ -128,6 +132,7 @@ def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
         lost += _lost_stops(
             vocab, stops, load(written, "hf").stop_ids, f"the folder's own {_GENERATION} is changed only with --force"
         )
+        lost += _overruled(written, files, path / "config.json")
     else:
         lost += _lost_stops(vocab, vocab.facts.stop_ids, [], "a tokenizer.json names no stop token")
     if size < len(vocab):
@@ -138,6 +143,22 @@ def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
     else:
         write_folder(path, files, force=force)
     return Conversion(str(path), target, size, tuple(lost))
+
+
+def _overruled(written: Vocab, files: Mapping[str, bytes], config: Path) -> list[str]:
+    """For some types of model, AutoTokenizer goes by config.json and builds steps of its own. Only it knows which."""
+    if not config.is_file():
+        return []
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            for name, content in {**files, config.name: json_bytes(_settings_in(config))}.items():
+                Path(folder, name).write_bytes(content)
+            run = read_source(folder)
+        except GGUFVocabError as error:
+            cause = gist(error).replace(folder, printable(str(config.parent)))
+            warnings.warn(f"It is not known whether config.json overrules the output. {cause}.", GGUFVocabWarning, 4)
+            return []
+    return [f"Under the folder's config.json, AutoTokenizer builds other steps. {one}" for one in dropped(written, run)]
 
 
 def _settings_in(path: Path) -> dict[str, Any]:
@@ -160,7 +181,7 @@ def _warn_of_faults(vocab: Vocab) -> None:
             )
 
 
-def _warn_of_doubts(vocab: Vocab) -> None:
+def _warn_of_source(vocab: Vocab) -> None:
     for name, _, cause in vocab.facts.disputed:
         taken = "AutoTokenizer's" if name == "chat_template" else f"{name} {shown(vocab.get(name))}"
         warnings.warn(f"{cause} The output has {taken}.", GGUFVocabWarning, 3)

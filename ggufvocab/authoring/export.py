@@ -6,10 +6,8 @@ from ggufvocab.errors import VocabError
 from ggufvocab.fields import STOP_LIST
 from ggufvocab.formats.tokenizer_json.rows import Json
 from ggufvocab.formats.tokenizer_json.writer import write_recipe
-from ggufvocab.tokens import TokenType
-from ggufvocab.vocab import Vocab
-
-_STANDARD_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
+from ggufvocab.tokens import HF_ROLES, TokenType
+from ggufvocab.vocab import Vocab, context_length_key
 
 
 def convertible(vocab: Vocab, dialect: str) -> Loaded:
@@ -52,14 +50,16 @@ class Export:
             # The other classes build a pipeline of their own, and ignore the one in tokenizer.json.
             "tokenizer_class": "PreTrainedTokenizerFast",
             "clean_up_tokenization_spaces": loaded.clean_spaces,
-            **{f"{role}_token": text for role, text in roles.items() if role in _STANDARD_ROLES},
+            **{f"{role}_token": text for role, text in roles.items() if role in HF_ROLES},
         }
-        if named := {f"{role}_token": text for role, text in roles.items() if role not in _STANDARD_ROLES}:
+        if named := {f"{role}_token": text for role, text in roles.items() if role not in HF_ROLES}:
             config["extra_special_tokens"] = named
         if loaded.algorithm == "wpm":
             config["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
-        if isinstance(length := vocab.metadata.get(f"{vocab.get('architecture')}.context_length"), int):
+        if isinstance(length := vocab.metadata.get(context_length_key(vocab).name), int):
             config["model_max_length"] = length
+        if not loaded.parse_special:
+            config["split_special_tokens"] = True
         if templates := vocab.chat_templates:
             listed = [{"name": name, "template": text} for name, text in templates.items()]
             config["chat_template"] = templates["default"] if list(templates) == ["default"] else listed

@@ -45,7 +45,15 @@ def losses(source: Vocab, written: Vocab, runtime: str) -> list[str]:
         found += (f"{sentence[:-1]}, which llama.cpp infers from the model's name." for sentence in guessed)
     if loaded.add_special and not target.add_special and (added := [*loaded.prefix, *loaded.suffix]):
         found.append(f"Adding {' and '.join(added).upper()} to each text: SentencePiece leaves that to its caller.")
+    if source.facts.split_special_tokens > written.facts.split_special_tokens:
+        found.append("Taking the spelling of a special token as plain text (split_special_tokens).")
     return list(dict.fromkeys([*found, *_data(source, written)]))
+
+
+def dropped(source: Vocab, other: Vocab) -> list[str]:
+    """A sentence for each step or setting that Hugging Face runs for `source` and not for `other`."""
+    meant, kept = (simplified(load(vocab, "hf").recipe) for vocab in (source, other))
+    return list(_dropped(meant, kept, source))
 
 
 def needs_json(source: Vocab, stored: Vocab) -> bool:
@@ -148,6 +156,9 @@ def _data(source: Vocab, written: Vocab) -> Iterator[str]:
         yield f"Which tokens have these roles: {', '.join(map(printable, roles))}."
     if source.chat_templates.items() - written.chat_templates.items():
         yield "The chat template."
+    ours, theirs = (vocab.get("suppress_tokens") for vocab in (source, written))
+    if ours is not None and len(ours) and theirs is None:
+        yield "The list of tokens that the model must not write (suppress_tokens)."
 
 
 def _some(tokens: list[Special]) -> str:

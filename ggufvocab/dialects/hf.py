@@ -34,9 +34,11 @@ def load(vocab: Vocab) -> Loaded:
     # transformers leaves a BPE's spaces alone.
     cleaning = CleanSpaces("transformers", loader.setting("clean_spaces", False) and not isinstance(model, Bpe))
     recipe = Recipe(specials=MatchSpecials(tokens.added), model=model, decode=(tokens.pieces(), cleaning))
+    parse_special = not vocab.facts.split_special_tokens
     if pipeline is None:
         whole = tuple(sorted(tokens.texts[token] for token in tokens.frozen))
-        return loader.loaded(replace(_with_usual_steps(recipe, loader, whole), post=usual_template(loader)))
+        recipe = replace(_with_usual_steps(recipe, loader, whole), post=usual_template(loader))
+        return loader.loaded(recipe, parse_special=parse_special)
     theirs = pipeline.recipe
     recipe = replace(
         recipe,
@@ -45,7 +47,7 @@ def load(vocab: Vocab) -> Loaded:
         post=_template(loader, theirs.post),
         decode=(recipe.decode[0], *theirs.decode[1:-1], cleaning),
     )
-    return loader.loaded(_edited(recipe, loader, pipeline))
+    return loader.loaded(_edited(recipe, loader, pipeline), parse_special=parse_special)
 
 
 def _loader(vocab: Vocab) -> SourceLoader:

@@ -1,17 +1,16 @@
 """Where a Hugging Face source can be read in two ways. A file that follows either is not at fault."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from ggufvocab.formats.config_files import Beside
 from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.settings import settings_of
 from ggufvocab.formats.tokenizer_json.reader import read_recipe
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.vocab import Dispute, Vocab
-
-Beside = Callable[[str], Mapping[str, Any]]  # a JSON file of the source by its name; empty if there is none
 
 _ITSELF = "The source contradicts itself"
 _STEPS = ("normalizer", "pre_tokenizer", "post_processor")

@@ -5,13 +5,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from ggufvocab.errors import LimitError
 from ggufvocab.escape import printable
-from ggufvocab.fields import Key, ValueType
 from ggufvocab.formats.layout import Layout
 from ggufvocab.formats.settings import model_of, separator, settings_of
 from ggufvocab.formats.templates import with_templates
@@ -25,7 +24,7 @@ from ggufvocab.recipe.simplify import simplified
 from ggufvocab.spelling import padding_token
 from ggufvocab.strings import Strings, as_bytes
 from ggufvocab.tokens import PADDING_SCORE, TokenType
-from ggufvocab.vocab import SourceFacts, Vocab
+from ggufvocab.vocab import SourceFacts, Vocab, context_length_key, with_warnings
 
 # A tokenizer.json names no roles. With no config beside it, its special tokens get those that their spelling has.
 USUAL_SPELLINGS = {
@@ -47,6 +46,7 @@ class Config:
     templates: Mapping[str, str] = field(default_factory=dict)
     clean_spaces: bool = False
     max_length: object = None
+    split_special_tokens: bool = False
     model: Mapping[str, Any] = field(default_factory=dict)  # config.json
     generation: Mapping[str, Any] = field(default_factory=dict)  # generation_config.json
     pieces: Vocab | None = None  # the SentencePiece model
@@ -67,6 +67,10 @@ class Config:
         stated = (one.get("eos_token_id") for one in (self.generation, self.model, self.text_model))
         found: object = next((ids for ids in stated if ids not in (None, [])), [])
         return found if isinstance(found, list) else [found]
+
+    @property
+    def suppressed_ids(self) -> list[object]:
+        return found if isinstance(found := self.generation.get("suppress_tokens"), list) else []
 
 
 class Pipeline:
@@ -110,7 +114,8 @@ def from_tokenizer_json(content: str, *, source: str = "tokenizer.json", config:
     encoder = model == "bert" or (len(before), len(after)) == (1, 1)
     type_count = config.model.get("type_vocab_size")
     options = {one.id: one.options for one in recipe.specials.tokens}
-    vocab = Vocab(source=source, token_options=options, facts=SourceFacts("hf", content)).replace(
+    facts = SourceFacts("hf", content, split_special_tokens=config.split_special_tokens)
+    vocab = Vocab(source=source, token_options=options, facts=facts).replace(
         architecture="bert" if encoder else "t5" if after else "gpt2" if model == "whitespace" else model,
         model=model,
         **pipeline.settings,
@@ -121,23 +126,38 @@ def from_tokenizer_json(content: str, *, source: str = "tokenizer.json", config:
         token_type_count=type_count if isinstance(type_count, int) else 2 if model == "bert" else None,
         clean_spaces=_clean_spaces(recipe, config),
     )
-    vocab = vocab.replace(special_ids=_roles(recipe, layout, config, is_bert=model == "bert"))
+    vocab = vocab.replace(
+        special_ids=_roles(recipe, layout, config, is_bert=model == "bert"),
+        suppress_tokens=[token for token in config.suppressed_ids if _is_id(token, vocab)] or None,
+    )
     # transformers writes 10**30 for no limit.
     if isinstance(config.max_length, int) and 0 < config.max_length < 1 << 31:
-        key = Key(f"{vocab.get('architecture')}.context_length", ValueType.UINT32)
+        key = context_length_key(vocab)
         vocab = vocab.replace_fields({key.name: key.field(config.max_length)})
-    names = sorted(config.templates, key=lambda name: name != "default")
-    vocab = with_templates(vocab, {re.sub(r"[^A-Za-z0-9]", "_", name): config.templates[name] for name in names})
+    vocab = with_templates(vocab, _named_for_gguf(config.templates))
     return _with_model_size(_with_stop_ids(vocab, config.stop_ids), size, recipe)
 
 
+def _named_for_gguf(templates: Mapping[str, str]) -> dict[str, str]:
+    """llama.cpp's converter keeps only a name's letters and digits. One that would then be another's stays as it is."""
+    named: dict[str, str] = {}
+    for name in sorted(templates, key=lambda name: name != "default"):
+        plain = re.sub(r"[^A-Za-z0-9]", "_", name)
+        named[name if plain in templates or plain in named else plain] = templates[name]
+    return named
+
+
+def _is_id(token: object, vocab: Vocab) -> TypeGuard[int]:
+    return type(token) is int and 0 <= token < len(vocab)
+
+
 def _with_stop_ids(vocab: Vocab, stated: list[object]) -> Vocab:
-    stops = [token for token in stated if type(token) is int and 0 <= token < len(vocab)]
-    facts = replace(vocab.facts, stop_ids=tuple(dict.fromkeys(stops)))
-    if strays := [token for token in stated if type(token) is not int or not 0 <= token < len(vocab)]:
+    stops = dict.fromkeys(token for token in stated if _is_id(token, vocab))
+    vocab = vocab.replace(facts=replace(vocab.facts, stop_ids=tuple(stops)))
+    if strays := [token for token in stated if not _is_id(token, vocab)]:
         shown = first_few(strays, lambda token: printable(json.dumps(token)[:40]))
-        facts = replace(facts, warnings=(f"The source's eos_token_id holds what is no token's id: {shown}.",))
-    return vocab.replace(facts=facts)
+        return with_warnings(vocab, f"The source's eos_token_id holds what is no token's id: {shown}.")
+    return vocab
 
 
 def _with_model_size(vocab: Vocab, size: int, recipe: Recipe) -> Vocab:
@@ -152,7 +172,7 @@ def _with_model_size(vocab: Vocab, size: int, recipe: Recipe) -> Vocab:
     if are_added and max(needed) < size and not any(vocab.tokens[token] in templates for token in beyond):
         return vocab.replace(facts=replace(vocab.facts, model_size=size))
     warning = f"The source's vocab_size is {size:,}, too few for its {len(vocab):,} tokens, so it was disregarded."
-    return vocab.replace(facts=replace(vocab.facts, warnings=(*vocab.facts.warnings, warning)))
+    return with_warnings(vocab, warning)
 
 
 def _clean_spaces(recipe: Recipe, config: Config) -> bool | None:

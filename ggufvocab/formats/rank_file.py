@@ -10,8 +10,8 @@ from typing import Any
 from ggufvocab.errors import DamagedFileError, VocabError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats import ranks
+from ggufvocab.formats.config_files import config_in
 from ggufvocab.formats.files import optional_object
-from ggufvocab.formats.huggingface import config_in
 from ggufvocab.formats.pipeline import from_tokenizer_json
 from ggufvocab.formats.text import read_lines
 from ggufvocab.vocab import Vocab
@@ -89,18 +89,16 @@ def unnamed_ids(vocab: Vocab) -> list[int]:
 
 def _named_tokens(folder: Path) -> dict[int, dict[str, Any]]:
     listed = optional_object(folder / "tokenizer_config.json").get("added_tokens_decoder")
-    for entry in listed.values() if isinstance(listed, Mapping) else ():
-        if isinstance(entry, Mapping) and not isinstance(entry.get("content"), str):
+    named = {}
+    for token, entry in listed.items() if isinstance(listed, Mapping) else ():
+        if not (token.isdecimal() and isinstance(entry, Mapping) and isinstance(entry.get("content"), str)):
             raise DamagedFileError(
-                f"An added token in {printable(str(folder / 'tokenizer_config.json'))} has no text as its content.\n"
-                "Fetch or save the file again."
+                f"An added token in {printable(str(folder / 'tokenizer_config.json'))} has no id, or no text as its "
+                "content.\nFetch or save the file again."
             )
-    return {
-        int(token): {"id": int(token), "content": entry.get("content")}
-        | {name: bool(entry.get(name)) for name in _OPTIONS}
-        for token, entry in (listed.items() if isinstance(listed, Mapping) else ())
-        if token.isdecimal() and isinstance(entry, Mapping)
-    }
+        options = {name: bool(entry.get(name)) for name in _OPTIONS}
+        named[int(token)] = {"id": int(token), "content": entry["content"], **options}
+    return named
 
 
 def _ids(value: object) -> list[int]:

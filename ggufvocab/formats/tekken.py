@@ -9,9 +9,11 @@ from typing import Any
 from ggufvocab.errors import DamagedFileError, LimitError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats import ranks
+from ggufvocab.formats.config_files import config_in
 from ggufvocab.formats.files import parse_object, read_bytes
-from ggufvocab.formats.huggingface import config_in
 from ggufvocab.formats.pipeline import Config, from_tokenizer_json
+from ggufvocab.formats.tokenizer_json.writer import post_processor
+from ggufvocab.recipe.post import around
 from ggufvocab.vocab import Vocab
 
 # Files up to version 7 may list no special tokens. mistral-common then takes these.
@@ -48,7 +50,8 @@ def from_tekken(path: Path) -> Vocab:
     ranks.require_distinct(table, specials, source)
     added = [{"id": token, "content": text} for token, text in enumerate(specials)]
     pipeline = ranks.tokenizer_json(table, pattern, added, first_id=len(specials))
-    pipeline["post_processor"] = _starting_with(bos, specials[bos])
+    # mistral-common starts every request with BOS.
+    pipeline["post_processor"] = post_processor(around([bos], [], [bos], 1), specials)
     config = config_in(path.parent) if path.name == "tekken.json" else Config()
     return from_tokenizer_json(json.dumps(pipeline), source=source, config=replace(config, roles=_ROLES))
 
@@ -66,17 +69,3 @@ def _specials(document: dict[str, Any], source: str) -> list[str]:
     if not len({text.encode() for text in texts if text}) == len(texts) == count:
         raise ValueError(f"it does not have {count} different special tokens")
     return texts
-
-
-def _starting_with(token: int, text: str) -> dict[str, Any]:
-    """mistral-common starts every request with BOS."""
-
-    def part(name: str, type_id: int) -> list[dict[str, Any]]:
-        return [{"SpecialToken": {"id": text, "type_id": type_id}}, {"Sequence": {"id": name, "type_id": type_id}}]
-
-    return {
-        "type": "TemplateProcessing",
-        "single": part("A", 0),
-        "pair": part("A", 0) + part("B", 1),
-        "special_tokens": {text: {"id": text, "ids": [token], "tokens": [text]}},
-    }

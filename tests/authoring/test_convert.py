@@ -8,6 +8,8 @@ from sentencepiece import SentencePieceProcessor
 from support import (
     FIXTURES,
     auto_tokenizer,
+    fixture,
+    fixture_backend,
     fresh_auto_tokenizer,
     hf_source,
     hub,
@@ -157,7 +159,7 @@ def test_losses_are_listed(shared, tmp_path, source, output, words):
 
 
 def test_token_options_survive_only_in_the_embedded_json(tmp_path):
-    real = Backend.from_file(str(FIXTURES / "bpe/tokenizer.json"))
+    real = fixture_backend("bpe")
     real.add_special_tokens([AddedToken("<mask>", lstrip=True)])
     real.save(str(tmp_path / "in.json"))
     result = convert(tmp_path / "in.json", tmp_path / "out.gguf")
@@ -171,12 +173,49 @@ def test_token_options_survive_only_in_the_embedded_json(tmp_path):
 
 
 def test_a_pre_tokenizer_with_no_name_needs_one(tmp_path):
-    real = Backend.from_file(str(FIXTURES / "bpe/tokenizer.json"))
+    real = fixture_backend("bpe")
     real.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(".."), "isolated"), real.pre_tokenizer])
     real.save(str(tmp_path / "in.json"))
     assert "--pre" in refusal(tmp_path / "in.json", "-o", tmp_path / "out.gguf")
     assert "gpt-3" in refusal(tmp_path / "in.json", "-o", tmp_path / "out.gguf", "--pre", "gpt-3")
     assert "pre-tokenizer" in convert(tmp_path / "in.json", tmp_path / "out.gguf", "--pre", "gpt-2")["lost"][0]
+
+
+@pytest.mark.parametrize(("source", "output"), [("bpe", "out.gguf"), ("bpe.gguf", "out.gguf"), ("bpe", "out")])
+def test_a_pre_tokenizer_that_is_replaced_is_lost(tmp_path, source, output):
+    [lost] = convert(FIXTURES / source, tmp_path / output, "--pre", "gpt-4o")["lost"]
+    assert lost.startswith('The pre-tokenizer "gpt-2"')
+    assert convert(FIXTURES / source, tmp_path / output, "--pre", "mpt", "--force")["lost"] == []  # the same row
+
+
+def test_a_pre_tokenizer_that_is_only_assumed_is_warned_of(tmp_path):
+    with pytest.warns(ggufvocab.GGUFVocabWarning, match="names no pre-tokenizer"):
+        ggufvocab.convert(fixture("bpe").replace(pre=None), tmp_path / "out")
+
+
+@pytest.mark.parametrize(("model_type", "overrules"), [("qwen2", True), ("gpt2", False)])
+def test_a_config_json_that_overrules_the_output_is_noticed(tmp_path, model_type, overrules):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+    lost = convert(FIXTURES / "bpe.gguf", tmp_path)["lost"]
+    differs = fresh_auto_tokenizer(tmp_path).encode("in 12345") != fixture_backend("bpe").encode("in 12345").ids
+    assert (bool(lost), differs) == (overrules, overrules)
+    assert all("config.json" in sentence for sentence in lost)
+
+
+def test_a_config_json_that_cannot_be_read_leaves_that_open(tmp_path):
+    (tmp_path / "config.json").write_text("{")
+    with pytest.warns(ggufvocab.GGUFVocabWarning, match="not known whether config.json overrules"):
+        ggufvocab.convert(FIXTURES / "bpe.gguf", tmp_path)
+
+
+def test_suppressed_tokens_go_into_a_gguf_and_no_further(tmp_path):
+    folder = shutil.copytree(FIXTURES / "bpe", tmp_path / "source")
+    (folder / "generation_config.json").write_text(json.dumps({"suppress_tokens": [597, 598]}))
+    assert convert(folder, tmp_path / "out.gguf")["lost"] == []
+    assert ggufvocab.read(tmp_path / "out.gguf").get("suppress_tokens").tolist() == [597, 598]
+    [lost] = convert(tmp_path / "out.gguf", tmp_path / "back")["lost"]
+    assert "suppress_tokens" in lost
+    assert ggufvocab.verify(FIXTURES / "bpe.gguf", against=folder).safe  # llama.cpp's converter mostly leaves them out
 
 
 def test_a_tokenizer_json_that_transformers_overrules_is_followed(tmp_path):

@@ -226,9 +226,10 @@ class _Reader:
             shapes.append(tuple(item for part in parts for item in part))
         if (highest := max((item.id for shape in shapes for item in shape), default=0)) >= size > 0:
             raise ValueError(f"the post-processor adds id {highest}, which no token has")
+        single, pair = shapes
         trimming = [entry for entry in entries if entry["type"] in ("ByteLevel", "RobertaProcessing")]
         trims = [bool(entry.get("add_prefix_space", True)) for entry in trimming if entry.get("trim_offsets", True)]
-        return Template(shapes[0], shapes[1], tuple(trims))
+        return Template(single=single, pair=pair, trim_offsets=tuple(trims))
 
     def _processed(self, entry: Json, parts: list[list[Item]]) -> list[list[Item]]:
         kind = entry["type"]
