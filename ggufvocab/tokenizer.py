@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, AnyStr, NoReturn, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.ambiguity import ambiguity_warnings, ambiguous_tokens
 from ggufvocab.batch import Batch
 from ggufvocab.container import Source
 from ggufvocab.dialects import load
@@ -31,7 +32,7 @@ from ggufvocab.model_inputs import model_inputs
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.strings import as_bytes
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, context_length_key
 
 if TYPE_CHECKING:
     from ggufvocab.chat.rendering import Prompt
@@ -58,7 +59,7 @@ class Tokenizer:
             raise InputError(f"cache_bytes is {cache_bytes!r}.\nGive a whole number from 0 up, or None for 64 MiB.")
         vocab = as_vocab(source)
         self._build(vocab, dialect, load(vocab, dialect), _checked_words(never_split), cache_bytes)
-        for warning in self.loaded.warnings:
+        for warning in (*self.loaded.warnings, *ambiguity_warnings(ambiguous_tokens(self.loaded.recipe))):
             warnings.warn(warning, GGUFVocabWarning, stacklevel=2)
 
     def _build(
@@ -310,7 +311,7 @@ class Tokenizer:
         return [*steps, ("post-process", self.pieces(self.encode(text, add_special=add_special, parse_special=parse)))]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        names = (KEYS["name"].name, KEYS["architecture"].name)
+        names = (KEYS["name"].name, KEYS["architecture"].name, context_length_key(self.vocab).name)
         fields = {
             key: found for key, found in self.vocab.fields.items() if key.startswith("tokenizer.") or key in names
         }
@@ -321,7 +322,7 @@ class Tokenizer:
         if self._built_placer is None:
             from ggufvocab.engine.offsets import Placer
 
-            to_next = self.dialect == "sentencepiece"
+            to_next = self.loaded.dialect == "sentencepiece"
             self._built_placer = Placer(self.recipe, self._never_split, self._engine.model, to_next=to_next)
         return self._built_placer
 

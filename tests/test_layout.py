@@ -21,7 +21,7 @@ ROWS = (
     ("dialects",),
     ("engine", "ugm", "spm", "wpm", "bpe", "batch"),
     ("chat",),
-    ("tokenizer", "model_inputs", "chunking", "counting"),
+    ("tokenizer", "model_inputs", "chunking", "counting", "ambiguity"),
     ("audit", "testing"),
     ("authoring",),
     ("cli",),

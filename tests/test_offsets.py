@@ -110,8 +110,9 @@ def assert_as_sentencepiece(ours, source):
 
 
 @pytest.mark.parametrize("name", ["spm", "unigram"])
-def test_the_fixtures_have_sentencepieces_offsets(name):
-    assert_as_sentencepiece(Tokenizer(FIXTURES / f"{name}.gguf", dialect="sentencepiece"), FIXTURES / f"{name}.model")
+@pytest.mark.parametrize("dialect", ["sentencepiece", "sentencepiece@0.2.3"])
+def test_the_fixtures_have_sentencepieces_offsets(name, dialect):
+    assert_as_sentencepiece(Tokenizer(FIXTURES / f"{name}.gguf", dialect=dialect), FIXTURES / f"{name}.model")
 
 
 @pytest.mark.parametrize("name", OPTION_MODELS)

@@ -94,6 +94,7 @@ def test_max_length_defaults_to_the_context_length(shared, bert):
     real = auto_tokenizer(hf_source("bert-base-uncased"))
     ours = Tokenizer(shared / "models/bert-base-uncased.gguf", dialect="hf")
     assert ours(long, truncation=True)["input_ids"].tolist() == real(long, truncation=True)["input_ids"]
+    assert len(pickle.loads(pickle.dumps(ours))(long, truncation=True)["input_ids"]) == real.model_max_length
     with pytest.warns(GGUFVocabWarning, match="max_length"):
         assert len(bert(long, truncation=True)["input_ids"]) == 602
 

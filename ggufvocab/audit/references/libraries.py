@@ -3,27 +3,31 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
+from ggufvocab.ambiguity import ambiguity_warnings, ambiguous_tokens
 from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.errors import ReferenceFailedError
-from ggufvocab.escape import printable
+from ggufvocab.escape import gist, printable
 from ggufvocab.formats.disputes import as_file_reads
 from ggufvocab.formats.files import json_content, read_bytes
 from ggufvocab.formats.huggingface import read_auto, require_tokenizers
+from ggufvocab.formats.pipeline import read_pipeline
 from ggufvocab.formats.reading import read_source
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import CleanSpaces
 from ggufvocab.recipe.model import Unigram
+from ggufvocab.recipe.specials import Special
 from ggufvocab.spelling import padding_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import PADDING_SCORE, TokenType
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, with_warnings
 
 # fairseq, and so XLM-R and its kin, puts these before the pieces of a model that starts with the second three.
 _FAIRSEQ_START = [b"<s>", b"<pad>", b"</s>", b"<unk>"]
@@ -87,9 +91,22 @@ class _HuggingFace(Reference):
 
     def follow(self, file: Vocab) -> None:
         self.vocab = as_file_reads(self._as_loaded, file)
+        if self._ambiguous:
+            self.vocab = with_warnings(self.vocab, *ambiguity_warnings(self._ambiguous))
+
+    @cached_property
+    def _ambiguous(self) -> list[list[Special]]:
+        return ambiguous_tokens(read_pipeline(self._as_loaded.facts.huggingface_json or "", self.source).recipe)
+
+    @cached_property
+    def _our_picks(self) -> dict[int, int]:
+        """Any of the ambiguous tokens is right, so the verdict must not turn on which the library drew this time."""
+        return {one.id: group[-1].id for group in self._ambiguous for one in group}
 
     def _encode(self, text: str) -> Iterable[int]:
         ids = self._ids(text)
+        if self._our_picks:
+            ids = [self._our_picks.get(token, token) for token in ids]
         if self.vocab is not self._as_loaded:
             for role, end in ("bos", slice(0, 1)), ("eos", slice(-1, None)):
                 if self._as_loaded.get(f"add_{role}") > self.vocab.get(f"add_{role}"):
@@ -169,5 +186,5 @@ class JsonReference(_HuggingFace):
 
 
 def refusal(reference: Reference, error: Exception) -> ReferenceFailedError:
-    reason = printable(str(error).strip().split("\n")[0][:200].rstrip("."))
+    reason = gist(error)
     return ReferenceFailedError(f"{reference.name} cannot load {reference.source}: {reason}.\nFetch or save it again.")
