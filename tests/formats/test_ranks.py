@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import sys
+from itertools import accumulate, pairwise
 
 import pytest
 import tiktoken
@@ -177,6 +178,15 @@ def test_only_running_a_reference_needs_its_library(tmp_path, monkeypatch):
             verify(read(path), against=path)
 
 
+def assert_tiktokens_offsets(ours, real):
+    """A token covers each character of which it has a byte."""
+    for text in corpus_lines()[:: 1 if EXHAUSTIVE else 4]:
+        ends = list(accumulate(map(len, real.decode_tokens_bytes(real.encode_ordinary(text))), initial=0))
+        characters = [at for at, char in enumerate(text) for _ in char.encode()]
+        expected = [[characters[start], characters[end - 1] + 1] for start, end in pairwise(ends)]
+        assert ours.encode_with_offsets(text, add_special=False, parse_special=False)[1].tolist() == expected
+
+
 def test_mistrals_tekken(tmp_path):
     source, out = family("tekken") / "source", tmp_path / "out.gguf"
     assert verify(family("tekken") / "official.gguf", against=source).safe
@@ -186,6 +196,7 @@ def test_mistrals_tekken(tmp_path):
     real, ours = Tekkenizer.from_file(source / "tekken.json"), Tokenizer(out, dialect="hf")
     specials = real.vocab()[: real.num_special_tokens]
     assert [ours.encode(text).tolist() for text in specials] == [[1, real.get_special_token(one)] for one in specials]
+    assert_tiktokens_offsets(ours, real._model)
     for text in (*corpus_lines(), *specials):
         ids = real.encode(text, bos=True, eos=True)
         assert ours.encode(text, parse_special=False).tolist() == ids[:-1]
@@ -209,6 +220,7 @@ def test_llama3s_rank_file(tmp_path):
     )
     assert (len(ours.vocab), ours.vocab.special_ids["bos"]) == (128256, 128000)
     assert set(load(ours.vocab).stop_ids) == {128001, 128008, 128009}
+    assert_tiktokens_offsets(ours, real)
     for text in corpus_lines():
         ids = real.encode(text)
         assert ours.encode(text, add_special=False).tolist() == ids
