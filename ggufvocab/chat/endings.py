@@ -7,12 +7,10 @@ from typing import Literal, NamedTuple
 
 from ggufvocab.chat import samples
 from ggufvocab.chat.requests import Request
-from ggufvocab.chat.sandbox import MAX_AUDIT_SECONDS, Sandbox
 from ggufvocab.chat.server import Server
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
-from ggufvocab.vocab import Vocab
 
 Kind = Literal["turn", "tool call"]
 # A conversation, the assistant's last words in it, and the first words of whoever speaks next.
@@ -29,16 +27,12 @@ class Ending(NamedTuple):
     closing: int | None  # the one of them that should be the stop token; None where the turn ends in plain text
 
 
-def turn_endings(vocab: Vocab, loaded: Loaded) -> list[Ending]:
+def endings_in(server: Server) -> list[Ending]:
     """How the template ends an answer and a tool call. Either is missing if the template does not write it.
 
-    `loaded` says which tokens are special, and may be any dialect's. With a ChatML template, `tokens` are those of
-    <|im_end|> and <|im_start|>, and `closing` is <|im_end|>.
+    The server's `loaded` says which tokens are special, and may be any dialect's. With a ChatML template, `tokens` are
+    those of <|im_end|> and <|im_start|>, and `closing` is <|im_end|>.
     """
-    return endings_in(Server(vocab, loaded, Sandbox(MAX_AUDIT_SECONDS)))
-
-
-def endings_in(server: Server) -> list[Ending]:
     endings = (_ending(server, kind, *case) for kind, case in _CASES.items())
     return [ending for ending in endings if ending]
 

@@ -9,9 +9,9 @@ from ggufvocab.chat.jobs import Job, Rendering
 from ggufvocab.chat.requests import Message, Request
 from ggufvocab.chat.runtime import Runtime
 from ggufvocab.strings import as_text
+from ggufvocab.tokens import HF_ROLES
 
 _CUT = "CONTINUE_FINAL_MESSAGE_TAG"
-_ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 
@@ -46,7 +46,8 @@ class Transformers(Runtime):
         ids, tokens = {**self.vocab.special_ids, **self.loaded.special_ids}, self.loaded.tokens
         if self.loaded.algorithm == "wpm" and "bos" in ids:  # GGUF stores [CLS] as BOS
             ids.setdefault("cls", ids["bos"])
-        return {f"{role}_token": as_text(tokens[ids[role]]) for role in _ROLES if 0 <= ids.get(role, -1) < len(tokens)}
+        roles = (role for role in HF_ROLES if 0 <= ids.get(role, -1) < len(tokens))
+        return {f"{role}_token": as_text(tokens[ids[role]]) for role in roles}
 
     def _render_unfinished(self, request: Request) -> Rendering:
         """The prompt up to the end of the last message's text, for the model to carry on."""

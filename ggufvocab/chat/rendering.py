@@ -29,14 +29,14 @@ class Prompt:
 
 def runtime_for(vocab: Vocab, loaded: Loaded) -> Runtime:
     """SentencePiece has no templates, so its models chat through transformers."""
-    return (Server if loaded.dialect.startswith("llama.cpp") else Transformers)(vocab, loaded)
+    return (Server if loaded.dialect == "llama.cpp" else Transformers)(vocab, loaded)
 
 
 def prompt_text(runtime: Runtime, request: Request, add_special: bool) -> str:
     """The text to encode. `add_special` says whether BOS and EOS will be added."""
     rendering = runtime.render(request)
     if isinstance(runtime, Server):
-        rendering = _with_doubts(runtime, request, rendering)
+        rendering = _with_warnings(runtime, request, rendering)
     if rendering.outcome == "declined":
         raise InputError(
             f"The chat template turns the conversation down: {printable(rendering.text)}\nChange the messages."
@@ -51,29 +51,29 @@ def prompt_text(runtime: Runtime, request: Request, add_special: bool) -> str:
     return runtime.without_added_tokens(rendering.text) if add_special else rendering.text
 
 
-def _with_doubts(server: Server, request: Request, rendering: Rendering) -> Rendering:
+def _with_warnings(server: Server, request: Request, rendering: Rendering) -> Rendering:
     """Where only llama.cpp's engine fails, Jinja2's prompt and a warning are of more use than an error."""
     name = server.template_name(request)
     if rendering.outcome in ("syntax", "failed"):
         fallback = server.sandbox.render(server.job(request)._replace(engine="hf"))
-        doubt = f"llama-server cannot render this ({printable(rendering.text)}), so the prompt is Jinja2's."
-        return rendering if fallback.prompt is None else fallback._replace(warnings=[doubt])
+        note = f"llama-server cannot render this ({printable(rendering.text)}), so the prompt is Jinja2's."
+        return rendering if fallback.prompt is None else fallback._replace(warnings=[note])
     if rendering.prompt is None:
         return rendering
-    doubts = list(rendering.warnings)
+    notes = list(rendering.warnings)
     if server.is_built_in(name):
-        doubts.append(
+        notes.append(
             f"The chat template is only the name {quoted(server.source(name))}, and llama-server sends that word as "
             "the prompt. With `--no-jinja` it uses its built-in template of that name, which ggufvocab lacks."
         )
     if gaps := server.outline(server.source(name)).gaps:
         lacking = first_few(gaps, lambda gap: printable(gap.shown))
-        doubts.append(f"The chat template uses {lacking}, which llama.cpp's engine lacks, so other requests may fail.")
+        notes.append(f"The chat template uses {lacking}, which llama.cpp's engine lacks, so other requests may fail.")
     if request.template is None and server.refusal:
-        doubts.append(f"llama-server does not start on this chat template: {printable(server.refusal.text)}.")
+        notes.append(f"llama-server does not start on this chat template: {printable(server.refusal.text)}.")
     if keys := server.dropped_keys(request):
-        doubts.append(f"llama-server drops {first_few(keys, quoted)} from messages, so the template does not see it.")
-    return rendering._replace(warnings=doubts)
+        notes.append(f"llama-server drops {first_few(keys, quoted)} from messages, so the template does not see it.")
+    return rendering._replace(warnings=notes)
 
 
 def _unread(runtime: Runtime, request: Request) -> Iterator[str]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ggufvocab.container.tensors import EMBEDDING, PER_LAYER_EMBEDDING, rows_of
-from ggufvocab.fields import KEYS, PREFIX, ValueType
+from ggufvocab.fields import KEYS, PREFIX, STOP_LIST, ValueType
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
@@ -104,7 +104,7 @@ def _llama3_stops(vocab: Vocab) -> Settings:
 
 
 def _listed_stops(vocab: Vocab) -> Settings:
-    listed = vocab.fields.get(f"{PREFIX}eos_token_ids")
+    listed = vocab.fields.get(STOP_LIST.name)
     if not listed or listed.item_type not in (ValueType.INT32, ValueType.UINT32):
         return {}
     roles = zip(("eot", "eom"), listed.value[listed.value >= 0][1:].tolist(), strict=False)

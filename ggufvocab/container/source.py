@@ -105,8 +105,6 @@ class LocalFile:
 def _step_for_folder(folder: Path) -> str:
     if model := min(folder.glob("*.gguf"), default=None):
         return f"Give a file in it, such as {printable(str(model))}."
-    if any(folder.glob("tokenizer*")):
-        return "It holds a Hugging Face tokenizer; make a GGUF of that with `ggufvocab convert`."
     return "Give the path of a .gguf file."
 
 

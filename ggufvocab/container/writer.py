@@ -10,11 +10,11 @@ from typing import BinaryIO, NamedTuple
 from ggufvocab import limits
 from ggufvocab.container.atomic import new_files, replacement
 from ggufvocab.container.guard import output_path, require_ordinary_file
-from ggufvocab.container.header import ALIGNMENT_KEY, FETCH_AGAIN, alignment_of, read_header
+from ggufvocab.container.header import ALIGNMENT_KEY, FETCH_AGAIN, alignment_of
 from ggufvocab.container.journal import overwrite_start
 from ggufvocab.container.locations import open_location, scheme_of
 from ggufvocab.container.serialize import header_bytes
-from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, position, shard_suffix
+from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, position, read_shard, shard_suffix
 from ggufvocab.container.source import UNKNOWN_SIZE, changed
 from ggufvocab.container.tensors import misfits, missing_bytes
 from ggufvocab.errors import GGUFVocabWarning, OutputError, SourceError, TruncatedFileError, VocabError
@@ -25,7 +25,9 @@ from ggufvocab.vocab import Shard, Vocab
 
 Progress = Callable[[int, int], object]
 # llama.cpp loads no file without an architecture that it knows, even for its vocabulary alone.
-_ARCHITECTURES = {"t5": "t5", "bert": "bert", "gpt2": "gpt2"}
+_ARCHITECTURES = ("t5", "bert", "gpt2")
+# These facts say how a source was read, not what it holds.
+_ABOUT_READING = ("dialect", "disputed", "warnings", "ranks_only")
 
 
 class _File(NamedTuple):
@@ -84,9 +86,8 @@ def write_in_place(vocab: Vocab, *, progress: Progress | None = None) -> tuple[P
         if (status.st_size, str(status.st_mtime_ns)) != (shard.size, shard.stamp):
             raise changed(vocab.source)
 
-    with closing(open_location(shard.location)) as source:
-        if read_header(source)[0] == vocab.fields:
-            return ()
+    if read_shard(shard.location)[0] == vocab.fields:
+        return ()
     file = _files(vocab)[0]
     _warn_of_losses(vocab)
     # Another hard link may be someone's backup, so it keeps the old bytes.
@@ -124,7 +125,8 @@ def _vocab_only_file(vocab: Vocab) -> _File:
         fields = {key: found for key, found in fields.items() if key not in SPLIT_KEYS}
     architecture = KEYS["architecture"]
     if architecture.name not in fields:
-        fields = {architecture.name: architecture.field(_ARCHITECTURES.get(vocab.model or "", "llama")), **fields}
+        name = vocab.model if vocab.model in _ARCHITECTURES else "llama"
+        fields = {architecture.name: architecture.field(name), **fields}
     if not vocab.shards:
         return _File(_padded(header_bytes(fields), vocab))
     shard = vocab.shards[0]
@@ -140,8 +142,7 @@ def _model_files(vocab: Vocab) -> list[_File]:
             f"The server does not give the size of {vocab.source}, so a copy could be cut unnoticed.\n"
             "Download the file first."
         )
-    with closing(open_location(first.location)) as source:
-        stored, now = read_header(source)
+    stored, now = read_shard(first.location)
     if now != first:
         raise changed(vocab.source)
     count = position(stored)[1]
@@ -211,7 +212,7 @@ def _warn_of_losses(vocab: Vocab) -> None:
         if ids := [token for token in ids if token < len(vocab)]:
             shown = first_few(ids, lambda token: quoted(vocab.tokens[token]))
             _warn(f"GGUF has no key for {option}, so llama.cpp may match {shown} differently.")
-    if facts := [name for name in vocab.facts.stated() if name != "dialect"]:
+    if facts := [name for name in vocab.facts.stated() if name not in _ABOUT_READING]:
         _warn(f"The file does not keep the source's {', '.join(facts)}. `ggufvocab convert` keeps what it can.")
 
 

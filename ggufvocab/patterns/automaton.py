@@ -75,13 +75,13 @@ class Automaton(NamedTuple):
         return found
 
 
-def as_bytes(rows: NDArray[np.generic]) -> list[bytes]:
+def row_keys(rows: NDArray[np.generic]) -> list[bytes]:
     return list(np.ascontiguousarray(rows).view(f"V{rows[0].nbytes}").ravel().tolist())
 
 
 def numbered(rows: NDArray[np.generic]) -> tuple[Table, Table]:
     """A number for each row, the same for equal rows and in order of appearance, and the first row with each."""
-    keys = as_bytes(rows)
+    keys = row_keys(rows)
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     result = np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
     return result, np.searchsorted(np.maximum.accumulate(result), np.arange(len(numbers)))
@@ -162,7 +162,7 @@ def _backward(
                 leads[at] = leads[then if (leads[test] if test >= 0 else context[~test]) else otherwise]
             by_context += leads
         viable.append(np.frombuffer(by_context, bool).reshape(-1, size))
-        rows = as_bytes(takes & viable[-1][:, following][context_of])
+        rows = row_keys(takes & viable[-1][:, following][context_of])
         row = []
         for state in zip(context_of.tolist(), rows, strict=True):
             if state not in numbers:

@@ -20,10 +20,10 @@ from ggufvocab.patterns.automaton import (
     Alphabet,
     Automaton,
     Table,
-    as_bytes,
     automaton_for,
     common_alphabet,
     numbered,
+    row_keys,
 )
 from ggufvocab.patterns.program import TooComplex
 
@@ -113,7 +113,7 @@ def compose(first: Automaton, second: Automaton) -> Automaton:
         own = first.backward[state[0], first_class]
         rest = np.where(first.output[:, state[0]] == JOIN, state[1:], 0)
         rows = np.vstack([own, second.backward[rest[first.forward[:, own]], second_class]]).T
-        keys = as_bytes(rows)
+        keys = row_keys(rows)
         for key, row in zip(keys, rows, strict=True):
             if key not in numbers:
                 numbers[key] = len(states)

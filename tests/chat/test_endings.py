@@ -1,16 +1,21 @@
 import pytest
 from chat_cases import BPE, real_templates, with_template
 
-from ggufvocab.chat.endings import turn_endings
+from ggufvocab.chat.endings import endings_in
+from ggufvocab.chat.server import Server
 from ggufvocab.dialects import load
 
 
+def endings(vocab):
+    return endings_in(Server(vocab, load(vocab)))
+
+
 def closings(vocab):
-    return {one.kind: vocab.tokens[one.closing].decode() for one in turn_endings(vocab, load(vocab))}
+    return {one.kind: vocab.tokens[one.closing].decode() for one in endings(vocab)}
 
 
 def test_chatml():
-    [ending] = turn_endings(BPE, load(BPE))
+    [ending] = endings(BPE)
     assert [BPE.tokens[token] for token in ending.tokens] == [b"<|im_end|>", b"<|im_start|>"]
     assert closings(BPE) == {"turn": "<|im_end|>"}
 
@@ -32,4 +37,4 @@ def test_real_templates(name, turn, call):
 @pytest.mark.parametrize("template", [None, "{% if %}", "mistral-v7"])
 def test_no_ending_without_a_template_that_renders(template):
     vocab = BPE.replace(chat_template=template)
-    assert turn_endings(vocab, load(vocab)) == []
+    assert endings(vocab) == []
