@@ -109,7 +109,7 @@ def _described(difference: Difference) -> list[str]:
     # To `verify` the function is the reference, so its answer is the one called expected.
     return [
         "",
-        f"{difference.cause.replace('The reference', 'The function', 1)} ({reach(difference)})",
+        f"{difference.cause} ({reach(difference)})",
         f"  text      {shown_text(difference.text or '')}",
         f"  should be {side(difference.actual, difference.actual_pieces)}",
         f"  but is    {side(difference.expected, difference.expected_pieces)}",

@@ -125,13 +125,13 @@ DRAFTS = {
     "other BPE": (lambda vocab: vocab.replace(model="whitespace"), None),
     "other EOS, not added": (lambda vocab: vocab.replace(special_ids={"eos": 597}), None),
     "128 more": (lambda vocab: _grown(vocab, 128), None),
-    "129 more": (lambda vocab: _grown(vocab, 129), "differ by 129 tokens"),
+    "129 more": (lambda vocab: _grown(vocab, 129), "B has 129 more tokens"),
     "token 4": (lambda vocab: _respelt(vocab, 4), None),
     "token 5": (lambda vocab: _respelt(vocab, 5), 'token 5 is "&" in A and "new" in B'),
     "adds BOS": (lambda vocab: vocab.replace(add_bos=True), "only B adds BOS"),
     "adds BOS by default": (lambda vocab: vocab.replace(add_bos=None, pre="llama3"), "only B adds BOS"),
     "adds EOS": (lambda vocab: vocab.replace(add_eos=True), "only B adds EOS"),
-    "SPM": (lambda vocab: vocab.replace(model="llama"), "algorithms differ"),
+    "SPM": (lambda vocab: vocab.replace(model="llama"), "A is byte-level BPE and B is SentencePiece BPE"),
     "refused": (lambda vocab: vocab.replace(pre="gpt2"), "cannot load B"),
 }
 
@@ -146,4 +146,7 @@ def test_draft_models(name):
 
 def test_a_draft_must_add_the_same_bos():
     target = ggufvocab.read(FIXTURES / "spm.gguf")
-    assert "different BOS" in ggufvocab.diff(target, target.replace(special_ids={"bos": 2})).draft_summary
+    assert (
+        "BOS that is added is 1 in A and 2 in B"
+        in ggufvocab.diff(target, target.replace(special_ids={"bos": 2})).draft_summary
+    )

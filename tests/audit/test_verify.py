@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import shutil
 
 import numpy as np
@@ -203,7 +204,10 @@ def test_a_pattern_with_no_name_is_the_formats_fault(tmp_path):
         document["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
 
     report = verify(fixture("bpe"), against=edited_folder(tmp_path, "bpe", split_at_vowels))
-    assert [lost.kind for lost in blamed(report, "format")] == ["patterns"]
+    [lost] = blamed(report, "format")
+    assert lost.kind == "patterns" and re.match(
+        r"The file splits .* into 1 word .*, and the source into 2 words", lost.cause
+    )
 
 
 @pytest.mark.parametrize("source", [".", "tokenizer.json"])
@@ -212,7 +216,11 @@ def test_a_step_that_no_dialect_runs_is_found_by_leaving_it_out(tmp_path, source
     folder = edited_folder(tmp_path, "bpe", lambda document: document.update(normalizer=normalizer))
     report = verify(fixture("bpe"), against=folder / source)
     causes = [lost.cause for lost in blamed(report, "format")]
-    assert {'GGUF cannot store the normalizer "NFKC".', 'GGUF cannot store the normalizer "Lowercase".'} <= set(causes)
+    assert (
+        'The source lower-cases the text, and the file does not. GGUF cannot store the normalizer "Lowercase".'
+        in causes
+    )
+    assert any(cause.endswith('GGUF cannot store the normalizer "NFKC".') for cause in causes)
     assert report.ok and not report.safe and "plain English" in report.summary
 
 

@@ -112,9 +112,10 @@ def _arrays(aligned: Comparison) -> Iterator[DataDifference]:
         made_up &= reference.types[rescored] != TokenType.NORMAL
         yield from _values("scores", file, reference, rescored[~made_up].tolist(), conventional=rescaled)
         if added := tuple(rescored[made_up].tolist()):
+            sides = ("file", "source") if file.scores[added[0]] == ADDED_SCORE else ("source", "file")
             cause = (
-                f"GGUF cannot store whether a token such as {quoted_token(file.vocab, added[0])} was added to the "
-                "model or is its own piece; only its score hints at that."
+                f"The {sides[0]} scores {quoted_token(file.vocab, added[0])} as a token that was added to the model, "
+                f"and the {sides[1]} as one of its own pieces. GGUF has no other way to tell those apart."
             )
             apply = partial(copy_values, source=reference, name="scores", ids=added)
             yield DataDifference("added-scores", cause, apply, added, conventional=True, blame="format")
@@ -176,7 +177,7 @@ def _merges(vocab: Vocab, reference: Vocab, ranks: list[int]) -> Iterator[DataDi
             quoted(shown_merge(reference, merges[ranks[0]])) if ranks[0] < len(merges) else "absent"
             for merges in (ours, theirs)
         )
-        cause = f"The merges differ at {counted(len(ranks), 'rank')}: merge {ranks[0]} is {here}, not {there}."
+        cause = f"The file has {counted(len(ranks), 'wrong merge')}: merge {ranks[0]} is {here}, not {there}."
         ids = merged_ids(reference, ranks, theirs, ours)
     yield DataDifference("merges", cause, lambda vocab: vocab.replace(merges=theirs), ids)
 
@@ -191,8 +192,9 @@ def _unstorable(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
         options = reference.token_options[ids[0]] if ids else TokenOptions()
         if names := [name for name in _OPTION_WORDS if getattr(options, name)]:
             does = " and ".join(f"{_OPTION_WORDS[name]} ({name})" for name in names)
-            others = f"; {counted(len(ids) - 1, 'more token')} with such options" if len(ids) > 1 else ""
-            cause = f"GGUF cannot store that {quoted_token(reference, ids[0])} {does}{others}."
+            others = f" The source has {counted(len(ids) - 1, 'more token')} with such options." if len(ids) > 1 else ""
+            token = quoted_token(reference, ids[0])
+            cause = f"In the source {token} {does}, and in the file it does not. GGUF cannot store that.{others}"
         else:
             cause = "GGUF cannot store how added tokens are matched."
         copy = partial(Vocab.replace, token_options=reference.token_options)

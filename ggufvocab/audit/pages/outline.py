@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ggufvocab.audit.alignment import shown_text
 from ggufvocab.audit.verify.gate import Gate, Group, Repair
 from ggufvocab.audit.verify.verification import Difference, Side, overview, reach, sides
 from ggufvocab.phrases import first_few
@@ -148,10 +147,7 @@ def _item(difference: Difference, group: Group) -> Item:
         labels = library.split()[0], lower.label if difference.dialect == "llama.cpp" else f"file as {lower.label}"
     pair = upper._replace(label=labels[0]), lower._replace(label=labels[1])
     failure = "gives no prompt" if difference.stage == "chat" else "refuses the file or aborts"
-    cause = difference.cause
-    if difference.blame == "runtime" and isinstance(upper.output, str) and isinstance(lower.output, str):
-        cause += f" Where {labels[0]} gives {shown_text(upper.output)}, {labels[1]} gives {shown_text(lower.output)}."
-    return Item(difference.kind, cause, difference.text, reach(difference), pair, failure)
+    return Item(difference.kind, difference.cause, difference.text, reach(difference), pair, failure)
 
 
 def _public_names(locations: Sequence[str]) -> Naming:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
+from ggufvocab.dialects import LIBRARY_NAMES
 from ggufvocab.errors import InputError, ReferenceFailedError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.recipe import Recipe
@@ -32,7 +33,13 @@ class Reference:
     slow = False  # each text costs a process
     any_engine = False  # it is held to the dialect that the caller names, or that it comes closest to
     server: LlamaServer | None = None  # if it is one, and so renders conversations
+    called = "reference"  # in a cause
     last_failure = ""
+
+    @property
+    def library(self) -> str:
+        """What a cause calls the library whose ways the dialect stands for."""
+        return LIBRARY_NAMES[self.dialect]
 
     def encode(self, text: str) -> Ids | None:
         """None where the reference fails on this text."""
@@ -93,6 +100,7 @@ class FunctionReference(Reference):
     dialect = "llama.cpp"
     decodes = False
     any_engine = True
+    called = "function"
 
     def __init__(self, function: Callable[[str], Iterable[int]], vocab: Vocab) -> None:
         self._function = function

@@ -25,19 +25,20 @@ from ggufvocab.vocab import Vocab
 
 class TekkenReference(Reference):
     dialect = "hf"
+    library = "mistral-common"
     parse_special = False  # mistral-common never takes a special token from text
     skips = True
 
     def __init__(self, path: Path) -> None:
         self.source = printable(str(path))
-        library = _library("mistral_common.tokens.tokenizers.tekken", "mistral-common", "tekken", self.source)
+        module = _library("mistral_common.tokens.tokenizers.tekken", "mistral-common", "tekken", self.source)
         self.name = f"mistral-common {version('mistral-common')}"
         self._as_loaded = from_tekken(path).replace(clean_spaces=None)
         try:
-            self._tokenizer = library.Tekkenizer.from_file(path)
+            self._tokenizer = module.Tekkenizer.from_file(path)
         except Exception as error:  # it checks with assert
             raise refusal(self, error) from None
-        self._policies = library.SpecialTokenPolicy
+        self._policies = module.SpecialTokenPolicy
 
     def follow(self, file: Vocab) -> None:
         self.vocab = _with_merges_of(file, self._as_loaded)
@@ -57,11 +58,12 @@ class TiktokenReference(Reference):
     """The ranks, run with the file's own pattern and special tokens, of which a rank file says nothing."""
 
     dialect = "hf"
+    library = "tiktoken"
     add_special = False
 
     def __init__(self, path: Path) -> None:
         self.source = printable(str(path))
-        self._library = _library("tiktoken", "tiktoken", "tiktoken", self.source)
+        self._module = _library("tiktoken", "tiktoken", "tiktoken", self.source)
         self.name = f"tiktoken {version('tiktoken')}"
         self._ranks = read_ranks(path)
         self._as_loaded = from_rank_file(path, self._ranks)
@@ -76,7 +78,7 @@ class TiktokenReference(Reference):
         try:
             # tiktoken takes one pattern. Where there are several, it is given words that they have split already.
             pattern = self._patterns[0] if len(self._patterns) == 1 else r"[\s\S]+"
-            self._encoding = self._library.Encoding(
+            self._encoding = self._module.Encoding(
                 self.source, pat_str=pattern, mergeable_ranks=self._ranks, special_tokens=self._specials
             )
         except ValueError as error:

@@ -1,4 +1,4 @@
-"""Differences that no text shows: the source's stop tokens, and what it leaves in doubt."""
+"""Differences that no text shows: the source's stop tokens, and where it can be read in two ways."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -25,10 +25,10 @@ def stop_differences(file: Vocab, data: Sequence[DataDifference], reference: Voc
         yield Difference(blame=blame, cause=f"{cause} {reason}", kind=kind, ids=(stop.token,), stage="stop")
 
 
-def doubts(reference: Vocab, explained: Collection[str]) -> Iterator[Difference]:
+def disputes(reference: Vocab, explained: Collection[str]) -> Iterator[Difference]:
     """`explained` has the causes that are listed already."""
     for name, _, cause in reference.facts.disputed:
-        if not any(one.startswith(cause) for one in explained):
+        if cause not in explained:
             yield Difference(blame="reference", cause=cause, kind=name)
     for warning in reference.facts.warnings:
         yield Difference(blame="reference", cause=warning, kind="source-warning")

@@ -1,24 +1,32 @@
 """Turns a survey's findings into differences that a person can read."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import copy
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import get_args
 
-from ggufvocab.audit.alignment import offsets_of
+from ggufvocab.audit.alignment import offsets_of, shown_text
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.references.base import Reference
-from ggufvocab.audit.verify.beyond_text import doubts, stop_differences
+from ggufvocab.audit.verify.beyond_text import disputes, stop_differences
 from ggufvocab.audit.verify.experiments import NOTHING, Answer, Blame, Experiments, Swap, Swaps, ask, runnable
 from ggufvocab.audit.verify.survey import Example, Survey, Tally
 from ggufvocab.audit.verify.verification import Difference, Offsets, Output
-from ggufvocab.audit.verify.ways import contrast
+from ggufvocab.audit.verify.ways import Ways, contrast, sentence
 from ggufvocab.dialects import LIBRARY_NAMES, load
+from ggufvocab.errors import GGUFVocabError
 from ggufvocab.escape import json_text
+from ggufvocab.phrases import counted, first_few
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
+from ggufvocab.recipe.decode import Decoder, Pieces
 from ggufvocab.recipe.simplify import simplified
-from ggufvocab.recipe.step import Step, kind_order
+from ggufvocab.recipe.split import PATTERNS
+from ggufvocab.recipe.step import kind_order
+from ggufvocab.showing import quoted_token
+from ggufvocab.spelling import with_spaces
+from ggufvocab.strings import as_text
 from ggufvocab.vocab import Vocab
 
 _STEP_LISTS = ("normalize", "split", "decode")
@@ -50,7 +58,8 @@ class Causes:
             shown = self._with_example(self._described(changes, example), example)
             found.append(replace(shown, count=probes.count(changes) + in_corpus, corpus_count=in_corpus))
         if self._reference.vocab is not self._file:
-            found += doubts(self._reference.vocab, [one.cause for one in found])
+            told = {self._data[swap.data].cause for swap in self._survey.examples if swap.blame == "file"}
+            found += disputes(self._reference.vocab, told)
             found += stop_differences(self._file, self._data, self._reference.vocab)
         blames = get_args(Blame)
         return sorted(
@@ -68,37 +77,70 @@ class Causes:
             yield frozenset(changes), min(examples, key=lambda example: example.rank)
 
     def _described(self, changes: Swaps, example: Example) -> Difference:
-        first = min(changes)
+        first, when = min(changes), " It shows when special tokens are skipped." * (example.step == "skip")
         if first.blame == "file":
             data = self._data[first.data]
-            return Difference(blame=data.blame, cause=data.cause, kind=data.kind, ids=data.ids)
+            return Difference(blame=data.blame, cause=data.cause + when, kind=data.kind, ids=data.ids)
         if first.blame == "unexplained":
-            return Difference(blame="unexplained", cause=self._unexplained(example), kind=first.setting)
-        steps = [one for swap in changes for one in self._experiments.steps[swap]]
-        by_name = {one.name: one for one in steps}
-        kinds = sorted({one.aspect.kind for one in steps}, key=kind_order)
-        named = sorted(by_name.values(), key=lambda one: kind_order(one.aspect.kind))
-        topics, kind = "; and in ".join(one.topic for one in named), "+".join(kinds)
+            return Difference(blame="unexplained", cause=self._unexplained(example) + when, kind=first.setting)
+        steps = [one for swap in sorted(changes) for one in self._experiments.steps[swap]]
+        steps.sort(key=lambda one: kind_order(one.aspect.kind))
+        kinds = list(dict.fromkeys(one.aspect.kind for one in steps))
+        kind = "+".join(kinds)
         if first.blame == "runtime":
-            cause = contrast(named, "llama.cpp", LIBRARY_NAMES[self._reference.dialect])
+            cause = self._contrast(steps, ("llama.cpp", self._reference.library), changes, example)
         elif first.blame == "reference" and kinds == ["scores"] and self._reference.dialect == "hf":
             kind, cause = "score-parsing", first.release
         elif first.blame == "reference":
-            cause = f"This reference acts as {first.release}, which differs from later releases in {topics}."
+            ways = self._contrast(steps, ("the current release", "that release"), changes, example)
+            cause = f"This reference acts as {first.release}. {ways}"
         else:
             options = next((data for data in self._data if data.kind == "token-options" and data.ids), None)
             if options and kinds == ["specials"]:
                 return Difference(blame="format", cause=options.cause, kind=options.kind, ids=options.ids)
             # The space before the text goes only because one is put after it.
             lost = [one for one in steps if one.aspect.kind != "space-prefix" or "space-as-suffix" not in kinds]
-            cause = f"GGUF cannot store {', nor '.join(_unstored(lost))}."
+            ways = self._contrast(lost, ("the file", "the source"), changes, example)
+            cause = f"{ways} GGUF cannot store {_unstored(lost)}."
         return Difference(blame=first.blame, cause=cause, kind=kind)
+
+    def _contrast(self, steps: Sequence[StepDifference], sides: Ways, changes: Swaps, example: Example) -> str:
+        """Which side does what. The first side is the dialect without `changes`, and the second has them."""
+        needed = example.changes | (self._experiments.complete if min(changes).blame == "reference" else NOTHING)
+        before, after = (self._survey.observe(example, one)[1] for one in (needed - changes, needed))
+        # Patterns and decoders come in chains that are swapped whole, so their effect says more than they do.
+        seen, text = [], shown_text(example.text)
+        if isinstance(before, bytes) and isinstance(after, bytes):
+            steps = [one for one in steps if one.aspect.kind != Decoder.aspect.kind]
+            ways = f"decodes the tokens of {text} as {shown_text(as_text(before))}", f"as {shown_text(as_text(after))}"
+            seen = [sentence(sides, ways, ", when special tokens are skipped" if example.step == "skip" else "")]
+        elif any(one.aspect == PATTERNS for one in steps):
+            words = [self._words(example, one) for one in (needed - changes, needed)]
+            if all(words) and words[0] != words[1]:
+                steps = [one for one in steps if one.aspect != PATTERNS]
+                seen = [sentence(sides, (f"splits {text} into {words[0]}", f"into {words[1]}"))]
+        ours, theirs = (Counter(answer if isinstance(answer, tuple) else ()) for answer in (before, after))
+        ids = sorted(theirs | ours, key=lambda token: ours[token] == theirs[token])
+        return " ".join([*contrast(steps, sides, self._token, ids), *seen])
+
+    def _words(self, example: Example, changes: Swaps) -> str:
+        """What the pre-tokenizer makes of the example, or nothing if the tokenizer fails on it."""
+        with suppress(GGUFVocabError):
+            if tokenizer := self._experiments.tokenizer(example.dialect, changes):
+                words = dict(tokenizer.trace(example.text, parse_special=self._reference.parse_special))["pre-tokenize"]
+                listed = first_few(words, lambda word: shown_text(as_text(with_spaces(word))), most=5)
+                return f"{counted(len(words), 'word')} ({listed})"
+        return ""
+
+    def _token(self, token: int) -> str:
+        return quoted_token(self._reference.vocab if token < len(self._reference.vocab) else self._file, token)
 
     def _unexplained(self, example: Example) -> str:
         expected, _ = self._survey.observe(example)
+        who = self._reference.called
         if expected is None:
-            return f"The reference fails on this text ({self._reference.last_failure.rstrip('.')})."
-        cause = "The reference's answer follows from no change of data or setting."
+            return f"The {who} fails on this text ({self._reference.last_failure.rstrip('.')})."
+        cause = f"The {who}'s answer follows from no change of data or setting."
         if example.stage == "decode":
             return cause
         # A lead for whoever looks into it: one option of `encode`, or one borrowed setting, that fits this text.
@@ -108,15 +150,17 @@ class Causes:
             flipped = copy(self._reference)
             setattr(flipped, flag, not getattr(flipped, flag))
             if ask(tokenizer, example.text, flipped) == expected:
-                return f"The reference acts as with {flag}={getattr(flipped, flag)}."
+                return f"The {who} acts as with {flag}={getattr(flipped, flag)}."
         for dialect, name in LIBRARY_NAMES.items():
             lender = load(self._reference.vocab, dialect)
             theirs = simplified(lender.recipe)
             found = [] if lender.refusals else differences(truth.recipe, theirs)
-            for setting, one in {one.name: one for one in found}.items():
+            for setting in dict.fromkeys(one.name for one in found):
                 mixed = replace(truth, recipe=swapped(truth.recipe, theirs, [setting]))
                 if ask(runnable(mixed), example.text, self._reference) == expected:
-                    return f"The reference departs from its dialect, and follows {name} in {one.topic}."
+                    steps, sides = [one for one in found if one.name == setting], (self._reference.library, name)
+                    (ways,) = contrast(steps, sides, self._token, expected if isinstance(expected, tuple) else ())
+                    return f"The {who} departs from its dialect, and follows {name} here. {ways}"
         return cause
 
     def _with_example(self, difference: Difference, example: Example) -> Difference:
@@ -136,8 +180,6 @@ class Causes:
                 once_fixed_pieces=spelt,
                 once_fixed_offsets=offsets(example.dialect, repairs, fixed),
             )
-        if example.step == "skip":
-            difference = replace(difference, cause=f"{difference.cause} It shows when special tokens are skipped.")
         return replace(
             difference,
             stage=example.stage,
@@ -152,21 +194,11 @@ class Causes:
         )
 
 
-def _unstored(steps: Sequence[StepDifference]) -> list[str]:
-    """Each of the source's own steps by its name, and each setting by what it governs."""
-    is_whole = [one for one in steps if one.second and (one.setting is None or one.setting not in _own_settings(one))]
-    named = [f"the {one.second.describe()}" for one in is_whole if one.second and one.stage in _STEP_LISTS]
-    covered = {one.name for one in is_whole if one.stage in _STEP_LISTS}
-    lacking = [one for one in steps if one.name not in covered]
-    return list(dict.fromkeys([*named, *(_doing_without(one) or one.topic for one in lacking)]))
-
-
-def _own_settings(difference: StepDifference) -> set[str]:
-    return {one.name for one in fields(difference.second or Step) if "aspect" in one.metadata}
-
-
-def _doing_without(difference: StepDifference) -> str | None:
-    return f"that there is no {difference.first.describe()}" if difference.first and not difference.second else None
+def _unstored(steps: Sequence[StepDifference]) -> str:
+    """The source's own steps by their names. A mere setting has been named already."""
+    whole = (one.second for one in steps if one.stage in _STEP_LISTS and not one.has_own_aspect)
+    names = dict.fromkeys(f"the {step.describe()}" for step in whole if step and not isinstance(step, Pieces))
+    return ", nor ".join(names) or "that"
 
 
 def pieces(vocab: Vocab, ids: Answer) -> tuple[str, ...]:

@@ -1,117 +1,114 @@
 """Says which of two tokenizers does what, where their recipes differ."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from itertools import zip_longest
+from typing import Any
 
+import numpy as np
+
+from ggufvocab.audit.verify.wording import SETTINGS, STEPS, Naming, Words
 from ggufvocab.escape import quoted
 from ggufvocab.phrases import first_few
 from ggufvocab.recipe.compare import StepDifference
-from ggufvocab.recipe.step import Step
+from ggufvocab.recipe.model import Bpe
+from ggufvocab.recipe.specials import Special
+from ggufvocab.recipe.step import Pattern, Step
+from ggufvocab.spelling import shown
+from ggufvocab.strings import Strings
+
+Ways = tuple[str, str]  # what the first side does, and what the second does
+_LONGEST_PATTERN = 200
 
 
-def _either(does: str, otherwise: str = "") -> Mapping[object, str]:
-    return {True: does, False: otherwise}
-
-
-# By the name of a step's setting: what each value does, or a phrase that takes the value.
-_SETTINGS: Mapping[str, Mapping[object, str] | str] = {
-    "after_special": _either("puts a space after a special token"),
-    "before_space": _either("puts a space before a text that starts with one already"),
-    "by_grapheme": _either("normalizes a letter and its marks as one", "normalizes the longest match at each place"),
-    "by_piece": _either("keeps the spaces inside one replacement and drops a final U+2581"),
-    "decompose": {
-        "no": "leaves accented characters whole",
-        "first": "keeps only the first part of a decomposed character",
-        "full": "keeps every part of a decomposed character",
-    },
-    "drop_control_spaces": _either("deletes U+000B, U+000C and U+0085", "ends a word at U+000B, U+000C and U+0085"),
-    "drop_marks": {
-        "none": "keeps combining marks",
-        "nonspacing": "drops only the combining marks that take no room",
-        "all": "drops all combining marks",
-    },
-    "last_merge_wins": _either("ranks a merge that is listed twice by its last place", "ranks it by its first"),
-    "lowercase": _either("lower-cases the text"),
-    "max_word_chars": "treats a word of over {} characters as unknown",
-    "on": _either("drops the space before punctuation when it decodes"),
-    "on_blank": _either("puts a space before a text that is all spaces"),
-    "on_unknown": {
-        "fuse": "gives one unknown token for a run of characters that have no token",
-        "each": "gives an unknown token for each character that has none",
-        "drop": "drops a character that has no token",
-        "fail": "aborts on a character that has no token",
-    },
-    "order": {
-        "leftmost": "takes the first of two special tokens that overlap",
-        "longest": "takes the longer of two special tokens that overlap",
-    },
-    "prefix": _either("puts a space before the text"),
-    "prefixes": _either("leaves even the start of a user-defined token unnormalized"),
-    "sums": {
-        "float32": "adds scores in 32 bits",
-        "mixed": "adds scores in 64 bits and stores them in 32",
-        "float64": "adds scores in 64 bits",
-    },
-    "unicode": "knows the characters of Unicode {}",
-    "unknown_merges": _either("lets a character that has no token take part in a merge"),
-    "unused": _either("splits unused tokens up again"),
-    "frozen": _either("keeps user-defined tokens whole while it merges"),
-    "whole_words": {
-        "no": "builds every word by merging",
-        "newlines": "takes a run of newlines whole if it is a token",
-        "all": "takes a word whole if it is a token",
-    },
-}
-# By the name of a step: what having it does.
-_STEPS = {
-    "NFC": "composes accents and other marks (NFC)",
-    "NFKC": "applies NFKC",
-    "Charsmap": "normalizes text by the charsmap",
-    "CollapseSpaces": "collapses runs of spaces",
-    "KeepWhole": "keeps user-defined tokens whole while it merges",
-    "Shield": "leaves user-defined tokens unnormalized",
-    "WhitespaceSplit": "ends a word at any Unicode whitespace",
-    "SPM": "merges pieces in the order of their scores",
-    "BPE": "merges pieces by a list of pairs",
-}
-
-
-def contrast(differences: Sequence[StepDifference], first: str, second: str) -> str:
-    """A sentence for each difference that can be told side by side, and one for all the rest."""
+def contrast(differences: Sequence[StepDifference], sides: Ways, name: Naming, ids: Sequence[int] = ()) -> list[str]:
+    """A sentence for each name among the differences. One about a token is about one of `ids`, if it can be."""
     sentences: dict[str, str] = {}
-    for one in differences:
-        if ways := _ways(one):
-            # The side that does something is named first, so that "does not" has something to refer to.
-            (who, does), (other, instead) = sorted(zip((first, second), ways, strict=True), key=lambda way: not way[1])
-            effect = ", so they break ties differently" if one.setting == "sums" else ""
-            sentences.setdefault(one.name, f"{who} {does}, and {other} {instead or 'does not'}{effect}.")
-    topics = dict.fromkeys(one.topic for one in differences if one.name not in sentences)
-    rest = [f"{first} and {second} differ in {'; and in '.join(topics)}."] if topics else []
-    return " ".join([*sentences.values(), *rest])
+    # Where words start counts among the sums only because each word is summed by itself.
+    for one in sorted(differences, key=lambda one: one.setting == "split"):
+        if one.name not in sentences and (ways := ways_of(one, name, ids)):
+            sentences[one.name] = sentence(sides, ways, _effect(one))
+    for one in differences:  # two patterns may part only after hundreds of characters
+        sentences.setdefault(one.name, _capitalised(f"{' and '.join(sides)} differ in {one.topic}."))
+    return list(sentences.values())
 
 
-def _ways(difference: StepDifference) -> tuple[str, ...] | None:
-    """What each side does. The empty string is for one that merely does not."""
-    if difference.setting is None:
-        ways = tuple(_having(step) for step in (difference.first, difference.second))
-    elif (difference.stage, difference.setting) == ("specials", "tokens"):
-        ours, theirs = ({special.text for special in tokens} for tokens in difference.values)
-        ways = _matching(ours - theirs), _matching(theirs - ours)
-    elif words := _SETTINGS.get(difference.setting):
-        ways = tuple(_with_value(words, value) for value in difference.values)
-    else:
-        return None
-    return ways if ways[0] != ways[1] else None
+def sentence(sides: Ways, ways: Ways, effect: str = "") -> str:
+    """The side that does something is named first, so that "does not" has something to refer to."""
+    (who, does), (other, instead) = sorted(zip(sides, ways, strict=True), key=lambda way: not way[1])
+    return _capitalised(f"{who} {does}, and {other} {instead or 'does not'}{effect}.")
 
 
-def _matching(texts: set[bytes]) -> str:
-    return f"takes {first_few(sorted(texts), quoted, most=2)} for a special token" if texts else ""
+def ways_of(difference: StepDifference, name: Naming, ids: Sequence[int] = ()) -> Ways | None:
+    """None if no words tell the sides apart."""
+    return next((ways for ways in _wordings(difference, name, ids) if ways[0] != ways[1]), None)
+
+
+def _effect(difference: StepDifference) -> str:
+    """For the ways whose bearing on the ids is not plain."""
+    if difference.setting == "sums":
+        return ", so they break ties differently"
+    is_marking = difference.aspect.kind == "mark-starts-word"
+    return ", so they part on a text that holds such a mark itself" if is_marking else ""
+
+
+def _capitalised(text: str) -> str:
+    """A program's name, such as llama.cpp, keeps its case."""
+    return text[0].upper() + text[1:] if text.startswith(("the ", "that ")) else text
+
+
+def _wordings(difference: StepDifference, name: Naming, ids: Sequence[int]) -> Iterator[Ways]:
+    first, second, setting = difference.first, difference.second, difference.setting
+    kind = type(first).__name__ if type(first) is type(second) else ""
+    found = SETTINGS.get(f"{kind}.{setting}") or SETTINGS.get(setting or "", ())
+    choices: tuple[Words, ...] = found if isinstance(found, tuple) else (found,)
+    ours, theirs = difference.values
+    for token in (*ids, *_first_unequal(difference)) if any(map(callable, choices)) else ():
+        yield from ((words(first, token, name), words(second, token, name)) for words in choices if callable(words))
+    if isinstance(found, Mapping):
+        yield found[ours], found[theirs]
+    elif isinstance(found, str):
+        yield _filled(found, ours, theirs, name, ids), _filled(found, theirs, ours, name, ids)
+    yield _having(first), _having(second)
+
+
+def _first_unequal(difference: StepDifference) -> list[int]:
+    """The first place at which a list differs. For merges and special tokens, the ids of those that do."""
+    ours, theirs = difference.values
+    if not all(isinstance(value, np.ndarray | Strings | tuple) for value in (ours, theirs)):
+        return [0]
+    if any(isinstance(one, Special) for one in (*ours[:1], *theirs[:1])):
+        return [min(one.id for one in {*ours} ^ {*theirs} or ours)]
+    at = next((at for at, (one, other) in enumerate(zip_longest(ours, theirs)) if one != other), 0)
+    if difference.setting != "merges":
+        return [at]
+    models = (one for one in (difference.first, difference.second) if isinstance(one, Bpe) and at < len(one.merges))
+    made = (one.tokens.find(one.merges[at].replace(one.separator + one.continuation, b"", 1)) for one in models)
+    return [token for token in made if token is not None]
 
 
 def _having(step: Step | None) -> str:
-    return "" if step is None else _STEPS.get(step.name(), f"runs the {step.describe()}")
+    if step is None:
+        return ""
+    values = {one.name: getattr(step, one.name) for one in fields(step)}
+    words = STEPS[type(step)]
+    return words.format(**{key: _shown(value) for key, value in values.items() if f"{{{key}}}" in words})
 
 
-def _with_value(words: Mapping[object, str] | str, value: object) -> str:
-    if isinstance(words, str):
-        return "" if value is None else words.format(value)
-    return words.get(value if isinstance(value, str) else bool(value), "")
+def _filled(words: str, value: Any, other: Any, name: Naming, ids: Sequence[int]) -> str:
+    """A list of ids or of texts is told by the items that the other side lacks."""
+    if not isinstance(value, tuple):
+        return "" if value in (None, b"") else words.format(value if isinstance(value, str) else _shown(value))
+    own = sorted({*value} - {*other}, key=lambda item: (item not in ids, item))
+    items = first_few(own, lambda item: name(item) if isinstance(item, int) else _item(item), most=2)
+    return words.format(items) if own else ""
+
+
+def _item(text: str | bytes) -> str:
+    return quoted(shown(text) if isinstance(text, bytes) else text)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Pattern):
+        return f"{'the pattern ' * value.is_regex}{quoted(value.text, limit=_LONGEST_PATTERN)}"
+    return quoted(value) if isinstance(value, str | bytes) else str(value)
