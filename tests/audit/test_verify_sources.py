@@ -284,3 +284,36 @@ def test_a_mark_is_tried_after_each_kind_of_added_token(tmp_path):
     write(BPE.add_tokens(["<think>"]).replace(nfc=True), tmp_path / "file.gguf")
     [lost] = found(verify(tmp_path / "file.gguf", against=folder), dialect="hf")
     assert (lost.text, lost.expected[0]) == ("<think>\u0338", 600)
+
+
+OPENS_ANSWERS = CHATML.replace(
+    "{{ message['content']", "{{ '</idea>' if message.role == 'assistant' }}{{ message['content']"
+)
+
+
+@pytest.mark.parametrize(
+    ("special", "template", "safe"),
+    [
+        (False, CHATML, False),  # text that clients see, as </think> is
+        (True, OPENS_ANSWERS, False),
+        (False, CHATML.replace("<|im_end|>", "</idea><|im_end|>"), True),
+        (True, CHATML, True),
+    ],
+)
+def test_a_stop_that_only_the_file_has_is_a_fault_if_it_cuts_answers_short(tmp_path, special, template, safe):
+    folder = source(tmp_path, added=["</idea>"], special=special, settings={"chat_template": template})
+    vocab = BPE.add_tokens(["</idea>"], special=special).replace(chat_template=template, special_ids={"eom": 600})
+    report = verify(vocab, against=folder)
+    assert (report.safe, [one.ids for one in found(report, blame="file")]) == (safe, [] if safe else [(600,)])
+    assert fixed(vocab, folder, tmp_path)[1].safe
+    assert (600 in llama_stops(tmp_path / "fixed.gguf")) == safe
+
+
+def test_a_template_that_the_source_lacks_is_left_to_check():
+    vocab = ggufvocab.read(FIXTURES / "spm.gguf")
+    own, foreign = (
+        verify(vocab.replace(chat_template=template), against=FIXTURES / "spm.model")
+        for template in ("{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}", CHATML)
+    )
+    assert (own.safe, foreign.safe) == (True, False) and "C002" in foreign.summary
+    assert "chat_template" in own.uncompared

@@ -85,7 +85,7 @@ def test_a_rank_file_by_file_or_by_folder(tmp_path, way):
     assert read(path).tokens == read(tmp_path).tokens == BPE.tokens[:597]
     report = verify(BPE, against=tmp_path)
     assert (report.safe, report.data_differences) == (True, 0)
-    assert report.uncompared == ("pre", "special_tokens", "add_bos", "add_eos")
+    assert report.uncompared == ("pre", "special_tokens", "add_bos", "add_eos", "chat_template")
 
 
 def test_a_pre_tokenizer_of_several_patterns(tmp_path):

@@ -6,6 +6,7 @@ from functools import partial
 
 from ggufvocab.audit.compare.arrays import shared_start
 from ggufvocab.audit.compare.difference import DataDifference
+from ggufvocab.audit.compare.stops import early_stops
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.escape import quoted
@@ -24,7 +25,8 @@ _NORMALIZER = ("add_space_prefix", "remove_extra_whitespaces", "nfc", "lowercase
 def compare_keys(vocab: Vocab, reference: Vocab, file: Vocab) -> Iterator[DataDifference]:
     """`vocab` is `file` with the reference's tokens. Each step sees it as the earlier ones repaired it."""
     roles = partial(_roles, file=file)
-    for step in (_model, _widths, _pre, _charsmap, _flags, _clean_spaces, roles, _name, _templates, _embedded):
+    steps = _model, _widths, _pre, _charsmap, _flags, _clean_spaces, roles, _name, _templates, _stops, _embedded
+    for step in steps:
         for difference in list(step(vocab, reference)):
             vocab = difference.apply(vocab)
             yield difference
@@ -219,6 +221,16 @@ def _templates(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
             here, there = (quoted(text[at:], limit=24) for text in (ours, theirs))
             cause = f"The file's {what} has {here} at character {at:,}, not {there}."
         yield DataDifference("chat-template", cause, partial(with_templates, templates={name: theirs}))
+
+
+def _stops(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:
+    for role in early_stops(vocab, reference):
+        token = vocab.special_ids[role]
+        cause = (
+            f"The file's {role} id is {token_label(vocab, token)}, so llama.cpp stops there, in the middle of an "
+            "answer, and the source does not."
+        )
+        yield DataDifference("special-id", cause, partial(Vocab.replace, special_ids={role: None}), (token,))
 
 
 def _embedded(vocab: Vocab, reference: Vocab) -> Iterator[DataDifference]:

@@ -11,7 +11,25 @@ from ggufvocab.vocab import Vocab
 
 _FLAG_RULES = ("B001", "B002", "B003", "B006")
 # The rules that stand in for what a reference lacks. Their warnings count too, as do those on tensors.
-_RULES_FOR = {"pre": ("P",), "special_tokens": ("M", "S"), "add_bos": _FLAG_RULES, "add_eos": _FLAG_RULES}
+_RULES_FOR = {
+    "pre": ("P",),
+    "special_tokens": ("M", "S"),
+    "add_bos": _FLAG_RULES,
+    "add_eos": _FLAG_RULES,
+    "chat_template": ("C001", "C002", "C003"),
+}
+
+
+def uncompared_settings(file: Vocab, reference: Vocab) -> tuple[str, ...]:
+    """Those of the file on which the reference is silent."""
+    silent = {
+        "pre": reference.facts.ranks_only,
+        "special_tokens": reference.facts.ranks_only,
+        "add_bos": reference.get("add_bos") is None,
+        "add_eos": reference.get("add_eos") is None,
+        "chat_template": file.chat_templates and not reference.chat_templates,
+    }
+    return tuple(name for name, is_silent in silent.items() if is_silent)
 
 
 def own_findings(

@@ -28,7 +28,7 @@ def shipping_verdict(
         verdict += f" llama.cpp refuses it: {refusals[0]}." if refusals else ""
     elif refused := [one for one in differences if one.kind == REFUSED]:
         verdict = f"Not safe to ship: the file holds the reference's data, but {refused[0].cause}"
-    elif findings and findings[0].severity != "info":
+    elif findings:
         verdict = "Not safe" if findings[0].severity == "error" else "Not known to be safe"
         verdict += f" to ship: the file holds the reference's data, but `ggufvocab check` finds {findings[0].code}. "
         verdict += findings[0].message.partition("\n")[0]
@@ -39,6 +39,8 @@ def shipping_verdict(
         )
     elif "unexplained" in blames:
         verdict = "Not known to be safe to ship: a difference has no explanation."
+    elif not results:
+        verdict = f"{faithful} refuses it."
     elif results[-1].aborts:
         verdict = f"{faithful} aborts on {counted(results[-1].aborts, 'case')}."
     elif not plain_text_agrees:

@@ -110,7 +110,7 @@ def overview(report: Verification) -> list[tuple[str, str]]:
     rows = []
     if report.data_differences is not None:
         found = counted(report.data_differences, "difference") if report.data_differences else "equal"
-        save = f", save {' and '.join(report.uncompared)}, which the reference lacks" if report.uncompared else ""
+        save = f", save {_listed(report.uncompared)}, which the reference lacks" if report.uncompared else ""
         rows.append(("data", f"{found} ({counted(report.tokens, 'token')} and all settings compared{save})"))
     for result in report.results:
         totals = [(result.probes, report.cases - report.corpus_cases, "probe")]
@@ -128,6 +128,10 @@ def overview(report: Verification) -> list[tuple[str, str]]:
         example = f"None, since a difference that needs no action shows on {quoted(report.proof.text or '')}."
         rows.append(("proof", example if harmless else report.proof.statement))
     return rows
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
 
 
 def _share(wrong: int, total: int, noun: str) -> str:

@@ -13,7 +13,7 @@ from ggufvocab.audit.references.sharing import SharedReference
 from ggufvocab.audit.verify.causes import Causes
 from ggufvocab.audit.verify.conversations import with_conversations
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments, ask, runnable
-from ggufvocab.audit.verify.findings import accepted, accepted_swaps, own_findings
+from ggufvocab.audit.verify.findings import accepted, accepted_swaps, own_findings, uncompared_settings
 from ggufvocab.audit.verify.proving import attempt_proof, in_light_of
 from ggufvocab.audit.verify.survey import Survey, Tally
 from ggufvocab.audit.verify.verdict import agreement, shipping_verdict, wrong_source
@@ -96,8 +96,7 @@ def verify(
         plain = experiments.answers("llama.cpp", excused, PLAIN) == [*map(reference.encode, PLAIN)]
 
     results = [_result(one, on_probes, on_corpus, reference) for one in survey.dialects if on_probes.cases]
-    uncompared = tuple(name for name in ("add_bos", "add_eos") if own_data and reference.vocab.get(name) is None)
-    uncompared = ("pre", "special_tokens", *uncompared) if own_data and reference.vocab.facts.ranks_only else uncompared
+    uncompared = uncompared_settings(file, reference.vocab) if own_data else ()
     faulty = {one.kind for one in differences if one.blame == "file"} - allow
     faults = [one for one in data if one.storable and one.kind in faulty and not strangers]
     findings = own_findings(file, reference.vocab, faults, uncompared) if own_data else ()
