@@ -5,15 +5,33 @@ from typing import NamedTuple
 from unicodedata import category, normalize
 
 from ggufvocab.audit.compare.arrays import shared_start
-from ggufvocab.audit.verify.verification import Offsets, Side
 from ggufvocab.errors import GGUFVocabError
-from ggufvocab.escape import printable
+from ggufvocab.escape import json_text, printable
+from ggufvocab.showing import shown_token
+from ggufvocab.strings import as_text
 from ggufvocab.tokenizer import Tokenizer
+from ggufvocab.vocab import Vocab
+
+Output = tuple[int, ...] | str | None  # ids, or decoded text; None where there is no example, or the tokenizer aborts
+Offsets = tuple[tuple[int, int], ...]  # each id's start and end in the example's text; empty where they are not known
 
 _PIECE_CHARACTERS = 24
 _TEXT_CHARACTERS = 60
 _CONTEXT_TOKENS = 3
 _MOST_PARTINGS = 3  # the last takes in any that follow
+
+
+class Side(NamedTuple):
+    """One row of an example."""
+
+    label: str
+    output: Output
+    pieces: tuple[str, ...]
+    offsets: Offsets = ()
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return self.output if isinstance(self.output, tuple) else ()
 
 
 class Cell(NamedTuple):
@@ -75,6 +93,18 @@ def marked_text(text: str, upper: Side, lower: Side) -> tuple[str, str, str]:
     spelt = _spelt(before + inside + after)
     cut = len(before), len(before + inside)
     return '"' + "".join(spelt[: cut[0]]), "".join(spelt[cut[0] : cut[1]]), "".join(spelt[cut[1] :]) + f'"{length}'
+
+
+def with_text(side: Side, vocab: Vocab) -> Side:
+    """The side with its tokens as text."""
+    return side._replace(pieces=tuple(as_text(shown_token(vocab, token)) for token in side.ids))
+
+
+def stored_pieces(vocab: Vocab, ids: object) -> tuple[str, ...]:
+    """The tokens of `ids` in the file's spelling, for JSON. An answer that is not ids has none."""
+    if not isinstance(ids, tuple):
+        return ()
+    return tuple(json_text(vocab.tokens[token]) if 0 <= token < len(vocab) else "(no such id)" for token in ids)
 
 
 def offsets_of(

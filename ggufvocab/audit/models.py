@@ -1,8 +1,10 @@
-"""What `verify` and `diff` take for a model."""
+"""Reading and running a model that may be broken, as one under audit is."""
 
 from ggufvocab.container import Source
+from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.reading import as_vocab
-from ggufvocab.tokenizer import Tokenizer
+from ggufvocab.tokenizer import Tokenizer, tokenizer_for
 from ggufvocab.vocab import Vocab
 
 
@@ -12,3 +14,11 @@ def read_model(source: Vocab | Source) -> Vocab:
     if not len(vocab):
         Tokenizer(vocab)  # raises the error that says what the file is instead
     return vocab
+
+
+def runnable(loaded: Loaded) -> Tokenizer | None:
+    """None where the dialect refuses the vocabulary."""
+    try:
+        return tokenizer_for(loaded)
+    except GGUFVocabError:
+        return None

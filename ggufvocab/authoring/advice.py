@@ -8,7 +8,8 @@ from itertools import chain, count
 
 from ggufvocab.audit.compare.vocabs import foreign_tokens
 from ggufvocab.audit.verify.beyond_text import STOP
-from ggufvocab.audit.verify.gate import Gate, Group, Member, Repair
+from ggufvocab.audit.verify.gate import Gate, Group, Repair
+from ggufvocab.audit.verify.grouping import Member
 from ggufvocab.audit.verify.verification import Verification
 from ggufvocab.audit.verify.verifier import verify
 from ggufvocab.authoring.fix import fix

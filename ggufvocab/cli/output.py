@@ -8,7 +8,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,18 +16,6 @@ from ggufvocab.escape import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-dialect_option = click.option(
-    "--dialect", metavar="NAME", default="llama.cpp", show_default=True, help="llama.cpp, sentencepiece or hf."
-)
-
-
-def output_file(name: str) -> Path:
-    """The type of an option that names a file to write."""
-    from ggufvocab.container.guard import output_path
-
-    return output_path(name)
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -4,8 +4,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ggufvocab.audit.alignment import Cell, columns, marked_text, shown_text
-from ggufvocab.audit.verify.verification import Side
+from ggufvocab.audit.alignment import Cell, Side, columns, marked_text, shown_text
 
 _MOST_TOKENS = 9
 

@@ -3,9 +3,8 @@ from itertools import accumulate, pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ggufvocab.audit.alignment import columns, marked_text, shown_text
+from ggufvocab.audit.alignment import Side, columns, marked_text, shown_text
 from ggufvocab.audit.shrink import shrink
-from ggufvocab.audit.verify.verification import Side
 
 
 @given(st.text("abc", max_size=60), st.text("abc", max_size=60))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from families import family
 from parity import EXHAUSTIVE
-from support import FIXTURES, run
+from support import FIXTURES, llama_cpp_pinned, run
 
 import ggufvocab
 from ggufvocab.audit.references import sharing
@@ -128,6 +128,11 @@ def test_an_error_of_check_is_unsafe_and_fails_only_on_request():
     assert "C001" in result.stdout and not commands(result.stdout)
     [report] = lines("out", "--against", MODEL, "--fail-on", "unsafe")
     assert (report["ok"], report["safe"], report["findings"][0]["code"]) == (False, False, "C001")
+
+
+def test_an_engine_that_agrees_is_not_said_to_depart_because_nothing_is_known_to_be_safe(quants):
+    result = run("verify", "out", "--against", llama_cpp_pinned(), "--fail-on", "unsafe")
+    assert result.exit_code == 1 and result.stdout.startswith("llama.cpp agrees with its dialect on all 4 files.")
 
 
 def test_an_allowed_difference_is_listed_and_outlives_the_repair():

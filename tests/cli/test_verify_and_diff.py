@@ -6,7 +6,7 @@ from rich.console import Console
 from support import FIXTURES, auto_tokenizer, run
 
 import ggufvocab
-from ggufvocab.audit.verify.verification import Side
+from ggufvocab.audit.alignment import Side
 from ggufvocab.cli.sidebyside import print_sides
 
 GOOD, SOURCE = FIXTURES / "unigram.gguf", FIXTURES / "unigram.model"

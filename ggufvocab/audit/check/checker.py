@@ -1,4 +1,4 @@
-"""`check`: what is wrong with a file, judged from the file alone."""
+"""Runs the rules on a file, and makes the report."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ggufvocab.audit.alignment import offsets_of
+from ggufvocab.audit.alignment import Offsets, offsets_of, stored_pieces
 from ggufvocab.audit.compare.arrays import (
     Comparison,
     Table,
@@ -15,14 +15,11 @@ from ggufvocab.audit.compare.arrays import (
 from ggufvocab.audit.compare.draft import draft_obstacle
 from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.compare.keys import shown, token_label
-from ggufvocab.audit.models import read_model
+from ggufvocab.audit.models import read_model, runnable
 from ggufvocab.audit.probes import overlapping_probes, probes, probes_for
 from ggufvocab.audit.proof.prover import differing, prove, undecided
 from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.shrink import shrink
-from ggufvocab.audit.verify.causes import pieces
-from ggufvocab.audit.verify.experiments import runnable
-from ggufvocab.audit.verify.verification import Offsets
 from ggufvocab.container import Source
 from ggufvocab.dialects import load
 from ggufvocab.errors import InputError
@@ -251,8 +248,8 @@ def _example_and_proof(first: Vocab, second: Vocab, changes: Sequence[Change]) -
             parse_special=parse_special,
             a=a,
             b=b,
-            a_pieces=pieces(first, a),
-            b_pieces=pieces(second, b),
+            a_pieces=stored_pieces(first, a),
+            b_pieces=stored_pieces(second, b),
             a_offsets=offsets_of(one, text, a, add_special=True, parse_special=parse_special),
             b_offsets=offsets_of(other, text, b, add_special=True, parse_special=parse_special),
         )

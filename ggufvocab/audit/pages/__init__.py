@@ -12,9 +12,9 @@ from ggufvocab import __version__
 from ggufvocab.audit.alignment import Cell, columns, marked_text, shown_piece, shown_text
 from ggufvocab.audit.compare.arrays import Table
 from ggufvocab.audit.compare.fingerprint import fingerprint
+from ggufvocab.audit.models import runnable
 from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
 from ggufvocab.audit.probes import token_text
-from ggufvocab.audit.verify.experiments import runnable
 from ggufvocab.dialects import load
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ggufvocab.audit.alignment import Side, with_text
 from ggufvocab.audit.verify.gate import Gate, Group, Repair
-from ggufvocab.audit.verify.verification import Difference, Side, overview, reach, sides
-from ggufvocab.phrases import first_few
-from ggufvocab.showing import shown_token
-from ggufvocab.strings import as_bytes, as_text
-from ggufvocab.vocab import Vocab
+from ggufvocab.audit.verify.verification import Difference, Verification, reach
+from ggufvocab.escape import quoted
+from ggufvocab.phrases import counted, first_few
+from ggufvocab.strings import as_bytes
 
 Naming = Callable[[str], str]
 
@@ -95,11 +95,6 @@ def _advice(repair: Repair, name: Naming, *, alone: bool) -> str:
     )
 
 
-def with_text(side: Side, vocab: Vocab) -> Side:
-    """The side with its tokens as text."""
-    return side._replace(pieces=tuple(as_text(shown_token(vocab, token)) for token in side.ids))
-
-
 def _section(gate: Gate, group: Group, name: Naming, told: set[tuple[str, str]], *, unfold: bool) -> Section:
     report = group.report
     findings = [one for one in report.findings if one.code not in report.allowed]
@@ -132,12 +127,12 @@ def _section(gate: Gate, group: Group, name: Naming, told: set[tuple[str, str]],
         safe=report.safe,
         remarks=[report.summary, *filter(None, [gate.oddness(group)])] if several else [],
         parts=sorted(parts, key=lambda part: part.blame in ("allowed", "harmless")),
-        compared=overview(report),
+        compared=_overview(report),
     )
 
 
 def _item(difference: Difference, group: Group) -> Item:
-    upper, lower = sides(difference)
+    upper, lower = _sides(difference)
     upper = with_text(upper, group.reference)
     lower = with_text(lower, group.reference if difference.needs_fix else group.vocab)
     library = group.report.reference
@@ -148,6 +143,54 @@ def _item(difference: Difference, group: Group) -> Item:
     pair = upper._replace(label=labels[0]), lower._replace(label=labels[1])
     failure = "gives no prompt" if difference.stage == "chat" else "refuses the file or aborts"
     return Item(difference.kind, difference.cause, difference.text, reach(difference), pair, failure)
+
+
+def _sides(difference: Difference) -> tuple[Side, Side]:
+    """The two answers that show a difference's own effect."""
+    expected = Side("reference", difference.expected, difference.expected_pieces, difference.expected_offsets)
+    if difference.needs_fix:
+        return expected, Side(
+            f"{difference.dialect}, file fixed",
+            difference.once_fixed,
+            difference.once_fixed_pieces,
+            difference.once_fixed_offsets,
+        )
+    return expected, Side(
+        difference.dialect or "", difference.actual, difference.actual_pieces, difference.actual_offsets
+    )
+
+
+def _overview(report: Verification) -> list[tuple[str, str]]:
+    """A label and a finding for the data, for each dialect and for the proof."""
+    rows = []
+    if report.data_differences is not None:
+        found = counted(report.data_differences, "difference") if report.data_differences else "equal"
+        save = f", save {_listed(report.uncompared)}, which the reference lacks" if report.uncompared else ""
+        rows.append(("data", f"{found} ({counted(report.tokens, 'token')} and all settings compared{save})"))
+    for result in report.results:
+        totals = [(result.probes, report.cases - report.corpus_cases, "probe")]
+        totals += [(result.corpus, report.corpus_cases, "corpus line")] if report.corpus_cases else []
+        ids = " and ".join(_share(wrong, total, noun) for wrong, total, noun in totals)
+        decoding = (
+            f"; {counted(result.decoding, 'decoded text')} differ" if result.decoding else ", and the same decoding"
+        )
+        decoding += "s" if result.decoding == 1 else ""
+        label = "in llama.cpp" if result.dialect == "llama.cpp" else f"read as {result.dialect}"
+        rows.append((label, f"the same ids on {ids}{'' if result.decoding is None else decoding}"))
+    if report.data_differences is not None:
+        # Under "Safe to ship", a bare "The ids differ" would read as a contradiction.
+        harmless = report.safe and report.proof.status == "differs"
+        example = f"None, since a difference that needs no action shows on {quoted(report.proof.text or '')}."
+        rows.append(("proof", example if harmless else report.proof.statement))
+    return rows
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+
+
+def _share(wrong: int, total: int, noun: str) -> str:
+    return f"{total - wrong:,} of {counted(total, noun)}" if wrong else f"all {counted(total, noun)}"
 
 
 def _public_names(locations: Sequence[str]) -> Naming:

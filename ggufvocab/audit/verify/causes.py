@@ -7,13 +7,14 @@ from copy import copy
 from dataclasses import replace
 from typing import get_args
 
-from ggufvocab.audit.alignment import offsets_of, shown_text
+from ggufvocab.audit.alignment import Offsets, Output, offsets_of, shown_text, stored_pieces
 from ggufvocab.audit.compare.difference import DataDifference
+from ggufvocab.audit.models import runnable
 from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.verify.beyond_text import disputes, stop_differences
-from ggufvocab.audit.verify.experiments import NOTHING, Answer, Blame, Experiments, Swap, Swaps, ask, runnable
+from ggufvocab.audit.verify.experiments import NOTHING, Answer, Blame, Experiments, Swap, Swaps, ask
 from ggufvocab.audit.verify.survey import Example, Survey, Tally
-from ggufvocab.audit.verify.verification import Difference, Offsets, Output
+from ggufvocab.audit.verify.verification import Difference
 from ggufvocab.audit.verify.ways import Ways, contrast, sentence
 from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.errors import GGUFVocabError
@@ -77,7 +78,7 @@ class Causes:
             yield frozenset(changes), min(examples, key=lambda example: example.rank)
 
     def _described(self, changes: Swaps, example: Example) -> Difference:
-        first, when = min(changes), " It shows when special tokens are skipped." * (example.step == "skip")
+        first, when = min(changes), " It shows when special tokens are skipped." * (example.action == "skip")
         if first.blame == "file":
             data = self._data[first.data]
             return Difference(blame=data.blame, cause=data.cause + when, kind=data.kind, ids=data.ids)
@@ -113,7 +114,7 @@ class Causes:
         if isinstance(before, bytes) and isinstance(after, bytes):
             steps = [one for one in steps if one.aspect.kind != Decoder.aspect.kind]
             ways = f"decodes the tokens of {text} as {shown_text(as_text(before))}", f"as {shown_text(as_text(after))}"
-            seen = [sentence(sides, ways, ", when special tokens are skipped" if example.step == "skip" else "")]
+            seen = [sentence(sides, ways, ", when special tokens are skipped" if example.action == "skip" else "")]
         elif any(one.aspect == PATTERNS for one in steps):
             words = [self._words(example, one) for one in (needed - changes, needed)]
             if all(words) and words[0] != words[1]:
@@ -152,9 +153,9 @@ class Causes:
             if ask(tokenizer, example.text, flipped) == expected:
                 return f"The {who} acts as with {flag}={getattr(flipped, flag)}."
         for dialect, name in LIBRARY_NAMES.items():
-            lender = load(self._reference.vocab, dialect)
-            theirs = simplified(lender.recipe)
-            found = [] if lender.refusals else differences(truth.recipe, theirs)
+            other = load(self._reference.vocab, dialect)
+            theirs = simplified(other.recipe)
+            found = [] if other.refusals else differences(truth.recipe, theirs)
             for setting in dict.fromkeys(one.name for one in found):
                 mixed = replace(truth, recipe=swapped(truth.recipe, theirs, [setting]))
                 if ask(runnable(mixed), example.text, self._reference) == expected:
@@ -172,7 +173,7 @@ class Causes:
         expected, actual = self._survey.observe(example, NOTHING)
         if difference.blame != "file" and (repairs := example.changes & self._faults):
             fixed = self._survey.observe(example, repairs)[1]
-            spelt = pieces(self._reference.vocab, fixed)
+            spelt = stored_pieces(self._reference.vocab, fixed)
             difference = replace(
                 difference,
                 needs_fix=True,
@@ -187,8 +188,8 @@ class Causes:
             text=example.text,
             expected=_output(expected),
             actual=_output(actual),
-            expected_pieces=pieces(self._reference.vocab, expected),
-            actual_pieces=pieces(self._file, actual),
+            expected_pieces=stored_pieces(self._reference.vocab, expected),
+            actual_pieces=stored_pieces(self._file, actual),
             expected_offsets=offsets(self._reference.dialect, self._experiments.complete, expected),
             actual_offsets=offsets(example.dialect, NOTHING, actual),
         )
@@ -199,12 +200,6 @@ def _unstored(steps: Sequence[StepDifference]) -> str:
     whole = (one.second for one in steps if one.stage in _STEP_LISTS and not one.has_own_aspect)
     names = dict.fromkeys(f"the {step.describe()}" for step in whole if step and not isinstance(step, Pieces))
     return ", nor ".join(names) or "that"
-
-
-def pieces(vocab: Vocab, ids: Answer) -> tuple[str, ...]:
-    if not isinstance(ids, tuple):
-        return ()
-    return tuple(json_text(vocab.tokens[token]) if 0 <= token < len(vocab) else "(no such id)" for token in ids)
 
 
 def _output(answer: Answer) -> Output:

@@ -13,8 +13,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
+from ggufvocab.audit.alignment import stored_pieces
 from ggufvocab.audit.references.base import Ids, Reference
-from ggufvocab.audit.verify.causes import pieces
 from ggufvocab.audit.verify.experiments import Blame
 from ggufvocab.audit.verify.verification import Difference
 from ggufvocab.chat import contrast
@@ -101,8 +101,8 @@ def _with_example(difference: Difference, case: _Case, count: int, file: Vocab, 
         text=json.dumps(case.sample.request.as_json()),
         expected=case.expected,
         actual=case.actual,
-        expected_pieces=pieces(reference.vocab, case.expected),
-        actual_pieces=pieces(file, case.actual),
+        expected_pieces=stored_pieces(reference.vocab, case.expected),
+        actual_pieces=stored_pieces(file, case.actual),
     )
 
 

@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import Literal, NamedTuple
 
 from ggufvocab.audit.compare.difference import DataDifference
+from ggufvocab.audit.models import runnable
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
@@ -19,7 +20,7 @@ from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.strings import as_bytes
-from ggufvocab.tokenizer import Tokenizer, tokenizer_for
+from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.vocab import Vocab
 
 Blame = Literal["file", "unexplained", "format", "runtime", "reference"]
@@ -51,7 +52,7 @@ Swaps = frozenset[Swap]
 NOTHING: Swaps = frozenset()
 
 
-class Trial(NamedTuple):
+class Goal(NamedTuple):
     """A question with the answer that a set of changes has to bring about."""
 
     case: int
@@ -83,8 +84,8 @@ class Experiments:
         runtime = self._swaps("runtime", self._plain("llama.cpp", self.repairs, "file").recipe, by_keys)
         self.complete = self.repairs | frozenset(needed)
         # Swaps are dropped in this order, so where two would each do, the later one gets the blame.
-        doubtful = [swap for swap in copies if data[swap.data].conventional]
-        self._order = list(dict.fromkeys([*unstored, *needed, *doubtful, *runtime, *copies]))
+        conventional = [swap for swap in copies if data[swap.data].conventional]
+        self._order = list(dict.fromkeys([*unstored, *needed, *conventional, *runtime, *copies]))
 
     def loaded(self, dialect: str, changes: Swaps) -> Loaded:
         data = changes & self.repairs
@@ -115,36 +116,34 @@ class Experiments:
         """What the reference should say: its dialect's answers, given all of its data."""
         return self.answers(self._reference.dialect, self.complete, questions)
 
-    def explain(self, dialect: str, trials: list[Trial]) -> Iterator[tuple[Swaps, list[Trial]]]:
-        """The least changes to `dialect` on the file that give each trial its answer. `NOTHING` where none do."""
+    def explain(self, dialect: str, goals: list[Goal]) -> Iterator[tuple[Swaps, list[Goal]]]:
+        """The least changes to `dialect` on the file that give each goal its answer. `NOTHING` where none do."""
         everything = self.complete if dialect == self._reference.dialect else frozenset(self._order)
         for start in dict.fromkeys((*self._restoring, self.repairs, self.repairs | self._useful[dialect], everything)):
-            cured, trials = self._split(dialect, start, trials) if start else ([], trials)
+            cured, goals = self._split(dialect, start, goals) if start else ([], goals)
             for changes, group in self._least(dialect, start, NOTHING, cured):
                 self._useful[dialect] |= changes
                 yield changes, group
-        if trials:
-            yield NOTHING, trials
+        if goals:
+            yield NOTHING, goals
 
-    def explain_reference(self, trials: list[Trial]) -> Iterator[tuple[Swaps, list[Trial]]]:
+    def explain_reference(self, goals: list[Goal]) -> Iterator[tuple[Swaps, list[Goal]]]:
         """The same for answers in which the real reference departs from its dialect."""
         dialect = self._reference.dialect
-        for release, other in self._variants().items() if trials else ():
+        for release, other in self._variants().items() if goals else ():
             start = self.complete | {
                 *self._swaps("reference", self.loaded(dialect, self.complete).recipe, other, release)
             }
-            cured, trials = self._split(dialect, start, trials)
+            cured, goals = self._split(dialect, start, goals)
             for changes, group in self._least(dialect, start, self.complete, cured):
                 yield changes - self.complete, group
-        if trials:
-            yield NOTHING, trials
+        if goals:
+            yield NOTHING, goals
 
-    def _least(
-        self, dialect: str, start: Swaps, fixed: Swaps, trials: list[Trial]
-    ) -> Iterator[tuple[Swaps, list[Trial]]]:
+    def _least(self, dialect: str, start: Swaps, fixed: Swaps, goals: list[Goal]) -> Iterator[tuple[Swaps, list[Goal]]]:
         order = [change for change in self._order if change in start - fixed]
         order += sorted(start - fixed - set(order))
-        for kept, group in self._drop(dialect, start, order, trials).items():
+        for kept, group in self._drop(dialect, start, order, goals).items():
             if kept != start and len(kept - fixed) > 1:  # a change may have been needed only by one now gone
                 yield from self._least(dialect, kept, fixed, group)
                 continue
@@ -156,26 +155,26 @@ class Experiments:
             if group:
                 yield kept, group
 
-    def _drop(self, dialect: str, kept: Swaps, candidates: list[Swap], trials: list[Trial]) -> dict[Swaps, list[Trial]]:
+    def _drop(self, dialect: str, kept: Swaps, candidates: list[Swap], goals: list[Goal]) -> dict[Swaps, list[Goal]]:
         """Drops the candidates all at once where that works, and otherwise half by half."""
-        groups: dict[Swaps, list[Trial]] = defaultdict(list)
+        groups: dict[Swaps, list[Goal]] = defaultdict(list)
         fewer = kept.difference(candidates)
-        cured, trials = self._split(dialect, fewer, trials) if fewer else ([], trials)
+        cured, goals = self._split(dialect, fewer, goals) if fewer else ([], goals)
         if cured:
             groups[fewer] += cured
-        if trials and len(candidates) <= 1:
-            groups[kept] += trials
-        elif trials:
+        if goals and len(candidates) <= 1:
+            groups[kept] += goals
+        elif goals:
             half = len(candidates) // 2
-            for between, group in self._drop(dialect, kept, candidates[:half], trials).items():
+            for between, group in self._drop(dialect, kept, candidates[:half], goals).items():
                 for least, subgroup in self._drop(dialect, between, candidates[half:], group).items():
                     groups[least] += subgroup
         return groups
 
-    def _split(self, dialect: str, changes: Swaps, trials: list[Trial]) -> tuple[list[Trial], list[Trial]]:
-        sides: tuple[list[Trial], list[Trial]] = [], []
-        for trial, answer in zip(trials, self.answers(dialect, changes, [one.question for one in trials]), strict=True):
-            sides[answer != trial.wanted].append(trial)
+    def _split(self, dialect: str, changes: Swaps, goals: list[Goal]) -> tuple[list[Goal], list[Goal]]:
+        sides: tuple[list[Goal], list[Goal]] = [], []
+        for goal, answer in zip(goals, self.answers(dialect, changes, [one.question for one in goals]), strict=True):
+            sides[answer != goal.wanted].append(goal)
         return sides
 
     def _apart_from(self, changes: Swaps, stages: set[str]) -> Swaps:
@@ -229,13 +228,6 @@ class Experiments:
             return Decoder(decode_rules(simplified(loaded.recipe), skip_special=skips, clean_spaces=None))
         except GGUFVocabError:
             return None
-
-
-def runnable(loaded: Loaded) -> Tokenizer | None:
-    try:
-        return tokenizer_for(loaded)
-    except GGUFVocabError:
-        return None
 
 
 def ask(tokenizer: Tokenizer | None, text: str, reference: Reference) -> Answer:

@@ -1,32 +1,21 @@
 """One verdict on all the files of a release. Those that hold the same tokenizer are verified once."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from ggufvocab.audit.check.checker import check
-from ggufvocab.audit.compare.fingerprint import fingerprint
-from ggufvocab.audit.models import read_model
 from ggufvocab.audit.references.sharing import SharedReference
+from ggufvocab.audit.verify.grouping import Files, Member, Unreadable, tokenizer_fields
 from ggufvocab.audit.verify.verification import Verification
 from ggufvocab.audit.verify.verifier import verify
-from ggufvocab.container.folders import Companion, display_name, is_folder, read_models
-from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.escape import printable
-from ggufvocab.fields import PREFIX, Field
+from ggufvocab.fields import PREFIX
 from ggufvocab.phrases import first_few
 from ggufvocab.vocab import Vocab
 
 FailOn = Literal["blame", "unsafe", "any"]
-
-
-class Member(NamedTuple):
-    location: str  # as it can be opened again
-    name: str  # as messages call it
 
 
 @dataclass(frozen=True)
@@ -38,11 +27,6 @@ class Group:
     source: SharedReference
     reference: Vocab  # its data
     report: Verification
-
-
-class Unreadable(NamedTuple):
-    name: str
-    error: GGUFVocabError
 
 
 class Repair(NamedTuple):
@@ -75,7 +59,7 @@ class Gate:
             summary = self.groups[0].report.summary
             return summary if total == 1 else f"{summary} That holds for all {total} files, which have one tokenizer."
         if self.safe is None:
-            failed = sum(len(group.members) for group in self.groups if not group.report.ok)
+            failed = sum(len(group.members) for group in self.groups if _departs(group.report))
             verb = f"departs from its dialect on {failed} of" if failed else "agrees with its dialect on all"
             return f"llama.cpp {verb} {total} files. To learn whether they are safe to ship, give their source."
         if self.safe:
@@ -92,7 +76,7 @@ class Gate:
         most, *others = sorted(self.groups, key=lambda one: -len(one.members))
         if group is most or not others or len(others[0].members) == len(most.members):
             return None
-        ours, theirs = _tokenizer_fields(group.vocab), _tokenizer_fields(most.vocab)
+        ours, theirs = tokenizer_fields(group.vocab), tokenizer_fields(most.vocab)
         keys = [key.removeprefix(PREFIX) for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]
         if not keys or group.source is not most.source:
             return None
@@ -111,7 +95,7 @@ def run_gate(
     **options: Any,
 ) -> Gate:
     """`models` are files and folders. `options` are those of `verify`. A lone file that cannot be read raises."""
-    files = _Files(against)
+    files = Files(against)
     for model in models:
         files.add(model)
     if len(files.names) == 1 and files.unreadable:
@@ -129,83 +113,15 @@ def run_gate(
     return Gate(tuple(groups), tuple(files.unreadable), tuple(files.skipped), tuple(files.names))
 
 
+def _departs(report: Verification) -> bool:
+    """Unlike `ok`, this does not depend on what the user asked to fail on."""
+    return any(one.blame == "unexplained" and one.kind not in report.allowed for one in report.differences)
+
+
 def _passes(report: Verification, fail_on: FailOn) -> bool:
     if fail_on == "any":
         return report.safe is not False and all(one.kind in report.allowed for one in report.differences)
     return fail_on == "blame" or bool(report.safe)
-
-
-@dataclass
-class _Alike:
-    vocab: Vocab
-    against: str
-    traits: object = None  # worked out only once there is a second file
-    members: list[Member] = field(default_factory=list)
-
-
-class _Files:
-    """Reads the files and sorts them into groups, keeping one vocabulary of each."""
-
-    def __init__(self, against: str | None) -> None:
-        self._against = against
-        self._locations: set[str] = set()
-        self.alike: list[_Alike] = []
-        self.unreadable: list[Unreadable] = []
-        self.skipped: list[tuple[str, str]] = []
-        self.names: list[str] = []
-
-    def add(self, model: str) -> None:
-        for location, found in read_models(model, read_model):
-            if location in self._locations:
-                continue
-            self._locations.add(location)
-            name = found.source if isinstance(found, Vocab) else display_name(location)
-            if isinstance(found, Companion):
-                self.skipped.append((name, found.what))
-                continue
-            if name in self.names:  # a URL is named without its query
-                name += f" (file {len(self.names) + 1})"
-            self.names.append(name)
-            if isinstance(found, Vocab):
-                against = self._against if self._against is not None else _source_beside(location, model)
-                self._group_of(found, against).members.append(Member(location, name))
-            else:
-                self.unreadable.append(Unreadable(name, found))
-
-    def _group_of(self, vocab: Vocab, against: str) -> _Alike:
-        traits = _traits(vocab) if self.alike else None
-        for alike in self.alike:
-            alike.traits = alike.traits or _traits(alike.vocab)
-            if (alike.against, alike.traits) == (against, traits):
-                return alike
-        self.alike.append(_Alike(vocab, against, traits))
-        return self.alike[-1]
-
-
-def _traits(vocab: Vocab) -> object:
-    """All that a verdict rests on. The fingerprint stands for the keys that act from outside the tokenizer's own."""
-    model = vocab.get("architecture"), vocab.embedding_rows
-    return _tokenizer_fields(vocab), model, fingerprint(vocab), check(vocab).findings
-
-
-def _tokenizer_fields(vocab: Vocab) -> dict[str, Field]:
-    return {key: found for key, found in vocab.fields.items() if key.startswith("tokenizer.")}
-
-
-def _source_beside(location: str, given: str) -> str:
-    """Looks in the file's folder, and in those above it up to the one that was given."""
-    path = Path(location)
-    depth = len(path.parts) - len(Path(given).parts) if is_folder(given) else 1
-    for folder in path.parents[:depth] if os.path.isfile(location) else ():  # noqa: PTH113 (it may be a URL)
-        if (folder / "tokenizer_config.json").is_file():
-            return str(folder)
-        for name in ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", f"{path.stem}.model"):
-            if (folder / name).is_file():
-                return str(folder / name)
-    raise InputError(
-        f"No tokenizer lies beside {display_name(location)} to compare it with.\n"
-        "Give --against with the folder or Hub name that it was converted from, or with its tokenizer.json or .model."
-    )
 
 
 def _replayed(lines: Iterable[bytes], stack: ExitStack) -> Callable[[], Iterable[bytes]]:

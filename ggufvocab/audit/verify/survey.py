@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple, get_args
 
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.audit.shrink import shrink
-from ggufvocab.audit.verify.experiments import NOTHING, Answer, Experiments, Question, Skipping, Swap, Swaps, Trial
+from ggufvocab.audit.verify.experiments import NOTHING, Answer, Experiments, Goal, Question, Skipping, Swap, Swaps
 
 Stage = Literal["encode", "decode"]
-Step = Literal["encode", "decode", "skip"]  # the last is decoding with special tokens skipped
+Action = Literal["encode", "decode", "skip"]  # the last is decoding with special tokens skipped
 
 _BATCH_CHARACTERS = 1 << 21
 _BATCH_TEXTS = 1 << 15
@@ -20,18 +20,19 @@ _ABORTS_CONFIRMED = 20
 
 class Example(NamedTuple):
     text: str
-    step: Step
+    action: Action
     dialect: str
     changes: Swaps  # all that it needs
 
     @property
     def stage(self) -> Stage:
-        return _stage(self.step)
+        return _stage(self.action)
 
     @property
     def rank(self) -> tuple[int, bool, int, int]:
         """Lower is better: ids before text, llama.cpp before another dialect, one cause before many, plain first."""
-        return get_args(Step).index(self.step), self.dialect != "llama.cpp", len(self.changes), _awkwardness(self.text)
+        order = get_args(Action).index(self.action)
+        return order, self.dialect != "llama.cpp", len(self.changes), _awkwardness(self.text)
 
 
 class Tally:
@@ -59,13 +60,13 @@ class Survey:
             causes: dict[int, set[Swap]] = defaultdict(set)
             truths = self._experiments.truths(batch)
             expected = [self._encode(text, truth) for text, truth in zip(batch, truths, strict=True)]
-            trials = [Trial(case, batch[case], ids) for case, ids in enumerate(expected)]
-            wrong = set(self._compare("encode", batch, trials, truths, tally, causes))
-            steps: list[Step] = ["decode", "skip"] if self._reference.skips else ["decode"]
-            for step in steps if self._reference.decodes else ():
-                trials = [Trial(case, *self._decoding(ids, step)) for case, ids in enumerate(expected) if ids]
-                truths = self._experiments.truths([trial.question for trial in trials])
-                wrong.update(self._compare(step, batch, trials, truths, tally, causes))
+            goals = [Goal(case, batch[case], ids) for case, ids in enumerate(expected)]
+            wrong = set(self._compare("encode", batch, goals, truths, tally, causes))
+            actions: list[Action] = ["decode", "skip"] if self._reference.skips else ["decode"]
+            for action in actions if self._reference.decodes else ():
+                goals = [Goal(case, *self._decoding(ids, action)) for case, ids in enumerate(expected) if ids]
+                truths = self._experiments.truths([goal.question for goal in goals])
+                wrong.update(self._compare(action, batch, goals, truths, tally, causes))
             tally.mismatches.update((dialect, stage) for dialect, stage, _ in wrong)
             tally.cases += len(batch)
             tally.causes.update(map(frozenset, causes.values()))
@@ -73,7 +74,7 @@ class Survey:
 
     def observe(self, example: Example, changes: Swaps = NOTHING) -> tuple[Answer, Answer]:
         """The reference's answer for the example's text, and its dialect's under `changes`."""
-        question, expected = self._question(example.text, example.step)
+        question, expected = self._question(example.text, example.action)
         return expected, self._experiments.answers(example.dialect, changes, [question])[0]
 
     def shrunk(self, change: Swap) -> Example:
@@ -84,7 +85,7 @@ class Survey:
         base = experiments.complete if about_reference else NOTHING
 
         def holds(text: str) -> bool:
-            question, expected = self._question(text, example.step)
+            question, expected = self._question(text, example.action)
 
             def agrees(changes: Swaps) -> bool:
                 return experiments.answers(example.dialect, base | changes, [question]) == [expected]
@@ -99,64 +100,64 @@ class Survey:
             return example
         budget = 40 if self._reference.slow else min(2000, 100 + _CHARACTERS_TRIED // (len(example.text) + 1))
         example = example._replace(text=shrink(example.text, holds, budget=budget))
-        causes = self._causes(example, *self._question(example.text, example.step))
+        causes = self._causes(example, *self._question(example.text, example.action))
         return example._replace(changes=causes) if change in causes else example
 
     def _causes(self, example: Example, question: Question, expected: Answer) -> Swaps:
         (truth,) = self._experiments.truths([question])
         if truth != expected:
-            return next(self._blame_reference(example.stage, [Trial(0, question, expected)]))[0]
-        return next(self._blame_dialect(example.stage, example.dialect, [Trial(0, question, truth)]))[0]
+            return next(self._blame_reference(example.stage, [Goal(0, question, expected)]))[0]
+        return next(self._blame_dialect(example.stage, example.dialect, [Goal(0, question, truth)]))[0]
 
     def _compare(
         self,
-        step: Step,
+        action: Action,
         texts: list[str],
-        trials: list[Trial],
+        goals: list[Goal],
         truths: list[Answer],
         tally: Tally,
         causes: dict[int, set[Swap]],
     ) -> Iterator[tuple[str, Stage, int]]:
         """Records the causes, and gives each dialect with each case that it gets wrong."""
-        stage = _stage(step)
+        stage = _stage(action)
 
-        def record(dialect: str, groups: Iterator[tuple[Swaps, list[Trial]]]) -> None:
+        def record(dialect: str, groups: Iterator[tuple[Swaps, list[Goal]]]) -> None:
             for changes, group in groups:
-                example = Example(min((texts[trial.case] for trial in group), key=_awkwardness), step, dialect, changes)
+                example = Example(min((texts[goal.case] for goal in group), key=_awkwardness), action, dialect, changes)
                 for change in changes:
                     self.examples[change] = min(self.examples.get(change, example), example, key=lambda one: one.rank)
-                for trial in group:
-                    causes[trial.case] |= changes
+                for goal in group:
+                    causes[goal.case] |= changes
 
-        odd = [trial for trial, truth in zip(trials, truths, strict=True) if truth != trial.wanted]
+        odd = [goal for goal, truth in zip(goals, truths, strict=True) if truth != goal.wanted]
         record(self._reference.dialect, self._blame_reference(stage, odd))
-        questions = [trial.question for trial in trials]
+        questions = [goal.question for goal in goals]
         for dialect in self.dialects:
             as_it_is = dialect == self._reference.dialect and not self._experiments.complete
             answers = truths if as_it_is else self._experiments.answers(dialect, NOTHING, questions)
-            rows = zip(trials, truths, answers, strict=True)
-            wrong = [(trial, truth, answer) for trial, truth, answer in rows if answer != trial.wanted]
-            yield from ((dialect, stage, trial.case) for trial, _, _ in wrong)
+            rows = zip(goals, truths, answers, strict=True)
+            wrong = [(goal, truth, answer) for goal, truth, answer in rows if answer != goal.wanted]
+            yield from ((dialect, stage, goal.case) for goal, _, _ in wrong)
             tally.aborts[dialect] += answers.count(None) if stage == "encode" else 0
             if dialect != "llama.cpp" or not self._unloadable:
                 # Where the reference is the odd one, what is left to explain is the distance to its dialect.
-                ours = [trial._replace(wanted=truth) for trial, truth, answer in wrong if answer != truth]
+                ours = [goal._replace(wanted=truth) for goal, truth, answer in wrong if answer != truth]
                 record(dialect, self._blame_dialect(stage, dialect, ours))
 
-    def _blame_dialect(self, stage: Stage, dialect: str, trials: list[Trial]) -> Iterator[tuple[Swaps, list[Trial]]]:
-        for changes, group in self._experiments.explain(dialect, trials):
+    def _blame_dialect(self, stage: Stage, dialect: str, goals: list[Goal]) -> Iterator[tuple[Swaps, list[Goal]]]:
+        for changes, group in self._experiments.explain(dialect, goals):
             yield changes or frozenset({Swap("unexplained", stage)}), group
 
-    def _blame_reference(self, stage: Stage, trials: list[Trial]) -> Iterator[tuple[Swaps, list[Trial]]]:
-        for changes, group in self._experiments.explain_reference(trials):
+    def _blame_reference(self, stage: Stage, goals: list[Goal]) -> Iterator[tuple[Swaps, list[Goal]]]:
+        for changes, group in self._experiments.explain_reference(goals):
             yield changes or frozenset({Swap("unexplained", stage)}), group
 
-    def _question(self, text: str, step: Step) -> tuple[Question, Answer]:
+    def _question(self, text: str, action: Action) -> tuple[Question, Answer]:
         ids = self._reference.encode(text)
-        return (text, ids) if step == "encode" else self._decoding(ids or (), step)
+        return (text, ids) if action == "encode" else self._decoding(ids or (), action)
 
-    def _decoding(self, ids: Ids, step: Step) -> tuple[Question, Answer]:
-        skips = step == "skip"
+    def _decoding(self, ids: Ids, action: Action) -> tuple[Question, Answer]:
+        skips = action == "skip"
         return Skipping(ids) if skips else ids, self._reference.decode(ids, skip_special=skips)
 
     def _encode(self, text: str, truth: Answer) -> Ids | None:
@@ -167,8 +168,8 @@ class Survey:
         return ids
 
 
-def _stage(step: Step) -> Stage:
-    return "encode" if step == "encode" else "decode"
+def _stage(action: Action) -> Stage:
+    return "encode" if action == "encode" else "decode"
 
 
 def _awkwardness(text: str) -> int:

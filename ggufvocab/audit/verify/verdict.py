@@ -58,9 +58,9 @@ def shipping_verdict(
     return safe, f"{verdict} {_share(results[-1].corpus, lines)}" if lines else verdict
 
 
-def wrong_source(strangers: int, size: int) -> str:
+def wrong_source(foreign: int, size: int) -> str:
     return (
-        f"Not safe to ship, if this is the model's own tokenizer: {strangers:,} of {counted(size, 'token')} differ. "
+        f"Not safe to ship, if this is the model's own tokenizer: {foreign:,} of {counted(size, 'token')} differ. "
         "It looks like another model's, so only plain English was compared."
     )
 

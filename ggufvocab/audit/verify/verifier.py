@@ -6,13 +6,13 @@ from itertools import islice
 
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.vocabs import compare, foreign_tokens
-from ggufvocab.audit.models import read_model
+from ggufvocab.audit.models import read_model, runnable
 from ggufvocab.audit.probes import PLAIN, long_probe, probes, probes_for
 from ggufvocab.audit.references import Against, Reference
 from ggufvocab.audit.references.sharing import SharedReference
 from ggufvocab.audit.verify.causes import Causes
 from ggufvocab.audit.verify.conversations import with_conversations
-from ggufvocab.audit.verify.experiments import NOTHING, Experiments, ask, runnable
+from ggufvocab.audit.verify.experiments import NOTHING, Experiments, ask
 from ggufvocab.audit.verify.findings import accepted, accepted_swaps, own_findings, uncompared_settings
 from ggufvocab.audit.verify.proving import attempt_proof, in_light_of
 from ggufvocab.audit.verify.survey import Survey, Tally
@@ -65,8 +65,8 @@ def verify(
             raise InputError("A server can only be given beside the model's source.\nGive it as the reference instead.")
         data = compare(file, reference.vocab, conventional=True) if own_data else []
         # Against another model's tokenizer every text differs, and explaining each would take minutes.
-        strangers = foreign_tokens(data, len(file))
-        texts, corpus = (list(PLAIN), ()) if strangers else (_probes(file, reference.vocab, data), corpus)
+        foreign = foreign_tokens(data, len(file))
+        texts, corpus = (list(PLAIN), ()) if foreign else (_probes(file, reference.vocab, data), corpus)
         if reference.any_engine:
             _choose_dialect(reference, texts, dialect, add_special, parse_special)
             texts.append(long_probe())
@@ -78,7 +78,7 @@ def verify(
         if truth.refusals and not (refusals and own_data):
             tokenizer_for(truth)  # raises: there is nothing to compare the reference with
         proof = attempt_proof(experiments, reference, own_data=own_data)
-        texts += [proof.text] if proof.text and proof.text not in texts and not strangers else []
+        texts += [proof.text] if proof.text and proof.text not in texts and not foreign else []
         on_probes = on_corpus = Tally()
         if not truth.refusals:
             on_probes = survey.run(_packed(texts) if reference.slow else texts)
@@ -89,7 +89,7 @@ def verify(
         ]
         differences += Causes(file, data, reference, experiments, survey).differences(on_probes, on_corpus)
         proof = in_light_of(proof, differences, experiments)
-        if not strangers:
+        if not foreign:
             tokenizer = experiments.tokenizer("llama.cpp", NOTHING)
             differences = with_conversations(differences, file, reference, tokenizer, server)
         excused = accepted_swaps(experiments, data, allow)
@@ -98,14 +98,14 @@ def verify(
     results = [_result(one, on_probes, on_corpus, reference) for one in survey.dialects if on_probes.cases]
     uncompared = uncompared_settings(file, reference.vocab) if own_data else ()
     faulty = {one.kind for one in differences if one.blame == "file"} - allow
-    faults = [one for one in data if one.storable and one.kind in faulty and not strangers]
+    faults = [one for one in data if one.storable and one.kind in faulty and not foreign]
     findings = own_findings(file, reference.vocab, faults, uncompared) if own_data else ()
     allowed = accepted([*(one.kind for one in differences), *(one.code for one in findings)], allow)
     counting = [one for one in differences if one.kind not in allowed]
     blames = [difference.blame for difference in counting]
     safe: bool | None
-    if strangers:
-        safe, summary = False, wrong_source(strangers, len(file))
+    if foreign:
+        safe, summary = False, wrong_source(foreign, len(file))
     elif own_data:
         safe, summary = shipping_verdict(
             counting,

@@ -9,7 +9,8 @@ import click
 
 from ggufvocab.audit.check.checker import CheckReport, Finding, report_on
 from ggufvocab.audit.check.rules import Rule, Subject, chosen_rules, rules_named
-from ggufvocab.cli.output import json_option, print_error, print_json
+from ggufvocab.cli.options import json_option
+from ggufvocab.cli.output import print_error, print_json
 from ggufvocab.cli.repairing import print_finding, rule_options
 from ggufvocab.container.folders import Companion, display_name, read_models
 from ggufvocab.errors import GGUFVocabError

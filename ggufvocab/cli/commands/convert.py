@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ggufvocab.cli.output import json_option, print_json
+from ggufvocab.cli.options import json_option
+from ggufvocab.cli.output import print_json
 from ggufvocab.escape import printable
 
 if TYPE_CHECKING:

@@ -7,8 +7,15 @@ from functools import partial
 import click
 import numpy as np
 
-from ggufvocab.cli.output import dialect_option, echo, json_option, print_json, progress
-from ggufvocab.cli.textinput import encoding_option, raw_option
+from ggufvocab.cli.options import (
+    add_special_option,
+    dialect_option,
+    encoding_option,
+    json_option,
+    parse_special_option,
+    raw_option,
+)
+from ggufvocab.cli.output import echo, print_json, progress
 from ggufvocab.counting import Counter, Counts, blocks, total
 from ggufvocab.escape import json_text, printable
 from ggufvocab.formats.text import read_parts
@@ -35,10 +42,8 @@ class _Command(click.Command):
 @encoding_option
 @raw_option
 @dialect_option
-@click.option("--add-special/--no-add-special", default=None, help="Add BOS, EOS and the like.  [default: by dialect]")
-@click.option(
-    "--parse-special/--no-parse-special", default=None, help="Match special tokens in the text.  [default: by dialect]"
-)
+@add_special_option
+@parse_special_option
 @json_option
 def command(
     models: tuple[str, ...],

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 import click
 
 from ggufvocab.cli.idinput import parse_ids, unless_numbered
-from ggufvocab.cli.output import dialect_option, echo, json_option, print_error, print_json
-from ggufvocab.cli.textinput import encoding_option, read_lines, read_text
+from ggufvocab.cli.options import dialect_option, encoding_option, json_option
+from ggufvocab.cli.output import echo, print_error, print_json
 from ggufvocab.errors import InputError
 from ggufvocab.escape import json_text, printable
+from ggufvocab.formats.text import read_lines, read_text
 from ggufvocab.strings import as_text
 from ggufvocab.tokenizer import Tokenizer
 

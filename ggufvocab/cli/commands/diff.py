@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ggufvocab.cli.output import console, json_option, print_json
+from ggufvocab.cli.options import json_option
+from ggufvocab.cli.output import console, print_json
 
 if TYPE_CHECKING:
     from ggufvocab.audit.compare.diff import Diff
@@ -40,8 +41,7 @@ def command(a: str, b: str, as_json: bool) -> None:
 def _print(report: Diff, first: Vocab, second: Vocab) -> None:
     from rich.text import Text
 
-    from ggufvocab.audit.pages.outline import with_text
-    from ggufvocab.audit.verify.verification import Side
+    from ggufvocab.audit.alignment import Side, with_text
     from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 
     out = console()

@@ -8,7 +8,8 @@ import click
 
 from ggufvocab.authoring.edit import ROLES, SETTINGS
 from ggufvocab.authoring.rewriting import edit
-from ggufvocab.cli.output import json_option, print_json, progress
+from ggufvocab.cli.options import json_option
+from ggufvocab.cli.output import print_json, progress
 from ggufvocab.cli.repairing import output_options, print_changes, print_finding
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted

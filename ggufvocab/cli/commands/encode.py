@@ -1,43 +1,36 @@
 """`ggufvocab encode`."""
 
-import json
 import os
-import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from functools import cache, partial
-from itertools import chain, islice
+from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
-from ggufvocab.cli.output import dialect_option, echo, json_option, output_file, print_error, progress
-from ggufvocab.cli.pieces import piece_rows
-from ggufvocab.cli.textinput import encoding_option, raw_option, read_blocks, read_lines, read_text
+from ggufvocab.cli.layout import Encoded, Layout
+from ggufvocab.cli.options import (
+    add_special_option,
+    dialect_option,
+    encoding_option,
+    json_option,
+    output_file,
+    parse_special_option,
+    raw_option,
+)
+from ggufvocab.cli.output import echo, print_error, progress
 from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
-from ggufvocab.escape import json_text, printable, quoted
-from ggufvocab.phrases import counted
-from ggufvocab.showing import shown_token
-from ggufvocab.spelling import shown
+from ggufvocab.escape import quoted
+from ggufvocab.formats.text import read_blocks, read_lines, read_text
 from ggufvocab.strings import as_text, is_utf8
 from ggufvocab.tokenizer import Tokenizer
 
 _ROWS_PER_WRITE = 1024
 _ALL_CACHES_BYTES = 1 << 27  # each core has a word cache, and up to 16 of them share this much
-_Trace = list[tuple[str, list[bytes]]]
-
-
-class _Encoded(NamedTuple):
-    """One text, with whatever the options ask for."""
-
-    text: str | bytes
-    ids: list[int]
-    offsets: list[list[int]] | None
-    stages: _Trace | None
-    place: tuple[int, int] | None  # of a chunk
 
 
 @click.command()
@@ -48,10 +41,8 @@ class _Encoded(NamedTuple):
 @encoding_option
 @raw_option
 @dialect_option
-@click.option("--add-special/--no-add-special", default=None, help="Add BOS, EOS and the like.  [default: by dialect]")
-@click.option(
-    "--parse-special/--no-parse-special", default=None, help="Match special tokens in the text.  [default: by dialect]"
-)
+@add_special_option
+@parse_special_option
 @click.option("--never-split", metavar="FILE", help="Words that stay whole and keep their case, one a line.")
 @click.option(
     "--chat", is_flag=True, help="Put the text through the chat template: a user's message, or a JSON request."
@@ -125,15 +116,15 @@ def command(
         add_special = conversations.add_special
         parse_special = parse_special is not False
     options = {"add_special": add_special, "parse_special": parse_special}
-    layout = _Layout(tokenizer, ids_only=ids_only, chat=chat)
+    layout = Layout(tokenizer, ids_only=ids_only, chat=chat)
     show = layout.as_json if as_json else layout.as_text
 
-    def encoded(data: str | bytes, place: tuple[int, int] | None = None) -> _Encoded:
+    def encoded(data: str | bytes, place: tuple[int, int] | None = None) -> Encoded:
         ids, spans = (
             tokenizer.encode_with_offsets(data, **options) if offsets else (tokenizer.encode(data, **options), None)
         )
         stages = tokenizer.trace(data, **options) if trace else None
-        return _Encoded(data, ids.tolist(), None if spans is None else spans.tolist(), stages, place)
+        return Encoded(data, ids.tolist(), None if spans is None else spans.tolist(), stages, place)
 
     def result(given: bytes) -> Iterable[str]:
         if chat and lines and not given.strip():
@@ -191,64 +182,3 @@ def _print_lines(blocks: Iterable[list[bytes]], result: Callable[[bytes], Iterab
 def _words(path: str | None, encoding: str | None) -> list[str]:
     lines = () if path is None else read_lines(path, encoding=encoding)
     return [word for line in lines if (word := as_text(line).strip())]
-
-
-class _Layout:
-    """Each id and piece is spelt once: over a corpus, spelling them costs more than encoding does."""
-
-    def __init__(self, tokenizer: Tokenizer, *, ids_only: bool, chat: bool) -> None:
-        self.ids_only, self.chat, self.width = ids_only, chat, shutil.get_terminal_size().columns
-        self.number = cache(str)
-        self.loaded = tokenizer.loaded
-        self.shown_piece = cache(lambda token: shown_token(tokenizer.vocab, token))
-        self.json_piece = cache(lambda token: json.dumps(json_text(tokenizer.pieces([token])[0])))
-
-    def as_text(self, one: _Encoded) -> Iterable[str]:
-        ids, total = one.ids, counted(len(one.ids), "token")
-        if self.ids_only:
-            return [" ".join(map(self.number, ids))]
-        if one.offsets is None:
-            rows = piece_rows(map(self.shown_piece, ids), map(self.number, ids), self.width)
-        else:
-            rows = self._offset_rows(one.text, ids, one.offsets)
-        if one.place:
-            total += (
-                f" for {'characters' if isinstance(one.text, str) else 'bytes'} {one.place[0]:,} to {one.place[1]:,}"
-            )
-        return chain(self._trace_rows(one.stages) if one.stages else (), rows, [total])
-
-    def _offset_rows(self, text: str | bytes, ids: list[int], offsets: list[list[int]]) -> Iterator[str]:
-        wide, id_wide = max(len(str(len(text))), len("start")), max(len(str(max(ids, default=0))), len("id"))
-        yield click.style(f"{'start':>{wide}}  {'end':>{wide}}  {'id':>{id_wide}}  piece and text", bold=True)
-        for token, (start, end) in zip(ids, offsets, strict=True):
-            piece = printable(self.shown_piece(token))
-            yield f'{start:>{wide}}  {end:>{wide}}  {token:>{id_wide}}  {piece} "{printable(text[start:end])}"'
-
-    def _trace_rows(self, stages: _Trace) -> Iterator[str]:
-        width = max(len(stage) for stage, _ in stages)
-        for stage, parts in stages:
-            texts = (f'"{printable(self._shown_part(stage, part))}"' for part in parts)
-            yield " ".join([click.style(stage.ljust(width + 1), bold=True), *texts])
-        yield ""
-
-    def _shown_part(self, stage: str, part: bytes) -> bytes:
-        """The last stages put out tokens. The earlier ones put out text, in which they may have marked the spaces."""
-        has_marks = self.loaded.escape_spaces and stage != "special tokens"
-        if (has_marks or stage in ("model", "post-process")) and (token := self.loaded.tokens.find(part)) is not None:
-            return self.shown_piece(token)
-        return shown(part) if has_marks else part
-
-    def as_json(self, one: _Encoded) -> Iterable[str]:
-        members = [f'"ids": [{", ".join(map(self.number, one.ids))}]']
-        if not self.ids_only:
-            members.append(f'"pieces": [{", ".join(map(self.json_piece, one.ids))}]')
-        if one.offsets is not None:
-            members.append(f'"offsets": {one.offsets}')
-        if one.place:
-            members.append(f'"text": {json.dumps(json_text(one.text))}, "start": {one.place[0]}, "end": {one.place[1]}')
-        if self.chat:
-            members.append(f'"prompt": {json.dumps(json_text(one.text))}')
-        if one.stages is not None:
-            steps = [{"stage": stage, "parts": list(map(json_text, parts))} for stage, parts in one.stages]
-            members.append(f'"trace": {json.dumps(steps)}')
-        return ["{" + ", ".join(members) + "}"]

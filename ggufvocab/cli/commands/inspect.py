@@ -11,7 +11,8 @@ import click
 import numpy as np
 
 from ggufvocab.audit.compare.fingerprint import fingerprint
-from ggufvocab.cli.output import echo, json_number, json_option, output_file, print_json
+from ggufvocab.cli.options import json_option, output_file
+from ggufvocab.cli.output import echo, json_number, print_json
 from ggufvocab.container import changed_by_ollama
 from ggufvocab.container.atomic import new_files
 from ggufvocab.container.tensors import misfits, missing_bytes

@@ -9,7 +9,8 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.cli.output import echo, json_number, json_option
+from ggufvocab.cli.options import json_option
+from ggufvocab.cli.output import echo, json_number
 from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import InputError, VocabError

@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from ggufvocab.cli.commands.convert import report
-from ggufvocab.cli.output import json_option, progress
-from ggufvocab.cli.textinput import encoding_option
+from ggufvocab.cli.options import encoding_option, json_option
+from ggufvocab.cli.output import progress
 
 
 @click.command()

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ggufvocab.cli.output import console, json_option, output_file, print_error, print_json, progress
+from ggufvocab.cli.options import encoding_option, json_option, output_file
+from ggufvocab.cli.output import console, print_error, print_json, progress
 from ggufvocab.cli.repairing import allow_option
-from ggufvocab.cli.textinput import encoding_option, read_lines
 from ggufvocab.container.atomic import new_files
 from ggufvocab.container.guard import require_writable
 from ggufvocab.escape import quoted
+from ggufvocab.formats.text import read_lines
 
 if TYPE_CHECKING:
     from ggufvocab.audit.verify.gate import FailOn, Gate
