@@ -79,7 +79,7 @@ def test_output_to_a_full_disk(tmp_path):
 def test_a_terminal_that_lacks_a_character_gets_an_escape(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     done = subprocess.run([*COMMAND, "tokens", SPM, "--search", " the"], capture_output=True, check=True)
-    assert b"\\u2581the" in done.stdout
+    assert b"\\u2423the" in done.stdout
 
 
 @pytest.mark.parametrize("arguments", [["inspect", SPM], ["encode", SPM, "text"]])
