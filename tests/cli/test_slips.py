@@ -46,8 +46,8 @@ def test_rows_of_ids_decoded_as_one_get_a_warning():
 
 
 def test_byte_level_pieces_are_shown_as_text():
-    assert run("encode", BPE, "é\nþ").stdout.split()[:4] == ["é", "Ċ", "\\xc3", "\\xbe"]
-    assert "  Ã©  (é)\n" in run("tokens", BPE, "--search", "é").stdout
+    assert run("encode", BPE, "é\nþ").stdout.split()[:4] == ["é", "\\n", "\\xc3", "\\xbe"]
+    assert "  é\n" in run("tokens", BPE, "--search", "é").stdout
 
 
 def test_a_continuation_is_found_as_bert_spells_it():

@@ -114,7 +114,8 @@ class Causes:
         if isinstance(before, bytes) and isinstance(after, bytes):
             steps = [one for one in steps if one.aspect.kind != Decoder.aspect.kind]
             ways = f"decodes the tokens of {text} as {shown_text(as_text(before))}", f"as {shown_text(as_text(after))}"
-            seen = [sentence(sides, ways, ", when special tokens are skipped" if example.action == "skip" else "")]
+            subjects = (f"So {sides[0]}", sides[1]) if steps else sides
+            seen = [sentence(subjects, ways, ", when special tokens are skipped" if example.action == "skip" else "")]
         elif any(one.aspect == PATTERNS for one in steps):
             words = [self._words(example, one) for one in (needed - changes, needed)]
             if all(words) and words[0] != words[1]:
