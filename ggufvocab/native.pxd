@@ -11,11 +11,14 @@ cdef extern from *:
     #if defined(_MSC_VER)
     #include <intrin.h>
     static __inline int lowest_bit(unsigned long long x) { unsigned long i; _BitScanForward64(&i, x); return (int)i; }
+    static __inline int highest_bit(unsigned long long x) { unsigned long i; _BitScanReverse64(&i, x); return (int)i; }
     #define prefetch(address) ((void)0)
     #else
     #define lowest_bit(x) __builtin_ctzll(x)
+    #define highest_bit(x) (63 ^ __builtin_clzll(x))
     #define prefetch(address) __builtin_prefetch(address)
     #endif
+    #define TOP_BITS 0x8080808080808080ULL
     #if PY_BIG_ENDIAN
     #define little_endian(x) __builtin_bswap64(x)
     #else
@@ -33,8 +36,10 @@ cdef extern from *:
     }
     """
     const bint PY_BIG_ENDIAN
+    const uint64_t TOP_BITS
     void prefer_huge_pages(void* start, size_t size) nogil
     int lowest_bit(uint64_t x) nogil
+    int highest_bit(uint64_t x) nogil
     void prefetch(const void* address) nogil
     uint64_t little_endian(uint64_t x) nogil
     bint is_ascii_str "PyUnicode_IS_ASCII"(object text)
@@ -47,6 +52,11 @@ cdef inline void* items_of(object array) except? NULL:
     cdef void* items = view.buf
     PyBuffer_Release(&view)
     return items
+
+
+# The start of the next line of the processor's cache, at most 64 bytes on.
+cdef inline void* line_after(void* at) noexcept nogil:
+    return <void*>((<size_t>at | 63) + 1)
 
 
 cdef inline uint64_t load8(Bytes at) noexcept nogil:
@@ -69,8 +79,19 @@ cdef inline void store4(unsigned char* at, uint32_t word) noexcept nogil:
 
 # How many of the eight bytes in `word` come before the first one whose top bit is set in it.
 cdef inline int bytes_before_flag(uint64_t word) noexcept nogil:
-    word &= 0x8080808080808080ULL
+    word &= TOP_BITS
     return lowest_bit(word) >> 3 if word else 8
+
+
+# A bit for each of the 64 bytes at `at` that equals `wanted`.
+cdef inline uint64_t places_of_byte(Bytes at, unsigned char wanted) noexcept nogil:
+    cdef uint64_t word, places = 0
+    cdef int index
+    for index in range(8):
+        word = load8(at + 8 * index) ^ wanted * 0x0101010101010101ULL
+        word = ~((word & ~TOP_BITS) + ~TOP_BITS | word) & TOP_BITS
+        places |= word * 0x0002040810204081ULL >> 56 << 8 * index
+    return places
 
 
 # How many ASCII letters start the eight bytes at `at`.

@@ -13,7 +13,7 @@ import ggufvocab
 from ggufvocab.engine import threads
 from ggufvocab.engine.observing import observer
 from ggufvocab.engine.partition import can_cut, places_in
-from ggufvocab.engine.splitters.automaton import Cutting
+from ggufvocab.engine.splitters.cutting import Cutting
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.formats.pipeline import from_tokenizer_json
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
@@ -60,7 +60,7 @@ def test_a_bound_that_is_no_size_is_refused(bound):
         ggufvocab.Tokenizer(FIXTURES / "bpe.gguf", cache_bytes=bound)
 
 
-@pytest.mark.parametrize("pre", ["gpt-2", "llama-bpe", "deepseek-v3", "gpt-4o", "superbpe"])
+@pytest.mark.parametrize("pre", ["gpt-2", "llama-bpe", "deepseek-v3", "gpt-4o", "superbpe", "jais-2"])
 def test_a_text_of_many_blocks_is_split_as_the_automaton_splits_it_whole(pre):
     tok = ggufvocab.Tokenizer(ggufvocab.read(FIXTURES / "bpe.gguf").replace(pre=pre))
     automaton = chain([step for step in tok.recipe.split if isinstance(step, Split)])
@@ -69,6 +69,30 @@ def test_a_text_of_many_blocks_is_split_as_the_automaton_splits_it_whole(pre):
     text = "".join(mixed_text(tok, seed, 1500) + run for seed, run in enumerate(runs))
     cuts = [at for at, action in enumerate(automaton.run(text)) if action == CUT]
     assert observer([Cutting(automaton)])(text, False) == [text[start:end].encode() for start, end in pairwise(cuts)]
+
+
+@pytest.mark.parametrize("pre", ["llama-bpe", "jais-2"])
+def test_a_byte_that_is_no_part_of_a_character_is_split_as_the_replacement_character(pre):
+    tok = ggufvocab.Tokenizer(ggufvocab.read(FIXTURES / "bpe.gguf").replace(pre=pre))
+    automaton = chain([step for step in tok.recipe.split if isinstance(step, Split)])
+    split, rng = observer([Cutting(automaton)]), random.Random(0)
+    bits = [*(char.encode() for char in "a 7\né日𓀀"), b"\xc3", b"\xe6\x97", b"\xf0\x93\x80"]
+    for count in (*range(1, 40), 9000):
+        chars = b"".join(rng.choices(bits, k=count)).decode(errors="surrogateescape")
+        read = "".join("\ufffd" if "\udc80" <= char <= "\udcff" else char for char in chars)
+        cuts = [at for at, action in enumerate(automaton.run(read)) if action == CUT]
+        words = [chars[start:end].encode(errors="surrogateescape") for start, end in pairwise(cuts)]
+        assert split(b"".join(words), False) == words
+
+
+def test_the_ids_of_a_long_text_stay_as_they_are_through_later_calls():
+    tok = ggufvocab.Tokenizer(FIXTURES / "bpe.gguf")
+    unit = tok.encode(" the 7", add_special=False).tolist()
+    ids = tok.encode(" the 7" * 200_000, add_special=False)
+    tok.encode(" and 8" * 200_000)
+    del tok
+    assert (ids.dtype.name, ids.flags.writeable) == ("int32", True)
+    assert pickle.loads(pickle.dumps(ids)).tolist() == unit * 200_000
 
 
 @pytest.fixture

@@ -7,14 +7,25 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.cpython.buffer import PyBuffer_FillInfo
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
 from cython.cimports.ggufvocab.engine.placing import Place, places_of, trimmed_offsets
 from cython.cimports.ggufvocab.engine.runner import Text, Unit
 from cython.cimports.ggufvocab.engine.stage import Stage, Work, emit, fuse_unknowns, poll_signals, refuse_text, reserve
-from cython.cimports.ggufvocab.native import Bytes, is_ascii_str, items_of, load8, put_char, store4, valid_size
+from cython.cimports.ggufvocab.native import (
+    TOP_BITS,
+    Bytes,
+    is_ascii_str,
+    items_of,
+    load8,
+    put_char,
+    store4,
+    valid_size,
+)
 from cython.cimports.ggufvocab.sanitizer import SANITIZED
-from cython.cimports.libc.stdint import int32_t, int64_t, uint32_t, uint64_t
+from cython.cimports.libc.stdint import int32_t, int64_t, uint32_t
+from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memcpy
 from numpy.typing import NDArray
 
@@ -24,6 +35,7 @@ BYTES = cython.declare(cython.int, -1)
 ASCII = cython.declare(cython.int, 0)
 # Below this, giving up the GIL costs more than other threads gain.
 RELEASE_ABOVE = cython.declare(cython.Py_ssize_t, 512)
+TAKE_ABOVE = cython.declare(cython.Py_ssize_t, 1 << 18)  # ids. A copy of more costs more than a new buffer.
 LONE_SURROGATE = cython.declare(
     cython.p_const_char, b"The text has a lone surrogate after {}, which UTF-8 cannot hold.\nRemove it, or pass bytes."
 )
@@ -92,9 +104,7 @@ class Engine:
                 with cython.nogil:
                     for row in range(count):
                         ends[row] = self.encode_row(work, views + row, add_special)
-            ids = empty(work.count, INT32)
-            if work.count:
-                memcpy(items_of(ids), work.output.data, 4 * work.count)
+            ids = take_ids(work)
             return (ids, self.places(work, add_special)) if self.placing else ids
         except MemoryError:
             raise InputError(TOO_LARGE) from None
@@ -155,6 +165,36 @@ class OffsetEngine(PlacingEngine):
     @cython.cfunc
     def places(self, work: Work, add_special: cython.bint) -> object:
         return trimmed_offsets(places_of(work), work.count, (self.prefix_size if add_special else 0,), self.trims)
+
+
+@cython.final
+@cython.cclass
+class Taken:
+    """Memory that was the output of a Work, for an array to use."""
+
+    data: cython.p_void
+    size: cython.Py_ssize_t
+
+    def __getbuffer__(self, view: cython.pointer[cython.Py_buffer], flags: cython.int) -> None:
+        PyBuffer_FillInfo(view, self, self.data, self.size, False, flags)
+
+    def __dealloc__(self) -> None:
+        free(self.data)
+
+
+@cython.cfunc
+def take_ids(work: Work) -> object:
+    if work.count < TAKE_ABOVE:
+        ids = empty(work.count, INT32)
+        if work.count:
+            memcpy(items_of(ids), work.output.data, 4 * work.count)
+        return ids
+    taken: Taken = Taken()
+    taken.data, taken.size = realloc(work.output.data, 4 * work.count), 4 * work.count
+    if not taken.data:
+        raise MemoryError
+    work.output.data, work.output.capacity = cython.NULL, 0
+    return np.frombuffer(cython.cast(object, taken), INT32)
 
 
 @cython.cfunc
@@ -232,7 +272,7 @@ def is_valid(text: Bytes, size: cython.Py_ssize_t) -> cython.bint:
     at: cython.Py_ssize_t = 0
     while at < size:
         length: cython.int = 8
-        if load8(text + at) & cython.cast(uint64_t, 0x8080808080808080):
+        if load8(text + at) & TOP_BITS:
             length = valid_size(text + at, size - at, False)
         if not length:
             return False

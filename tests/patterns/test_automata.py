@@ -11,7 +11,7 @@ from parity import EXHAUSTIVE, assert_same, random_bytes, random_texts
 from pattern_samples import our_words, random_pattern, random_words, real_splitter, real_words, steps_of
 
 from ggufvocab.engine.observing import observer
-from ggufvocab.engine.splitters.automaton import Cutting
+from ggufvocab.engine.splitters.cutting import Cutting
 from ggufvocab.engine.splitters.splitting import split_stages
 from ggufvocab.engine.splitters.words import Lines
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS

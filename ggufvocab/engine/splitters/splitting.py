@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from ggufvocab.engine.splitters.automaton import ByAutomaton, Cutting
+from ggufvocab.engine.splitters.automaton import ByAutomaton
+from ggufvocab.engine.splitters.cutting import Cutting
 from ggufvocab.engine.splitters.matching import ByFunction, Literal, Matcher, Splitting
 from ggufvocab.engine.splitters.words import Lines
 from ggufvocab.engine.stage import Stage

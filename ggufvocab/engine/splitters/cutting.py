@@ -1,0 +1,207 @@
+"""Cuts text into words by the automaton of a chain that drops nothing.
+
+Each step of an automaton waits for the load of the step before, and two things shorten that wait. A step reads a pair
+of bytes, if the tables for that stay small. And a pass runs in several lanes at once, each from a guessed state: a word
+later the guess has mostly ceased to matter, so putting the lanes right takes a few steps.
+"""
+
+from __future__ import annotations
+
+import cython
+import numpy as np
+from cython.cimports.ggufvocab.engine.splitters.cutting import FULL_GROUPS, Pass
+from cython.cimports.ggufvocab.engine.stage import BOUNDS_AT_ONCE, Stage, Work, scratch
+from cython.cimports.ggufvocab.native import (
+    PY_BIG_ENDIAN,
+    TOP_BITS,
+    Bytes,
+    byte_pair,
+    bytes_before_flag,
+    code_point,
+    items_of,
+    load8,
+)
+from cython.cimports.libc.stdint import int32_t, uint16_t, uint32_t, uint64_t
+from cython.cimports.libc.string import memcpy
+from numpy.typing import NDArray
+
+from ggufvocab.engine.splitters.strides import strides_of
+from ggufvocab.patterns.automaton import Automaton
+
+# By a bit for each of eight places: the places whose bit is set, and then others.
+_PLACES = np.argsort(~np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little"), kind="stable")
+
+
+@cython.final
+@cython.cclass
+class Cutting(Stage):
+    tables: object
+    classes: Bytes
+    within: cython.int
+    shift: cython.int  # a step reads 1 << shift bytes
+    symbol_of: cython.pointer[uint16_t]
+    backward: Pass
+    forward: Pass
+    settled: cython.pointer[int32_t]
+    places: cython.p_Py_ssize_t  # `_PLACES`, in bytes
+    place_counts: Bytes
+
+    def __init__(self, automaton: Automaton) -> None:
+        strides = strides_of(automaton)
+        classes = automaton.alphabet.table()
+        places = np.ascontiguousarray(_PLACES >> (not strides.by_pairs), np.intp)
+        place_counts = np.array([bits.bit_count() for bits in range(256)], np.uint8)
+        self.tables = strides, classes, places, place_counts
+        self.within, self.shift = strides.within, strides.by_pairs
+        self.classes = cython.cast(Bytes, items_of(classes))
+        self.symbol_of = cython.cast(cython.pointer[uint16_t], items_of(strides.symbol_of))
+        self.backward, self.forward = pass_of(strides.backward), pass_of(strides.forward)
+        self.settled = cython.cast(cython.pointer[int32_t], items_of(strides.settled))
+        self.places = cython.cast(cython.p_Py_ssize_t, items_of(places))
+        self.place_counts = cython.cast(Bytes, items_of(place_counts))
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        bounds = cython.declare(cython.Py_ssize_t[BOUNDS_AT_ONCE])
+        all_places, place_counts, stride = self.places, self.place_counts, 4 << self.shift
+        count: cython.Py_ssize_t = 0
+        state: cython.size_t = 0
+        start: cython.Py_ssize_t = 0
+        while start < size:
+            end = self.block_end(text, start, size)
+            groups: cython.Py_ssize_t = (end - start + stride - 1) // stride  # of four steps
+            groups = FULL_GROUPS if FULL_GROUPS - 32 < groups < FULL_GROUPS else groups
+            symbols = cython.cast(cython.pointer[uint16_t], scratch(work, self, 0, 16 * groups))
+            rows = symbols + 4 * groups
+            self.classify(text + start, end - start, symbols, 4 * groups)
+            ahead = self.settled[self.symbol_of[byte_pair(text + end)]] if end < size else 0
+            if groups == FULL_GROUPS:  # Lanes at a fixed distance need no registers, which leaves room for more.
+                run_pass(self.backward, rows - 1, rows + 4 * groups - 1, -1, 8, FULL_GROUPS // 2, ahead)
+                state = run_pass(self.forward, rows, symbols, 1, 8, FULL_GROUPS // 2, state)
+            else:
+                run_pass(self.backward, rows - 1, rows + 4 * groups - 1, -1, 4, groups, ahead)
+                state = run_pass(self.forward, rows, symbols, 1, 4, groups, state)
+            for group in range(groups):
+                cuts = four_outputs(symbols + 4 * group)
+                add_eight(bounds + count, all_places + 8 * cuts, start)  # more than are needed, which spares a branch
+                count, start = count + place_counts[cuts], start + stride
+                if count > BOUNDS_AT_ONCE - 8:
+                    self.next.run_words(work, text, bounds, bounds + 1, count - 1)
+                    bounds[0], count = bounds[count - 1], 1
+            start = end
+        bounds[count] = size
+        return self.next.run_words(work, text, bounds, bounds + 1, count)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def block_end(self, text: Bytes, start: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """A place whose backward state is settled by the step that starts there, or else `size`."""
+        for at in range(start + (4 * (FULL_GROUPS - 16) << self.shift), size - 1):
+            if text[at] | text[at + 1] < 0x80 and self.settled[self.symbol_of[byte_pair(text + at)]] >= 0:
+                return at
+        return size
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def classify(
+        self, text: Bytes, size: cython.Py_ssize_t, symbols: cython.pointer[uint16_t], count: cython.Py_ssize_t
+    ) -> cython.void:
+        """Writes the `count` symbols of the steps. A byte that is no part of a character is read as U+FFFD."""
+        symbol_of, classes, within, shift = self.symbol_of, self.classes, self.within, self.shift
+        for group in range(0, size >> shift, 4):
+            eight = load8(text + (group << shift))
+            for step in range(4):
+                symbols[group + step] = symbol_of[(eight >> 16 * step if shift else eight >> 8 * step) & 0xFFFF]
+        for step in range(size >> shift, count):
+            symbols[step] = symbol_of[0x8000 | (text[size - 1] if step << shift < size else 0x80)]
+        # So far every byte outside ASCII counts as within a character. A symbol has a digit for each of its bytes.
+        at: cython.Py_ssize_t = 0
+        code: cython.uint
+        length: cython.Py_ssize_t
+        while at < size:
+            eight = load8(text + at)
+            if not eight & TOP_BITS:
+                at += 8
+                continue
+            if not eight & 0x80:
+                at += bytes_before_flag(eight)
+                continue
+            # Branches, which a script makes easy to predict, so that the next character need not wait for this one.
+            if eight & 0xC0E0 == 0x80C0 and at + 2 <= size:
+                code, length = code_point(text + at, 2), 2
+            elif eight & 0xC0C0F0 == 0x8080E0 and at + 3 <= size:
+                code, length = code_point(text + at, 3), 3
+            elif eight >> 8 & 0xC0C0C0 == 0x808080 and text[at] >= 0xF0 and at + 4 <= size:
+                code, length = code_point(text + at, 4), 4
+            else:
+                code, length = 0xFFFD, 1
+            symbols[at >> shift] += (classes[code] - within) * (within * (at & shift) + 1)
+            at += length
+
+
+@cython.cfunc
+def pass_of(moves: NDArray[np.uint32]) -> Pass:
+    return Pass(cython.cast(cython.pointer[uint32_t], items_of(moves)), moves.shape[1])
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def run_pass(
+    one: Pass,
+    symbols: cython.pointer[uint16_t],
+    out: cython.pointer[uint16_t],
+    direction: cython.Py_ssize_t,
+    lanes: cython.int,
+    lane: cython.Py_ssize_t,
+    state: cython.size_t,
+) -> cython.size_t:
+    """Takes `lanes * lane` steps from `state`, and returns the state after them."""
+    states = cython.declare(cython.size_t[8])
+    guess, span = state, direction * lane
+    for index in range(lanes):
+        states[index] = guess
+    at: cython.Py_ssize_t = 0
+    while at != span:
+        for index in range(lanes):
+            move = one.moves[symbols[at + index * span] * one.states + states[index]]
+            states[index], out[at + index * span] = move & 0xFFFF, move >> 16
+        at += direction
+    state = states[0]
+    for index in range(1, lanes):
+        # From the step at which the true state and the guessed one meet, the lane is right.
+        at, guessed = index * span, guess
+        while state != guessed and at != (index + 1) * span:
+            row = one.moves + symbols[at] * one.states
+            out[at], state, guessed = row[state] >> 16, row[state] & 0xFFFF, row[guessed] & 0xFFFF
+            at += direction
+        state = states[index] if state == guessed else state
+    return state
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def add_eight(out: cython.p_Py_ssize_t, places: cython.p_Py_ssize_t, start: cython.Py_ssize_t) -> cython.void:
+    sums = cython.declare(cython.Py_ssize_t[8])  # which cannot overlap `places`, so the loop becomes vector code
+    for index in range(8):
+        sums[index] = start + places[index]
+    memcpy(out, sums, cython.sizeof(sums))
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def four_outputs(at: cython.pointer[uint16_t]) -> uint64_t:
+    """The two bits of each of four steps, as one byte. The product shifts each pair to its place."""
+    spread = load8(cython.cast(Bytes, at)) >> 8 * PY_BIG_ENDIAN
+    return spread * cython.cast(uint64_t, 0x40010004001) >> 42 & 255
