@@ -1,16 +1,22 @@
 """BPE: two neighbours merge if a list names the pair, and the earliest in the list goes first.
 
-The loop, which SPM shares, is in engine/merging.py. The list is read in engine/merge_table.py.
+The loop, which SPM shares, is in engine/merging.py. The list is read in engine/merge_table.py, and
+engine/lockstep.py is a faster way to merge many short words.
 """
 
 from __future__ import annotations
 
 import cython
+from cython.cimports.ggufvocab.engine.cache import LEFT_OUT, LONGEST_NEW, NEW_AT_ONCE, NewWord
+from cython.cimports.ggufvocab.engine.lockstep import MOST_RANKS, Lockstep
 from cython.cimports.ggufvocab.engine.merge_table import MergeTable, expect_pair, find_pair
 from cython.cimports.ggufvocab.engine.merging import NO_MERGE, Symbol
 from cython.cimports.ggufvocab.engine.stage import Work, emit, scratch
+from cython.cimports.ggufvocab.lookup import Query
 from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, put_char
 from cython.cimports.libc.stdint import int32_t
+
+from ggufvocab.recipe import model
 
 
 @cython.final
@@ -20,6 +26,13 @@ class Bpe(MergeTable):
 
     With `byte_level`, tokens and merges are spelt in the byte alphabet, while words stay as they are.
     """
+
+    lockstep: Lockstep
+
+    def __init__(self, step: model.Bpe, *, byte_level: bool) -> None:
+        super().__init__(step, byte_level=byte_level)
+        self.encodes_many = byte_level and len(step.merges) <= MOST_RANKS
+        self.lockstep = Lockstep(self) if self.encodes_many else None
 
     @cython.cfunc
     @cython.nogil
@@ -62,13 +75,52 @@ class Bpe(MergeTable):
     @cython.nogil
     @cython.exceptval(-2, check=False)
     def whole_word(self, work: Work, word: Bytes, size: cython.Py_ssize_t) -> int32_t:
-        if size > self.longest_token or not (self.whole_words or (self.whole_newlines and word[0] == 0x0A)):
+        if not self.may_be_whole(word, size):
             return -1
-        if self.byte_level:
-            spelt = scratch(work, self, 2, 2 * size)
-            length: cython.Py_ssize_t = 0
-            for at in range(size):
-                length += put_char(spelt + length, self.letters[word[at]])
-            word, size = spelt, length
-        token = self.tokens.index_of(word, size)
+        query = self.query_for(word, size, scratch(work, self, 2, 2 * size))
+        token = self.tokens.index_of(query.key, query.size)
         return token if token >= 0 and self.is_piece[token] else -1
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def encode_many(
+        self, work: Work, words: cython.pointer[NewWord], count: cython.int, parts: cython.bint
+    ) -> cython.int:
+        queries = cython.declare(Query[NEW_AT_ONCE])
+        askers = cython.declare(cython.pointer[NewWord][NEW_AT_ONCE])
+        room = scratch(work, self, 2, 2 * LONGEST_NEW * count)
+        asked: cython.int = 0
+        for at in range(0 if parts else count):
+            # Chinese and its neighbours have many seams, and the parts between them are mostly in the cache.
+            if words[at].size > 3 and words[at].text[words[at].size - 3] >= 0xE3:
+                words[at].count = LEFT_OUT
+            if self.may_be_whole(words[at].text, words[at].size):
+                queries[asked] = self.query_for(words[at].text, words[at].size, room + 2 * LONGEST_NEW * at)
+                askers[asked], asked = words + at, asked + 1
+        self.tokens.answer(queries, asked)
+        for at in range(asked):
+            if queries[at].index >= 0 and self.is_piece[queries[at].index]:
+                askers[at].ids[0], askers[at].count, askers[at].margin = queries[at].index, 1, 1
+        self.lockstep.merge(self, words, count)
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def may_be_whole(self, word: Bytes, size: cython.Py_ssize_t) -> cython.bint:
+        return size <= self.longest_token and (self.whole_words or (self.whole_newlines and word[0] == 0x0A))
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def query_for(self, word: Bytes, size: cython.Py_ssize_t, room: cython.p_uchar) -> Query:
+        """The word as tokens are spelt, for which `room` has two bytes for each of its own."""
+        if not self.byte_level:
+            return Query(word, size, 0, 0)
+        length: cython.Py_ssize_t = 0
+        for at in range(size):
+            length += put_char(room + length, self.letters[word[at]])
+        return Query(room, length, 0, 0)

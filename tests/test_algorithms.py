@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from parity import assert_same
 
 import ggufvocab
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.spelling import LETTERS
 
 WORDS = st.text("ab▁é日本", min_size=1, max_size=4)
@@ -110,6 +111,29 @@ def test_byte_level_bpe_equals_plain_merging_where_merges_cross_characters(seed)
     for text, symbols in zip(texts, spelt, strict=True):
         expected = plain_merges(lambda *pair: ranks.get(pair), symbols)
         assert spell(tokens, text, model="gpt2", pre="gpt-2", merges=map(" ".join, ranks)) == expected
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_many_new_words_at_once_equal_hugging_face_in_any_order_of_merges(seed):
+    """Some tokens are made twice or never, some words are whole tokens, and one byte may have no token."""
+    from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+
+    rng = random.Random(seed)
+    tokens = [LETTERS[byte] for byte in dict.fromkeys(" abcé日".encode())]
+    tokens, merges = tokens[: len(tokens) - seed % 2], []
+    for _ in range(rng.choice([5, 60, 700])):
+        merges.append((rng.choice(tokens[:40]), rng.choice(tokens[: rng.choice([8, 40])])))
+        tokens = list(dict.fromkeys([*tokens, "".join(merges[-1])]))
+    merges = rng.sample(sorted(set(merges)), len(set(merges)) * 9 // 10)
+    row = PRETOKENIZERS[pre := "llama-bpe" if seed % 4 < 2 else "dbrx"]
+    ids = {text: token for token, text in enumerate(tokens)}
+    real = Tokenizer(models.BPE(ids, merges, ignore_merges=row.ignore_merges))
+    real.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(Regex(row.published[0]), "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
+    )
+    vocab = ggufvocab.Vocab().replace(model="gpt2", pre=pre, tokens=tokens, merges=map(" ".join, merges))
+    text = " ".join("".join(rng.choices("aaabbcé日", k=rng.choice([1, 2, 3, 5, 12, 22, 31]))) for _ in range(1500))
+    assert ggufvocab.Tokenizer(vocab, dialect="hf").encode(text, add_special=False).tolist() == real.encode(text).ids
 
 
 def test_a_merge_reaches_over_a_byte_that_hugging_face_drops():

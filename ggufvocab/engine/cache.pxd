@@ -2,41 +2,54 @@
 
 from libc.stdint cimport int32_t, uint16_t, uint64_t
 
-from ggufvocab.native cimport Bytes, load8
+from ggufvocab.native cimport Bytes, line_after, load8, lowest_bit
 from ggufvocab.engine.stage cimport Stage, Work
 
 cdef enum:
     KEY_BYTES = 15  # the longest word that a key holds whole
     ENTRY_IDS = 3
     LONGEST_CACHED = 96  # bytes
-    SPILLED = 65535
     MOST_MARGIN = 65535
+    NEW_AT_ONCE = 64
+    LONGEST_NEW = 32  # bytes
+    WAITING = -1
+    LEFT_OUT = -2
 
 # A short word padded with zeros, or the hash of a long one. The last byte holds the length, and whether it is a part.
 cdef struct Key:
     uint64_t low, high
 
+# A word that is spilled has the margin 0, which is never safe, and a `Spilled` in place of its ids.
 cdef struct Entry:
     Key key
-    int32_t ids[ENTRY_IDS]  # if `count` is SPILLED: where the ids start in `spill`, and their number
+    int32_t ids[ENTRY_IDS]
     uint16_t count
-    uint16_t margin  # for Unigram
+    uint16_t margin  # at least 1. Only Unigram needs more.
 
-# This heads one block of memory, in which the table and then the spill follow. The two are of equal size.
-cdef struct Cache:
-    Entry* entries
-    int32_t* spill  # for each word that an entry cannot hold, its ids and then its text
-    size_t size, words, spilled  # the entries in all, those in use, and the items of `spill` in use
+cdef struct Spilled:
+    int32_t start, count, margin
+
+# A word that the cache lacks. Until a model sets the rest, its `count` is WAITING or LEFT_OUT.
+cdef struct NewWord:
+    Bytes text
+    Key key
+    int32_t size, count, margin
+    int32_t ids[LONGEST_NEW]
 
 
 cdef class WordModel(Stage):
     cdef size_t most_entries
+    cdef bint encodes_many
 
     cdef int encode_cached(
         self, Work work, Bytes text, Py_ssize_t* starts, Py_ssize_t* ends, Py_ssize_t count, bint parts
     ) except -1 nogil
-    cdef int encode_slowly(self, Work work, Bytes word, Py_ssize_t size, bint is_part, Key key) except -1 nogil
+    cdef int add_new_words(
+        self, Work work, Bytes text, Py_ssize_t* starts, Py_ssize_t* ends, Key* keys, Entry** homes, Py_ssize_t count,
+        bint parts
+    ) except -1 nogil
     cdef int encode_word(self, Work work, Bytes word, Py_ssize_t size, bint is_part) except -1 nogil
+    cdef int encode_many(self, Work work, NewWord* words, int count, bint parts) except -1 nogil
 
 
 cdef extern from *:
@@ -62,10 +75,18 @@ cdef inline Key key_of(Bytes word, Py_ssize_t size, uint64_t is_part) noexcept n
     return key
 
 
-# The first of the two entries in the line where the search for `key` starts.
-cdef inline size_t home_of(Key key, size_t size) noexcept nogil:
-    cdef uint64_t mixed = key.low * 0x9E3779B97F4A7C15ULL + key.high * 0xC2B2AE3D27D4EB4FULL
-    return (mixed >> 32) * size >> 33 << 1
+# Its top bits are the good ones.
+cdef inline uint64_t hash_of(Key key) noexcept nogil:
+    return key.low * 0x9E3779B97F4A7C15ULL + key.high * 0xC2B2AE3D27D4EB4FULL
+
+
+cdef inline Entry* entries_of(Work work) noexcept nogil:
+    return <Entry*>line_after(work.cache.table.data)
+
+
+# The first of the two entries in the line where the search for `key` starts. `size` is a power of two.
+cdef inline Entry* home_of(Key key, Entry* entries, size_t size) noexcept nogil:
+    return <Entry*>(<char*>entries + (hash_of(key) >> 64 - lowest_bit(size * sizeof(Entry)) & -2 * sizeof(Entry)))
 
 
 cdef inline bint holds(Entry* entry, Key key) noexcept nogil:

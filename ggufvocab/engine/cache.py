@@ -10,26 +10,29 @@ from cython.cimports.ggufvocab.engine.cache import (
     ENTRY_IDS,
     KEY_BYTES,
     LONGEST_CACHED,
-    SPILLED,
-    Cache,
+    LONGEST_NEW,
+    NEW_AT_ONCE,
+    WAITING,
     Entry,
     Key,
+    NewWord,
+    Spilled,
+    entries_of,
     holds,
     home_of,
     key_of,
 )
-from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Work, output, poll_signals
-from cython.cimports.ggufvocab.native import Bytes, prefer_huge_pages, prefetch
+from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Work, output, poll_signals, reserve
+from cython.cimports.ggufvocab.native import Bytes, prefetch
 from cython.cimports.libc.stdint import int32_t
-from cython.cimports.libc.stdlib import calloc, free
-from cython.cimports.libc.string import memcmp, memcpy, memset
+from cython.cimports.libc.string import memcmp, memcpy, memmove, memset
 
 DEFAULT_BYTES = 1 << 26
 FIRST_ENTRIES = cython.declare(cython.size_t, 1 << 12)
 FEWEST_ENTRIES = cython.declare(cython.size_t, 16)
 MOST_ENTRIES = cython.declare(cython.size_t, 1 << 27)  # so that a place in the spill fits 31 bits
 MOST_PROBES = cython.declare(cython.int, 16)  # so that words chosen to collide cost no more than misses
-HUGE_PAGE = cython.declare(cython.size_t, 1 << 21)
+FEWEST_NEW = cython.declare(cython.int, 4)  # with fewer, `encode_many` has too little to overlap
 
 
 @cython.cclass
@@ -41,7 +44,8 @@ class WordModel(Stage):
 
     def limit_cache(self, size: int) -> None:
         """Bounds each thread's cache to `size` bytes. Call it before any text is encoded."""
-        self.most_entries = max(FEWEST_ENTRIES, min(size // (4 * cython.sizeof(Entry)) * 2, int(MOST_ENTRIES)))
+        entries = max(FEWEST_ENTRIES, min(size // (2 * cython.sizeof(Entry)), int(MOST_ENTRIES)))
+        self.most_entries = 1 << int(entries).bit_length() - 1
 
     @cython.cfunc
     @cython.nogil
@@ -68,6 +72,15 @@ class WordModel(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
+    def encode_many(
+        self, work: Work, words: cython.pointer[NewWord], count: cython.int, parts: cython.bint
+    ) -> cython.int:
+        """Encodes short words side by side, so that their waits for memory overlap. It may leave out any of them."""
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
     def encode_cached(
         self,
         work: Work,
@@ -78,34 +91,47 @@ class WordModel(Stage):
         parts: cython.bint,
     ) -> cython.int:
         keys = cython.declare(Key[WORDS_AT_ONCE])
-        homes = cython.declare(cython.size_t[WORDS_AT_ONCE])
-        if not work.cache:
+        homes = cython.declare(cython.pointer[Entry][WORDS_AT_ONCE])
+        if not work.cache.size:
             resize(work, min(FIRST_ENTRIES, self.most_entries))
-        cache = cython.cast(cython.pointer[Cache], work.cache)
-        entries, size = cache.entries, cache.size
-        # All the lines are asked for first, so that the waits for memory overlap.
-        for word in range(count):
-            key = key_of(text + starts[word], ends[word] - starts[word], parts)
-            keys[word], homes[word] = key, home_of(key, size)
-            prefetch(entries + homes[word])
-
-        word = 0
+        looks_ahead: cython.bint = self.encodes_many
+        word: cython.Py_ssize_t = 0
+        table_size: cython.size_t = 0
+        entry: cython.pointer[Entry] = cython.NULL
         while word < count:
-            # A miss may have moved the table. It never shrinks, so the old homes are in it, and merely miss.
-            entries, ids = cython.cast(cython.pointer[Cache], work.cache).entries, output(work, ENTRY_IDS * count)
+            if work.cache.size != table_size:  # at first, and after a miss has moved the table
+                entries, table_size = entries_of(work), work.cache.size
+                # All the lines are asked for first, so that the waits for memory overlap.
+                for at in range(word, count):
+                    key = key_of(text + starts[at], ends[at] - starts[at], parts)
+                    keys[at], homes[at] = key, home_of(key, entries, table_size)
+                    prefetch(homes[at])
+            ids = output(work, ENTRY_IDS * count)
             written, safe_ids, safe_margin = work.count, work.safe_ids, work.safe_margin
             while word < count:
-                entry = entries + homes[word]
-                entry += not holds(entry, keys[word])
-                if not (holds(entry, keys[word]) and entry.count != SPILLED):
-                    break
-                if entry.margin < safe_margin or written >= safe_ids:
+                entry = homes[word]
+                entry += entry.key.low != keys[word].low
+                if not holds(entry, keys[word]) or entry.margin < safe_margin or written >= safe_ids:
                     break
                 memcpy(ids + written, entry.ids, 16)
                 written, word = written + entry.count, word + 1
             work.count = written
-            if word < count:
-                self.encode_slowly(work, text + starts[word], ends[word] - starts[word], parts, keys[word])
+            if word == count:
+                break
+            start, size = text + starts[word], ends[word] - starts[word]
+            if not holds(entry, keys[word]):
+                entry = bring_home(work, keys[word], homes[word])
+            if entry and emit_entry(work, entry, start, size):
+                word += 1
+            elif looks_ahead:
+                looks_ahead = False
+                self.add_new_words(
+                    work, text, starts + word, ends + word, keys + word, homes + word, count - word, parts
+                )
+            else:
+                self.encode_word(work, start, size, parts)
+                ids = output(work, 0) + written
+                remember(work, self, keys[word], start, size, ids, work.count - written, work.margin)
                 word += 1
         return poll_signals(work, 16 * count)
 
@@ -113,38 +139,94 @@ class WordModel(Stage):
     @cython.final
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def encode_slowly(
-        self, work: Work, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint, key: Key
+    def add_new_words(
+        self,
+        work: Work,
+        text: Bytes,
+        starts: cython.p_Py_ssize_t,
+        ends: cython.p_Py_ssize_t,
+        keys: cython.pointer[Key],
+        homes: cython.pointer[cython.pointer[Entry]],
+        count: cython.Py_ssize_t,
+        parts: cython.bint,
     ) -> cython.int:
-        """For a word that is spilled, or further on in the table, or not in it."""
-        first = work.count
-        cache = cython.cast(cython.pointer[Cache], work.cache)
-        entry = find(cache, key)
-        if holds(entry, key) and entry.margin >= work.safe_margin and first < work.safe_ids:
-            ids: cython.pointer[int32_t] = cache.spill + entry.ids[0] if entry.count == SPILLED else entry.ids
-            count: cython.Py_ssize_t = entry.ids[1] if entry.count == SPILLED else entry.count
-            if size <= KEY_BYTES or not memcmp(ids + count, word, size):
-                memcpy(output(work, count) + first, ids, 4 * count)
-                work.count += count
-                return 0
-        self.encode_word(work, word, size, is_part)
-        if size <= LONGEST_CACHED and work.margin >= 0:
-            remember(work, key, word, size if size > KEY_BYTES else 0, first, self.most_entries)
+        """Puts what `encode_many` can do of these words into the cache."""
+        away = cython.declare(cython.int[WORDS_AT_ONCE])  # the words that are not in their home line
+        words = cython.declare(NewWord[NEW_AT_ONCE])
+        total: cython.int = 0
+        for word in range(count):
+            entry = homes[word]
+            away[total] = word
+            total += (entry[0].key.low != keys[word].low) & (entry[1].key.low != keys[word].low)
+        at: cython.int = 0
+        while total - at >= FEWEST_NEW:
+            new: cython.int = 0
+            while at < total and new < NEW_AT_ONCE:
+                word, at = away[at], at + 1
+                size: cython.Py_ssize_t = ends[word] - starts[word]
+                words[new].text, words[new].key = text + starts[word], keys[word]
+                words[new].size, words[new].count = size, WAITING
+                entry = find(work, keys[word])
+                new += size <= LONGEST_NEW and not holds(entry, keys[word])
+            self.encode_many(work, words, new, parts)
+            for word in range(new):
+                one: cython.pointer[NewWord] = words + word
+                if one.count >= 0:
+                    remember(work, self, one.key, one.text, one.size, one.ids, one.count, one.margin)
         return 0
 
 
 @cython.cfunc
 @cython.inline
 @cython.nogil
+@cython.exceptval(-1, check=False)
+def emit_entry(work: Work, entry: cython.pointer[Entry], word: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    """Emits the ids of any entry with the word's key, or returns False if they might not be the word's."""
+    spilled = cython.cast(cython.pointer[Spilled], entry.ids)
+    ids: cython.pointer[int32_t] = entry.ids
+    count: cython.Py_ssize_t = entry.count
+    if not entry.margin:
+        ids, count = cython.cast(cython.pointer[int32_t], work.cache.spill.data) + spilled.start, spilled.count
+    if (entry.margin or spilled.margin) < work.safe_margin or work.count >= work.safe_ids:
+        return False
+    if size > KEY_BYTES and memcmp(ids + count, word, size):
+        return False
+    out = output(work, count) + work.count
+    for at in range(0, count, 16):  # the buffers are padded
+        memcpy(out + at, ids + at, 64)
+    work.count += count
+    return True
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
 @cython.exceptval(check=False)
-def find(cache: cython.pointer[Cache], key: Key) -> cython.pointer[Entry]:
+def bring_home(work: Work, key: Key, home: cython.pointer[Entry]) -> cython.pointer[Entry]:
+    """The entry that holds `key`, or NULL. It moves to its home line, since the word may be a common one."""
+    entry = find(work, key)
+    if not holds(entry, key):
+        return cython.NULL
+    if entry > home + 1:
+        moved: Entry = home[1]
+        home[1], entry[0] = entry[0], moved
+        return home + 1
+    return entry
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def find(work: Work, key: Key) -> cython.pointer[Entry]:
     """The entry that holds `key`, or else the one that it would take."""
-    at = home_of(key, cache.size)
+    entries = entries_of(work)
+    at: cython.size_t = home_of(key, entries, work.cache.size) - entries
     for _ in range(MOST_PROBES):
-        if holds(cache.entries + at, key) or not cache.entries[at].key.high:
+        if holds(entries + at, key) or not entries[at].key.high:
             break
-        at = at + 1 if at + 1 < cache.size else 0
-    return cache.entries + at
+        at = at + 1 & work.cache.size - 1
+    return entries + at
 
 
 @cython.cfunc
@@ -152,29 +234,36 @@ def find(cache: cython.pointer[Cache], key: Key) -> cython.pointer[Entry]:
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def remember(
-    work: Work, key: Key, text: Bytes, size: cython.Py_ssize_t, first: cython.Py_ssize_t, most: cython.size_t
+    work: Work,
+    model: WordModel,
+    key: Key,
+    text: Bytes,
+    size: cython.Py_ssize_t,
+    ids: cython.pointer[int32_t],
+    count: cython.Py_ssize_t,
+    margin: cython.int,
 ) -> cython.int:
-    """Stores the ids emitted from `first` on, with the `size` bytes of `text` that the key does not hold."""
-    count: cython.Py_ssize_t = work.count - first
+    if margin < 1 or size > LONGEST_CACHED:
+        return 0
+    size = size if size > KEY_BYTES else 0  # the text that the key does not hold
     needed: cython.size_t = count + (size + 3) // 4 if size or count > ENTRY_IDS else 0
-    cache = cython.cast(cython.pointer[Cache], work.cache)
-    if 2 * cache.words >= cache.size or 4 * (cache.spilled + needed) > cache.size * cython.sizeof(Entry):
-        if cache.size < most:
-            resize(work, min(4 * cache.size, most))
-            cache = cython.cast(cython.pointer[Cache], work.cache)
-        else:
-            memset(cache.entries, 0, cache.size * cython.sizeof(Entry))
-            cache.words = cache.spilled = 0
-        if 4 * (cache.spilled + needed) > cache.size * cython.sizeof(Entry):
-            return 0
-    entry = find(cache, key)
-    ids = cython.cast(cython.pointer[int32_t], work.output.data) + first
+    cache = cython.address(work.cache)
+    most_spilled = model.most_entries * cython.sizeof(Entry) // 4
+    if needed > most_spilled:
+        return 0
+    if 2 * cache.words >= model.most_entries or cache.spilled + needed > most_spilled:
+        memset(entries_of(work), 0, cache.size * cython.sizeof(Entry))
+        cache.words = cache.spilled = 0
+    elif 2 * cache.words >= cache.size:
+        resize(work, min(cache.size * (4 if cache.size < 1 << 16 else 2), model.most_entries))
+    entry = find(work, key)
     cache.words += not entry.key.high
-    entry.key, entry.margin = key, work.margin
+    entry.key, entry.margin = key, 0 if needed else margin
     if needed:
-        memcpy(cache.spill + cache.spilled, ids, 4 * count)
-        memcpy(cache.spill + cache.spilled + count, text, size)
-        entry.count, entry.ids[0], entry.ids[1] = SPILLED, cache.spilled, count
+        spill = reserve(work, cython.address(cache.spill), 4 * (cache.spilled + needed)) + 4 * cache.spilled
+        memcpy(spill, ids, 4 * count)
+        memcpy(spill + 4 * count, text, size)
+        cython.cast(cython.pointer[Spilled], entry.ids)[0] = Spilled(cache.spilled, count, margin)
         cache.spilled += needed
     else:
         memcpy(entry.ids, ids, 4 * ENTRY_IDS)
@@ -186,24 +275,19 @@ def remember(
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def resize(work: Work, size: cython.size_t) -> cython.int:
-    """Moves the cache's words, if there is one, to a new table of `size` entries."""
-    table_bytes: cython.size_t = size * cython.sizeof(Entry)
-    # Without huge pages, most reads of a large table would also miss the TLB.
-    alignment: cython.size_t = HUGE_PAGE if table_bytes >= HUGE_PAGE else 2 * cython.sizeof(Entry)
-    cache = cython.cast(cython.pointer[Cache], calloc(cython.sizeof(Cache) + alignment + 2 * table_bytes, 1))
-    if not cache:
-        with cython.gil:
-            raise MemoryError
-    cache.entries = cython.cast(cython.pointer[Entry], (cython.cast(cython.size_t, cache + 1) | alignment - 1) + 1)
-    cache.spill, cache.size = cython.cast(cython.pointer[int32_t], cache.entries + size), size
-    prefer_huge_pages(cache.entries, 2 * table_bytes)
-    old = cython.cast(cython.pointer[Cache], work.cache)
-    if old:
-        for at in range(old.size):
-            if old.entries[at].key.high:
-                find(cache, old.entries[at].key)[0] = old.entries[at]
-        memcpy(cache.spill, old.spill, 4 * old.spilled)
-        cache.words, cache.spilled = old.words, old.spilled
-    free(old)
-    work.cache = cache
+    """Grows the table where it lies, since fresh memory is dear. Homes keep their order, so words only move up."""
+    old_size = work.cache.size
+    skew: cython.Py_ssize_t = cython.cast(cython.p_uchar, entries_of(work)) - work.cache.table.data
+    old = reserve(work, cython.address(work.cache.table), (size + 2) * cython.sizeof(Entry)) + skew
+    entries = entries_of(work)
+    if cython.cast(cython.p_uchar, entries) != old:
+        memmove(entries, old, old_size * cython.sizeof(Entry))
+    memset(entries + old_size, 0, (size - old_size) * cython.sizeof(Entry))
+    work.cache.size = size
+    at: cython.Py_ssize_t
+    for at in range(cython.cast(cython.Py_ssize_t, old_size) - 1, -1, -1):
+        if entries[at].key.high:
+            entry: Entry = entries[at]
+            memset(entries + at, 0, cython.sizeof(Entry))
+            find(work, entry.key)[0] = entry
     return 0

@@ -4,6 +4,9 @@ from ggufvocab.lookup cimport Lookup, Query
 from ggufvocab.native cimport Bytes, prefetch
 from ggufvocab.engine.merging cimport Merger
 
+cdef enum:
+    LINE_PAIRS = 4  # in a line of the processor's cache. The search for a pair starts at the first of a line.
+
 # An empty slot holds -1 throughout.
 cdef struct Pair:
     int32_t left, right, rank, merged
@@ -44,7 +47,7 @@ cdef inline uint64_t bloom_bits(uint64_t hashed) noexcept nogil:
 
 # The slot that holds the pair, or the empty one where it belongs.
 cdef inline Pair* slot_for(MergeTable table, int32_t left, int32_t right, uint64_t hashed) noexcept nogil:
-    cdef Pair* pair = table.pairs + (hashed & table.pair_mask)
+    cdef Pair* pair = table.pairs + (hashed & table.pair_mask & -LINE_PAIRS)
     while pair.left >= 0 and (pair.left != left or pair.right != right):
         pair = table.pairs if pair == table.pairs + table.pair_mask else pair + 1
     return pair

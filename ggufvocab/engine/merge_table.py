@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.engine.merge_table import Pair, bloom_bits, expect_pair, hash_pair, slot_for
+from cython.cimports.ggufvocab.engine.merge_table import LINE_PAIRS, Pair, bloom_bits, expect_pair, hash_pair, slot_for
 from cython.cimports.ggufvocab.engine.merging import Merger
 from cython.cimports.ggufvocab.engine.seams import JOINED, REACH
 from cython.cimports.ggufvocab.lookup import LOOKUPS_AT_ONCE, Query
-from cython.cimports.ggufvocab.native import Bytes, code_point, items_of, valid_size
+from cython.cimports.ggufvocab.native import Bytes, code_point, items_of, line_after, valid_size
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
 from cython.cimports.libc.string import memchr, memcmp, memcpy
 
@@ -30,12 +30,13 @@ class MergeTable(Merger):
         self.whole_words, self.whole_newlines = step.whole_words == "all", step.whole_words == "newlines"
         self.skip_unknown = step.on_unknown == "drop" and step.byte_ids is None and not step.unknown_merges
         self.merge_only, self.unknown_merges = {}, step.unknown_merges
-        pairs = np.full((1 << (len(merges) * 3 // 2).bit_length(), 4), -1, np.int32)
+        slots = 1 << (len(merges) * 3 // 2 + LINE_PAIRS).bit_length()
+        pairs = np.full((slots + LINE_PAIRS, 4), -1, np.int32)
         char_names = np.zeros(0x110000, np.int32)
-        bloom = np.zeros(len(pairs) // 16 + 1, np.uint64)
+        bloom = np.zeros(slots // 16 + 1, np.uint64)
         self.tables = pairs, bloom, char_names, pieces
         self.bloom = cython.cast(cython.pointer[uint64_t], items_of(bloom))
-        self.pairs, self.pair_mask = cython.cast(cython.pointer[Pair], items_of(pairs)), len(pairs) - 1
+        self.pairs, self.pair_mask = cython.cast(cython.pointer[Pair], line_after(items_of(pairs))), slots - 1
         self.seed = self.tokens.seed | 1
         self.char_names = cython.cast(cython.pointer[int32_t], items_of(char_names))
         for byte, letter in enumerate(LETTERS):

@@ -7,7 +7,7 @@ cdef enum:
     PADDING = 64  # bytes past the end of any buffer that may be read or written, for loads of a whole word
     MAX_STAGES = 128
     BUFFERS = 4  # for each stage. The last holds the spans of the text that the stage writes.
-    WORDS_AT_ONCE = 128
+    WORDS_AT_ONCE = 512
     BOUNDS_AT_ONCE = WORDS_AT_ONCE + 1
     # These stand for the unknown token until the engine fuses each run of them into one.
     UNKNOWN = -1  # a character with no token
@@ -17,6 +17,12 @@ cdef enum:
 cdef struct Buffer:
     unsigned char* data
     Py_ssize_t capacity
+
+# The word cache of one thread, which cache.pxd describes.
+cdef struct Cache:
+    Buffer table
+    Buffer spill  # for each word that an entry cannot hold, its ids and then its text
+    size_t size, words, spilled  # the entries in all, those in use, and the ids' worth of `spill` in use
 
 # The characters of the original text that a byte or a token comes from.
 cdef struct Span:
@@ -36,7 +42,7 @@ cdef class Work:
     cdef bint placing  # whether each id gets an entry in `places`
     cdef int32_t words  # how many have been placed
     cdef Py_ssize_t size  # of the original, in bytes
-    cdef void* cache
+    cdef Cache cache
     # For Unigram: an entry needs `safe_margin` and must start below `safe_ids`. `margin` is that of the last word.
     cdef int margin, safe_margin
     cdef Py_ssize_t safe_ids, summed
@@ -94,11 +100,15 @@ cdef inline void start_unknown_run(Work work, Py_ssize_t first) noexcept nogil:
 # Turns each run of negative ids, from `first` on, into one `token`.
 cdef inline void fuse_unknowns(Work work, Py_ssize_t first, int32_t token) noexcept nogil:
     cdef int32_t* ids = <int32_t*>work.output.data
-    cdef int32_t current, previous = 0
+    cdef int32_t current, previous = 0, seen = 0
     cdef Py_ssize_t index, kept = first
+    for index in range(first, work.count):  # most texts have none, and this loop becomes vector code
+        seen |= ids[index]
+    if seen >= 0:
+        return
     for index in range(first, work.count):
         current = ids[index]
-        ids[kept] = token if current < 0 else current
+        ids[kept] = current ^ (current ^ token) & current >> 31  # `token` if negative, with no branch to mispredict
         kept += ((current & previous) >= 0) | (current < UNKNOWN_PIECE)
         previous = current
     work.count = kept

@@ -32,7 +32,7 @@ KEPT_BYTES = cython.declare(cython.Py_ssize_t, 1 << 22)
 @cython.cclass
 class Work:
     def __cinit__(self) -> None:
-        self.safe_ids = sys.maxsize
+        self.safe_ids, self.margin, self.safe_margin = sys.maxsize // 2, 1, 1
 
     def __dealloc__(self) -> None:
         for buffer in range(BUFFERS * MAX_STAGES):
@@ -40,7 +40,8 @@ class Work:
         free(self.text.data)
         free(self.output.data)
         free(self.places.data)
-        free(self.cache)
+        free(self.cache.table.data)
+        free(self.cache.spill.data)
 
     @cython.cfunc
     @cython.nogil
