@@ -140,10 +140,14 @@ def test_threads_keep_the_order(bert, real_bert, threads):
 def test_never_split_equals_the_legacy_tokenizer(shared, name):
     from transformers import BertTokenizerLegacy
 
-    words = ["[unused1]", "Hello", "world", "don't", "café", "C++", "rethinking", "..."]
+    words = ["[unused1]", "Hello", "world", "don't", "café", "C++", "rethinking", "...", "Über"]
+    words += ["A-word-of-over-fifteen-bytes", "A" * 70 + "!"]
     real = BertTokenizerLegacy.from_pretrained(hf_source(name), never_split=words)
     ours = Tokenizer(shared / f"models/{name}.gguf", dialect="hf", never_split=words)
     texts = mixed(*words, *(f" {word} " for word in words), " WORLD ", " hello ", "[MASK]", count=400)
+    near_misses = [" A-word-of-over-fifteen-bytez ", f" {'A' * 30}B{'A' * 39}! ", "日C++日", "\u3000C++\u00a0"]
+    texts += [" ".join(texts), " ".join(["C++", "..."] * 200), *near_misses]
+    texts += ["x" * size + "日Hello日 C++" for size in range(45, 70)]  # across the blocks in which words are sought
     # The legacy class composes accents, with or without never_split, where AutoTokenizer does not.
     texts = [unicodedata.normalize("NFC", text) for text in texts]
     assert [ours.encode(text).tolist() for text in texts] == [real.encode(text) for text in texts]

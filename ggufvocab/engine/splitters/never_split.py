@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ggufvocab.engine.normalizers import bert_rules, maps
-from ggufvocab.engine.splitters.spaced import KeptWords
+from ggufvocab.engine.splitters.kept import KeptWords
 from ggufvocab.engine.stage import Stage
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
