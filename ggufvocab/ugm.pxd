@@ -10,7 +10,7 @@ cdef struct Step:
     double best, second
     int32_t token, size
 
-# The running sum after a word, and the least lead that the word's path had over a rival.
+# The running sum after a word, and the least lead that the word's path had over a rival, for each character.
 cdef struct Outcome:
     double total, margin
 
@@ -31,3 +31,11 @@ cdef class Unigram(Stage):
 
 cdef inline double rounded(double total, bint single) noexcept nogil:
     return <float>total if single else total
+
+
+cdef inline double larger(double first, double second) noexcept nogil:
+    return first if first > second else second
+
+
+cdef inline double smaller(double first, double second) noexcept nogil:
+    return first if first < second else second

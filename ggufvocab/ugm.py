@@ -19,7 +19,7 @@ from cython.cimports.ggufvocab.engine.stage import (
 )
 from cython.cimports.ggufvocab.native import Bytes, char_size, items_of
 from cython.cimports.ggufvocab.trie import Trie
-from cython.cimports.ggufvocab.ugm import Outcome, Step, rounded
+from cython.cimports.ggufvocab.ugm import Outcome, Step, larger, rounded, smaller
 from cython.cimports.libc.math import INFINITY, fabs
 from cython.cimports.libc.stdint import int32_t
 
@@ -58,6 +58,7 @@ class Unigram(Stage):
         frontier: cython.Py_ssize_t = 0
         rebased: cython.bint = False
         start: cython.Py_ssize_t = 0
+        chars: cython.Py_ssize_t = 0
         while start < size:
             total = steps[start].best
             if fabs(total) > self.rebase_above:
@@ -82,11 +83,10 @@ class Unigram(Stage):
                 offer(steps + char_end, rounded(total + self.unknown_score, single), single, UNKNOWN, char_end - start)
             frontier = max(frontier, end)
             poll_signals(work, end - start + 1)
-            start = char_end
+            start, chars = char_end, chars + 1
         outcome.total = steps[size].best
         self.emit_path(work, word, size, steps, outcome)
-        if rebased:
-            outcome.margin = -1
+        outcome.margin = -1 if rebased else outcome.margin / chars
         return 0
 
     @cython.cfunc
@@ -138,6 +138,9 @@ class Unigram(Stage):
 def offer(
     step: cython.pointer[Step], total: cython.double, single: cython.bint, token: int32_t, size: int32_t
 ) -> cython.void:
-    step.second = max(step.second, min(total, step.best))
-    if total > step.best:  # the first candidate keeps a tie
-        step.best, step.token, step.size = rounded(total, single), token, size
+    best = step.best
+    wins: int32_t = -(total > best)  # The first candidate keeps a tie. A mask leaves no branch to mispredict.
+    step.second = larger(smaller(best, total), step.second)
+    step.best = larger(rounded(total, single), best)
+    step.token ^= (step.token ^ token) & wins
+    step.size ^= (step.size ^ size) & wins

@@ -5,9 +5,9 @@ its path had over a rival, and is used while that lead exceeds all possible roun
 added to the sum only when Viterbi next needs it.
 
 The bound: one addition rounds by at most u * |sum|, where u is 2**-24 in single precision and 2**-53 in double. A part
-of w bytes has at most w pieces, so each of two rival paths is off by at most w * u * M, where M bounds |sum|: the sum
-so far, plus the largest |score| for each piece to come. A lead above 2 * w * u * M therefore survives. `epsilon` is
-4 * u, which leaves room for a candidate that is rounded twice, and leads are kept for each byte, so that w drops out.
+of w characters has at most w pieces, so each of two rival paths is off by at most w * u * M, where M bounds |sum|: the
+sum so far, plus the largest |score| for each piece to come. A lead above 2 * w * u * M therefore survives. `epsilon` is
+4 * u, which leaves room for a candidate that is rounded twice. Leads are kept for each character, so that w drops out.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from ggufvocab.spelling import SPACE_MARK
 from ggufvocab.strings import Strings
 
-MARGIN_UNITS = cython.declare(cython.double, 4096)  # in a lead of 1 for each byte
+MARGIN_UNITS = cython.declare(cython.double, 4096)  # in a lead of 1 for each character
 MOST_UNSUMMED = cython.declare(cython.double, 256)  # ids
 STAND_INS = cython.declare(cython.int, 4)  # the negative ids
 
@@ -41,6 +41,7 @@ class UnigramParts(SeamModel):
     tables: object
     scores: cython.p_double  # by id, the negative ones included
     starts_word: Bytes  # the same, and only with `restarts`
+    single_scores: cython.bint  # the sums and all scores are single-precision numbers
     largest_score: cython.double
     epsilon: cython.double
 
@@ -66,6 +67,8 @@ class UnigramParts(SeamModel):
         self.scores = cython.cast(cython.p_double, items_of(all_scores)) + STAND_INS
         self.starts_word = cython.cast(Bytes, items_of(starts_word)) + STAND_INS
         self.largest_score = np.abs(scores[pieces]).max(initial=max(1, abs(model.unknown_score)))
+        with np.errstate(over="ignore"):
+            self.single_scores = model.single_sums and np.array_equal(all_scores, all_scores.astype(np.float32))
         self.epsilon = 2.0**-22 if model.single_sums else 2.0**-51
 
     @cython.cfunc
@@ -106,7 +109,7 @@ class UnigramParts(SeamModel):
             outcome.total = 0 if restarts else self.running_sum(work)
             error = self.rounding_bound(outcome.total, end - start)
             self.model.viterbi(work, word + start, end - start, cython.address(outcome))
-            lead = outcome.margin / (end - start) * MARGIN_UNITS - error
+            lead = outcome.margin * MARGIN_UNITS - error
             least_lead = min(least_lead, lead) if lead >= 0 else -1  # a sum that overflows gives NaN
             self.note_sum(work, outcome.total)
             if restarts:
@@ -133,7 +136,7 @@ class UnigramParts(SeamModel):
     @cython.nogil
     @cython.exceptval(check=False)
     def rounding_bound(self, total: cython.double, pieces: cython.double) -> cython.double:
-        """A bound on the rounding that each byte adds to two rival sums, up to so many pieces on from `total`."""
+        """A bound on the rounding that each character adds to two rival sums, up to so many pieces on from `total`."""
         return (fabs(total) + pieces * self.largest_score) * self.epsilon * MARGIN_UNITS
 
     @cython.cfunc
@@ -148,6 +151,11 @@ class UnigramParts(SeamModel):
             if self.starts_word[ids[index]]:
                 first, total = index, 0
                 break
+        if self.single_scores:  # A sum of two singles rounds alike by way of a double, and this is quicker.
+            single: cython.float = total
+            for index in range(first, work.count):
+                single += cython.cast(cython.float, self.scores[ids[index]])
+            return single
         for index in range(first, work.count):
             total = rounded(total + self.scores[ids[index]], self.model.single_sums)
         return total

@@ -23,10 +23,11 @@ from cython.cimports.ggufvocab.native import (
     code_point,
     is_space_mark,
     items_of,
+    lowest_bit,
     valid_size,
 )
 from cython.cimports.ggufvocab.trie import Trie, descend, longest_key
-from cython.cimports.libc.stdint import int32_t, uint32_t
+from cython.cimports.libc.stdint import int32_t, uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy, strlen
 
 from ggufvocab import unicode
@@ -91,15 +92,33 @@ class Charsmap(Stage):
     @cython.exceptval(check=False)
     def untouched_size(self, text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
         """How much of the start of valid text is sure to have no part in any rule."""
-        for at in range(size):
+        at: cython.Py_ssize_t = 0
+        while at < size:
             role = self.pair_roles[byte_pair(text + at)]
-            if role == BY_THIRD_BYTE:
-                role = self.roles[code_point(text + at, 3)]
-            if role:
+            if not role:
+                at = self.next_role(text, at, size)
+            elif role == BY_THIRD_BYTE and not (role := self.roles[code_point(text + at, 3)]):
+                at += 3
+            else:
                 end: cython.Py_ssize_t = at - (role == CONTINUES)
                 while end > 0 and text[end] & 0xC0 == 0x80:
                     end -= 1
                 return max(end, 0)
+        return size
+
+    @cython.cfunc
+    @cython.final
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def next_role(self, text: Bytes, start: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+        """The first place whose pair of bytes has a role, or one at or past `size`. Eight places share a branch."""
+        for at in range(start, size, 8):
+            roles: uint64_t = 0
+            for index in range(8):
+                roles |= cython.cast(uint64_t, self.pair_roles[byte_pair(text + at + index)]) << 8 * index
+            if roles:
+                return at + (lowest_bit(roles) >> 3)
         return size
 
     @cython.cfunc

@@ -5,7 +5,18 @@ from __future__ import annotations
 import cython
 from cython.cimports.ggufvocab.engine.spans import fill_spans, hand_over, own_spans, spans_at
 from cython.cimports.ggufvocab.engine.stage import Span, Stage, Work, scratch
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, is_space_mark, items_of
+from cython.cimports.ggufvocab.native import (
+    Bytes,
+    char_size,
+    code_point,
+    is_space_mark,
+    items_of,
+    load8,
+    lowest_bit,
+    places_of_byte,
+    store4,
+)
+from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.string import memcmp, memcpy
 
 from ggufvocab import unicode
@@ -59,16 +70,35 @@ class Metaspace(Stage):
         memcpy(start, self.mark, 4)
         added: cython.Py_ssize_t = self.mark_size if self.wants_prefix(work, text, size) else 0
         end = start + added
-        for at in range(size):
-            byte: cython.size_t = text[at]
-            memcpy(end, self.escaped + 4 * byte, 4)
-            end += self.escaped_size[byte]
+        end = self.copy_marked(text, size, end)
         if self.suffix:
             memcpy(end, self.mark, 4)
             end += self.mark_size
         if work.spans:
             self.track(work, text, size, added, end - start)
         return hand_over(work, self, start, end - start, text + size) if end > start else 0
+
+    @cython.cfunc
+    @cython.final
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def copy_marked(self, text: Bytes, size: cython.Py_ssize_t, out: cython.p_uchar) -> cython.p_uchar:
+        """Copies whole words, and more than is needed, which the padding allows and the next copy overwrites."""
+        mark, mark_size = load8(self.escaped + 4 * SPACE), self.escaped_size[SPACE]
+        for block in range(0, size, 64):
+            length: cython.Py_ssize_t = min(64, size - block)
+            spaces = places_of_byte(text + block, SPACE) & ~cython.cast(uint64_t, 0) >> 64 - length
+            start: cython.Py_ssize_t = 0
+            while spaces:
+                end: cython.Py_ssize_t = lowest_bit(spaces)
+                memcpy(out, text + block + start, 32)
+                if end - start > 32:
+                    memcpy(out + 32, text + block + start + 32, 32)
+                store4(out + end - start, mark)
+                out, start, spaces = out + end - start + mark_size, end + 1, spaces & spaces - 1
+            memcpy(out, text + block + start, 64)
+            out += length - start
+        return out
 
     @cython.cfunc
     @cython.final
