@@ -97,8 +97,9 @@ class Tokens:
         loader, frozen, added = self._loader, [], []
         typed = loader.ids_of_type(TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
         for token in sorted({*typed, *(token for token in self._theirs if self._kept[token : token + 1].any())}):
-            kind, options = loader.types[token], self._options.get(token)
-            control = bool(kind in (TokenType.CONTROL, TokenType.UNKNOWN))
+            # A plain int, because numpy is slow to compare its own with an enum.
+            kind, options = int(loader.types[token]), self._options.get(token)
+            control = kind in (TokenType.CONTROL, TokenType.UNKNOWN)
             if self._pipeline and self._kept[token] and self._as_converted(token, self._pipeline):
                 if options is not None:
                     control = self._theirs[token].control if token in self._theirs else control
