@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -24,23 +25,26 @@ def documents(setup: Setup) -> Iterator[str]:
             partial(setup.tokenizer, model, "llama.cpp"),
             partial(Tokenizer.from_json, peers.tokenizer_json(setup.data / model)),
         )
-        for name in "english", "code":
-            text = setup.text(name)
+        for name, kind in product(("english", "code"), (str, bytes)):
+            data = setup.text(name).encode()
             options: list[dict[str, bool]] = [{"add_special": False, "parse_special": False}, {}]
             cells = []
             for warm in False, True:
-                calls = [partial(_encoder, *pair, text, warm) for pair in zip(makers, options, strict=True)]
+                calls = [partial(_encoder, *pair, data, kind, warm) for pair in zip(makers, options, strict=True)]
                 times, results = race(setup.passes, *calls)
                 require_equal(model, *results)
-                cells += [f"{len(text.encode()) / 1e6 / seconds:.0f}" for seconds in times]
-                cells.append(times_as_fast(times[1] / times[0]))
-            yield f"| {name_of(model)}, {name} | {' | '.join(cells)} |"
+                cells += [f"{len(data) / 1e6 / seconds:.0f}" for seconds in times]
+                cells.append(f"{times[1] / times[0]:.2f}x")
+            yield f"| {name_of(model)}, {name}, `{kind.__name__}` | {' | '.join(cells)} |"
 
 
-def _encoder(make: Callable[[], Any], options: dict[str, bool], text: str, warm: bool) -> Callable[[], Any]:
+def _encoder(
+    make: Callable[[], Any], options: dict[str, bool], data: bytes, kind: type, warm: bool
+) -> Callable[[], Any]:
     encode = partial(make().encode, **options)
-    encode(text if warm else "a")
-    return partial(encode, text)
+    encode(data if warm else "a")
+    # A new str each time, because Python keeps the UTF-8 of one that a peer has read before.
+    return partial(encode, data.decode() if kind is str else data)
 
 
 def long_text(setup: Setup) -> Iterator[str]:
