@@ -61,5 +61,5 @@ def test_the_fuzzer_reaches_the_algorithms_and_finds_nothing(tmp_path, monkeypat
 def test_an_added_token_beside_a_rank_file_that_is_no_text(tmp_path, content):
     (tmp_path / "a.tiktoken").write_bytes(b"".join(b"%s %d\n" % (b64encode(bytes([at])), at) for at in range(256)))
     (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": {"256": {"content": content}}}))
-    with pytest.raises(ggufvocab.errors.DamagedFileError, match="has no text"):
+    with pytest.raises(ggufvocab.errors.DamagedFileError, match="no text as its content"):
         ggufvocab.read(tmp_path / "a.tiktoken")
