@@ -51,7 +51,8 @@ def kinds_of(base):
     return {found for kind in base.__subclasses__() for found in (kind, *kinds_of(kind))}
 
 
-KINDS = sorted((one for one in kinds_of(Step) - ABSTRACT if one.__module__.startswith("ggufvocab.")), key=str)
+# The engine's own fused steps are in no recipe that is compared.
+KINDS = sorted((one for one in kinds_of(Step) - ABSTRACT if one.__module__.startswith("ggufvocab.recipe.")), key=str)
 
 
 def values_of(field):
