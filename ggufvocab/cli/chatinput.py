@@ -20,6 +20,7 @@ from ggufvocab.tokenizer import Tokenizer
 
 # Broken JSON starts so, and prose such as "[1] See above" or "{name} says" does not.
 _LIKE_JSON = re.compile(rb"""\s*(\{\s*(["'}]|\w+\s*:|$)|\[\s*(["{\[\]]|$))""")
+_WRAPPED_REQUEST = re.compile(rb'\s*(?:```|//|/\*|#).*?"(?:messages|role)"\s*:', re.DOTALL)
 _EXAMPLE = '{"messages": [{"role": "user", "content": "Hi"}]}'
 _USED = "messages tools add_generation_prompt chat_template_kwargs continue_final_message reasoning_effort"
 # These steer sampling, parsing or billing, and never the prompt.
@@ -47,6 +48,13 @@ class ChatInput:
     def _request(self, given: bytes) -> Request:
         body = _json_in(given.removeprefix(codecs.BOM_UTF8))
         if body is None:
+            if _WRAPPED_REQUEST.match(given):
+                warnings.warn(
+                    "The input starts with a code fence or a comment, so all of it is taken for one user's message.\n"
+                    "If it is a conversation, give the JSON alone.",
+                    GGUFVocabWarning,
+                    stacklevel=1,
+                )
             return Request([{"role": "user", "content": as_text(given)}])
         if isinstance(body, list):
             return checked_request(body)

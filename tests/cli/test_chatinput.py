@@ -129,3 +129,13 @@ def test_inspect_prints_a_template_exactly(tmp_path):
     assert [run("inspect", *rest).exit_code for rest in ([], ["--template"], [model, "--template", "--json"])] == [
         2
     ] * 3
+
+
+@pytest.mark.parametrize(
+    ("form", "warns"),
+    [("```json\n{}\n```", True), ("// saved\n{}", True), ("Explain {}", False), ("```\nx\n```", False)],
+)
+def test_a_request_that_is_taken_for_prose_is_warned_of(form, warns):
+    text = form.format('{"messages": [{"role": "user", "content": "Hi"}]}')
+    done = run("encode", FIXTURES / "bpe.gguf", "--chat", text)
+    assert (done.exit_code, "give the JSON alone" in done.stderr) == (0, warns)
