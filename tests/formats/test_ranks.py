@@ -4,6 +4,7 @@ import base64
 import json
 import random
 import sys
+from contextlib import closing
 from itertools import accumulate, pairwise
 
 import pytest
@@ -12,9 +13,10 @@ from families import family
 from mistral_common.tokens.tokenizers.base import SpecialTokenPolicy
 from mistral_common.tokens.tokenizers.tekken import Tekkenizer
 from parity import CORPUS, EXHAUSTIVE, corpus
-from support import FIXTURES, run
+from support import FIXTURES, llama_cpp_pinned, run
 
 from ggufvocab import Tokenizer, check, read, verify, write
+from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.dialects import load
 from ggufvocab.errors import DamagedFileError, GGUFVocabError, ReferenceFailedError
 from ggufvocab.formats.ranks import merges_agree, tokenizer_json
@@ -189,7 +191,6 @@ def assert_tiktokens_offsets(ours, real):
 
 def test_mistrals_tekken(tmp_path):
     source, out = family("tekken") / "source", tmp_path / "out.gguf"
-    assert verify(family("tekken") / "official.gguf", against=source).safe
     assert run("convert", source, "-o", out).exit_code == 0
     assert check(out).ok
     assert not EXHAUSTIVE or verify(out, against=source / "tekken.json").safe
@@ -225,3 +226,13 @@ def test_llama3s_rank_file(tmp_path):
         ids = real.encode(text)
         assert ours.encode(text, add_special=False).tolist() == ids
         assert ours.decode(ids, skip_special=False) == ours.decode(ids, skip_special=True) == real.decode(ids)
+
+
+def test_tekkens_own_file_is_safe_though_llama_cpp_lacks_a_new_letter():
+    """U+1C89 came with Unicode 16, so for llama.cpp it is punctuation, and takes the apostrophe with it."""
+    file, text = family("tekken") / "official.gguf", "\u1c89's"
+    report = verify(file, against=family("tekken") / "source", corpus=[text, "Hello", "world"])
+    assert report.safe
+    assert [(one.blame, one.kind) for one in report.differences if one.corpus_count] == [("runtime", "unicode")]
+    with closing(LibLlama(llama_cpp_pinned(), file)) as real:
+        assert Tokenizer(file).encode(text).tolist() == real.encode(text)
