@@ -58,7 +58,9 @@ class SourceFacts:
     model_size: int | None = None  # vocab_size, where added tokens lie beyond it
     disputed: tuple[Dispute, ...] = ()
     warnings: tuple[str, ...] = ()  # sentences on the source, its own library's included
+    unread: tuple[str, ...] = ()  # files that the source may have on the Hub, and that could not be fetched
     split_special_tokens: bool = False  # AutoTokenizer then takes the spelling of a special token as plain text
+    options: tuple[tuple[str, str], ...] = ()  # others of tokenizer_config.json, such as padding_side, as JSON
     whitespace_as_suffix: bool = False
     escape_whitespaces: bool = True
     unk_surface: bytes | None = None
@@ -258,6 +260,10 @@ def padding_ids(vocab: Vocab) -> list[int]:
 
 def with_warnings(vocab: Vocab, *sentences: str) -> Vocab:
     return vocab.replace(facts=dataclasses.replace(vocab.facts, warnings=(*vocab.facts.warnings, *sentences)))
+
+
+def with_unread(vocab: Vocab, files: tuple[str, ...]) -> Vocab:
+    return vocab.replace(facts=dataclasses.replace(vocab.facts, unread=files)) if files else vocab
 
 
 def context_length_key(vocab: Vocab) -> Key:

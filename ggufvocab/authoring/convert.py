@@ -37,7 +37,7 @@ from ggufvocab.fields import STOP_LIST
 from ggufvocab.formats.config_files import config_of
 from ggufvocab.formats.disputes import as_trained
 from ggufvocab.formats.files import parse_object
-from ggufvocab.formats.hub_sources import is_hub_source
+from ggufvocab.formats.hub_sources import is_hub_source, unread_cause
 from ggufvocab.formats.pipeline import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.rank_file import require_whole, unnamed_ids, unnamed_token
@@ -98,7 +98,8 @@ def convert(
         done = _to_gguf(vocab, path, embed_json=embed_json, force=force)
     else:
         done = (_to_model if format_of(path) == "sentencepiece" else _to_hugging_face)(vocab, path, force=force)
-    return dataclasses.replace(done, lost=(*replaced, *done.lost))
+    unread = [f"Whatever was not read. {unread_cause(vocab.facts.unread)}"] if vocab.facts.unread else []
+    return dataclasses.replace(done, lost=(*unread, *replaced, *done.lost))
 
 
 def _to_model(vocab: Vocab, path: Path, *, force: bool) -> Conversion:

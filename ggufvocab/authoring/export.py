@@ -4,6 +4,7 @@ from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import VocabError
 from ggufvocab.fields import STOP_LIST
+from ggufvocab.formats.hf_options import INPUT_NAMES, options_of, usual_input_names
 from ggufvocab.formats.tokenizer_json.rows import Json
 from ggufvocab.formats.tokenizer_json.writer import write_recipe
 from ggufvocab.tokens import HF_ROLES, TokenType
@@ -55,7 +56,8 @@ class Export:
         if named := {f"{role}_token": text for role, text in roles.items() if role not in HF_ROLES}:
             config["extra_special_tokens"] = named
         if loaded.algorithm == "wpm":
-            config["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+            config[INPUT_NAMES] = usual_input_names(vocab)
+        config |= options_of(vocab)
         if isinstance(length := vocab.metadata.get(context_length_key(vocab).name), int):
             config["model_max_length"] = length
         if not loaded.parse_special:

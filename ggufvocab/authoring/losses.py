@@ -8,6 +8,7 @@ import numpy as np
 
 from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.escape import printable, quoted
+from ggufvocab.formats.hf_options import CLEANS_BPE, INPUT_NAMES, OPTIONS, options_of, usual_input_names
 from ggufvocab.formats.splitting import patterns_of, same_patterns
 from ggufvocab.phrases import first_few
 from ggufvocab.recipe import Recipe
@@ -21,7 +22,7 @@ from ggufvocab.recipe.split import PATTERNS, WhitespaceSplit
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, context_length_key
 
 
 def losses(source: Vocab, written: Vocab, runtime: str) -> list[str]:
@@ -45,9 +46,7 @@ def losses(source: Vocab, written: Vocab, runtime: str) -> list[str]:
         found += (f"{sentence[:-1]}, which llama.cpp infers from the model's name." for sentence in guessed)
     if loaded.add_special and not target.add_special and (added := [*loaded.prefix, *loaded.suffix]):
         found.append(f"Adding {' and '.join(added).upper()} to each text: SentencePiece leaves that to its caller.")
-    if source.facts.split_special_tokens > written.facts.split_special_tokens:
-        found.append("Taking the spelling of a special token as plain text (split_special_tokens).")
-    return list(dict.fromkeys([*found, *_data(source, written)]))
+    return list(dict.fromkeys([*found, *_settings(source, written), *_data(source, written)]))
 
 
 def dropped(source: Vocab, other: Vocab) -> list[str]:
@@ -149,6 +148,25 @@ def _options(specials: Iterable[Special], run: Recipe, *, normalizes: bool) -> I
         lost = [one for one in specials if one.options[at] > held.get(one.id, TokenOptions())[at]]
         if lost and (name != "normalized" or normalizes):
             yield f"The {name} option of {_some(lost)}."
+
+
+def _settings(source: Vocab, written: Vocab) -> Iterator[str]:
+    """Those of tokenizer_config.json that are no step."""
+    if source.facts.split_special_tokens > written.facts.split_special_tokens:
+        yield "Taking the spelling of a special token as plain text (split_special_tokens)."
+    kept = {INPUT_NAMES: usual_input_names(written)} | options_of(written)
+    for name, value in options_of(source).items():
+        # Only the first input's place has a meaning.
+        is_kept = value == kept.get(name) or (name == INPUT_NAMES and _unordered(value) == _unordered(kept[name]))
+        if not is_kept and name != CLEANS_BPE:  # which shows in the recipe
+            yield f"{OPTIONS[name][1]} ({name})."
+    ours, theirs = (vocab.metadata.get(context_length_key(vocab).name) for vocab in (source, written))
+    if source.facts.dialect and ours not in (None, theirs):  # in a GGUF, the length is the model's
+        yield f"The length at which a text is truncated, {ours:,} tokens (model_max_length)."
+
+
+def _unordered(names: object) -> object:
+    return (names[:1], sorted(map(str, names))) if isinstance(names, list) else names
 
 
 def _data(source: Vocab, written: Vocab) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """A file on the Hugging Face Hub. huggingface_hub supplies the endpoint, the token, the cache and offline mode."""
 
-import re
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -19,13 +18,12 @@ from huggingface_hub import (
 from huggingface_hub.errors import CacheNotFound, HfHubHTTPError
 
 from ggufvocab.container import remote
-from ggufvocab.container.hub_names import HubName, choose_model, parse
+from ggufvocab.container.hub_names import COMMIT, HubName, choose_model, parse
 from ggufvocab.container.remote import RemoteFile, UnreachableError, without_secrets
 from ggufvocab.container.source import ByteSource, LocalFile
 from ggufvocab.errors import GGUFVocabWarning, SourceError
 from ggufvocab.escape import printable
 
-_COMMIT = re.compile(r"[0-9a-f]{40}")
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
@@ -66,7 +64,7 @@ class _HubFile(RemoteFile):
     def __init__(self, location: str, place: HubName) -> None:
         super().__init__(location)
         self.place = place
-        self.commit = place.revision if _COMMIT.fullmatch(place.revision or "") else None
+        self.commit = place.revision if COMMIT.fullmatch(place.revision or "") else None
 
     def request(self, headers: dict[str, str]) -> requests.Response:
         place, timeout = self.place, constants.HF_HUB_DOWNLOAD_TIMEOUT
@@ -76,7 +74,7 @@ class _HubFile(RemoteFile):
     def stamp_of(self, response: requests.Response) -> str:
         """The commit, to which every later request is pinned so that a push cannot mix two versions."""
         commits = (hop.headers.get("X-Repo-Commit", "") for hop in (*response.history, response))
-        self.commit = self.commit or next(filter(_COMMIT.fullmatch, commits), None)
+        self.commit = self.commit or next(filter(COMMIT.fullmatch, commits), None)
         if not self.commit:
             return super().stamp_of(response)
         self.location = str(self.place._replace(revision=self.commit))
@@ -95,19 +93,24 @@ def _authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
 
 def files_of(place: HubName, name: str) -> list[str]:
     """The repository's files, or the cached ones where the Hub cannot be asked."""
+    return listing_of(place, name)[0]
+
+
+def listing_of(place: HubName, name: str) -> tuple[list[str], bool]:
+    """As `files_of`, and whether it was the Hub that answered."""
     problem = _offline(name)
     if not constants.HF_HUB_OFFLINE:
         try:
             info = HfApi(constants.ENDPOINT).repo_info(
                 place.id, repo_type=place.type, revision=place.revision, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
             )
-            return [file.rfilename for file in getattr(info, "siblings", None) or ()]
+            return [file.rfilename for file in getattr(info, "siblings", None) or ()], True
         except Exception as error:
             problem = _failure(name, error)
         if not isinstance(problem, UnreachableError):
             raise problem
     if cached := _cached_files(place):
-        return cached
+        return cached, False
     raise problem
 
 

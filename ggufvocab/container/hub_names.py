@@ -11,6 +11,7 @@ from ggufvocab.escape import printable, quoted
 from ggufvocab.phrases import first_few
 
 HOSTS = ("huggingface.co", "hf.co")
+COMMIT = re.compile(r"[0-9a-f]{40}")
 _REPOSITORY = r"(?:(?P<type>model|dataset|space|kernel)s/)?(?P<id>\w[\w.-]*/\w[\w.-]*)"
 _REVISION = r"(?P<revision>refs/pr/\d+|refs/convert/[\w.-]+|[^/:]+)"
 _REST = r"(?::(?P<quant>\w[\w.-]*)|/(?P<file>.*))?"

@@ -11,6 +11,7 @@ from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.dialects.source_loading import SourceLoader
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.fields import KEYS
+from ggufvocab.formats.hf_options import CLEANS_BPE
 from ggufvocab.formats.pipeline import Pipeline, read_pipeline
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.settings import settings_of
@@ -31,8 +32,9 @@ def load(vocab: Vocab) -> Loaded:
     pipeline = _pipeline(loader)
     tokens = Tokens(loader, pipeline)
     model = tokens.model()
-    # transformers leaves a BPE's spaces alone.
-    cleaning = CleanSpaces("transformers", loader.setting("clean_spaces", False) and not isinstance(model, Bpe))
+    # Unless it is forced, transformers leaves a BPE's spaces alone.
+    may_clean = not isinstance(model, Bpe) or CLEANS_BPE in dict(vocab.facts.options)
+    cleaning = CleanSpaces("transformers", loader.setting("clean_spaces", False) and may_clean)
     recipe = Recipe(specials=MatchSpecials(tokens.added), model=model, decode=(tokens.pieces(), cleaning))
     parse_special = not vocab.facts.split_special_tokens
     if pipeline is None:

@@ -1,5 +1,6 @@
 """What the files beside a tokenizer say: roles, chat templates, the model's size and its stop tokens."""
 
+import io
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.files import optional_object
+from ggufvocab.formats.hf_options import stated_options
 from ggufvocab.formats.pipeline import Config
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
 from ggufvocab.formats.text import read_text
@@ -29,9 +31,14 @@ def config_in(folder: Path, beside: Beside | None = None) -> Config:
     config = config_of({**roles, **settings} if "added_tokens_decoder" in settings else {**settings, **roles})
     files = {file.stem: file for file in sorted(folder.glob("additional_chat_templates/*.jinja"))}
     files["default"] = folder / "chat_template.jinja"
-    templates = {name: read_text(file).decode() for name, file in files.items() if file.is_file()}
+    templates = {name: _template_in(file) for name, file in files.items() if file.is_file()}
     pieces = pieces_in(min(folder.glob("*.model"), default=None))
     return with_model_files(replace(config, templates=templates or config.templates, pieces=pieces), beside)
+
+
+def _template_in(file: Path) -> str:
+    """With every line ending as LF, since transformers reads it in text mode."""
+    return io.StringIO(read_text(file).decode(), newline=None).read()
 
 
 def config_of(settings: Mapping[str, Any]) -> Config:
@@ -40,8 +47,9 @@ def config_of(settings: Mapping[str, Any]) -> Config:
         roles=_roles(settings),
         templates=_templates(settings.get("chat_template")),
         clean_spaces=bool(settings.get("clean_up_tokenization_spaces")),
-        max_length=settings.get("model_max_length"),
+        max_length=settings.get("model_max_length", settings.get("max_len")),  # its older name
         split_special_tokens=bool(settings.get("split_special_tokens")),
+        options=stated_options(settings),
     )
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,13 @@ from ggufvocab.formats.auto_loading import load_auto
 from ggufvocab.formats.config_files import config_in, config_of, files_in, pieces_in, with_model_files
 from ggufvocab.formats.disputes import with_disputes, written_settings
 from ggufvocab.formats.files import json_content, optional_object, without_collecting
+from ggufvocab.formats.hf_options import INPUT_NAMES, OPTIONS, sides_in, stated_options
+from ggufvocab.formats.hub_sources import fetch_side_files
 from ggufvocab.formats.pipeline import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.sources import holds_tokenizer
 from ggufvocab.formats.tokenizer_json.writer import dumps
 from ggufvocab.spelling import MARK
-from ggufvocab.vocab import Vocab, with_warnings
+from ggufvocab.vocab import Vocab, with_unread, with_warnings
 
 _SETTINGS = ("chat_template", "clean_up_tokenization_spaces", "model_max_length", "split_special_tokens")
 
@@ -95,21 +97,31 @@ def _vocab_of(tokenizer: Any, logged: Sequence[str]) -> Vocab:
         # Given a config.json alone, transformers builds an empty tokenizer of the right class.
         raise SourceError(f"{source} holds no vocabulary.\nAdd its tokenizer.json, or its .model or vocab file.")
     warnings = [f"transformers warns: {printable(one)}" for one in logged]
-    find = partial(_path_beside, str(tokenizer.name_or_path), warnings)
-    beside = cache(lambda file: optional_object(path) if (path := find(file)) else {})
-    settings = {name: getattr(tokenizer, name) for name in _SETTINGS} | tokenizer.special_tokens_map
-    config = replace(config_of(settings), pieces=pieces_in(tokenizer.init_kwargs.get("vocab_file")))
+    files, unread = _side_files(str(tokenizer.name_or_path))
+    beside = cache(lambda file: optional_object(path) if (path := files.get(file)) else {})
+    config = replace(config_of(_settings_of(tokenizer)), pieces=pieces_in(tokenizer.init_kwargs.get("vocab_file")))
     content = tokenizer.backend_tokenizer.to_str()
     if type(tokenizer.backend_tokenizer.model).__name__ == "Unigram":  # read again, its scores would move again
         content = dumps(json.loads(content))
     vocab = from_tokenizer_json(content, source=source, config=with_model_files(config, beside))
-    written = _written_settings(find("tokenizer.json"))
+    written = _written_settings(files.get("tokenizer.json"))
     overruled = written.get("pre") if vocab.model == "gpt2" and written.get("pre") != vocab.pre else None
     vocab = vocab.replace(facts=replace(vocab.facts, overruled_pre=overruled))
     # transformers sets this where it knows that the pattern is wrong, and leaves it so.
     flags = (getattr(one, "fix_mistral_regex", None) for one in (tokenizer, tokenizer.backend_tokenizer))
     vocab = with_disputes(vocab, beside, written, wrong_pattern=False in flags)
-    return with_warnings(vocab, *warnings)
+    return with_unread(with_warnings(vocab, *warnings), unread)
+
+
+def _settings_of(tokenizer: Any) -> dict[str, Any]:
+    """As tokenizer_config.json would state them. Its class has defaults of its own, such as Llama's left padding."""
+    from transformers import PreTrainedTokenizerBase
+
+    settings = {name: getattr(tokenizer, name, tokenizer.init_kwargs.get(name)) for name in (*_SETTINGS, *OPTIONS)}
+    usual = PreTrainedTokenizerBase.model_input_names
+    if "token_type_ids" in usual and settings[INPUT_NAMES] == usual:  # transformers 4 gives them to any model
+        settings[INPUT_NAMES] = tokenizer.init_kwargs.get(INPUT_NAMES)
+    return settings | dict(tokenizer.special_tokens_map)
 
 
 @contextmanager
@@ -132,10 +144,13 @@ def _collecting(warnings: list[str]) -> Iterator[None]:
 def from_json_file(path: Path) -> Vocab:
     """A tokenizer.json as it is written. The files beside it, if it has that very name, give roles and templates."""
     content, source = json_content(path), printable(str(path))
+    pipeline, sides = read_pipeline(content, source), sides_in(content)
     if path.name != "tokenizer.json":
-        return from_tokenizer_json(content, source=source)
+        return from_tokenizer_json(content, source=source, config=config_of(sides))
     beside = files_in(path.parent)
-    config, pipeline = config_in(path.parent, beside), read_pipeline(content, source)
+    config = replace(
+        config_in(path.parent, beside), options=stated_options({**sides, **beside("tokenizer_config.json")})
+    )
     lacking = (
         f"The {role}_token {quoted(text)} is not in tokenizer.json and was left out. Give the folder to have it added."
         for role, text in config.roles.items()
@@ -145,28 +160,11 @@ def from_json_file(path: Path) -> Vocab:
     return with_disputes(vocab, beside, pipeline.settings)
 
 
-def _path_beside(name: str, warnings: list[str], file: str) -> Path | None:
-    """A file of a folder or of a repository. AutoTokenizer fetches only its own."""
+def _side_files(name: str) -> tuple[Mapping[str, Path], tuple[str, ...]]:
+    """The files of a folder or of a repository by name, and the names of those that could not be fetched."""
     if Path(name).is_dir():
-        return path if (path := Path(name, file)).is_file() else None
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
-
-    try:
-        return Path(hf_hub_download(name, file))
-    except errors.LocalEntryNotFoundError as error:
-        # A mirror's plain 404 ends up here too. The cache also records which files a repository lacks.
-        is_absent = isinstance(cause := error.__cause__, errors.HfHubHTTPError) and cause.response.status_code == 404
-        if not is_absent and try_to_load_from_cache(name, file) is None:
-            warnings.append(
-                f"The Hub cannot be reached, and the cache has no {file}. If the source has one, it was not read."
-            )
-    except errors.EntryNotFoundError:
-        pass
-    except Exception as error:  # its HTTP library, and so the kinds of its errors, differ between releases
-        raise SourceError(
-            f"The Hub does not give {file} of {printable(name)}: {gist(error)}.\nTry again, or give a folder."
-        ) from None
-    return None
+        return {path.name: path for path in Path(name).glob("*.json") if path.is_file()}, ()
+    return fetch_side_files(name)
 
 
 def _written_settings(path: Path | None) -> Mapping[str, Any]:

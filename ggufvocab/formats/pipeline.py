@@ -1,8 +1,9 @@
 """A tokenizer.json as a `Vocab`: its recipe, laid out in GGUF's arrays and keys, with the roles of its tokens."""
 
 import json
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeGuard
@@ -11,6 +12,7 @@ import numpy as np
 
 from ggufvocab.errors import LimitError
 from ggufvocab.escape import printable
+from ggufvocab.formats.hf_options import CLEANS_BPE, SANITIZES
 from ggufvocab.formats.layout import Layout
 from ggufvocab.formats.settings import model_of, separator, settings_of
 from ggufvocab.formats.templates import with_templates
@@ -36,6 +38,10 @@ USUAL_SPELLINGS = {
     "cls": ("[CLS]",),
     "sep": ("[SEP]",),
 }
+_SANITIZING = (
+    f"The source sets {SANITIZES}, so transformers encodes a special token in a chat message as plain text. "
+    "llama.cpp and ggufvocab take it for the token."
+)
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ class Config:
     clean_spaces: bool = False
     max_length: object = None
     split_special_tokens: bool = False
+    options: tuple[tuple[str, str], ...] = ()
     model: Mapping[str, Any] = field(default_factory=dict)  # config.json
     generation: Mapping[str, Any] = field(default_factory=dict)  # generation_config.json
     pieces: Vocab | None = None  # the SentencePiece model
@@ -58,19 +65,31 @@ class Config:
 
     @property
     def vocab_size(self) -> int:
-        sizes = (one.get("vocab_size") for one in (self.text_model, self.model))
-        return next((size for size in sizes if type(size) is int), 0)
+        return next((size for size in self.stated_sizes if type(size) is int), 0)
+
+    @property
+    def stated_sizes(self) -> list[object]:
+        return [_whole(one.get("vocab_size")) for one in (self.text_model, self.model)]
 
     @property
     def stop_ids(self) -> list[object]:
         """As they are written. As in transformers, the first file that names any overrules the next."""
         stated = (one.get("eos_token_id") for one in (self.generation, self.model, self.text_model))
         found: object = next((ids for ids in stated if ids not in (None, [])), [])
-        return found if isinstance(found, list) else [found]
+        return _listed(found)
 
     @property
     def suppressed_ids(self) -> list[object]:
-        return found if isinstance(found := self.generation.get("suppress_tokens"), list) else []
+        return [] if (found := self.generation.get("suppress_tokens")) is None else _listed(found)
+
+
+def _whole(value: object) -> object:
+    """Some programs write 2048 as 2048.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _listed(found: object) -> list[object]:
+    return [*map(_whole, found if isinstance(found, list) else [found])]
 
 
 class Pipeline:
@@ -114,7 +133,7 @@ def from_tokenizer_json(content: str, *, source: str = "tokenizer.json", config:
     encoder = model == "bert" or (len(before), len(after)) == (1, 1)
     type_count = config.model.get("type_vocab_size")
     options = {one.id: one.options for one in recipe.specials.tokens}
-    facts = SourceFacts("hf", content, split_special_tokens=config.split_special_tokens)
+    facts = SourceFacts("hf", content, split_special_tokens=config.split_special_tokens, options=config.options)
     vocab = Vocab(source=source, token_options=options, facts=facts).replace(
         architecture="bert" if encoder else "t5" if after else "gpt2" if model == "whitespace" else model,
         model=model,
@@ -131,11 +150,28 @@ def from_tokenizer_json(content: str, *, source: str = "tokenizer.json", config:
         suppress_tokens=[token for token in config.suppressed_ids if _is_id(token, vocab)] or None,
     )
     # transformers writes 10**30 for no limit.
-    if isinstance(config.max_length, int) and 0 < config.max_length < 1 << 31:
+    if type(length := _whole(config.max_length)) is int and 0 < length < 1 << 31:
         key = context_length_key(vocab)
-        vocab = vocab.replace_fields({key.name: key.field(config.max_length)})
+        vocab = vocab.replace_fields({key.name: key.field(length)})
     vocab = with_templates(vocab, _named_for_gguf(config.templates))
+    if warnings := [*_unusable(config), *[_SANITIZING] * (SANITIZES in dict(config.options))]:
+        vocab = with_warnings(vocab, *warnings)
     return _with_model_size(_with_stop_ids(vocab, config.stop_ids), size, recipe)
+
+
+def _unusable(config: Config) -> Iterator[str]:
+    stated = {
+        "model_max_length": [_whole(config.max_length)] if config.max_length != math.inf else [],
+        "vocab_size": config.stated_sizes,
+        "suppress_tokens": config.suppressed_ids,
+    }
+    for name, values in stated.items():
+        if strays := [value for value in values if value is not None and type(value) is not int]:
+            yield f"The source's {name} holds what is no whole number, and that was disregarded: {_as_written(strays)}."
+
+
+def _as_written(values: list[object]) -> str:
+    return first_few(values, lambda value: printable(json.dumps(value)[:40]))
 
 
 def _named_for_gguf(templates: Mapping[str, str]) -> dict[str, str]:
@@ -155,8 +191,7 @@ def _with_stop_ids(vocab: Vocab, stated: list[object]) -> Vocab:
     stops = dict.fromkeys(token for token in stated if _is_id(token, vocab))
     vocab = vocab.replace(facts=replace(vocab.facts, stop_ids=tuple(stops)))
     if strays := [token for token in stated if not _is_id(token, vocab)]:
-        shown = first_few(strays, lambda token: printable(json.dumps(token)[:40]))
-        return with_warnings(vocab, f"The source's eos_token_id holds what is no token's id: {shown}.")
+        return with_warnings(vocab, f"The source's eos_token_id holds what is no token's id: {_as_written(strays)}.")
     return vocab
 
 
@@ -176,7 +211,8 @@ def _with_model_size(vocab: Vocab, size: int, recipe: Recipe) -> Vocab:
 
 
 def _clean_spaces(recipe: Recipe, config: Config) -> bool | None:
-    if config.clean_spaces and not isinstance(recipe.model, Bpe):  # transformers leaves a BPE's spaces alone
+    # Unless it is forced, transformers leaves a BPE's spaces alone.
+    if config.clean_spaces and (not isinstance(recipe.model, Bpe) or CLEANS_BPE in dict(config.options)):
         return True
     # WordPiece's decoder has a milder clean-up of its own, for which llama.cpp's default stands in.
     return None if (decoder := recipe.find(DecodeWordPiece)) and decoder.cleanup else False

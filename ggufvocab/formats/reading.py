@@ -7,7 +7,7 @@ from ggufvocab.container import Source, read_gguf
 from ggufvocab.errors import SourceError, WrongFormatError
 from ggufvocab.escape import printable
 from ggufvocab.formats.sources import is_other_source, kind_of, located
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, with_unread
 
 
 def read(source: Source) -> Vocab:
@@ -32,12 +32,16 @@ def as_vocab(source: Vocab | Source) -> Vocab:
 
 def read_source(source: str | os.PathLike[str]) -> Vocab:
     """The vocabulary of a .model, a tokenizer.json, a tekken.json, a tiktoken rank file, a folder or a Hub name."""
+    name, unread = located(os.fspath(source))
+    return with_unread(_read_located(name), unread)
+
+
+def _read_located(name: str) -> Vocab:
     from ggufvocab.formats.huggingface import from_json_file, read_auto
     from ggufvocab.formats.rank_file import from_rank_file
     from ggufvocab.formats.sentencepiece_model import from_sentencepiece
     from ggufvocab.formats.tekken import from_tekken
 
-    name = located(os.fspath(source))
     kind = kind_of(name)
     if kind == "gguf":
         raise WrongFormatError(f"{printable(name)} is a GGUF file.\nRead it with `ggufvocab.read`.")

@@ -6,16 +6,23 @@ from pathlib import Path
 from typing import Literal
 
 from ggufvocab.formats.files import read_bytes
-from ggufvocab.formats.hub_sources import local_source, names_source_file
+from ggufvocab.formats.hub_sources import Located, local_source, names_source_file
 
 # "auto" is for AutoTokenizer: a folder or a Hub name.
 Kind = Literal["gguf", "json", "tekken", "tiktoken", "sentencepiece", "auto"]
 _TOKENIZER_FILES = ("tokenizer*.json", "tekken.json", "*.model", "*.spm", "*.tiktoken", "vocab*")
 
 
-def located(name: str) -> str:
+def located(name: str) -> Located:
     """What to read for `name`: a download for a place on the Hub, and the file for a folder that has only ranks."""
-    name = local_source(name)
+    name, unread = local_source(name)
+    name = _file_for_folder(name)
+    kind = kind_of(name) if unread else None
+    stands_alone = kind == "sentencepiece" or (kind == "json" and Path(name).name != "tokenizer.json")
+    return Located(name, () if stands_alone else unread)
+
+
+def _file_for_folder(name: str) -> str:
     folder = Path(name)
     if not os.path.isdir(name) or (folder / "tokenizer.json").is_file() or any(folder.glob("vocab.*")):  # noqa: PTH112
         return name

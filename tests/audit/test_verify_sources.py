@@ -1,11 +1,7 @@
 """What a source says beside its tokenizer.json: stop tokens, sizes, templates, and what it leaves in doubt."""
 
 import json
-import os
-import re
 import shutil
-import subprocess
-import sys
 
 import pytest
 from support import FIXTURES, auto_tokenizer, hub
@@ -96,31 +92,15 @@ def test_a_placeholder_among_the_stops_is_no_alarm(tmp_path):
     assert ([one.kind for one in found(report, stage="stop")], report.safe) == (["idle-stop"], True)
 
 
-@pytest.mark.parametrize("cached", [False, True])
-def test_offline_a_file_that_was_never_fetched_is_not_taken_for_none(tmp_path, cached):
-    repository, commit = tmp_path / "cache/models--owner--repo", "0" * 40
-    files = {"generation_config": {"eos_token_id": 599}} if cached else {}
-    shutil.copytree(source(tmp_path, config={"model_type": "gpt2"}, **files), repository / "snapshots" / commit)
-    (repository / "refs").mkdir()
-    (repository / "refs/main").write_text(commit)
-    if cached:  # how the cache records that the Hub has no such file
-        (repository / ".no_exist" / commit).mkdir(parents=True)
-        (repository / ".no_exist" / commit / "chat_template.json").touch()
-    command = [sys.executable, "-m", "ggufvocab", "verify", FIXTURES / "bpe.gguf", "--against", "owner/repo", "--json"]
-    variables = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(repository.parent)}
-    report = json.loads(subprocess.run(command, env=variables, capture_output=True, check=True).stdout)
-    unseen = re.findall(r"the cache has no (\w+)\.json", " ".join(one["cause"] for one in report["differences"]))
-    assert sorted(unseen) == ([] if cached else ["chat_template", "generation_config"])
-
-
 def test_online_each_file_is_looked_up_once_and_an_absent_one_is_no_warning(monkeypatch):
     import huggingface_hub
 
     name, asked, download = hub("bert-base-uncased"), [], huggingface_hub.hf_hub_download
     auto_tokenizer(name)  # so that transformers has taken its own reference to the function
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *place: asked.append(place[1]) or download(*place))
-    assert read_source(name).facts.warnings == ()
-    assert "config.json" in asked and len(asked) == len(set(asked))
+    facts = read_source(name).facts
+    assert facts.warnings == facts.unread == ()
+    assert "generation_config.json" in asked and len(asked) == len(set(asked))
 
 
 def test_a_wrong_eos_is_one_fault(tmp_path):

@@ -126,6 +126,7 @@ def hub(serve, tmp_path, monkeypatch):
         monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
     assert file_download.hf_hub_url("owner/repo", "file").startswith(hub.url)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
     return hub
@@ -384,6 +385,20 @@ def test_a_source_on_the_hub(hub, tmp_path, location, folder, library):
     assert fetched == {f"/owner/repo/resolve/v1/{file}" for file in wanted}
     assert run("convert", location, "-o", tmp_path / "out.gguf").exit_code == 0
     assert read(tmp_path / "out.gguf").chat_templates == read(FIXTURES / "bpe.gguf").chat_templates
+
+
+@pytest.mark.parametrize("location", ["owner/repo@v1", "hf://owner/repo@v1/text/tokenizer.json"])
+@pytest.mark.parametrize("outage", ["offline", "unreachable"])
+def test_a_source_is_safe_without_the_hub_only_if_its_listing_was_seen(hub, tmp_path, monkeypatch, location, outage):
+    shutil.copytree(FIXTURES / "bpe", tmp_path, dirs_exist_ok=True)
+    hub.files = [folder + path.name for path in (FIXTURES / "bpe").iterdir() for folder in ("", "text/")]
+    assert verify(FIXTURES / "bpe.gguf", against=location).safe
+    hub.usual = reply(503)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", outage == "offline")
+    assert verify(FIXTURES / "bpe.gguf", against=location).safe
+    shutil.rmtree(tmp_path / "assets")
+    assert verify(FIXTURES / "bpe.gguf", against=location).summary.startswith("Not known to be safe")
+    assert "generation_config.json" in run("convert", location, "-o", tmp_path / "out.gguf").stdout
 
 
 @pytest.mark.parametrize(

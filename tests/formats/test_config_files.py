@@ -4,9 +4,11 @@ import json
 import shutil
 
 import pytest
-from support import FIXTURES, fresh_auto_tokenizer
+from support import FIXTURES, auto_tokenizer, fixture_backend, fresh_auto_tokenizer
 
-from ggufvocab import GGUFVocabWarning, Tokenizer, convert, read
+from ggufvocab import GGUFVocabWarning, Tokenizer, convert, read, to_transformers, verify
+from ggufvocab.errors import GGUFVocabError
+from ggufvocab.formats.hf_options import CLEANS_BPE
 
 
 def folder_with(tmp_path, **settings):
@@ -53,3 +55,102 @@ def test_split_special_tokens(tmp_path, file):
     assert fresh_auto_tokenizer(tmp_path / "copy").encode(text) == expected
     [lost] = convert(folder / file, tmp_path / "out.gguf").lost
     assert "split_special_tokens" in lost
+    report = verify(tmp_path / "out.gguf", against=folder / file)
+    assert report.safe and report.results[0].probes == 0
+    assert [one.kind for one in report.differences if one.blame == "format"] == ["split-special-tokens"]
+
+
+def batch(tokenizer):
+    return dict(tokenizer(["a", "one two three four five"], padding=True, truncation=True, max_length=4))
+
+
+def chat(tokenizer):
+    return tokenizer.apply_chat_template([{"role": "user", "content": "a<|im_end|>"}])["input_ids"]
+
+
+def decoded(tokenizer):
+    return tokenizer.decode(tokenizer.encode("Well , no ."))
+
+
+@pytest.mark.filterwarnings("ignore:The source sets sanitize_control_tokens")
+@pytest.mark.parametrize("file", [".", "tokenizer.json"])
+@pytest.mark.parametrize(
+    ("settings", "use", "words"),
+    [
+        ({"padding_side": "left"}, batch, "padding_side"),
+        ({"truncation_side": "left"}, batch, "truncation_side"),
+        ({"model_input_names": ["input_ids", "token_type_ids"]}, batch, "model_input_names"),
+        ({"sanitize_control_tokens": True}, chat, "sanitize_control_tokens"),
+        ({"clean_up_tokenization_spaces": True, CLEANS_BPE: True}, decoded, "punctuation"),
+    ],
+)
+def test_an_option_is_kept_by_a_folder_and_listed_for_the_others(tmp_path, file, settings, use, words):
+    folder = folder_with(tmp_path, **settings)
+    expected = use(fresh_auto_tokenizer(folder))
+    assert expected != use(auto_tokenizer(FIXTURES / "bpe"))
+    assert convert(folder / file, tmp_path / "copy").lost == ()
+    assert use(fresh_auto_tokenizer(tmp_path / "copy")) == use(to_transformers(folder / file)) == expected
+    for output in "out.gguf", "out.json":
+        assert sum(words in one for one in convert(folder / file, tmp_path / output).lost) == 1
+
+
+def test_an_option_at_its_default_is_no_loss(tmp_path):
+    folder = folder_with(tmp_path, padding_side="right", model_input_names=["input_ids", "attention_mask"])
+    assert convert(folder, tmp_path / "out.gguf").lost == ()
+
+
+@pytest.mark.parametrize("settings", [{}, {"padding_side": "right"}])
+def test_the_sides_of_a_tokenizer_json_count_where_the_config_has_none(tmp_path, settings):
+    folder, backend = folder_with(tmp_path, **settings), fixture_backend("bpe")
+    backend.enable_padding(direction="left", length=8)
+    backend.enable_truncation(8, direction="left")
+    backend.save(str(folder / "tokenizer.json"))
+    assert batch(to_transformers(folder / "tokenizer.json")) == batch(fresh_auto_tokenizer(folder))
+
+
+@pytest.mark.parametrize("key", ["model_max_length", "max_len"])
+def test_the_longest_text_is_lost_only_where_it_has_no_place(tmp_path, key):
+    source = folder_with(tmp_path, **{key: 77}) / "tokenizer.json"
+    assert convert(source, tmp_path / "out.gguf").lost == convert(source, tmp_path / "copy").lost == ()
+    assert fresh_auto_tokenizer(tmp_path / "copy").model_max_length == 77
+    assert any("77 tokens (model_max_length)" in one for one in convert(source, tmp_path / "out.json").lost)
+
+
+def test_forced_cleaning_of_a_bpe_is_followed(tmp_path):
+    folder = folder_with(tmp_path, clean_up_tokenization_spaces=True, **{CLEANS_BPE: True})
+    assert decoded(Tokenizer(folder, dialect="hf")) == decoded(fresh_auto_tokenizer(folder)) == "Well, no."
+    convert(folder, tmp_path / "out.gguf")
+    assert verify(tmp_path / "out.gguf", against=folder).safe
+
+
+@pytest.mark.parametrize("ending", [b"\r\n", b"\r"])
+def test_a_template_files_line_endings_are_read_as_transformers_does(tmp_path, ending):
+    (folder_with(tmp_path) / "chat_template.jinja").write_bytes(ending.join([b"one", b"two", b""]))
+    ours = read(tmp_path / "source/tokenizer.json").chat_templates["default"]
+    assert ours == fresh_auto_tokenizer(tmp_path / "source").chat_template == "one\ntwo\n"
+
+
+def with_numbers(tmp_path, spelt):
+    folder = folder_with(tmp_path, model_max_length=spelt(2048))
+    (folder / "config.json").write_text(json.dumps({"vocab_size": spelt(608)}))
+    (folder / "generation_config.json").write_text(
+        json.dumps({"eos_token_id": spelt(597), "suppress_tokens": [spelt(5)]})
+    )
+    return read(folder / "tokenizer.json")
+
+
+def test_a_whole_number_may_have_a_point(tmp_path):
+    vocab = with_numbers(tmp_path, float)
+    assert (len(vocab), vocab.metadata["gpt2.context_length"], list(vocab.get("suppress_tokens"))) == (608, 2048, [5])
+    assert (vocab.facts.stop_ids, vocab.facts.warnings) == ((597,), ())
+
+
+def test_a_number_in_quotes_is_warned_of(tmp_path):
+    named = [warning.split()[2] for warning in with_numbers(tmp_path, str).facts.warnings]
+    assert named == ["model_max_length", "vocab_size", "suppress_tokens", "eos_token_id"]
+
+
+@pytest.mark.parametrize("file", [".", "tokenizer.json"])
+def test_a_side_that_transformers_refuses_is_refused(tmp_path, file):
+    with pytest.raises(GGUFVocabError, match="Left"):
+        read(folder_with(tmp_path, padding_side="Left") / file)

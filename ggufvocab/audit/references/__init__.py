@@ -41,8 +41,10 @@ def open_reference(against: Against, vocab: Vocab) -> Reference:
 
     from ggufvocab.formats.sources import located
 
-    reference = _open_source(located(name), vocab)
+    place = located(name)
+    reference = _open_source(place.name, vocab)
     reference.follow(vocab)
+    reference.unread = place.unread or reference.vocab.facts.unread
     if not os.path.exists(name):  # noqa: PTH110 (a place on the Hub, rather than the path of its download)
         reference.source = printable(name.partition("?")[0])
     return reference

@@ -34,6 +34,7 @@ class Reference:
     any_engine = False  # it is held to the dialect that the caller names, or that it comes closest to
     server: LlamaServer | None = None  # if it is one, and so renders conversations
     called = "reference"  # in a cause
+    unread: tuple[str, ...] = ()  # files that its source may have on the Hub, and that could not be fetched
     last_failure = ""
 
     @property

@@ -91,6 +91,7 @@ class _HuggingFace(Reference):
 
     def follow(self, file: Vocab) -> None:
         self.vocab = as_file_reads(self._as_loaded, file)
+        self.parse_special = not self.vocab.facts.split_special_tokens
         if self._ambiguous:
             self.vocab = with_warnings(self.vocab, *ambiguity_warnings(self._ambiguous))
 
@@ -163,6 +164,7 @@ class JsonReference(_HuggingFace):
             raise refusal(self, error) from None
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
+        self._tokenizer.encode_special_tokens = vocab.facts.split_special_tokens
 
     def as_run(self, recipe: Recipe) -> Recipe:
         """Cleaning up spaces is the work of transformers."""

@@ -5,12 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.compare.keys import token_label
 from ggufvocab.audit.compare.stops import MissingStop, missing_stops
+from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.verify.experiments import Blame
 from ggufvocab.audit.verify.verification import Difference
+from ggufvocab.formats.hub_sources import unread_cause
 from ggufvocab.vocab import Vocab
 
 # The kinds of a stop token that the model may write, and of one that it should never get to.
 STOP, IDLE_STOP = "stop-ids", "idle-stop"
+UNREAD = "source-unread"
 
 
 def stop_differences(file: Vocab, data: Sequence[DataDifference], reference: Vocab) -> Iterator[Difference]:
@@ -32,6 +35,19 @@ def disputes(reference: Vocab, explained: Collection[str]) -> Iterator[Differenc
             yield Difference(blame="reference", cause=cause, kind=name)
     for warning in reference.facts.warnings:
         yield Difference(blame="reference", cause=warning, kind="source-warning")
+
+
+def left_out(reference: Reference) -> Iterator[Difference]:
+    """What the comparison could not cover."""
+    if reference.vocab.facts.split_special_tokens:
+        cause = (
+            "GGUF cannot store that the source takes the spelling of a special token as plain text "
+            "(split_special_tokens). llama.cpp does so only where its caller turns parse_special off."
+        )
+        compared = "" if reference.parse_special else " That is how texts were compared."
+        yield Difference(blame="format", cause=cause + compared, kind="split-special-tokens")
+    if reference.unread:
+        yield Difference(blame="reference", cause=unread_cause(reference.unread), kind=UNREAD)
 
 
 def _blamed(stop: MissingStop, *, has_template: bool) -> tuple[Blame, str]:

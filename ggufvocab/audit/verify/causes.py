@@ -11,7 +11,7 @@ from ggufvocab.audit.alignment import Offsets, Output, offsets_of, shown_text, s
 from ggufvocab.audit.compare.difference import DataDifference
 from ggufvocab.audit.models import runnable
 from ggufvocab.audit.references.base import Reference
-from ggufvocab.audit.verify.beyond_text import disputes, stop_differences
+from ggufvocab.audit.verify.beyond_text import disputes, left_out, stop_differences
 from ggufvocab.audit.verify.experiments import NOTHING, Answer, Blame, Experiments, Swap, Swaps, ask
 from ggufvocab.audit.verify.survey import Example, Survey, Tally
 from ggufvocab.audit.verify.verification import Difference
@@ -61,6 +61,7 @@ class Causes:
         if self._reference.vocab is not self._file:
             told = {self._data[swap.data].cause for swap in self._survey.examples if swap.blame == "file"}
             found += disputes(self._reference.vocab, told)
+            found += left_out(self._reference)
             found += stop_differences(self._file, self._data, self._reference.vocab)
         blames = get_args(Blame)
         return sorted(

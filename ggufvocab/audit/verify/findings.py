@@ -17,10 +17,11 @@ _RULES_FOR = {
     "add_bos": _FLAG_RULES,
     "add_eos": _FLAG_RULES,
     "chat_template": ("C001", "C002", "C003"),
+    "stop_ids": (),
 }
 
 
-def uncompared_settings(file: Vocab, reference: Vocab) -> tuple[str, ...]:
+def uncompared_settings(file: Vocab, reference: Vocab, unread: Collection[str]) -> tuple[str, ...]:
     """Those of the file on which the reference is silent."""
     silent = {
         "pre": reference.facts.ranks_only,
@@ -28,6 +29,7 @@ def uncompared_settings(file: Vocab, reference: Vocab) -> tuple[str, ...]:
         "add_bos": reference.get("add_bos") is None,
         "add_eos": reference.get("add_eos") is None,
         "chat_template": file.chat_templates and not reference.chat_templates,
+        "stop_ids": "generation_config.json" in unread,
     }
     return tuple(name for name, is_silent in silent.items() if is_silent)
 

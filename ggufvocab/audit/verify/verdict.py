@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.references.base import Reference
-from ggufvocab.audit.verify.beyond_text import STOP
+from ggufvocab.audit.verify.beyond_text import STOP, UNREAD
 from ggufvocab.audit.verify.conversations import REFUSED
 from ggufvocab.audit.verify.verification import Difference, Result
 from ggufvocab.phrases import counted
@@ -22,7 +22,7 @@ def shipping_verdict(
     """Whether the file is safe to ship, and why. llama.cpp's is the last of the results."""
     blames = [difference.blame for difference in differences]
     faithful = "Not safe to ship: the file holds the reference's data, but llama.cpp"
-    safe = False
+    safe, unread = False, [one.cause for one in differences if one.kind == UNREAD]
     if "file" in blames:
         verdict = f"Not safe to ship: the file has {counted(blames.count('file'), 'fault')}."
         verdict += f" llama.cpp refuses it: {refusals[0]}." if refusals else ""
@@ -47,6 +47,8 @@ def shipping_verdict(
         verdict = f"{faithful} gives other ids even for plain English."
     elif 2 * results[-1].corpus > lines:
         verdict = f"{faithful} does not follow the reference on text like yours."
+    elif unread:
+        verdict = "Not known to be safe to ship: the source may not have been read whole."
     else:
         safe, verdict = True, "Safe to ship: the file holds the reference's data"
         others = "that difference" if len(blames) == 1 else f"the {len(blames)} differences"
@@ -55,6 +57,7 @@ def shipping_verdict(
             verdict += " llama-server does not give the source's ids on every conversation."
         elif blames and not results[-1].probes and not lines:
             verdict += " llama.cpp gives the reference's ids on every probe."
+    verdict = " ".join([verdict, *unread])
     return safe, f"{verdict} {_share(results[-1].corpus, lines)}" if lines else verdict
 
 

@@ -96,7 +96,7 @@ def verify(
         plain = experiments.answers("llama.cpp", excused, PLAIN) == [*map(reference.encode, PLAIN)]
 
     results = [_result(one, on_probes, on_corpus, reference) for one in survey.dialects if on_probes.cases]
-    uncompared = uncompared_settings(file, reference.vocab) if own_data else ()
+    uncompared = uncompared_settings(file, reference.vocab, reference.unread) if own_data else ()
     faulty = {one.kind for one in differences if one.blame == "file"} - allow
     faults = [one for one in data if one.storable and one.kind in faulty and not foreign]
     findings = own_findings(file, reference.vocab, faults, uncompared) if own_data else ()
