@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ggufvocab.engine.front import front
-from ggufvocab.engine.observing import observer
+from ggufvocab.engine.front import normalizer
 from ggufvocab.escape import quoted
 from ggufvocab.phrases import first_few
 from ggufvocab.recipe import Recipe
@@ -16,10 +15,10 @@ def ambiguous_tokens(recipe: Recipe) -> list[list[Special]]:
     tokens = sorted(one for one in recipe.specials.tokens if one.options.normalized)
     if len(tokens) < 2 or not recipe.normalize:
         return []
-    normalize = observer(front(Recipe(normalize=recipe.normalize, model=recipe.model), fuse=False).normalize)
+    normalize = normalizer(recipe.normalize)
     by_text = defaultdict(list)
     for one in tokens:
-        by_text[b"".join(part for part in normalize(one.text, False) if isinstance(part, bytes))].append(one)
+        by_text[normalize(one.text)].append(one)
     return [group for group in by_text.values() if len(group) > 1]
 
 

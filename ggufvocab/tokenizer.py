@@ -89,11 +89,7 @@ class Tokenizer:
         >>> tok.special_ids["eos"]
         2
         """
-        ids = {role: token for role, token in self.vocab.special_ids.items() if 0 <= token < len(self)}
-        ids |= self.loaded.special_ids
-        if self.loaded.algorithm == "wpm" and "bos" in ids:
-            ids.setdefault("cls", ids["bos"])
-        return MappingProxyType(ids)
+        return MappingProxyType(self.loaded.all_special_ids(self.vocab))
 
     @property
     def stop_ids(self) -> tuple[int, ...]:

@@ -43,11 +43,8 @@ class Transformers(Runtime):
 
     @cached_property
     def _tokens(self) -> dict[str, str]:
-        ids, tokens = {**self.vocab.special_ids, **self.loaded.special_ids}, self.loaded.tokens
-        if self.loaded.algorithm == "wpm" and "bos" in ids:  # GGUF stores [CLS] as BOS
-            ids.setdefault("cls", ids["bos"])
-        roles = (role for role in HF_ROLES if 0 <= ids.get(role, -1) < len(tokens))
-        return {f"{role}_token": as_text(tokens[ids[role]]) for role in roles}
+        ids = self.loaded.all_special_ids(self.vocab)
+        return {f"{role}_token": as_text(self.loaded.tokens[ids[role]]) for role in HF_ROLES if role in ids}
 
     def _render_unfinished(self, request: Request) -> Rendering:
         """The prompt up to the end of the last message's text, for the model to carry on."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ggufvocab.recipe import Recipe, decode, normalize, split
 from ggufvocab.recipe.specials import Special
 from ggufvocab.strings import Strings
+from ggufvocab.vocab import Vocab
 
 Algorithm = Literal["ugm", "spm", "bpe", "wpm", "rwkv", "plamo2", "plamo3", "hybriddna", "test", "none"]
 # "pre" is a default of the pre-tokenizer, "type" a token's type, "spelling" its text, "name" the model's name.
@@ -65,6 +66,14 @@ class Loaded:
     add_special: bool = True
     parse_special: bool = True
     skip_special: bool = False
+
+    def all_special_ids(self, vocab: Vocab) -> dict[str, int]:
+        """`special_ids`, with any further roles that the file names."""
+        ids = {role: token for role, token in vocab.special_ids.items() if 0 <= token < len(self.tokens)}
+        ids |= self.special_ids
+        if self.algorithm == "wpm" and "bos" in ids:  # GGUF stores [CLS] as BOS
+            ids.setdefault("cls", ids["bos"])
+        return ids
 
     @property
     def missing_role(self) -> str | None:

@@ -1,7 +1,8 @@
 """Turns the steps that come before a recipe's model into stages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from threading import Lock
 from typing import NamedTuple
 
 from ggufvocab.engine import fusing
@@ -86,16 +87,24 @@ def front(recipe: Recipe, never_split: Sequence[str] = (), *, tracking: bool = F
     )
 
 
+def normalizer(steps: Sequence[Step]) -> Callable[[bytes], bytes]:
+    """A function that runs only these normalizers. Threads can share it."""
+    observe, lock = observer(stages_of(_lowered(steps, ReadUtf8("keep"), in_parts=False))), Lock()
+
+    def normalized(text: bytes) -> bytes:
+        with lock:
+            return b"".join(part for part in observe(text, False) if isinstance(part, bytes))
+
+    return normalized
+
+
 def _special_steps(recipe: Recipe) -> tuple[list[MatchSpecials], list[MatchSpecials]]:
     """What is matched before the normalizers, and what after them."""
     raw = tuple(one for one in recipe.specials.tokens if not one.options.normalized)
     late = tuple(one for one in recipe.specials.tokens if one.options.normalized)
     if late and recipe.normalize:
-        observe = observer(stages_of(_lowered(recipe.normalize, ReadUtf8("keep"), in_parts=False)))
-        late = tuple(
-            one._replace(text=b"".join(part for part in observe(one.text, False) if isinstance(part, bytes)))
-            for one in late
-        )
+        normalized = normalizer(recipe.normalize)
+        late = tuple(one._replace(text=normalized(one.text)) for one in late)
         if vanished := [one.id for one in late if not one.text]:
             raise VocabError(
                 f"The normalizers leave nothing of added token {vanished[0]}, so Hugging Face finds it everywhere.\n"

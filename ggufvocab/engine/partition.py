@@ -10,8 +10,7 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from ggufvocab.engine.building import stages_of
-from ggufvocab.engine.observing import observer
+from ggufvocab.engine.front import normalizer
 from ggufvocab.patterns.equality import split_alike
 from ggufvocab.patterns.known import LINES
 from ggufvocab.recipe import Recipe, model, normalize, split
@@ -54,7 +53,7 @@ def _may_reach_a_place(token: Special, recipe: Recipe) -> bool:
 def _keeps_places(step: Step) -> bool:
     if isinstance(step, normalize.Charsmap) and step.by_grapheme:
         sample = f"{ascii_lowercase} a".encode()
-        return observer(stages_of([step]))(sample, False) == [sample]
+        return normalizer([step])(sample) == sample
     return isinstance(step, _KEEP_ASCII)
 
 

@@ -1,19 +1,16 @@
 """From a recipe's decoding steps to the rules that the compiled decoder follows, token by token where it can."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
-from threading import Lock
 
 from ggufvocab.engine.decoders.steps import BY_TOKEN, CLEANUPS, decoded, token_text
 from ggufvocab.engine.decoders.streaming import DecodeRules
-from ggufvocab.engine.front import front
-from ggufvocab.engine.observing import observer
+from ggufvocab.engine.front import normalizer
 from ggufvocab.errors import InputError
 from ggufvocab.recipe import Recipe, decode
-from ggufvocab.recipe.model import Model
-from ggufvocab.recipe.normalize import Charsmap, Normalizer
+from ggufvocab.recipe.normalize import Charsmap
 from ggufvocab.recipe.step import Pattern
 from ggufvocab.spelling import MARK, SPACE_MARK, byte_of, from_letters, rwkv_bytes, with_spaces
 from ggufvocab.tokens import ABSENT, TokenType
@@ -35,7 +32,7 @@ def decode_rules(recipe: Recipe, *, skip_special: bool, clean_spaces: bool | Non
     else:
         rules = _hf(_as_matched(first, recipe), steps, cleaning, skip_special)
     if denormalize := recipe.find(decode.Denormalize):
-        rewrite = _normalizer((Charsmap(denormalize.charsmap),), recipe.model)
+        rewrite = normalizer([Charsmap(denormalize.charsmap)])
         return rules._replace(rewrite=lambda text: decoded([cleaning], [rewrite(text.encode()).decode()])[0])
     pairs = CLEANUPS[cleaning.rules] if cleaning.on else ()
     return rules._replace(cleanup=tuple((old.encode(), new.encode()) for old, new in pairs))
@@ -165,17 +162,8 @@ def _as_matched(pieces: decode.Pieces, recipe: Recipe) -> decode.Pieces:
     late = [one for one in recipe.specials.tokens if one.options.normalized and one.id < len(pieces.tokens)]
     if not (late and recipe.normalize):
         return pieces
-    normalize = _normalizer(recipe.normalize, recipe.model)
+    normalize = normalizer(recipe.normalize)
     texts = {one.id: text for one in late if (text := normalize(one.text)) != one.text}
     controls, types = {one.text for one in recipe.specials.tokens if one.control}, pieces.types.copy()
     types[list(texts)] = [TokenType.CONTROL if text in controls else TokenType.NORMAL for text in texts.values()]
     return decode.Pieces(pieces.tokens.with_items(texts), types)
-
-
-def _normalizer(steps: tuple[Normalizer, ...], model: Model) -> Callable[[bytes], bytes]:
-    def normalize(text: bytes) -> bytes:
-        with lock:
-            return b"".join(part for part in observe(text, False) if isinstance(part, bytes))
-
-    observe, lock = observer(front(Recipe(normalize=steps, model=model)).normalize), Lock()
-    return normalize
