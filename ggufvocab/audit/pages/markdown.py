@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ggufvocab import __version__
 from ggufvocab.audit.alignment import shown_text
 from ggufvocab.audit.pages.outline import Item, Outline, Section
+from ggufvocab.audit.verify.verification import UNDECIDED
 from ggufvocab.escape import printable
 
 _VERDICTS = {True: "Safe", False: "**Not safe**", None: "Unknown"}
@@ -25,9 +26,8 @@ def as_markdown(outline: Outline) -> str:
 def _table(outline: Outline) -> Iterator[str]:
     yield from ("| File | Verdict | Compared with |", "|---|---|---|")
     for section in outline.sections:
-        yield from (
-            f"| {_text(file)} | {_VERDICTS[section.safe]} | {_text(section.against)} |" for file in section.files
-        )
+        verdict = f"**{UNDECIDED}**" if section.undecided else _VERDICTS[section.safe]
+        yield from (f"| {_text(file)} | {verdict} | {_text(section.against)} |" for file in section.files)
     yield from (f"| {_text(file)} | **Cannot be read** | |" for file, _ in outline.unreadable)
 
 

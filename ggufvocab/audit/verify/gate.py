@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from ggufvocab.audit.references.sharing import SharedReference
 from ggufvocab.audit.verify.grouping import Files, Member, Unreadable, tokenizer_fields
-from ggufvocab.audit.verify.verification import Verification
+from ggufvocab.audit.verify.verification import UNDECIDED, Verification, is_undecided
 from ggufvocab.audit.verify.verifier import verify
 from ggufvocab.escape import printable
 from ggufvocab.fields import PREFIX
@@ -64,12 +64,18 @@ class Gate:
             return f"llama.cpp {verb} {total} files. To learn whether they are safe to ship, give their source."
         if self.safe:
             return f"Safe to ship: all {total} files, though they hold {len(self.groups)} different tokenizers."
-        bad = [one.name for group in self.groups if group.report.safe is False for one in group.members]
+        failing = [group for group in self.groups if group.report.safe is False]
+        doubtful = [one.name for group in failing if is_undecided(group.report) for one in group.members]
+        bad = [one.name for group in failing if not is_undecided(group.report) for one in group.members]
         bad += [one.name for one in self.unreadable]
+        doubt = f"{'is' if len(doubtful) == 1 else 'are'} in doubt ({first_few(doubtful, name)})"
+        if not bad:
+            return f"{UNDECIDED} to ship: {len(doubtful)} of {total} files {doubt}."
         if len(bad) == total:
             return f"Not safe to ship: {'neither' if total == 2 else 'none'} of the {total} files is safe."
         verb = "fails" if len(bad) == 1 else "fail"
-        return f"Not safe to ship: {len(bad)} of {total} files {verb} ({first_few(bad, name)})."
+        others = f", and {len(doubtful)} more {doubt}" if doubtful else ""
+        return f"Not safe to ship: {len(bad)} of {total} files {verb} ({first_few(bad, name)}){others}."
 
     def oddness(self, group: Group) -> str | None:
         """How a group departs from the tokenizer that most files have, if there is one."""

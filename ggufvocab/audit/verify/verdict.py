@@ -6,7 +6,7 @@ from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.verify.beyond_text import STOP, UNREAD
 from ggufvocab.audit.verify.conversations import REFUSED
-from ggufvocab.audit.verify.verification import Difference, Result
+from ggufvocab.audit.verify.verification import UNDECIDED, Difference, Result
 from ggufvocab.phrases import counted
 
 
@@ -29,16 +29,16 @@ def shipping_verdict(
     elif refused := [one for one in differences if one.kind == REFUSED]:
         verdict = f"Not safe to ship: the file holds the reference's data, but {refused[0].cause}"
     elif findings:
-        verdict = "Not safe" if findings[0].severity == "error" else "Not known to be safe"
+        verdict = "Not safe" if findings[0].severity == "error" else UNDECIDED
         verdict += f" to ship: the file holds the reference's data, but `ggufvocab check` finds {findings[0].code}. "
         verdict += findings[0].message.partition("\n")[0]
     elif stops := [one for one in differences if one.kind == STOP]:
         verdict = (
-            "Not known to be safe to ship: the file holds the reference's data, but llama.cpp generates past "
+            f"{UNDECIDED} to ship: the file holds the reference's data, but llama.cpp generates past "
             f"{counted(len(stops), 'token')} at which the source stops."
         )
     elif "unexplained" in blames:
-        verdict = "Not known to be safe to ship: a difference has no explanation."
+        verdict = f"{UNDECIDED} to ship: a difference has no explanation."
     elif not results:
         verdict = f"{faithful} refuses it."
     elif results[-1].aborts:
@@ -48,7 +48,7 @@ def shipping_verdict(
     elif 2 * results[-1].corpus > lines:
         verdict = f"{faithful} does not follow the reference on text like yours."
     elif unread:
-        verdict = "Not known to be safe to ship: the source may not have been read whole."
+        verdict = f"{UNDECIDED} to ship: the source may not have been read whole."
     else:
         safe, verdict = True, "Safe to ship: the file holds the reference's data"
         others = "that difference" if len(blames) == 1 else f"the {len(blames)} differences"

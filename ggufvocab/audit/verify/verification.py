@@ -9,6 +9,8 @@ from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.verify.experiments import Blame
 from ggufvocab.phrases import counted
 
+UNDECIDED = "Not known to be safe"  # how a summary starts if nothing was shown to be wrong, nor all to be right
+
 
 @dataclass(frozen=True, kw_only=True)
 class Difference:
@@ -63,6 +65,10 @@ class Verification:
     findings: tuple[Finding, ...]  # the errors of `check` that no difference accounts for
     allowed: tuple[str, ...]  # the kinds and codes among those two that were accepted
     proof: Proof
+
+
+def is_undecided(report: Verification) -> bool:
+    return report.summary.startswith(UNDECIDED)
 
 
 def reach(difference: Difference) -> str:
