@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -22,11 +22,16 @@ class Companion(NamedTuple):
 
 
 def read_models(
-    given: str, read: Callable[[str], Vocab], *, is_source: Callable[[str], bool] | None = None
+    given: str,
+    read: Callable[[str], Vocab],
+    *,
+    is_source: Callable[[str], bool] | None = None,
+    architectures: Container[str] | None = None,
 ) -> Iterator[tuple[str, Vocab | Companion | GGUFVocabError]]:
     """The location of each model that a file's or a folder's name stands for, with what came of reading it.
 
-    A folder with no GGUF is read as one model if `is_source` says that it holds a tokenizer.
+    A folder with no GGUF is read as one model if `is_source` says that it holds a tokenizer. With `architectures`,
+    only those need a tokenizer: a diffusion model, say, is a companion of its text encoder.
     """
     locations = gguf_files(given) if is_folder(given) else None
     if locations is None or (not locations and is_source and is_source(given)):
@@ -37,7 +42,7 @@ def read_models(
         found: Vocab | Companion | GGUFVocabError = _attempt(read, location)
         if not isinstance(found, Vocab) or not len(found):
             with suppress(GGUFVocabError):
-                found = Companion(words[0]) if (words := companion(read_shard(location)[0])) else found
+                found = Companion(words[0]) if (words := companion(read_shard(location)[0], architectures)) else found
         has_model |= not isinstance(found, Companion)
         yield location, found
     if not has_model:

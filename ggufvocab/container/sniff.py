@@ -1,10 +1,10 @@
 """Says what a file is when it is no GGUF, or holds no tokenizer."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from ggufvocab.escape import quoted
-from ggufvocab.fields import Field, ValueType
+from ggufvocab.fields import PREFIX, Field, ValueType
 
 BYTES_NEEDED = 512
 
@@ -55,7 +55,7 @@ def explain(name: str, start: bytes) -> str:
     return f"{name} is not a GGUF file: it starts with {quoted(start[:12])}.\nGive the path of a .gguf file."
 
 
-def companion(fields: Mapping[str, Field]) -> tuple[str, str] | None:
+def companion(fields: Mapping[str, Field], architectures: Container[str] | None = None) -> tuple[str, str] | None:
     """For a GGUF that only goes with a model: what it is, and words for that model."""
     architecture, kind = _text(fields, "general.architecture"), _text(fields, "general.type")
     if kind == "adapter" or "adapter.type" in fields:
@@ -64,14 +64,20 @@ def companion(fields: Mapping[str, Field]) -> tuple[str, str] | None:
         return "a multimodal projector (mmproj)", "the language model that it goes with"
     if architecture == "controlvector":
         return "a control vector", "the model that it steers"
-    return ("an importance matrix", "the model that it was measured on") if kind == "imatrix" else None
+    if kind == "imatrix":
+        return "an importance matrix", "the model that it was measured on"
+    is_foreign = architectures is not None and architecture is not None and architecture not in architectures
+    return _other(architecture) if is_foreign and not any(key.startswith(PREFIX) for key in fields) else None
 
 
 def explain_no_tokenizer(name: str, fields: Mapping[str, Field]) -> str:
-    architecture = _text(fields, "general.architecture")
-    plain = f"a GGUF of architecture {quoted(architecture)}" if architecture else "a GGUF"
-    what, owner = companion(fields) or (plain, "a language model or a text encoder")
+    what, owner = companion(fields) or _other(_text(fields, "general.architecture"))
     return f"{name} holds no tokenizer: it is {what} with no tokenizer.ggml keys.\nGive the GGUF of {owner}."
+
+
+def _other(architecture: str | None) -> tuple[str, str]:
+    what = f"a GGUF of architecture {quoted(architecture)}" if architecture else "a GGUF"
+    return what, "a language model or a text encoder"
 
 
 def _text(fields: Mapping[str, Field], key: str) -> str | None:

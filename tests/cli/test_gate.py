@@ -114,6 +114,26 @@ def test_check_and_verify_find_the_same_files_in_a_folder(quants):
         assert result.exit_code == 2
 
 
+def test_only_check_takes_a_file_of_another_kind_of_program_for_a_companion():
+    ggufvocab.write(SPM, "out/encoder.gguf")
+    ggufvocab.write(labelled(ggufvocab.Vocab(), architecture="flux"), "out/diffusion.gguf")
+    result = run("check", "out")
+    assert result.exit_code == 0 and 'is a GGUF of architecture "flux"' in result.stderr
+    assert run("verify", "out", "--against", MODEL).exit_code == 2
+
+
+def test_files_in_doubt_are_not_said_to_fail(quants):
+    ggufvocab.write(SPM.replace(chat_template="{{ messages[0].content }}<|user|>"), "out/doubt.gguf")
+    result = run("verify", "out", "--against", MODEL)
+    assert result.stdout.startswith(
+        "Not safe to ship: 1 of 5 files fails (out/Q5 K.gguf), and 1 more is in doubt (out/doubt.gguf).\n"
+    )
+    Path("out/Q5 K.gguf").unlink()
+    result = run("verify", "out", "--against", MODEL, "--markdown", "--fail-on", "unsafe")
+    assert result.exit_code == 1 and "Not known to be safe to ship: 1 of 4 files is in doubt" in result.stdout
+    assert "| doubt.gguf | **Not known to be safe** |" in result.stdout
+
+
 def test_a_folder_of_projectors_holds_no_model():
     for name in "ab":
         ggufvocab.write(labelled(ggufvocab.Vocab(), architecture="clip"), f"out/{name}.gguf")

@@ -4,11 +4,13 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import chain
 
 import click
 
 from ggufvocab.audit.check.checker import CheckReport, Finding, report_on
 from ggufvocab.audit.check.rules import Rule, Subject, chosen_rules, rules_named
+from ggufvocab.audit.check.rules.architecture import ARCHITECTURES
 from ggufvocab.cli.options import json_option
 from ggufvocab.cli.output import print_error, print_json
 from ggufvocab.cli.repairing import print_finding, rule_options
@@ -64,7 +66,8 @@ def command(
 
 
 def _outcomes(models: Sequence[str], rules: Sequence[Rule]) -> Iterator[tuple[str, CheckReport | GGUFVocabError]]:
-    for location, found in (one for model in models for one in read_models(model, read, is_source=is_other_source)):
+    walks = (read_models(model, read, is_source=is_other_source, architectures=ARCHITECTURES) for model in models)
+    for location, found in chain.from_iterable(walks):
         if isinstance(found, Companion):
             print_error(f"{display_name(location)} is {found.what}, and has no tokenizer.", "skipped")
             continue
