@@ -13,7 +13,9 @@ from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
 from ggufvocab.formats.templates import template_key, with_templates
 from ggufvocab.limits import MAX_TOKEN_BYTES
-from ggufvocab.spelling import as_word
+from ggufvocab.phrases import first_few
+from ggufvocab.showing import shown_token
+from ggufvocab.spelling import as_word, with_gaps
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TYPES_BY_NAME
 from ggufvocab.vocab import Vocab
@@ -83,11 +85,22 @@ def find_token(vocab: Vocab, value: str) -> int:
     if token is None and vocab.model == "bert":
         token = vocab.id_of(as_word(as_bytes(value)))
     if token is None:
+        token = _shown_as(vocab, value)
+    if token is None:
         raise InputError(
             f"{vocab.source} has no token {quoted(value)}.\n"
             "Look for it with `ggufvocab tokens --search`, or add it with --add-token."
         )
     return token
+
+
+def _shown_as(vocab: Vocab, value: str) -> int | None:
+    """Every command shows tokens as text, so people type them so."""
+    text = with_gaps(as_bytes(value))
+    found = [token for token in range(len(vocab)) if shown_token(vocab, token) == text]
+    if found[1:]:
+        raise InputError(f"{quoted(value)} could be token {first_few(found, str)} of {vocab.source}.\nGive its id.")
+    return found[0] if found else None
 
 
 def new_warnings(before: Vocab, after: Vocab, *, allowed: Iterable[Rule] = ()) -> list[Finding]:

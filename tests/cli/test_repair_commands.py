@@ -117,6 +117,17 @@ def test_edit_changes_what_it_is_told_and_nothing_else(out, tmp_path):
     assert kinds == {"chat_template", "pre", "add_bos", "types", "eos", "pad", "sop"}
 
 
+@pytest.mark.parametrize("typed", ["Ġthe", "␣the", " the"])
+def test_edit_finds_a_token_as_it_is_stored_or_shown(out, typed):
+    assert run("edit", BPE, "-o", out, "--set", f"sep={typed}").exit_code == 0
+    assert ggufvocab.read(out).special_ids["sep"] == ggufvocab.read(BPE).id_of("Ġthe")
+
+
+def test_edit_does_not_choose_between_tokens_that_are_shown_alike(out):
+    result = run("edit", BPE, "-o", out, "--add-token", " the", "--set", "sep=␣the")
+    assert result.exit_code == 2 and "could be token 261, 600" in result.stderr
+
+
 def test_edit_keeps_the_list_of_named_templates(out):
     assert run("edit", BPE, "-o", out, "--set", "chat_template.rag={{ documents }}").exit_code == 0
     assert ggufvocab.read(out).metadata["tokenizer.chat_templates"] == [b"rag"]
