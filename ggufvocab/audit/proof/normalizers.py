@@ -7,8 +7,7 @@ import numpy as np
 
 from ggufvocab import unicode
 from ggufvocab.audit.proof.findings import Characters, Finding, Obstacle
-from ggufvocab.engine.building import stages_of
-from ggufvocab.engine.observing import observer
+from ggufvocab.engine.front import normalizer
 from ggufvocab.patterns.syntax import parse
 from ggufvocab.patterns.tree import Chars
 from ggufvocab.recipe.normalize import Lowercase, Nfc, Nmt, Normalizer, Replace, StripAccents
@@ -59,10 +58,10 @@ def _changes(steps: tuple[Normalizer, ...]) -> dict[int, str] | None:
         return {}
     if not all(map(_acts_on_characters, steps)) or any(len(getattr(step, "content", "")) > 8 for step in steps):
         return None
-    observe = observer(stages_of(steps))
+    run = normalizer(steps)
 
     def normalized(text: str) -> str:
-        return b"".join(part for part in observe(text, False) if isinstance(part, bytes)).decode()
+        return run(text.encode()).decode()
 
     if normalized(_SEPARATOR) != _SEPARATOR:
         return None

@@ -84,7 +84,7 @@ def _unknown(step: model.Model | decode.SentencePieces, token: int, name: Naming
 
 def _type(step: decode.Pieces, token: int, name: Naming) -> str:
     kind = step.types.item(token) if token < len(step.types) else ABSENT
-    if kind in (ABSENT, TokenOptions, TokenType.CONTROL):
+    if kind in (ABSENT, TokenType.CONTROL):
         return f"leaves {name(token)} out {'of decoded text' if kind == ABSENT else 'when it skips special tokens'}"
     return f"decodes {name(token)} as a token of the type {type_name(kind)}"
 
