@@ -90,6 +90,16 @@ def test_what_cannot_be_added(text):
         fixture("spm").add_tokens([text])
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_an_added_byte_does_not_cut_a_character_in_hf(tmp_path, name):
+    tokenizer = Tokenizer(fixture(name).add_tokens([b"\xc3", b"\xa9"], special=True), dialect="hf")
+    source = FIXTURES / name
+    if name in NAMES[:2]:
+        convert(fixture(name), source := tmp_path / "folder")
+    expected = fresh(source).encode("a café")
+    assert tokenizer.encode("a café").tolist() == tokenizer.encode_with_offsets("a café")[0].tolist() == expected
+
+
 def test_a_letter_that_spells_a_byte_is_warned_of():
     with pytest.warns(GGUFVocabWarning, match="byte"):
         assert len(fixture("bpe").add_tokens(["é"])) == 600

@@ -22,6 +22,7 @@ from ggufvocab.recipe.model import Bpe
 from ggufvocab.recipe.post import Template
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.specials import MatchSpecials
+from ggufvocab.strings import is_utf8
 from ggufvocab.vocab import Vocab
 
 _STEP_KEYS = ("nfc", "lowercase", "strip_accents", "add_space_prefix", "remove_extra_whitespaces", "prepend_scheme")
@@ -35,7 +36,9 @@ def load(vocab: Vocab) -> Loaded:
     # Unless it is forced, transformers leaves a BPE's spaces alone.
     may_clean = not isinstance(model, Bpe) or CLEANS_BPE in dict(vocab.facts.options)
     cleaning = CleanSpaces("transformers", loader.setting("clean_spaces", False) and may_clean)
-    recipe = Recipe(specials=MatchSpecials(tokens.added), model=model, decode=(tokens.pieces(), cleaning))
+    # Hugging Face matches characters, so it never finds a token that holds only part of one.
+    specials = MatchSpecials(tuple(one for one in tokens.added if is_utf8(one.text)))
+    recipe = Recipe(specials=specials, model=model, decode=(tokens.pieces(), cleaning))
     parse_special = not vocab.facts.split_special_tokens
     if pipeline is None:
         whole = tuple(sorted(tokens.texts[token] for token in tokens.frozen))
