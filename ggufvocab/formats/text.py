@@ -24,7 +24,7 @@ Encoding = str | EllipsisType | None
 Raw = bool | EllipsisType
 Progress = Callable[[int, int | None], object]
 
-_CHUNK_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 16
 
 
 def read_text(path: TextFile, *, encoding: Encoding = ..., raw: Raw = ...) -> bytes:
