@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
+from ggufvocab.audit.compare.arrays import unequal_keys
 from ggufvocab.audit.references.sharing import SharedReference
-from ggufvocab.audit.verify.grouping import Files, Member, Unreadable, tokenizer_fields
+from ggufvocab.audit.verify.grouping import Files, Member, Unreadable
 from ggufvocab.audit.verify.verification import UNDECIDED, Verification, is_undecided
 from ggufvocab.audit.verify.verifier import verify
 from ggufvocab.escape import printable
@@ -82,8 +83,8 @@ class Gate:
         most, *others = sorted(self.groups, key=lambda one: -len(one.members))
         if group is most or not others or len(others[0].members) == len(most.members):
             return None
-        ours, theirs = tokenizer_fields(group.vocab), tokenizer_fields(most.vocab)
-        keys = [key.removeprefix(PREFIX) for key in {**ours, **theirs} if ours.get(key) != theirs.get(key)]
+        unequal = unequal_keys(group.vocab, most.vocab)
+        keys = [key.removeprefix(PREFIX) for key in unequal if key.startswith("tokenizer.")]
         if not keys or group.source is not most.source:
             return None
         subject = (

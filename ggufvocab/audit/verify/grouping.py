@@ -10,7 +10,6 @@ from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.audit.models import read_model
 from ggufvocab.container.folders import Companion, display_name, is_folder, read_models
 from ggufvocab.errors import GGUFVocabError, InputError
-from ggufvocab.fields import Field
 from ggufvocab.vocab import Vocab
 
 
@@ -74,11 +73,8 @@ class Files:
 def _traits(vocab: Vocab) -> object:
     """The fingerprint stands for the keys that act from outside the tokenizer's own."""
     model = vocab.get("architecture"), vocab.embedding_rows
-    return tokenizer_fields(vocab), model, fingerprint(vocab), check(vocab).findings
-
-
-def tokenizer_fields(vocab: Vocab) -> dict[str, Field]:
-    return {key: found for key, found in vocab.fields.items() if key.startswith("tokenizer.")}
+    fields = {key: found for key, found in vocab.fields.items() if key.startswith("tokenizer.")}
+    return fields, model, fingerprint(vocab), check(vocab).findings
 
 
 def _source_beside(location: str, given: str) -> str:
