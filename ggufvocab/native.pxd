@@ -24,20 +24,9 @@ cdef extern from *:
     #else
     #define little_endian(x) (x)
     #endif
-    #if defined(__linux__)
-    #include <sys/mman.h>
-    #endif
-    /* Page faults are a large share of the time that a big text takes. */
-    static CYTHON_INLINE void prefer_huge_pages(void* start, size_t size) {
-    #if defined(MADV_HUGEPAGE)
-        size_t skew = (size_t)start & 4095;
-        if (size >= (1 << 21)) madvise((char*)start - skew, size + skew, MADV_HUGEPAGE);
-    #endif
-    }
     """
     const bint PY_BIG_ENDIAN
     const uint64_t TOP_BITS
-    void prefer_huge_pages(void* start, size_t size) nogil
     int lowest_bit(uint64_t x) nogil
     int highest_bit(uint64_t x) nogil
     void prefetch(const void* address) nogil
@@ -54,9 +43,9 @@ cdef inline void* items_of(object array) except? NULL:
     return items
 
 
-# The start of the next line of the processor's cache, at most 64 bytes on.
-cdef inline void* line_after(void* at) noexcept nogil:
-    return <void*>((<size_t>at | 63) + 1)
+# The first start of a line of the processor's cache, from `at` on.
+cdef inline void* line_from(void* at) noexcept nogil:
+    return <void*>(<size_t>at + 63 & ~<size_t>63)
 
 
 cdef inline uint64_t load8(Bytes at) noexcept nogil:

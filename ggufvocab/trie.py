@@ -6,10 +6,11 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.native import Bytes, items_of, prefer_huge_pages
+from cython.cimports.ggufvocab.memory import enlarged
+from cython.cimports.ggufvocab.native import Bytes, items_of
 from cython.cimports.ggufvocab.trie import Node, longest_key
 from cython.cimports.libc.stdint import int32_t, int64_t
-from cython.cimports.libc.stdlib import free, realloc
+from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memcpy, memset
 from numpy.typing import NDArray
 
@@ -154,12 +155,12 @@ class Trie:
         if size <= self.capacity:
             return 0
         size += size // 4
+        old_bytes, new_bytes = self.capacity * cython.sizeof(Node), size * cython.sizeof(Node)
         nodes = cython.cast(
-            cython.pointer[Node], realloc(self.nodes, size * cython.sizeof(Node)) if size < 1 << 31 else cython.NULL
+            cython.pointer[Node], enlarged(self.nodes, old_bytes, new_bytes) if size < 1 << 31 else cython.NULL
         )
         if not nodes:
             raise MemoryError
-        prefer_huge_pages(nodes, size * cython.sizeof(Node))
         for node in range(self.capacity, size):
             nodes[node] = Node(0, FREE, -1, 0)
         self.nodes, self.capacity = nodes, size

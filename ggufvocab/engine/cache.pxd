@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, uint16_t, uint64_t
 
-from ggufvocab.native cimport Bytes, line_after, load8, lowest_bit
+from ggufvocab.native cimport Bytes, line_from, load8, lowest_bit
 from ggufvocab.engine.stage cimport Stage, Work
 
 cdef enum:
@@ -81,7 +81,7 @@ cdef inline uint64_t hash_of(Key key) noexcept nogil:
 
 
 cdef inline Entry* entries_of(Work work) noexcept nogil:
-    return <Entry*>line_after(work.cache.table.data)
+    return <Entry*>line_from(work.cache.table.data)
 
 
 # The first of the two entries in the line where the search for `key` starts. `size` is a power of two.

@@ -18,13 +18,14 @@ from cython.cimports.ggufvocab.engine.cache import (
     NewWord,
     Spilled,
     entries_of,
+    hash_of,
     holds,
     home_of,
     key_of,
 )
 from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Work, output, poll_signals, reserve
 from cython.cimports.ggufvocab.native import Bytes, prefetch
-from cython.cimports.libc.stdint import int32_t
+from cython.cimports.libc.stdint import int32_t, uint64_t
 from cython.cimports.libc.string import memcmp, memcpy, memmove, memset
 
 DEFAULT_BYTES = 1 << 26
@@ -153,6 +154,8 @@ class WordModel(Stage):
         """Puts what `encode_many` can do of these words into the cache."""
         away = cython.declare(cython.int[WORDS_AT_ONCE])  # the words that are not in their home line
         words = cython.declare(NewWord[NEW_AT_ONCE])
+        taken = cython.declare(uint64_t[64])  # a bit for each hash, since a new word tends to come again soon
+        memset(taken, 0, cython.sizeof(taken))
         total: cython.int = 0
         for word in range(count):
             entry = homes[word]
@@ -166,8 +169,9 @@ class WordModel(Stage):
                 size: cython.Py_ssize_t = ends[word] - starts[word]
                 words[new].text, words[new].key = text + starts[word], keys[word]
                 words[new].size, words[new].count = size, WAITING
-                entry = find(work, keys[word])
-                new += size <= LONGEST_NEW and not holds(entry, keys[word])
+                entry, bit = find(work, keys[word]), hash_of(keys[word]) >> 52
+                new += (size <= LONGEST_NEW) & (not holds(entry, keys[word])) & ~(taken[bit >> 6] >> (bit & 63))
+                taken[bit >> 6] |= cython.cast(uint64_t, 1) << (bit & 63)
             self.encode_many(work, words, new, parts)
             for word in range(new):
                 one: cython.pointer[NewWord] = words + word

@@ -11,7 +11,7 @@ from cython.cimports.ggufvocab.engine.merge_table import LINE_PAIRS, Pair, bloom
 from cython.cimports.ggufvocab.engine.merging import Merger
 from cython.cimports.ggufvocab.engine.seams import JOINED, REACH
 from cython.cimports.ggufvocab.lookup import LOOKUPS_AT_ONCE, Query
-from cython.cimports.ggufvocab.native import Bytes, code_point, items_of, line_after, valid_size
+from cython.cimports.ggufvocab.native import Bytes, code_point, items_of, line_from, valid_size
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
 from cython.cimports.libc.string import memchr, memcmp, memcpy
 
@@ -36,7 +36,7 @@ class MergeTable(Merger):
         bloom = np.zeros(slots // 16 + 1, np.uint64)
         self.tables = pairs, bloom, char_names, pieces
         self.bloom = cython.cast(cython.pointer[uint64_t], items_of(bloom))
-        self.pairs, self.pair_mask = cython.cast(cython.pointer[Pair], line_after(items_of(pairs))), slots - 1
+        self.pairs, self.pair_mask = cython.cast(cython.pointer[Pair], line_from(items_of(pairs))), slots - 1
         self.seed = self.tokens.seed | 1
         self.char_names = cython.cast(cython.pointer[int32_t], items_of(char_names))
         for byte, letter in enumerate(LETTERS):

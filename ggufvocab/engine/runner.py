@@ -12,7 +12,16 @@ from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
 from cython.cimports.ggufvocab.engine.placing import Place, places_of, trimmed_offsets
 from cython.cimports.ggufvocab.engine.runner import Text, Unit
-from cython.cimports.ggufvocab.engine.stage import Stage, Work, emit, fuse_unknowns, poll_signals, refuse_text, reserve
+from cython.cimports.ggufvocab.engine.stage import (
+    Stage,
+    Work,
+    emit,
+    fuse_unknowns,
+    output,
+    poll_signals,
+    refuse_text,
+    reserve,
+)
 from cython.cimports.ggufvocab.native import (
     TOP_BITS,
     Bytes,
@@ -36,6 +45,7 @@ ASCII = cython.declare(cython.int, 0)
 # Below this, giving up the GIL costs more than other threads gain.
 RELEASE_ABOVE = cython.declare(cython.Py_ssize_t, 512)
 TAKE_ABOVE = cython.declare(cython.Py_ssize_t, 1 << 18)  # ids. A copy of more costs more than a new buffer.
+MOST_EXPECTED = cython.declare(cython.Py_ssize_t, 1 << 25)  # ids
 LONE_SURROGATE = cython.declare(
     cython.p_const_char, b"The text has a lone surrogate after {}, which UTF-8 cannot hold.\nRemove it, or pass bytes."
 )
@@ -102,6 +112,7 @@ class Engine:
                 ends[0] = self.encode_row(work, views, add_special)
             else:
                 with cython.nogil:
+                    output(work, expected_ids(views, count))
                     for row in range(count):
                         ends[row] = self.encode_row(work, views + row, add_special)
             ids = take_ids(work)
@@ -195,6 +206,17 @@ def take_ids(work: Work) -> object:
         raise MemoryError
     work.output.data, work.output.capacity = cython.NULL, 0
     return np.frombuffer(cython.cast(object, taken), INT32)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def expected_ids(views: cython.pointer[Text], count: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    """Room that stays unused costs nothing, while growing means copying."""
+    length: cython.Py_ssize_t = 0
+    for row in range(count):
+        length += views[row].length
+    return 0 if SANITIZED else min(length // 2, MOST_EXPECTED)
 
 
 @cython.cfunc

@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterable, Sequence
 import cython
 from cython.cimports.cpython.exc import PyErr_CheckSignals
 from cython.cimports.ggufvocab.engine.stage import BUFFERS, MAX_STAGES, Buffer, emit, poll_signals, scratch
-from cython.cimports.ggufvocab.native import Bytes, prefer_huge_pages
+from cython.cimports.ggufvocab.memory import enlarged
+from cython.cimports.ggufvocab.native import Bytes
 from cython.cimports.ggufvocab.sanitizer import SANITIZED
-from cython.cimports.libc.stdlib import free, realloc
+from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memcpy
 
 from ggufvocab.errors import InputError, LimitError
@@ -49,11 +50,10 @@ class Work:
     def grow(self, buffer: cython.pointer[Buffer], size: cython.Py_ssize_t) -> cython.int:
         if not SANITIZED or size > EXACT_BYTES:
             size = max(size, 2 * buffer.capacity)
-        data = cython.cast(cython.p_uchar, realloc(buffer.data, size))
+        data = cython.cast(cython.p_uchar, enlarged(buffer.data, buffer.capacity, size))
         if not data:
             with cython.gil:
                 raise MemoryError
-        prefer_huge_pages(data, size)
         buffer.data, buffer.capacity = data, size
         return 0
 

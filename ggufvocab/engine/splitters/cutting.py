@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.engine.splitters.cutting import FULL_GROUPS, Pass
+from cython.cimports.ggufvocab.engine.splitters.cutting import FULL_GROUPS, Move
 from cython.cimports.ggufvocab.engine.stage import BOUNDS_AT_ONCE, Stage, Work, scratch
 from cython.cimports.ggufvocab.native import (
     PY_BIG_ENDIAN,
@@ -21,9 +21,8 @@ from cython.cimports.ggufvocab.native import (
     items_of,
     load8,
 )
-from cython.cimports.libc.stdint import int32_t, uint16_t, uint32_t, uint64_t
+from cython.cimports.libc.stdint import int32_t, uint16_t, uint64_t
 from cython.cimports.libc.string import memcpy
-from numpy.typing import NDArray
 
 from ggufvocab.engine.splitters.strides import strides_of
 from ggufvocab.patterns.automaton import Automaton
@@ -40,8 +39,8 @@ class Cutting(Stage):
     within: cython.int
     shift: cython.int  # a step reads 1 << shift bytes
     symbol_of: cython.pointer[uint16_t]
-    backward: Pass
-    forward: Pass
+    backward: cython.pointer[Move]
+    forward: cython.pointer[Move]
     settled: cython.pointer[int32_t]
     places: cython.p_Py_ssize_t  # `_PLACES`, in bytes
     place_counts: Bytes
@@ -55,7 +54,8 @@ class Cutting(Stage):
         self.within, self.shift = strides.within, strides.by_pairs
         self.classes = cython.cast(Bytes, items_of(classes))
         self.symbol_of = cython.cast(cython.pointer[uint16_t], items_of(strides.symbol_of))
-        self.backward, self.forward = pass_of(strides.backward), pass_of(strides.forward)
+        self.backward = cython.cast(cython.pointer[Move], items_of(strides.backward))
+        self.forward = cython.cast(cython.pointer[Move], items_of(strides.forward))
         self.settled = cython.cast(cython.pointer[int32_t], items_of(strides.settled))
         self.places = cython.cast(cython.p_Py_ssize_t, items_of(places))
         self.place_counts = cython.cast(Bytes, items_of(place_counts))
@@ -146,16 +146,11 @@ class Cutting(Stage):
 
 
 @cython.cfunc
-def pass_of(moves: NDArray[np.uint32]) -> Pass:
-    return Pass(cython.cast(cython.pointer[uint32_t], items_of(moves)), moves.shape[1])
-
-
-@cython.cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def run_pass(
-    one: Pass,
+    moves: cython.pointer[Move],
     symbols: cython.pointer[uint16_t],
     out: cython.pointer[uint16_t],
     direction: cython.Py_ssize_t,
@@ -171,16 +166,16 @@ def run_pass(
     at: cython.Py_ssize_t = 0
     while at != span:
         for index in range(lanes):
-            move = one.moves[symbols[at + index * span] * one.states + states[index]]
-            states[index], out[at + index * span] = move & 0xFFFF, move >> 16
+            move: cython.size_t = states[index] + symbols[at + index * span]
+            states[index], out[at + index * span] = moves[move].state, moves[move].written
         at += direction
     state = states[0]
     for index in range(1, lanes):
         # From the step at which the true state and the guessed one meet, the lane is right.
         at, guessed = index * span, guess
         while state != guessed and at != (index + 1) * span:
-            row = one.moves + symbols[at] * one.states
-            out[at], state, guessed = row[state] >> 16, row[state] & 0xFFFF, row[guessed] & 0xFFFF
+            column = moves + symbols[at]
+            out[at], state, guessed = column[state].written, column[state].state, column[guessed].state
             at += direction
         state = states[index] if state == guessed else state
     return state

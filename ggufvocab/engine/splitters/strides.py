@@ -15,7 +15,8 @@ class Strides(NamedTuple):
     """A character's first byte has its class, and each later byte the class `within`, on which both passes stand still.
 
     A step's symbol is the class of its first byte, plus `within + 1` times that of its second if it has one. The two
-    passes are by symbol and state. An entry is the next state, plus 65,536 times what the step writes.
+    passes are by state and symbol. An entry is the next state and what the step writes. A state is given as the place
+    of its row, which spares a multiplication.
     """
 
     by_pairs: bool
@@ -61,9 +62,9 @@ def strides_of(automaton: Automaton) -> Strides:
         between = second[:, None], forward[first]
         forward, cuts = forward[between], cuts[first] | cuts[between] << 1
     symbol_of = (class_of + class_of[:, None] * np.uint16(within + 1 if by_pairs else 0)).ravel()
-    settled = np.where((backward == backward[:, :1]).all(1), backward[:, 0], -1).astype(np.int32)
+    settled = np.where((backward == backward[:, :1]).all(1), backward[:, 0] * len(backward), -1).astype(np.int32)
     return Strides(by_pairs, within, symbol_of, _moves(backward, written), _moves(forward, cuts), settled)
 
 
 def _moves(states: Table, written: Table) -> NDArray[np.uint32]:
-    return np.ascontiguousarray(states | written << 16, np.uint32)
+    return np.ascontiguousarray(np.stack([states.T.astype(np.uint32) * len(states), written.T], axis=2), np.uint32)
