@@ -28,6 +28,7 @@ from ggufvocab.engine.threads import encode_on_threads
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.reading import as_vocab
+from ggufvocab.lines import Lines
 from ggufvocab.model_inputs import model_inputs
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.simplify import simplified
@@ -142,6 +143,8 @@ class Tokenizer:
         parse = self.loaded.parse_special if parse_special is None else parse_special
         if add and self._missing_role:
             self._refuse_missing_role()
+        if isinstance(texts, Lines) and threads == 1:
+            return Batch(*self._engine.encode_lines(texts, add, parse))
         listed = texts if type(texts) is list else list(texts)
         return encode_on_threads(
             lambda some: self._engine.encode_rows(tuple(some), add, parse),

@@ -6,11 +6,10 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.memory import enlarged
+from cython.cimports.ggufvocab.memory import enlarged, give_back
 from cython.cimports.ggufvocab.native import Bytes, items_of
 from cython.cimports.ggufvocab.trie import Node, longest_key
 from cython.cimports.libc.stdint import int32_t, int64_t
-from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memcpy, memset
 from numpy.typing import NDArray
 
@@ -61,7 +60,7 @@ class Trie:
         )
 
     def __dealloc__(self) -> None:
-        free(self.nodes)
+        give_back(self.nodes, self.capacity * cython.sizeof(Node))
 
     def longest(self, text: bytes, start: cython.Py_ssize_t = 0) -> tuple[int, int]:
         """The index and length of the longest key at `text[start:]`; the length is 0 if there is none."""

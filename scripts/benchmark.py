@@ -4,6 +4,7 @@ Each pair runs interleaved, with a fresh tokenizer for each pass, and ids are co
 """
 
 import argparse
+import compileall
 import os
 import re
 import shutil
@@ -37,6 +38,8 @@ from benchmark_timing import (
     require_equal,
     times_as_fast,
 )
+
+import ggufvocab
 
 OTHER_TABLES = {
     table.__name__: table
@@ -174,6 +177,7 @@ def main() -> None:
     parser.add_argument("--chart", type=Path, help="where to draw the encoding table, as SVG")
     options = parser.parse_args()
     os.environ.update(RAYON_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
+    compileall.compile_dir(Path(ggufvocab.__file__).parent, quiet=1)  # as an installed package is
 
     results: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as folder:

@@ -13,7 +13,7 @@ PACKAGE = Path(ggufvocab.__file__).parent
 # A module imports only from its own row and those above it.
 ROWS = (
     ("errors", "escape", "phrases", "limits", "stamp", "spelling"),
-    ("native", "sanitizer", "lookup", "strings", "trie", "fields", "tokens", "additions", "vocab", "showing"),
+    ("native", "memory", "lookup", "strings", "lines", "trie", "fields", "tokens", "additions", "vocab", "showing"),
     ("unicode", "patterns"),
     ("recipe",),
     ("container",),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
@@ -17,18 +18,20 @@ from ggufvocab.cli.digits import IdLines
 from ggufvocab.container.atomic import new_files
 from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
+from ggufvocab.lines import Lines
 
 T = TypeVar("T")
+Block = Lines | list[bytes]
 Encode = Callable[..., Batch]  # `encode_batch`, with every option but `threads` given
 _FEW_LINES = 16
 
 
-def print_ids(blocks: Iterable[list[bytes]], encode: Encode, *, size: int, lines: bool) -> None:
+def print_ids(blocks: Iterable[Block], encode: Encode, *, size: int, lines: bool) -> None:
     """`size` is the number of tokens. With `lines`, an error names the text's line."""
     _run(blocks, encode, IdLines(size), lambda text: click.echo(text, nl=False), lines)
 
 
-def save_ids(blocks: Iterable[list[bytes]], encode: Encode, *, path: Path, size: int, lines: bool, force: bool) -> None:
+def save_ids(blocks: Iterable[Block], encode: Encode, *, path: Path, size: int, lines: bool, force: bool) -> None:
     """Writes all the ids to `path`, and beside it where each row starts and the last one ends."""
     beside = path.with_name(path.name.removesuffix(".npy") + ".starts.npy")
     with new_files([path, beside], force=force) as files:
@@ -63,7 +66,7 @@ class _Array:
 
 
 def _run(
-    blocks: Iterable[list[bytes]],
+    blocks: Iterable[Block],
     encode: Encode,
     prepare: Callable[[Batch], T],
     write: Callable[[T], None],
@@ -71,7 +74,7 @@ def _run(
 ) -> None:
     """Each task writes its own result, so that no result waits for a read that may never return."""
 
-    def task(texts: list[bytes], first_line: int, before: Future[None] | None) -> None:
+    def task(texts: Block, first_line: int, before: Future[None] | None) -> None:
         batch, error = _until_error(texts, encode, first_line) if lines else (encode(texts), None)
         result = prepare(batch)
         if before:
@@ -100,7 +103,7 @@ def _run(
                 future.result()
 
 
-def _until_error(texts: list[bytes], encode: Encode, first_line: int) -> tuple[Batch, Exception | None]:
+def _until_error(texts: Block, encode: Encode, first_line: int) -> tuple[Batch, Exception | None]:
     try:
         return encode(texts, threads=1), None
     except (InputError, VocabError):
@@ -109,7 +112,9 @@ def _until_error(texts: list[bytes], encode: Encode, first_line: int) -> tuple[B
                 encode([text], threads=1)
             except (InputError, VocabError) as error:
                 before = (
-                    encode(texts[:good], threads=1) if good else Batch(np.empty(0, np.int32), np.zeros(1, np.int64))
+                    encode(islice(texts, good), threads=1)
+                    if good
+                    else Batch(np.empty(0, np.int32), np.zeros(1, np.int64))
                 )
                 return before, type(error)(f"Line {first_line + good:,}: {error}")
         raise

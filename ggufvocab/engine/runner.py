@@ -22,6 +22,7 @@ from cython.cimports.ggufvocab.engine.stage import (
     refuse_text,
     reserve,
 )
+from cython.cimports.ggufvocab.memory import SANITIZED, give_back, trimmed
 from cython.cimports.ggufvocab.native import (
     TOP_BITS,
     Bytes,
@@ -32,19 +33,19 @@ from cython.cimports.ggufvocab.native import (
     store4,
     valid_size,
 )
-from cython.cimports.ggufvocab.sanitizer import SANITIZED
 from cython.cimports.libc.stdint import int32_t, int64_t, uint32_t
-from cython.cimports.libc.stdlib import free, realloc
-from cython.cimports.libc.string import memcpy
+from cython.cimports.libc.string import memchr, memcpy
 from numpy.typing import NDArray
 
 from ggufvocab.errors import InputError
+from ggufvocab.lines import Lines
 
 BYTES = cython.declare(cython.int, -1)
-ASCII = cython.declare(cython.int, 0)
+UTF8 = cython.declare(cython.int, 0)  # bytes that are known to be valid
 # Below this, giving up the GIL costs more than other threads gain.
 RELEASE_ABOVE = cython.declare(cython.Py_ssize_t, 512)
 TAKE_ABOVE = cython.declare(cython.Py_ssize_t, 1 << 18)  # ids. A copy of more costs more than a new buffer.
+KEPT_BYTES = cython.declare(cython.Py_ssize_t, 1 << 22)  # of each buffer, for the next call
 MOST_EXPECTED = cython.declare(cython.Py_ssize_t, 1 << 25)  # ids
 LONE_SURROGATE = cython.declare(
     cython.p_const_char, b"The text has a lone surrogate after {}, which UTF-8 cannot hold.\nRemove it, or pass bytes."
@@ -95,6 +96,25 @@ class Engine:
         ends = cython.cast(cython.pointer[int64_t], items_of(starts)) + 1
         return self.encode_views(views, count, ends, add_special, parse_special), starts
 
+    def encode_lines(
+        self, lines: Lines, add_special: cython.bint, parse_special: cython.bint
+    ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+        """As `encode_rows`."""
+        count: cython.Py_ssize_t = len(lines)
+        room, starts = empty(count * cython.sizeof(Text), np.uint8), np.zeros(count + 1, np.int64)
+        views = cython.cast(cython.pointer[Text], items_of(room))
+        data: bytes = lines.data
+        line: cython.p_char = data
+        left: cython.Py_ssize_t = len(data)
+        width: cython.int = UTF8 if lines.is_utf8 else BYTES
+        for row in range(count):
+            feed = cython.cast(cython.p_char, memchr(line, 0x0A, left))
+            views[row].data, views[row].length, views[row].width = line, feed - line if feed else left, width
+            if feed:
+                line, left = feed + 1, left - (feed + 1 - line)
+        ends = cython.cast(cython.pointer[int64_t], items_of(starts)) + 1
+        return self.encode_views(views, count, ends, add_special, parse_special), starts
+
     @cython.cfunc
     def encode_views(
         self,
@@ -121,7 +141,7 @@ class Engine:
             raise InputError(TOO_LARGE) from None
         finally:
             if SANITIZED or not is_small:
-                work.shrink()
+                work.shrink(0 if SANITIZED else KEPT_BYTES)
             self.idle.append(work)
 
     @cython.cfunc
@@ -190,7 +210,7 @@ class Taken:
         PyBuffer_FillInfo(view, self, self.data, self.size, False, flags)
 
     def __dealloc__(self) -> None:
-        free(self.data)
+        give_back(self.data, self.size)
 
 
 @cython.cfunc
@@ -201,9 +221,10 @@ def take_ids(work: Work) -> object:
             memcpy(items_of(ids), work.output.data, 4 * work.count)
         return ids
     taken: Taken = Taken()
-    taken.data, taken.size = realloc(work.output.data, 4 * work.count), 4 * work.count
+    taken.data = trimmed(work.output.data, work.output.capacity, 4 * work.count)
     if not taken.data:
         raise MemoryError
+    taken.size = 4 * work.count
     work.output.data, work.output.capacity = cython.NULL, 0
     return np.frombuffer(cython.cast(object, taken), INT32)
 
@@ -223,7 +244,7 @@ def expected_ids(views: cython.pointer[Text], count: cython.Py_ssize_t) -> cytho
 def view_of(text: object) -> Text:
     if isinstance(text, str):
         return Text(
-            PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), ASCII if is_ascii_str(text) else PyUnicode_KIND(text)
+            PyUnicode_DATA(text), PyUnicode_GET_LENGTH(text), UTF8 if is_ascii_str(text) else PyUnicode_KIND(text)
         )
     if isinstance(text, bytes):
         return Text(PyBytes_AS_STRING(text), len(text), BYTES)
@@ -236,9 +257,9 @@ def view_of(text: object) -> Text:
 def load_text(work: Work, view: cython.pointer[Text]) -> cython.Py_ssize_t:
     """Puts the text in `work.text` as UTF-8, and returns its size. Python's own encoder would need the GIL."""
     length = view.length
-    if view.width <= ASCII:
+    if view.width <= UTF8:
         memcpy(reserve(work, cython.address(work.text), length), view.data, length)
-        work.valid = view.width == ASCII or is_valid(work.text.data, length)
+        work.valid = view.width == UTF8 or is_valid(work.text.data, length)
         return length
     out = reserve(work, cython.address(work.text), length * min(view.width + 1, 4))
     work.valid = True

@@ -50,7 +50,7 @@ cdef class Work:
 
     cdef int grow(self, Buffer* buffer, Py_ssize_t size) except -1 nogil
     cdef int check_signals(self) except -1 nogil
-    cdef void shrink(self) noexcept
+    cdef void shrink(self, Py_ssize_t kept) noexcept
 
 
 cdef class Stage:

@@ -14,10 +14,8 @@ from collections.abc import Callable, Iterable, Sequence
 import cython
 from cython.cimports.cpython.exc import PyErr_CheckSignals
 from cython.cimports.ggufvocab.engine.stage import BUFFERS, MAX_STAGES, Buffer, emit, poll_signals, scratch
-from cython.cimports.ggufvocab.memory import enlarged
+from cython.cimports.ggufvocab.memory import SANITIZED, enlarged, give_back, good_size
 from cython.cimports.ggufvocab.native import Bytes
-from cython.cimports.ggufvocab.sanitizer import SANITIZED
-from cython.cimports.libc.stdlib import free
 from cython.cimports.libc.string import memcpy
 
 from ggufvocab.errors import InputError, LimitError
@@ -26,7 +24,6 @@ from ggufvocab.escape import quoted
 STEPS_BETWEEN_SIGNALS = cython.declare(cython.Py_ssize_t, 1 << 22)
 # Under the sanitizer, a buffer up to this size has no spare room to hide an overrun, and is freed after each call.
 EXACT_BYTES = cython.declare(cython.Py_ssize_t, 1 << 15)
-KEPT_BYTES = cython.declare(cython.Py_ssize_t, 1 << 22)
 
 
 @cython.final
@@ -36,20 +33,16 @@ class Work:
         self.safe_ids, self.margin, self.safe_margin = sys.maxsize // 2, 1, 1
 
     def __dealloc__(self) -> None:
-        for buffer in range(BUFFERS * MAX_STAGES):
-            free(self.scratch[buffer // BUFFERS][buffer % BUFFERS].data)
-        free(self.text.data)
-        free(self.output.data)
-        free(self.places.data)
-        free(self.cache.table.data)
-        free(self.cache.spill.data)
+        self.shrink(0)
+        release_above(cython.address(self.cache.table), 0)
+        release_above(cython.address(self.cache.spill), 0)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def grow(self, buffer: cython.pointer[Buffer], size: cython.Py_ssize_t) -> cython.int:
         if not SANITIZED or size > EXACT_BYTES:
-            size = max(size, 2 * buffer.capacity)
+            size = good_size(max(size, 2 * buffer.capacity))
         data = cython.cast(cython.p_uchar, enlarged(buffer.data, buffer.capacity, size))
         if not data:
             with cython.gil:
@@ -68,20 +61,20 @@ class Work:
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def shrink(self) -> cython.void:
-        """Gives back what one large text needed."""
+    def shrink(self, kept: cython.Py_ssize_t) -> cython.void:
+        """Gives back each buffer of over `kept` bytes, save those of the cache."""
         for buffer in range(BUFFERS * MAX_STAGES):
-            release_if_large(cython.address(self.scratch[buffer // BUFFERS][buffer % BUFFERS]))
-        release_if_large(cython.address(self.text))
-        release_if_large(cython.address(self.output))
-        release_if_large(cython.address(self.places))
+            release_above(cython.address(self.scratch[buffer // BUFFERS][buffer % BUFFERS]), kept)
+        release_above(cython.address(self.text), kept)
+        release_above(cython.address(self.output), kept)
+        release_above(cython.address(self.places), kept)
 
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def release_if_large(buffer: cython.pointer[Buffer]) -> cython.void:
-    if SANITIZED or buffer.capacity > KEPT_BYTES:
-        free(buffer.data)
+def release_above(buffer: cython.pointer[Buffer], kept: cython.Py_ssize_t) -> cython.void:
+    if buffer.capacity > kept:
+        give_back(buffer.data, buffer.capacity)
         buffer.data, buffer.capacity = cython.NULL, 0
 
 

@@ -17,6 +17,7 @@ from ggufvocab.container.guard import note_inputs
 from ggufvocab.container.source import unreadable
 from ggufvocab.errors import InputError
 from ggufvocab.escape import printable, quoted
+from ggufvocab.lines import Lines, line_feeds_in
 
 TextFile = str | os.PathLike[str]
 # An error advises --encoding or --raw only where the caller passes the argument, and so has that option.
@@ -24,7 +25,7 @@ Encoding = str | EllipsisType | None
 Raw = bool | EllipsisType
 Progress = Callable[[int, int | None], object]
 
-_CHUNK_BYTES = 1 << 16
+_CHUNK_BYTES = 1 << 17
 
 
 def read_text(path: TextFile, *, encoding: Encoding = ..., raw: Raw = ...) -> bytes:
@@ -38,7 +39,7 @@ def read_parts(
     """As `read_text`, but it streams."""
     if raw is True:
         return _raw_chunks(path, encoding, progress)
-    return (text.encode() for text in _decoded(path, encoding, raw, progress))
+    return _as_utf8(path, encoding, raw, progress, to_line_feeds=False)
 
 
 def read_lines(
@@ -51,29 +52,22 @@ def read_lines(
 
 def read_blocks(
     path: TextFile, *, encoding: Encoding = ..., raw: Raw = ..., progress: Progress | None = None
-) -> Iterator[list[bytes]]:
+) -> Iterator[Lines]:
     """As `read_lines`, but the lines that arrive together stay together."""
     if raw is True:
         chunks = _raw_chunks(path, encoding, progress)
     else:
-        chunks = _with_line_feeds(_decoded(path, encoding, raw, progress))
+        chunks = _as_utf8(path, encoding, raw, progress, to_line_feeds=True)
     unfinished: list[bytes] = []
     for chunk in chunks:
-        *lines, rest = chunk.split(b"\n")
-        if lines:
-            lines[0] = b"".join([*unfinished, lines[0]])
+        whole, line_feed, rest = chunk.rpartition(b"\n")
+        if line_feed:
+            lines = Lines(b"".join([*unfinished, whole]), is_utf8=raw is not True)
             unfinished.clear()
             yield lines
         unfinished.append(rest)
     if last := b"".join(unfinished):
-        yield [last]
-
-
-def _with_line_feeds(texts: Iterator[str]) -> Iterator[bytes]:
-    newlines = io.IncrementalNewlineDecoder(None, translate=True)
-    for text in texts:
-        yield newlines.decode(text).encode()
-    yield newlines.decode("", final=True).encode()
+        yield Lines(last, is_utf8=raw is not True)
 
 
 def _raw_chunks(path: TextFile, encoding: Encoding, progress: Progress | None) -> Iterator[bytes]:
@@ -82,7 +76,9 @@ def _raw_chunks(path: TextFile, encoding: Encoding, progress: Progress | None) -
     return _chunks(path, progress)
 
 
-def _decoded(path: TextFile, encoding: Encoding, raw: Raw, progress: Progress | None) -> Iterator[str]:
+def _as_utf8(
+    path: TextFile, encoding: Encoding, raw: Raw, progress: Progress | None, *, to_line_feeds: bool
+) -> Iterator[bytes]:
     def refusal(cause: str, likely: str = "cp1252") -> InputError:
         steps = ["Save it as UTF-8"]
         steps += [f"name its encoding, as in --encoding {likely}"] * (encoding is not ...)
@@ -94,17 +90,17 @@ def _decoded(path: TextFile, encoding: Encoding, raw: Raw, progress: Progress | 
     chosen = _text_encoding(named) if named else json.detect_encoding(head)
     if not named and chosen.endswith(("-le", "-be")):  # for JSON that is certain; for any text it is a guess
         raise refusal(f"starts with a NUL byte, as {chosen[:6].upper()} with no BOM or a binary file does", chosen)
-    line = 1
+    line, newlines = 1, io.IncrementalNewlineDecoder(None, translate=to_line_feeds)
     try:
         for number, text in enumerate(codecs.iterdecode(chain([head], chunks), chosen)):
-            if named:
-                text.encode()  # a few codecs let half a surrogate pair through
-            yield text.removeprefix("\ufeff") if named and not number else text
-            line += text.count("\n")
+            # This can fail too, since a few codecs let half a surrogate pair through.
+            yield (data := newlines.decode(text.removeprefix("\ufeff") if named and not number else text).encode())
+            line += line_feeds_in(data)
+        yield newlines.decode("", final=True).encode()
     except UnicodeError as error:
         cause = printable(str(error))
         if isinstance(error, UnicodeDecodeError):
-            line += error.object[: error.start].decode(error.encoding, "replace").count("\n")
+            line += newlines.decode(error.object[: error.start].decode(error.encoding, "replace"), True).count("\n")
             cause = f"line {line:,} has the byte 0x{error.object[error.start]:02x}"
         raise refusal(f"is not {printable(named or chosen.removesuffix('-sig').upper())} text: {cause}") from None
 

@@ -58,6 +58,12 @@ def test_another_encoding_is_refused_with_its_line_until_it_is_named(saved):
     assert list(read_lines(path, encoding="cp1252"))[2] == "café au lait".encode()
 
 
+@pytest.mark.parametrize("ending", [b"\r\n", b"\r"])
+def test_a_bad_line_has_its_number_however_lines_end(saved, ending):
+    with pytest.raises(InputError, match="line 3 has the byte 0xe9"):
+        list(read_lines(saved(ending.join([b"one", b"two", b"\xe9 ", b""]))))
+
+
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 def test_utf16_without_a_bom_is_not_misread(saved, encoding):
     path = saved("plain".encode(encoding))

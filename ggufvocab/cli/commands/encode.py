@@ -26,6 +26,7 @@ from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.text import read_blocks, read_lines, read_text
+from ggufvocab.lines import Lines
 from ggufvocab.strings import as_text, is_utf8
 from ggufvocab.tokenizer import Tokenizer
 
@@ -137,7 +138,7 @@ def command(
         chunks = tokenizer.chunk(whole, max_tokens=max_tokens, overlap=overlap or 0, **options)
         return (row for chunk in chunks for row in show(encoded(chunk.text, (chunk.start, chunk.end))))
 
-    def output(blocks: Iterable[list[bytes]]) -> None:
+    def output(blocks: Iterable[Lines | list[bytes]]) -> None:
         if npy or (ids_only and not (as_json or chat or max_tokens)):
             from ggufvocab.cli import bulk
 
@@ -165,7 +166,7 @@ def _print(rows: Iterable[str]) -> None:
         echo("\n".join(some))
 
 
-def _print_lines(blocks: Iterable[list[bytes]], result: Callable[[bytes], Iterable[str]]) -> None:
+def _print_lines(blocks: Iterable[Iterable[bytes]], result: Callable[[bytes], Iterable[str]]) -> None:
     done = 0
     for block in blocks:
         rows: list[str] = []
