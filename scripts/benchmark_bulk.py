@@ -48,14 +48,18 @@ def _encoder(
 
 
 def long_text(setup: Setup) -> Iterator[str]:
-    yield "| One text of 50 MB, MB/s by the wall clock | Two threads | One | Ratio |\n|---|--:|--:|--:|"
-    text = _repeated(setup, 50).decode()
+    yield "| One text, MB/s by the wall clock | 50 MB: two threads | One | Ratio | 28 MB: two threads | One | Ratio |"
+    yield "|---|--:|--:|--:|--:|--:|--:|"
+    texts = _repeated(setup, 50).decode(), "".join(map(setup.text, CORPUS))
     for model, dialect in (GPT2, "llama.cpp"), (MISTRAL, "llama.cpp"), (BERT, "llama.cpp"), (T5, "hf"):
-        makers = [partial(setup.encoder, model, dialect, [text], count) for count in (2, 1)]
-        times, (two, one) = race(setup.passes, *makers, clock=time.perf_counter)
-        require_equal(model, two.ids, one.ids)
-        speeds = " | ".join(f"{len(text.encode()) / 1e6 / seconds:.0f}" for seconds in times)
-        yield f"| {name_of(model)}, {dialect} | {speeds} | {times_as_fast(times[1] / times[0])} |"
+        cells = []
+        for text in texts:
+            makers = [partial(setup.encoder, model, dialect, [text], count) for count in (2, 1)]
+            times, (two, one) = race(setup.passes, *makers, clock=time.perf_counter)
+            require_equal(model, two.ids, one.ids)
+            cells += [f"{len(text.encode()) / 1e6 / seconds:.0f}" for seconds in times]
+            cells.append(times_as_fast(times[1] / times[0]))
+        yield f"| {name_of(model)}, {dialect} | {' | '.join(cells)} |"
 
 
 def command(setup: Setup) -> Iterator[str]:

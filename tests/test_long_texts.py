@@ -97,7 +97,7 @@ def test_the_ids_of_a_long_text_stay_as_they_are_through_later_calls():
 
 @pytest.fixture
 def _cut_everywhere(monkeypatch):
-    for name in "_LONG_TEXT", "_CHARS_PER_THREAD", "_CHARS_PER_TASK":
+    for name in "_LONG_TEXT", "_CHARS_PER_THREAD", "_CHARS_PER_TASK", "_MOST_PER_TASK":
         monkeypatch.setattr(threads, name, 1)
 
 

@@ -56,6 +56,22 @@ empty = cython.declare(object, np.empty)
 INT32 = cython.declare(object, np.dtype(np.int32))
 
 
+@cython.final
+@cython.cclass
+class Stretch:
+    """Stands for `text[start:end]`, which would be a copy made with the GIL."""
+
+    text: object
+    view: Text
+
+    def __init__(self, text: str | bytes, start: int, end: int) -> None:
+        if not 0 <= start <= end <= len(text):
+            raise ValueError("the stretch lies outside the text")
+        self.text, self.view = text, view_of(text)
+        skipped: cython.Py_ssize_t = start * max(self.view.width, 1)
+        self.view.data, self.view.length = cython.cast(cython.p_char, self.view.data) + skipped, end - start
+
+
 @cython.cclass
 class Engine:
     first: Stage
@@ -248,6 +264,8 @@ def view_of(text: object) -> Text:
         )
     if isinstance(text, bytes):
         return Text(PyBytes_AS_STRING(text), len(text), BYTES)
+    if isinstance(text, Stretch):
+        return cython.cast(Stretch, text).view
     raise InputError(f"Text must be str or bytes, not {type(text).__name__}.\nFor many texts, use encode_batch.")
 
 

@@ -11,13 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.batch import Batch
+from ggufvocab.engine.runner import Stretch
 from ggufvocab.errors import InputError
 
 Rows = tuple[NDArray[np.int32], NDArray[np.int64]]
 Encode = Callable[[list[Any]], Rows]
 _LONG_TEXT = 1 << 21  # characters; below this, proving that it can be cut may cost more than threads save
 _CHARS_PER_THREAD = 1 << 16  # below this a thread costs more than it saves
-_CHARS_PER_TASK = 1 << 17  # small, so that the threads finish together
+_TASKS_PER_THREAD = 16  # enough for the threads to finish together. Larger results get huge pages.
+_CHARS_PER_TASK = 1 << 17  # at least
+_MOST_PER_TASK = 1 << 22  # since Ctrl-C does not end another thread's task
 
 
 def core_count() -> int:
@@ -37,24 +40,27 @@ def encode_on_threads(
     chars = sum(sizes) * len(texts) // max(len(sample), 1)
     threads = min(threads, chars // _CHARS_PER_THREAD)
     tasks: list[Callable[[], Rows]] = []
+    size = min(max(chars // (_TASKS_PER_THREAD * max(threads, 1)), _CHARS_PER_TASK), _MOST_PER_TASK)
     if threads > 1 and len(sizes) == len(texts) and max(sizes) > _LONG_TEXT and can_cut():
-        tasks = [task for text in texts for task in _stretches(encode, text, ids_after)]
+        tasks = [task for text in texts for task in _stretches(encode, text, size, ids_after)]
     elif threads > 1:
-        step = max(1, len(texts) // max(4 * threads, chars // _CHARS_PER_TASK))
+        step = max(1, len(texts) // max(4 * threads, chars // size))
         tasks = [partial(encode, texts[first : first + step]) for first in range(0, len(texts), step)]
     return _joined(tasks, min(threads, len(tasks))) if len(tasks) > 1 else Batch(*encode(texts))
 
 
-def _stretches(encode: Encode, text: str | bytes, ids_after: int) -> list[Callable[[], Rows]]:
+def _stretches(encode: Encode, text: str | bytes, size: int, ids_after: int) -> list[Callable[[], Rows]]:
     from ggufvocab.engine.partition import places_in
 
     def encode_stretch(start: int, end: int) -> Rows:
         # All but the first get the letter before them too, and what that gives alone is dropped again.
-        ids, starts = encode([text[start - 1 : start], text[start - 1 : end]] if start else [text[:end]])
+        ids, starts = encode(
+            [text[start - 1 : start], Stretch(text, start - 1, end)] if start else [Stretch(text, 0, end)]
+        )
         ids = ids[2 * starts[1] - ids_after if start else 0 : len(ids) - (ids_after if end < len(text) else 0)]
         return ids, np.array([0] if end < len(text) else [0, len(ids)], np.int64)
 
-    return [partial(encode_stretch, *bounds) for bounds in pairwise([0, *places_in(text, _CHARS_PER_TASK), len(text)])]
+    return [partial(encode_stretch, *bounds) for bounds in pairwise([0, *places_in(text, size), len(text)])]
 
 
 def _joined(tasks: list[Callable[[], Rows]], threads: int) -> Batch:
