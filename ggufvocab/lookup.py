@@ -90,9 +90,17 @@ class Lookup:
                 return slot
             if slot.check == check:
                 start = self.offsets[slot.index]
-                if self.offsets[slot.index + 1] - start == size and memcmp(self.data + start, key, size) == 0:
+                if self.offsets[slot.index + 1] - start == size and are_equal(self.data + start, key, size):
                     return slot
             hashed += 1
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def are_equal(one: Bytes, other: Bytes, size: cython.Py_ssize_t) -> cython.bint:
+    return last_bytes(one, size) == last_bytes(other, size) if size <= 8 else not memcmp(one, other, size)
 
 
 @cython.cfunc

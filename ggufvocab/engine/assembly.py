@@ -1,5 +1,6 @@
 """From a recipe to a running engine: the stages of `front`, then those of the model."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -79,16 +80,15 @@ def _is_rare(step: model.Bpe, *, byte_level: bool) -> bool:
     gives_unknown = step.unknown_id is not None and step.on_unknown in ("fuse", "each")
     unknown = step.tokens[step.unknown_id or 0] if gives_unknown else None
     starts = [text for text in (unknown, BYTE_TOKEN_START if step.byte_ids else None) if text]
-    if not any(text in step.merges.data for text in starts):
-        return False
     return any(part == unknown or (step.byte_ids and byte_of(part) is not None) for part in _parts(step, starts))
 
 
 def _parts(step: model.Bpe, starts: Sequence[bytes]) -> Iterator[bytes]:
     """The parts of each merge that holds one of `starts`."""
     for start in starts:
-        at = -1
-        while (at := step.merges.data.find(start, at + 1)) >= 0:
+        search, at = re.compile(re.escape(start)).search, -1  # several times as fast as bytes.find
+        while found := search(step.merges.data, at + 1):
+            at = found.start()
             yield from step.merges[int(np.searchsorted(step.merges.offsets, at, "right")) - 1].split(step.separator)
 
 

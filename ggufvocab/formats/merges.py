@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.lookup import LOOKUPS_AT_ONCE, Lookup, Query
 from cython.cimports.ggufvocab.native import Bytes, items_of
-from cython.cimports.ggufvocab.trie import Trie, descend
-from cython.cimports.libc.stdint import int32_t, int64_t
+from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
 from cython.cimports.libc.string import memchr, memcpy
 from numpy.typing import NDArray
 
@@ -14,62 +14,99 @@ from ggufvocab.errors import LimitError
 from ggufvocab.limits import MAX_MERGES_BYTES, MAX_MERGES_RATIO
 from ggufvocab.strings import Strings
 
+BASE = cython.declare(uint64_t, 0x9E3779B97F4A7C15)
+Cut = cython.struct(piece=int32_t, after=int32_t)  # a piece by its place in the order, and the bytes of its left part
+
 
 def merges_by_score(tokens: Strings, scores: NDArray[np.float32], pieces: NDArray[np.bool_]) -> Strings:
     """The list, the way transformers derives it.
 
     It has each way to cut a piece into two pieces: by score, then by id, then the shorter left part first.
     """
-    ids = np.flatnonzero(pieces).astype(np.int64)
-    cuts, count, size = _cuts(tokens, pieces, ids)
+    ids = np.flatnonzero(pieces)
     order = ids[np.argsort(-scores[ids], kind="stable")]
-    merges, ends = np.empty(size, np.uint8), np.zeros(count + 1, np.int64)
-    data, is_cut = cython.cast(Bytes, items_of(tokens.data)), cython.cast(Bytes, items_of(cuts))
-    offsets = cython.cast(cython.pointer[int64_t], items_of(tokens.offsets))
-    token = cython.cast(cython.pointer[int64_t], items_of(order))
+    start_array, stop_array = tokens.offsets[order], tokens.offsets[order + 1]
+    cut_array, size = _likely_cuts(tokens, start_array, stop_array)
+    lookup: Lookup = tokens.lookup
+    found = np.append(False, pieces)  # by what a lookup gives: -1, or the first of equal tokens
+    for first, later in lookup.duplicates:
+        found[1 + first] |= pieces[later]
+    is_piece = cython.cast(Bytes, items_of(found)) + 1
+
+    merges, ends = np.empty(size, np.uint8), np.zeros(len(cut_array) + 1, np.int64)
     out, end = cython.cast(cython.p_uchar, items_of(merges)), cython.cast(cython.pointer[int64_t], items_of(ends))
-    at: cython.Py_ssize_t
-    for at in range(len(order)):
-        start, stop = offsets[token[at]], offsets[token[at] + 1]
-        for cut in range(start + 1, stop):
-            if is_cut[cut]:
-                memcpy(out + end[0], data + start, cut - start)
-                out[end[0] + cut - start] = 0x20
-                memcpy(out + end[0] + cut - start + 1, data + cut, stop - cut)
-                end[1] = end[0] + stop - start + 1
-                end += 1
-    return Strings(merges.tobytes(), ends)
+    data, cuts = lookup.data, cython.cast(cython.pointer[Cut], items_of(cut_array))
+    starts = cython.cast(cython.pointer[int64_t], items_of(start_array))
+    stops = cython.cast(cython.pointer[int64_t], items_of(stop_array))
+    halves = cython.declare(Query[LOOKUPS_AT_ONCE])
+    left: cython.Py_ssize_t = len(cut_array)
+    count: cython.Py_ssize_t = 0
+    while left:
+        some: cython.Py_ssize_t = min(left, LOOKUPS_AT_ONCE // 2)
+        for at in range(some):
+            one, other, cut = halves + 2 * at, halves + 2 * at + 1, cuts + at
+            one.key, one.size = data + starts[cut.piece], cut.after
+            other.key, other.size = one.key + one.size, stops[cut.piece] - starts[cut.piece] - one.size
+        lookup.answer(halves, 2 * some)
+        for at in range(some):
+            one, other = halves + 2 * at, halves + 2 * at + 1
+            if is_piece[one.index] and is_piece[other.index]:
+                memcpy(out + end[count], one.key, one.size)
+                out[end[count] + one.size] = 0x20
+                memcpy(out + end[count] + one.size + 1, other.key, other.size)
+                end[count + 1], count = end[count] + one.size + 1 + other.size, count + 1
+        cuts, left = cuts + some, left - some
+    return Strings(merges[: end[count]].tobytes(), ends[: count + 1])
 
 
-def _cuts(tokens: Strings, pieces: NDArray[np.bool_], ids: NDArray[np.int64]) -> tuple[NDArray[np.bool_], int, int]:
-    """For each byte of `tokens`, whether a merge's right part starts there; then the merges' number and their bytes.
+def _likely_cuts(
+    tokens: Strings, start_array: NDArray[np.int64], stop_array: NDArray[np.int64]
+) -> tuple[NDArray[np.int32], int]:
+    """Each cut of the pieces whose two parts hash as pieces do, and the bytes that those merges would take.
 
-    Each piece that starts another costs that one's length, so the pieces q to qqq… cost the cube of their number.
+    The hash is a polynomial, so those of all a piece's starts and ends take one step for each byte.
     """
-    limit: int64_t = max(MAX_MERGES_BYTES, MAX_MERGES_RATIO * int(tokens.lengths[ids].sum()))
-    trie: Trie = Trie(tokens, pieces)
-    cuts = np.zeros(len(tokens.data), np.bool_)
-    data, is_cut = cython.cast(Bytes, items_of(tokens.data)), cython.cast(cython.p_uchar, items_of(cuts))
-    offsets = cython.cast(cython.pointer[int64_t], items_of(tokens.offsets))
-    token = cython.cast(cython.pointer[int64_t], items_of(ids))
-    cost: int64_t = 0
+    data = cython.cast(Bytes, items_of(tokens.data))
+    starts = cython.cast(cython.pointer[int64_t], items_of(start_array))
+    stops = cython.cast(cython.pointer[int64_t], items_of(stop_array))
+    total: cython.Py_ssize_t = len(start_array)
+    piece_bytes, longest = int((stop_array - start_array).sum()), int((stop_array - start_array).max(initial=0))
+    shift: cython.int = 64 - (16 * int(total) + 8).bit_length()
+    filter_array, flags = np.zeros(1 << 61 - shift, np.uint8), np.empty(longest, np.uint8)
+    hashes, ends_in_piece = (
+        cython.cast(cython.p_uchar, items_of(filter_array)),
+        cython.cast(cython.p_uchar, items_of(flags)),
+    )
+    hashed: uint64_t
+    for piece in range(total):
+        hashed = 0
+        for at in range(starts[piece], stops[piece]):
+            hashed = (hashed + data[at] + 1) * BASE
+        hashes[hashed >> shift + 3] |= 1 << (hashed >> shift & 7)
+
+    limit: int64_t = max(MAX_MERGES_BYTES, MAX_MERGES_RATIO * piece_bytes)
+    cut_array = np.empty((piece_bytes, 2), np.int32)
+    cuts = cython.cast(cython.pointer[Cut], items_of(cut_array))
     count: int64_t = 0
     size: int64_t = 0
-    at: cython.Py_ssize_t
-    for at in range(len(ids)):
-        start, stop = offsets[token[at]], offsets[token[at] + 1]
-        left: int32_t = 0
-        for cut in range(start + 1, start if memchr(data + start, 0x20, stop - start) else stop):
-            left = descend(trie.nodes, left, data + cut - 1, 1)
-            if trie.nodes[left].value < 0:
-                continue
-            cost += stop - start
-            right = descend(trie.nodes, 0, data + cut, stop - cut)
-            if right >= 0 and trie.nodes[right].value >= 0:
-                is_cut[cut], count, size = True, count + 1, size + stop - start + 1
-        if cost > limit:
+    for piece in range(total):
+        start, stop = starts[piece], stops[piece]
+        if memchr(data + start, 0x20, stop - start):
+            continue
+        hashed = 0
+        power: uint64_t = BASE
+        for at in range(stop - 1, start, -1):
+            hashed, power = hashed + (data[at] + 1) * power, power * BASE
+            ends_in_piece[at - start] = hashes[hashed >> shift + 3] >> (hashed >> shift & 7) & 1
+        hashed, before = 0, count
+        for at in range(start + 1, stop):
+            hashed = (hashed + data[at - 1] + 1) * BASE
+            cuts[count].piece, cuts[count].after = piece, at - start
+            count += hashes[hashed >> shift + 3] >> (hashed >> shift & 7) & ends_in_piece[at - start]
+        size += (count - before) * (stop - start + 1)
+        if size > limit:  # The pieces q to qqq… take the cube of their number.
             raise LimitError(
                 f"Hugging Face runs SPM as a list of merges, which for these pieces could take over {limit:,} bytes.\n"
                 "Use the llama.cpp or sentencepiece dialect, or remove the long pieces that start one another."
             )
-    return cuts, count, size
+    return cut_array[:count], size
