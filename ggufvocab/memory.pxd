@@ -44,8 +44,7 @@ cdef extern from *:
             if (data) memcpy(start, data, old_size);
             free(data);
         } else if (mremap(data, whole_pages(old_size), length, MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED) {
-            munmap(start, length);
-            return NULL;
+            return NULL;  /* `start` may be gone by now, and another thread's. */
         }
         return start;
     }

@@ -1,10 +1,15 @@
 """The word cache's bound, splitting by blocks, and one text on several threads. None may change an id."""
 
+import gc
+import mmap
 import pickle
 import random
+import sys
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 
+import numpy as np
 import pytest
 from pipelines import random_pipeline, texts
 from support import FIXTURES
@@ -93,6 +98,27 @@ def test_the_ids_of_a_long_text_stay_as_they_are_through_later_calls():
     del tok
     assert (ids.dtype.name, ids.flags.writeable) == ("int32", True)
     assert pickle.loads(pickle.dumps(ids)).tolist() == unit * 200_000
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_buffers_keep_their_contents_as_they_grow_by_megabytes(name):
+    tok = ggufvocab.Tokenizer(FIXTURES / f"{name}.gguf")
+    line = "日 7 𓀀 z " * 100  # has more ids than there is room for at first
+    unit = tok.encode(line)
+    for count in 300, 1200, 5000, 2:
+        assert np.array_equal(tok.encode_batch([line] * count, threads=1).ids, np.tile(unit, count))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_large_buffers_are_given_back():
+    def mapped_after(rounds):
+        for extra in range(rounds):
+            ggufvocab.Tokenizer(FIXTURES / "bpe.gguf").encode("日 7 " * (400_000 + 9_000 * extra))
+        gc.collect()
+        return int(Path("/proc/self/statm").read_text().split()[0]) * mmap.PAGESIZE
+
+    before = mapped_after(12)
+    assert mapped_after(12) - before < 8 << 20  # a round takes over 10 MB
 
 
 @pytest.fixture

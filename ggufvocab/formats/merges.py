@@ -73,10 +73,8 @@ def _likely_cuts(
     piece_bytes, longest = int((stop_array - start_array).sum()), int((stop_array - start_array).max(initial=0))
     shift: cython.int = 64 - (16 * int(total) + 8).bit_length()
     filter_array, flags = np.zeros(1 << 61 - shift, np.uint8), np.empty(longest, np.uint8)
-    hashes, ends_in_piece = (
-        cython.cast(cython.p_uchar, items_of(filter_array)),
-        cython.cast(cython.p_uchar, items_of(flags)),
-    )
+    hashes = cython.cast(cython.p_uchar, items_of(filter_array))  # a bit for each piece's hash
+    ends_in_piece = cython.cast(cython.p_uchar, items_of(flags))  # by a cut's place in the piece at hand
     hashed: uint64_t
     for piece in range(total):
         hashed = 0

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+import sentencepiece
 from support import FIXTURES, run
 
 import ggufvocab
@@ -77,3 +78,11 @@ def test_a_line_that_fails_is_named_after_those_before_it_and_leaves_no_npy(tmp_
     result = run("encode", model, "--file", text, "--lines", "--npy", tmp_path / "ids.npy", "--no-add-special")
     assert "Line 100,001:" in result.stderr
     assert sorted(tmp_path.iterdir()) == [model, text]
+
+
+def test_raw_lines_that_are_not_utf8_are_read_as_the_library_reads_them(tmp_path):
+    lines = [b"a\xff b", b"", b"\xe6\x97", b"\xf0 the\r", b""] * 8
+    (path := tmp_path / "raw.txt").write_bytes(b"\n".join([*lines, b""]))
+    printed = run("encode", MODEL, "--dialect", "sentencepiece", "--file", path, "--lines", "--raw", "--ids").stdout
+    expected = sentencepiece.SentencePieceProcessor(str(FIXTURES / "spm.model")).encode(lines)
+    assert [[*map(int, row.split())] for row in printed.splitlines()] == expected
