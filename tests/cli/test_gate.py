@@ -128,6 +128,9 @@ def test_files_in_doubt_are_not_said_to_fail(quants):
     assert result.stdout.startswith(
         "Not safe to ship: 1 of 5 files fails (out/Q5 K.gguf), and 1 more is in doubt (out/doubt.gguf).\n"
     )
+    reports = map(json.loads, run("verify", "out", "--against", MODEL, "--json").stdout.splitlines())
+    unsafe = {Path(one["file"]).name: one["undecided"] for one in reports if not one["safe"] or one["undecided"]}
+    assert unsafe == {"Q5 K.gguf": False, "doubt.gguf": True}
     Path("out/Q5 K.gguf").unlink()
     result = run("verify", "out", "--against", MODEL, "--markdown", "--fail-on", "unsafe")
     assert result.exit_code == 1 and "Not known to be safe to ship: 1 of 4 files is in doubt" in result.stdout

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ggufvocab.audit.alignment import Side, with_text
 from ggufvocab.audit.verify.gate import Gate, Group, Repair
-from ggufvocab.audit.verify.verification import Difference, Verification, is_undecided, reach
+from ggufvocab.audit.verify.verification import Difference, Verification, reach
 from ggufvocab.escape import quoted
 from ggufvocab.phrases import counted, first_few
 from ggufvocab.strings import as_bytes
@@ -126,7 +126,7 @@ def _section(gate: Gate, group: Group, name: Naming, told: set[tuple[str, str]],
         files=[name(member.name) for member in group.members],
         against=f"{name(report.against)} ({report.reference})",
         safe=report.safe,
-        undecided=is_undecided(report),
+        undecided=report.undecided,
         remarks=[report.summary, *filter(None, [gate.oddness(group)])] if several else [],
         parts=sorted(parts, key=lambda part: part.blame in ("allowed", "harmless")),
         compared=_overview(report),

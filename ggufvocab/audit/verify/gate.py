@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 from ggufvocab.audit.compare.arrays import unequal_keys
 from ggufvocab.audit.references.sharing import SharedReference
 from ggufvocab.audit.verify.grouping import Files, Member, Unreadable
-from ggufvocab.audit.verify.verification import UNDECIDED, Verification, is_undecided
+from ggufvocab.audit.verify.verification import UNDECIDED, Verification
 from ggufvocab.audit.verify.verifier import verify
 from ggufvocab.escape import printable
 from ggufvocab.fields import PREFIX
@@ -66,8 +66,8 @@ class Gate:
         if self.safe:
             return f"Safe to ship: all {total} files, though they hold {len(self.groups)} different tokenizers."
         failing = [group for group in self.groups if group.report.safe is False]
-        doubtful = [one.name for group in failing if is_undecided(group.report) for one in group.members]
-        bad = [one.name for group in failing if not is_undecided(group.report) for one in group.members]
+        doubtful = [one.name for group in failing if group.report.undecided for one in group.members]
+        bad = [one.name for group in failing if not group.report.undecided for one in group.members]
         bad += [one.name for one in self.unreadable]
         doubt = f"{'is' if len(doubtful) == 1 else 'are'} in doubt ({first_few(doubtful, name)})"
         if not bad:

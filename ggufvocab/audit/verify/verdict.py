@@ -1,6 +1,7 @@
 """The last words of `verify`."""
 
 from collections.abc import Sequence
+from enum import Enum
 
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.references.base import Reference
@@ -8,6 +9,12 @@ from ggufvocab.audit.verify.beyond_text import STOP, UNREAD
 from ggufvocab.audit.verify.conversations import REFUSED
 from ggufvocab.audit.verify.verification import UNDECIDED, Difference, Result
 from ggufvocab.phrases import counted
+
+
+class Standing(Enum):
+    SAFE = "Safe"
+    UNSAFE = "Not safe"
+    IN_DOUBT = UNDECIDED
 
 
 def shipping_verdict(
@@ -18,47 +25,44 @@ def shipping_verdict(
     plain_text_agrees: bool,
     refusals: Sequence[str],
     findings: Sequence[Finding],
-) -> tuple[bool, str]:
-    """Whether the file is safe to ship, and why. llama.cpp's is the last of the results."""
+) -> tuple[Standing, str]:
+    """Whether the file is safe to ship, and the summary. llama.cpp's is the last of the results."""
     blames = [difference.blame for difference in differences]
-    faithful = "Not safe to ship: the file holds the reference's data, but llama.cpp"
-    safe, unread = False, [one.cause for one in differences if one.kind == UNREAD]
+    faithful = "the file holds the reference's data"
+    standing, unread = Standing.UNSAFE, [one.cause for one in differences if one.kind == UNREAD]
     if "file" in blames:
-        verdict = f"Not safe to ship: the file has {counted(blames.count('file'), 'fault')}."
-        verdict += f" llama.cpp refuses it: {refusals[0]}." if refusals else ""
+        why = f"the file has {counted(blames.count('file'), 'fault')}."
+        why += f" llama.cpp refuses it: {refusals[0]}." if refusals else ""
     elif refused := [one for one in differences if one.kind == REFUSED]:
-        verdict = f"Not safe to ship: the file holds the reference's data, but {refused[0].cause}"
+        why = f"{faithful}, but {refused[0].cause}"
     elif findings:
-        verdict = "Not safe" if findings[0].severity == "error" else UNDECIDED
-        verdict += f" to ship: the file holds the reference's data, but `ggufvocab check` finds {findings[0].code}. "
-        verdict += findings[0].message.partition("\n")[0]
+        standing = Standing.UNSAFE if findings[0].severity == "error" else Standing.IN_DOUBT
+        why = f"{faithful}, but `ggufvocab check` finds {findings[0].code}. " + findings[0].message.partition("\n")[0]
     elif stops := [one for one in differences if one.kind == STOP]:
-        verdict = (
-            f"{UNDECIDED} to ship: the file holds the reference's data, but llama.cpp generates past "
-            f"{counted(len(stops), 'token')} at which the source stops."
-        )
+        standing = Standing.IN_DOUBT
+        why = f"{faithful}, but llama.cpp generates past {counted(len(stops), 'token')} at which the source stops."
     elif "unexplained" in blames:
-        verdict = f"{UNDECIDED} to ship: a difference has no explanation."
+        standing, why = Standing.IN_DOUBT, "a difference has no explanation."
     elif not results:
-        verdict = f"{faithful} refuses it."
+        why = f"{faithful}, but llama.cpp refuses it."
     elif results[-1].aborts:
-        verdict = f"{faithful} aborts on {counted(results[-1].aborts, 'case')}."
+        why = f"{faithful}, but llama.cpp aborts on {counted(results[-1].aborts, 'case')}."
     elif not plain_text_agrees:
-        verdict = f"{faithful} gives other ids even for plain English."
+        why = f"{faithful}, but llama.cpp gives other ids even for plain English."
     elif 2 * results[-1].corpus > lines:
-        verdict = f"{faithful} does not follow the reference on text like yours."
+        why = f"{faithful}, but llama.cpp does not follow the reference on text like yours."
     elif unread:
-        verdict = f"{UNDECIDED} to ship: the source may not have been read whole."
+        standing, why = Standing.IN_DOUBT, "the source may not have been read whole."
     else:
-        safe, verdict = True, "Safe to ship: the file holds the reference's data"
+        standing = Standing.SAFE
         others = "that difference" if len(blames) == 1 else f"the {len(blames)} differences"
-        verdict += f", and is not to blame for {others}." if blames else "."
+        why = f"{faithful}, and is not to blame for {others}." if blames else f"{faithful}."
         if any(one.stage == "chat" for one in differences):
-            verdict += " llama-server does not give the source's ids on every conversation."
+            why += " llama-server does not give the source's ids on every conversation."
         elif blames and not results[-1].probes and not lines:
-            verdict += " llama.cpp gives the reference's ids on every probe."
-    verdict = " ".join([verdict, *unread])
-    return safe, f"{verdict} {_share(results[-1].corpus, lines)}" if lines else verdict
+            why += " llama.cpp gives the reference's ids on every probe."
+    share = [_share(results[-1].corpus, lines)] if lines else []
+    return standing, " ".join([f"{standing.value} to ship: {why}", *unread, *share])
 
 
 def wrong_source(foreign: int, size: int) -> str:

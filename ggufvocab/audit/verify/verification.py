@@ -9,7 +9,7 @@ from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.verify.experiments import Blame
 from ggufvocab.phrases import counted
 
-UNDECIDED = "Not known to be safe"  # how a summary starts if nothing was shown to be wrong, nor all to be right
+UNDECIDED = "Not known to be safe"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +51,7 @@ class Result:
 class Verification:
     ok: bool
     safe: bool | None  # to ship; None if the reference has no data of its own
+    undecided: bool  # `safe` is false because something could not be told, and nothing was shown to be wrong
     summary: str
     file: str
     against: str
@@ -65,10 +66,6 @@ class Verification:
     findings: tuple[Finding, ...]  # the errors of `check` that no difference accounts for
     allowed: tuple[str, ...]  # the kinds and codes among those two that were accepted
     proof: Proof
-
-
-def is_undecided(report: Verification) -> bool:
-    return report.summary.startswith(UNDECIDED)
 
 
 def reach(difference: Difference) -> str:

@@ -16,7 +16,7 @@ from ggufvocab.audit.verify.experiments import NOTHING, Experiments, ask
 from ggufvocab.audit.verify.findings import accepted, accepted_swaps, own_findings, uncompared_settings
 from ggufvocab.audit.verify.proving import attempt_proof, in_light_of
 from ggufvocab.audit.verify.survey import Survey, Tally
-from ggufvocab.audit.verify.verdict import agreement, shipping_verdict, wrong_source
+from ggufvocab.audit.verify.verdict import Standing, agreement, shipping_verdict, wrong_source
 from ggufvocab.audit.verify.verification import Difference, Result, Verification
 from ggufvocab.container import Source
 from ggufvocab.dialects import LIBRARY_NAMES, load
@@ -103,11 +103,11 @@ def verify(
     allowed = accepted([*(one.kind for one in differences), *(one.code for one in findings)], allow)
     counting = [one for one in differences if one.kind not in allowed]
     blames = [difference.blame for difference in counting]
-    safe: bool | None
+    standing: Standing | None
     if foreign:
-        safe, summary = False, wrong_source(foreign, len(file))
+        standing, summary = Standing.UNSAFE, wrong_source(foreign, len(file))
     elif own_data:
-        safe, summary = shipping_verdict(
+        standing, summary = shipping_verdict(
             counting,
             results,
             lines=on_corpus.cases,
@@ -117,10 +117,11 @@ def verify(
         )
         summary += f" That leaves aside {' and '.join(allowed)}, as allowed." if allowed else ""
     else:
-        safe, summary = None, agreement(counting, results, reference)
+        standing, summary = None, agreement(counting, results, reference)
     return Verification(
         ok=not blames if strict else not {"file", "unexplained"} & set(blames),
-        safe=safe,
+        safe=None if standing is None else standing is Standing.SAFE,
+        undecided=standing is Standing.IN_DOUBT,
         summary=summary,
         file=file.source,
         against=reference.source,
