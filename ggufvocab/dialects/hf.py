@@ -11,14 +11,13 @@ from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.dialects.source_loading import SourceLoader
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.fields import KEYS
-from ggufvocab.formats.hf_options import CLEANS_BPE
+from ggufvocab.formats.hf_options import may_clean_spaces
 from ggufvocab.formats.pipeline import Pipeline, read_pipeline
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.settings import settings_of
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import differences, swapped
 from ggufvocab.recipe.decode import CleanSpaces
-from ggufvocab.recipe.model import Bpe
 from ggufvocab.recipe.post import Template
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.specials import MatchSpecials
@@ -33,8 +32,7 @@ def load(vocab: Vocab) -> Loaded:
     pipeline = _pipeline(loader)
     tokens = Tokens(loader, pipeline)
     model = tokens.model()
-    # Unless it is forced, transformers leaves a BPE's spaces alone.
-    may_clean = not isinstance(model, Bpe) or CLEANS_BPE in dict(vocab.facts.options)
+    may_clean = may_clean_spaces(model, vocab.facts.options)
     cleaning = CleanSpaces("transformers", loader.setting("clean_spaces", False) and may_clean)
     # Hugging Face matches characters, so it never finds a token that holds only part of one.
     specials = MatchSpecials(tuple(one for one in tokens.added if is_utf8(one.text)))

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ggufvocab.errors import DamagedFileError
 from ggufvocab.escape import quoted
+from ggufvocab.recipe.model import Bpe, Model
 from ggufvocab.vocab import Vocab
 
 INPUT_NAMES = "model_input_names"
@@ -44,6 +45,11 @@ def sides_in(content: str) -> dict[str, str]:
             is_left = json.JSONDecoder().raw_decode(content, found.end())[0].get("direction") == "Left"
             sides[f"{step}_side"] = "left" if is_left else "right"
     return sides
+
+
+def may_clean_spaces(model: Model, options: Iterable[tuple[str, str]]) -> bool:
+    """Unless it is forced, transformers leaves a BPE's spaces alone."""
+    return not isinstance(model, Bpe) or CLEANS_BPE in dict(options)
 
 
 def options_of(vocab: Vocab) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ggufvocab.errors import LimitError
 from ggufvocab.escape import printable
-from ggufvocab.formats.hf_options import CLEANS_BPE, SANITIZES
+from ggufvocab.formats.hf_options import SANITIZES, may_clean_spaces
 from ggufvocab.formats.layout import Layout
 from ggufvocab.formats.settings import model_of, separator, settings_of
 from ggufvocab.formats.templates import with_templates
@@ -21,7 +21,6 @@ from ggufvocab.limits import MAX_ARRAY_ITEMS
 from ggufvocab.phrases import first_few
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import DecodeWordPiece
-from ggufvocab.recipe.model import Bpe
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.spelling import padding_token
 from ggufvocab.strings import Strings, as_bytes
@@ -211,8 +210,7 @@ def _with_model_size(vocab: Vocab, size: int, recipe: Recipe) -> Vocab:
 
 
 def _clean_spaces(recipe: Recipe, config: Config) -> bool | None:
-    # Unless it is forced, transformers leaves a BPE's spaces alone.
-    if config.clean_spaces and (not isinstance(recipe.model, Bpe) or CLEANS_BPE in dict(config.options)):
+    if config.clean_spaces and may_clean_spaces(recipe.model, config.options):
         return True
     # WordPiece's decoder has a milder clean-up of its own, for which llama.cpp's default stands in.
     return None if (decoder := recipe.find(DecodeWordPiece)) and decoder.cleanup else False

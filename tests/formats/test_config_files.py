@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from operator import attrgetter
 
 import pytest
 from support import FIXTURES, auto_tokenizer, fixture_backend, fresh_auto_tokenizer
@@ -81,6 +82,8 @@ def decoded(tokenizer):
         ({"truncation_side": "left"}, batch, "truncation_side"),
         ({"model_input_names": ["input_ids", "token_type_ids"]}, batch, "model_input_names"),
         ({"sanitize_control_tokens": True}, chat, "sanitize_control_tokens"),
+        ({"chat_control_tokens": ["<|im_end|>"]}, attrgetter("chat_control_tokens"), "chat_control_tokens"),
+        ({"response_template": {"start_anchor": "a"}}, attrgetter("response_template"), "response_template"),
         ({"clean_up_tokenization_spaces": True, CLEANS_BPE: True}, decoded, "punctuation"),
     ],
 )
