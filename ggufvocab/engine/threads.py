@@ -76,7 +76,7 @@ def _joined(tasks: list[Callable[[], Rows]], threads: int) -> Batch:
     batch = Batch(np.empty(shifts[-1], np.int32), np.zeros(rows[-1], np.int64))
 
     def copy_part(part: int) -> None:
-        ids, starts = parts[part]
+        (ids, starts), parts[part] = parts[part], None  # so that the ids are never all in memory twice
         batch.ids[shifts[part] : shifts[part + 1]] = ids
         np.add(starts[1:], shifts[part], out=batch.starts[rows[part] : rows[part + 1]])
 
