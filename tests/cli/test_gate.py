@@ -58,6 +58,10 @@ def test_the_odd_quant_is_named_first_and_repaired_by_the_last_line(quants):
     assert run("verify", "out", "--against", MODEL, "--fail-on", "unsafe").stdout.startswith("Safe to ship")
 
 
+def test_two_files_are_both(quants):
+    assert "That holds for both files," in run("verify", "out/Q4.gguf", "out/Q8.gguf", "--against", MODEL).stdout
+
+
 def test_json_has_a_line_a_file_and_each_sees_the_whole_corpus(quants):
     reports = lines("out", "out/Q4.gguf", "--against", MODEL, "--corpus", "-", input="the\n\na\n")
     assert [(one["file"], one["safe"], one["corpus_cases"]) for one in reports] == [

@@ -13,7 +13,7 @@ from ggufvocab.audit.verify.verification import UNDECIDED, Verification
 from ggufvocab.audit.verify.verifier import verify
 from ggufvocab.escape import printable
 from ggufvocab.fields import PREFIX
-from ggufvocab.phrases import first_few
+from ggufvocab.phrases import all_of, first_few
 from ggufvocab.vocab import Vocab
 
 FailOn = Literal["blame", "unsafe", "any"]
@@ -55,16 +55,17 @@ class Gate:
 
     def summary(self, name: Callable[[str], str] = str) -> str:
         """The verdict. `name` says how to write a file's name."""
-        total = len(self.names)
+        total, every = len(self.names), all_of(len(self.names), "file")
         if len(self.groups) == 1 and not self.unreadable:
             summary = self.groups[0].report.summary
-            return summary if total == 1 else f"{summary} That holds for all {total} files, which have one tokenizer."
+            return summary if total == 1 else f"{summary} That holds for {every}, which have one tokenizer."
         if self.safe is None:
             failed = sum(len(group.members) for group in self.groups if _departs(group.report))
-            verb = f"departs from its dialect on {failed} of" if failed else "agrees with its dialect on all"
-            return f"llama.cpp {verb} {total} files. To learn whether they are safe to ship, give their source."
+            verb, files = ("departs from", f"{failed} of {total} files") if failed else ("agrees with", every)
+            advice = "To learn whether they are safe to ship, give their source."
+            return f"llama.cpp {verb} its dialect on {files}. {advice}"
         if self.safe:
-            return f"Safe to ship: all {total} files, though they hold {len(self.groups)} different tokenizers."
+            return f"Safe to ship: {every}, though they hold {len(self.groups)} different tokenizers."
         failing = [group for group in self.groups if group.report.safe is False]
         doubtful = [one.name for group in failing if group.report.undecided for one in group.members]
         bad = [one.name for group in failing if not group.report.undecided for one in group.members]

@@ -18,6 +18,7 @@ from ggufvocab.container.folders import Companion, display_name, read_models
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.reading import read
 from ggufvocab.formats.sources import is_other_source
+from ggufvocab.phrases import all_of
 from ggufvocab.vocab import Vocab
 
 
@@ -92,7 +93,7 @@ def _print_reports(reports: Sequence[CheckReport]) -> None:
         groups.setdefault(tuple(names), []).append(finding)
     for group, findings in sorted(groups.items(), key=lambda item: -len(item[0])):
         if len(reports) > 1:
-            place = f"all {len(group)} files" if len(group) == len(reports) else ", ".join(group)
+            place = all_of(len(group), "file") if len(group) == len(reports) else ", ".join(group)
             click.echo(click.style(f"\nIn {place}:", bold=True))
         for finding in findings:
             print_finding(finding)
