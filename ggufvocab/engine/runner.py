@@ -44,7 +44,8 @@ BYTES = cython.declare(cython.int, -1)
 UTF8 = cython.declare(cython.int, 0)  # bytes that are known to be valid
 # Below this, giving up the GIL costs more than other threads gain.
 RELEASE_ABOVE = cython.declare(cython.Py_ssize_t, 512)
-TAKE_ABOVE = cython.declare(cython.Py_ssize_t, 1 << 18)  # ids. A copy of more costs more than a new buffer.
+# A copy of more ids costs more than a new buffer. `trimmed` takes no fewer.
+TAKE_ABOVE = cython.declare(cython.Py_ssize_t, 1 << 18)
 KEPT_BYTES = cython.declare(cython.Py_ssize_t, 1 << 22)  # of each buffer, for the next call
 MOST_EXPECTED = cython.declare(cython.Py_ssize_t, 1 << 25)  # ids
 LONE_SURROGATE = cython.declare(
@@ -249,7 +250,7 @@ def take_ids(work: Work) -> object:
 @cython.nogil
 @cython.exceptval(check=False)
 def expected_ids(views: cython.pointer[Text], count: cython.Py_ssize_t) -> cython.Py_ssize_t:
-    """Room that stays unused costs nothing, while growing means copying."""
+    """Room that stays unused costs nothing, while a buffer that grows from nothing starts on small pages."""
     length: cython.Py_ssize_t = 0
     for row in range(count):
         length += views[row].length
