@@ -106,19 +106,18 @@ class Engine:
     ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """All the ids, and where each text's ids start and the last one's end."""
         count: cython.Py_ssize_t = len(texts)
-        room, starts = empty(count * cython.sizeof(Text), np.uint8), np.zeros(count + 1, np.int64)
+        room = empty(count * cython.sizeof(Text), np.uint8)
         views = cython.cast(cython.pointer[Text], items_of(room))
         for row in range(count):
             views[row] = view_of(texts[row])
-        ends = cython.cast(cython.pointer[int64_t], items_of(starts)) + 1
-        return self.encode_views(views, count, ends, add_special, parse_special), starts
+        return self.rows_of(views, count, add_special, parse_special)  # type: ignore[no-any-return]
 
     def encode_lines(
         self, lines: Lines, add_special: cython.bint, parse_special: cython.bint
     ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
         """As `encode_rows`."""
         count: cython.Py_ssize_t = len(lines)
-        room, starts = empty(count * cython.sizeof(Text), np.uint8), np.zeros(count + 1, np.int64)
+        room = empty(count * cython.sizeof(Text), np.uint8)
         views = cython.cast(cython.pointer[Text], items_of(room))
         data: bytes = lines.data
         line: cython.p_char = data
@@ -129,6 +128,17 @@ class Engine:
             views[row].data, views[row].length, views[row].width = line, feed - line if feed else left, width
             if feed:
                 line, left = feed + 1, left - (feed + 1 - line)
+        return self.rows_of(views, count, add_special, parse_special)  # type: ignore[no-any-return]
+
+    @cython.cfunc
+    def rows_of(
+        self,
+        views: cython.pointer[Text],
+        count: cython.Py_ssize_t,
+        add_special: cython.bint,
+        parse_special: cython.bint,
+    ) -> object:
+        starts = np.zeros(count + 1, np.int64)
         ends = cython.cast(cython.pointer[int64_t], items_of(starts)) + 1
         return self.encode_views(views, count, ends, add_special, parse_special), starts
 

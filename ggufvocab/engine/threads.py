@@ -39,11 +39,12 @@ def encode_on_threads(
     sizes = [len(text) for text in sample if isinstance(text, str | bytes)]
     chars = sum(sizes) * len(texts) // max(len(sample), 1)
     threads = min(threads, chars // _CHARS_PER_THREAD)
-    tasks: list[Callable[[], Rows]] = []
-    size = min(max(chars // (_TASKS_PER_THREAD * max(threads, 1)), _CHARS_PER_TASK), _MOST_PER_TASK)
-    if threads > 1 and len(sizes) == len(texts) and max(sizes) > _LONG_TEXT and can_cut():
+    if threads < 2:
+        return Batch(*encode(texts))
+    size = min(max(chars // (_TASKS_PER_THREAD * threads), _CHARS_PER_TASK), _MOST_PER_TASK)
+    if len(sizes) == len(texts) and max(sizes) > _LONG_TEXT and can_cut():
         tasks = [task for text in texts for task in _stretches(encode, text, size, ids_after)]
-    elif threads > 1:
+    else:
         step = max(1, len(texts) // max(4 * threads, chars // size))
         tasks = [partial(encode, texts[first : first + step]) for first in range(0, len(texts), step)]
     return _joined(tasks, min(threads, len(tasks))) if len(tasks) > 1 else Batch(*encode(texts))

@@ -70,7 +70,8 @@ def _likely_cuts(
     starts = cython.cast(cython.pointer[int64_t], items_of(start_array))
     stops = cython.cast(cython.pointer[int64_t], items_of(stop_array))
     total: cython.Py_ssize_t = len(start_array)
-    piece_bytes, longest = int((stop_array - start_array).sum()), int((stop_array - start_array).max(initial=0))
+    lengths = stop_array - start_array
+    piece_bytes, longest = int(lengths.sum()), int(lengths.max(initial=0))
     shift: cython.int = 64 - (16 * int(total) + 8).bit_length()
     filter_array, flags = np.zeros(1 << 61 - shift, np.uint8), np.empty(longest, np.uint8)
     hashes = cython.cast(cython.p_uchar, items_of(filter_array))  # a bit for each piece's hash
@@ -95,12 +96,12 @@ def _likely_cuts(
         power: uint64_t = BASE
         for at in range(stop - 1, start, -1):
             hashed, power = hashed + (data[at] + 1) * power, power * BASE
-            ends_in_piece[at - start] = hashes[hashed >> shift + 3] >> (hashed >> shift & 7) & 1
+            ends_in_piece[at - start] = has_bit(hashes, hashed >> shift)
         hashed, before = 0, count
         for at in range(start + 1, stop):
             hashed = (hashed + data[at - 1] + 1) * BASE
             cuts[count].piece, cuts[count].after = piece, at - start
-            count += hashes[hashed >> shift + 3] >> (hashed >> shift & 7) & ends_in_piece[at - start]
+            count += has_bit(hashes, hashed >> shift) & ends_in_piece[at - start]
         size += (count - before) * (stop - start + 1)
         if size > limit:  # The pieces q to qqq… take the cube of their number.
             raise LimitError(
@@ -108,3 +109,10 @@ def _likely_cuts(
                 "Use the llama.cpp or sentencepiece dialect, or remove the long pieces that start one another."
             )
     return cut_array[:count], size
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def has_bit(bits: Bytes, bit: uint64_t) -> cython.int:
+    return bits[bit >> 3] >> (bit & 7) & 1
