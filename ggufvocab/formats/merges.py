@@ -103,7 +103,7 @@ def _likely_cuts(
             cuts[count].piece, cuts[count].after = piece, at - start
             count += has_bit(hashes, hashed >> shift) & ends_in_piece[at - start]
         size += (count - before) * (stop - start + 1)
-        if size > limit:  # The pieces q to qqq… take the cube of their number.
+        if size - count > limit:  # without the spaces. The pieces q to qqq… take the cube of their number.
             raise LimitError(
                 f"Hugging Face runs SPM as a list of merges, which for these pieces could take over {limit:,} bytes.\n"
                 "Use the llama.cpp or sentencepiece dialect, or remove the long pieces that start one another."
