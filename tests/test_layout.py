@@ -12,7 +12,7 @@ from ggufvocab import stamp
 PACKAGE = Path(ggufvocab.__file__).parent
 # A module imports only from its own row and those above it.
 ROWS = (
-    ("errors", "escape", "phrases", "limits", "stamp", "spelling"),
+    ("errors", "escape", "phrases", "limits", "stamp", "spelling", "child"),
     ("native", "memory", "lookup", "strings", "lines", "trie", "fields", "tokens", "additions", "vocab", "showing"),
     ("unicode", "patterns"),
     ("recipe",),
@@ -80,6 +80,12 @@ def test_only_spelling_knows_how_tokens_are_spelt():
 def test_only_the_command_line_knows_the_terminal():
     users = {module.parts[0] for module in MODULES for name in imports(module) if name[0] in ("rich", "click")}
     assert users == {"cli"}
+
+
+def test_only_one_module_starts_child_processes():
+    """The guard is a script that runs inside such a child."""
+    users = {module.name for module in MODULES for name in imports(module) if name[0] == "subprocess"}
+    assert users == {"child.py", "guarded.py"}
 
 
 def test_every_public_name_resolves():

@@ -1,14 +1,20 @@
 """What the sandbox's worker is asked, and what it answers."""
 
+import signal
+import sys
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 # "declined" is the template's own raise_exception, or the runtime's refusal of a request. "failed" is any other error.
-Outcome = Literal["ok", "syntax", "unsafe", "limit", "declined", "failed", "skipped"]
+Outcome = Literal["ok", "syntax", "unsafe", "limit", "declined", "failed"]
+# The worker's exit status when a task has used up its CPU time.
+OUT_OF_TIME_STATUS = 3 if sys.platform == "win32" else -signal.SIGPROF
 
 
 class Job(NamedTuple):
+    """A template, the variables to render it with, and whose Jinja is to do that."""
+
     engine: Literal["hf", "llama.cpp"]
     source: str
     variables: Mapping[str, Any]
@@ -17,6 +23,8 @@ class Job(NamedTuple):
 
 
 class Rendering(NamedTuple):
+    """The result of a job."""
+
     outcome: Outcome
     text: str  # the prompt, or a clause that says what went wrong
     uses: Sequence[str] = ()  # of the watched value: "read", "indexed", "is string" and the like
@@ -41,6 +49,8 @@ class Gap(NamedTuple):
 
 
 class Outline(NamedTuple):
+    """What can be read from a template without rendering it."""
+
     gaps: Sequence[Gap] = ()
     literals: Sequence[str] = ()  # text that some branch writes
     names: Sequence[str] = ()  # the variables that it reads

@@ -1,8 +1,17 @@
 """Runs templates within limits, because they come from strangers.
 
 Jinja's sandbox keeps a template away from Python's internals, but not from endless loops or huge strings. So templates
-run in a child process, which the system ends when it passes a limit. One child serves the whole program: threads take
-turns, a fork starts its own, and no object holds on to it, so that everything else can be pickled.
+run in a child process, which the system ends when it passes a limit. One child serves the whole program. It starts on
+first use, and again only after it was ended. Threads take turns, a fork starts its own, and no object holds on to it,
+so that everything else can be pickled.
+
+A `Sandbox` is a budget of that child's CPU time. To limit a whole run, make one and give it to every runtime:
+
+    sandbox = Sandbox(MAX_AUDIT_SECONDS)
+    server = Server(file, load(file), sandbox)
+    source = Transformers(original, load(original, "hf"), sandbox)
+
+It needs no closing. `Sandbox()` limits each rendering but has no budget, and so serves `Tokenizer.chat` for good.
 """
 
 import atexit
@@ -10,14 +19,13 @@ import json
 import math
 import os
 import pickle
-import subprocess
 import sys
 import threading
-from typing import Any
+from typing import IO, Any
 
-from ggufvocab.chat.jobs import Gap, Job, Outline, Rendering
+from ggufvocab.chat.jobs import OUT_OF_TIME_STATUS, Gap, Job, Outline, Rendering
+from ggufvocab.child import Child, ChildEndedError, read_line
 from ggufvocab.errors import VocabError
-from ggufvocab.escape import printable
 
 MAX_CPU_SECONDS = 2  # for one rendering
 MAX_CHARACTERS = 1 << 20
@@ -25,115 +33,117 @@ MAX_MEMORY_BYTES = 512 << 20
 # For all that one `check` or `verify` renders.
 MAX_AUDIT_SECONDS = 10
 MAX_AUDIT_TEMPLATES = 16
-# A long conversation gets more of both.
+# The child has stalled if it takes this long by the wall clock for each second of CPU time that it may use.
+MAX_WAIT_PER_CPU_SECOND = 60
+# A long conversation gets more time and more characters.
 _SECONDS_PER_BYTE, _CHARACTERS_PER_BYTE = 1e-5, 8
+_START_SECONDS = 120
 _START = "import sys; sys.path[:] = sys.argv[2:]; from ggufvocab.chat.worker import main; main(int(sys.argv[1]))"
 
 
+class _PastLimitError(Exception):
+    """Its message is a clause that says which limit a template passed."""
+
+
 class Sandbox:
-    """With `seconds`, all of its jobs share that much CPU time, and those after one that passes a limit are skipped."""
+    """Renders templates of any number of vocabularies, in `seconds` of CPU time for all of them together.
+
+    With a budget, a template that passed a limit is not run again: its later jobs get the same answer, and other
+    templates go on. Once the budget is spent, every job has the outcome "limit", so none can pass for sound untried.
+    A child that stalls or is killed from outside is no fault of a template, and raises `ChildStoppedError`.
+    """
 
     def __init__(self, seconds: float = math.inf) -> None:
         self._seconds = self._seconds_left = seconds
+        self._limits_passed: dict[str, str] = {}  # by the template's text
 
     def render(self, job: Job) -> Rendering:
-        if self._seconds_left <= 0:
-            return Rendering("skipped", "an earlier template passed a limit")
+        """Returns the job's prompt, or why there is none."""
         task = pickle.dumps(job)
-        size = max(len(task) - len(job.source), 0)
-        seconds = MAX_CPU_SECONDS + size * _SECONDS_PER_BYTE
-        answer = self._ask(task, seconds, MAX_CHARACTERS + size * _CHARACTERS_PER_BYTE)
-        if answer is None:
-            rendering = Rendering("limit", f"it runs for more than {seconds:.0f} seconds")
-        elif self._seconds_left <= 0:
-            rendering = Rendering("limit", f"the sample conversations take more than {self._seconds:.0f} seconds")
-        else:
-            rendering = Rendering(*answer)
-        if rendering.outcome == "limit":
-            _worker.restart()  # its heap may be full
-            self._seconds_left = 0 if math.isfinite(self._seconds) else math.inf
+        request_bytes = max(len(task) - len(job.source), 0)
+        try:
+            rendering = Rendering(*self._ask(job.source, task, request_bytes))
+        except _PastLimitError as error:
+            rendering = Rendering("limit", str(error))
+        if rendering.outcome == "limit" and math.isfinite(self._seconds):
+            self._limits_passed[job.source] = rendering.text
         return rendering
 
     def outline(self, source: str) -> Outline:
-        """Empty for a template that does not parse."""
-        answer = self._ask(pickle.dumps(source), MAX_CPU_SECONDS, 0) if self._seconds_left > 0 else None
-        return Outline([Gap(*gap) for gap in answer[0]], *answer[1:]) if answer else Outline()
+        """Returns what a template's text shows. It is empty if the template does not parse, or passes a limit."""
+        try:
+            gaps, literals, names = self._ask(source, pickle.dumps(source), 0)
+        except _PastLimitError:
+            return Outline()
+        return Outline([Gap(*gap) for gap in gaps], literals, names)
 
-    def _ask(self, task: bytes, seconds: float, most_characters: int) -> Any:
-        line = _worker.exchange(pickle.dumps((seconds, most_characters)) + task)
-        spent, answer = json.loads(line) if line else (0, None)
+    def _ask(self, source: str, task: bytes, request_bytes: int) -> Any:
+        if source in self._limits_passed:
+            raise _PastLimitError(self._limits_passed[source])
+        if self._seconds_left <= 0:
+            raise _PastLimitError(f"the templates of this run take more than {self._seconds:g} seconds together")
+        seconds = MAX_CPU_SECONDS + request_bytes * _SECONDS_PER_BYTE
+        limits = pickle.dumps((seconds, MAX_CHARACTERS + request_bytes * _CHARACTERS_PER_BYTE))
+        try:
+            spent, answer = json.loads(_worker.ask(limits + task, seconds * MAX_WAIT_PER_CPU_SECOND))
+        except ChildEndedError as ended:
+            self._seconds_left -= seconds
+            if ended.status == OUT_OF_TIME_STATUS:
+                raise _PastLimitError(f"it runs for more than {seconds:.0f} seconds") from None
+            raise _PastLimitError(f"it crashes Jinja ({ended.reason})") from None
         self._seconds_left -= spent
         return answer
 
 
 class _Worker:
-    """Its pipes have no buffers, whose locks and contents a fork would copy."""
+    """The program's one child process for templates."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
 
-    def exchange(self, task: bytes) -> bytes | None:
-        """The child's answer, or None if the task ended it."""
+    def ask(self, task: bytes, seconds: float) -> bytes:
+        """Returns the child's line of JSON for a task, and starts the child first if none is running."""
         with self._lock:
-            line = None
-            try:
-                if self._child is None or self._child.poll() is not None:
-                    self._start()
-                self._send(task)
-                line = self._receive()
-            except BrokenPipeError:
-                pass
-            finally:
-                if line is None:  # also after Ctrl-C, when the answer to come would be taken for the next task's
-                    self.stop()
-            return line
-
-    def restart(self) -> None:
-        with self._lock:
-            self.stop()
+            if self._child is None or not self._child.is_running:
+                self.stop()
+                self._child = _start()
+            return self._child.ask(task, _read_whole_line, seconds)
 
     def stop(self) -> None:
         child, self._child = self._child, None
         if child:
-            with child:
-                child.kill()
+            child.close()
 
     def disown(self) -> None:
-        """After a fork, the child process is the parent's."""
-        self._lock = threading.Lock()
-        if self._child:
-            self._child.returncode = 0  # so that it is neither killed nor waited for
-        self.stop()
+        """Forgets the parent's child process and lock, after a fork."""
+        child, self._child, self._lock = self._child, None, threading.Lock()
+        if child:
+            child.disown()
 
-    def _start(self) -> None:
-        self.stop()
-        command = [sys.executable, "-P", "-W", "ignore", "-c", _START, str(MAX_MEMORY_BYTES), *map(str, sys.path)]
-        try:
-            pipe = subprocess.PIPE
-            self._child = subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe)
-        except OSError as error:
-            raise VocabError(f"Python could not be started to run Jinja: {error.strerror}.\nTry again.") from None
-        while (line := self._receive()) and line.split()[-1:] != [b"ready"]:
-            pass  # a sitecustomize module may print
-        if line is None:
-            reason = self._child.communicate()[1].strip().rpartition(b"\n")[2]
-            raise VocabError(f"Jinja could not be run: {printable(reason)}.\nCheck that jinja2 is installed.")
 
-    def _send(self, task: bytes) -> None:
-        assert self._child and self._child.stdin
-        rest = memoryview(task)
-        while rest:
-            rest = rest[self._child.stdin.write(rest) :]
+def _start() -> Child:
+    command = [sys.executable, "-P", "-W", "ignore", "-c", _START, str(MAX_MEMORY_BYTES), *map(str, sys.path)]
+    try:
+        child = Child(command, "The process that renders chat templates", quiet=True)
+        child.ask(b"", _read_greeting, _START_SECONDS)
+    except OSError as error:
+        raise VocabError(f"Python could not be started to run Jinja: {error.strerror}.\nTry again.") from None
+    except ChildEndedError as ended:
+        raise VocabError(f"Jinja could not be run: {ended.reason}.\nCheck that jinja2 is installed.") from None
+    return child
 
-    def _receive(self) -> bytes | None:
-        assert self._child and self._child.stdout
-        chunks = []
-        while chunk := self._child.stdout.read(1 << 16):
-            chunks.append(chunk)
-            if chunk.endswith(b"\n"):
-                return b"".join(chunks)
-        return None
+
+def _read_greeting(output: IO[bytes]) -> None:
+    while read_line(output).split()[-1:] != [b"ready"]:
+        pass  # a sitecustomize module may print
+
+
+def _read_whole_line(output: IO[bytes]) -> bytes:
+    line = output.readline()
+    if not line.endswith(b"\n"):  # the child ended before or while it wrote
+        raise EOFError
+    return line
 
 
 _worker = _Worker()

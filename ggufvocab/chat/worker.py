@@ -1,11 +1,12 @@
 """The sandbox's child process: a pickled task in, a line of JSON out, until its input ends."""
 
 import contextlib
-import faulthandler
 import json
+import os
 import pickle
 import signal
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from jinja2.exceptions import SecurityError
 from ggufvocab.chat.engines import hf, llama_cpp
 from ggufvocab.chat.engines.outline import outline
 from ggufvocab.chat.engines.values import EngineError, utf8
-from ggufvocab.chat.jobs import Job, Outcome, Outline, Rendering
+from ggufvocab.chat.jobs import OUT_OF_TIME_STATUS, Job, Outcome, Outline, Rendering
 
 _HF, _LLAMA_CPP = hf.environment(), llama_cpp.Engine()
 _MOST_IN_MESSAGE = 300
@@ -41,6 +42,7 @@ def _render(job: Job, most_characters: int) -> Rendering:
             parts.append(part)
         return Rendering("ok", _as_text("".join(parts), job))
     except (MemoryError, RecursionError, OverflowError):
+        _compile.cache_clear()  # a compiled template can hold huge constants
         return Rendering("limit", "it needs too much memory")
     except TemplateSyntaxError as error:
         return Rendering("syntax", f"line {error.lineno}: {error.message}"[:_MOST_IN_MESSAGE])
@@ -59,7 +61,10 @@ def _render(job: Job, most_characters: int) -> Rendering:
 
 
 def _as_text(prompt: str, job: Job) -> str:
-    """Stray bytes travel as surrogates: a file's or a message's, or half a character from llama.cpp's engine."""
+    """Returns the prompt with its stray bytes as surrogate escapes. Raises if the template made up a surrogate.
+
+    Stray bytes come from the file, from a message, or from llama.cpp's engine when it cuts a character in two.
+    """
     try:
         return prompt.encode().decode()
     except UnicodeEncodeError as error:
@@ -69,8 +74,11 @@ def _as_text(prompt: str, job: Job) -> str:
 
 
 def _failure(outcome: Outcome, error: Exception, cause: str) -> Rendering:
-    frames = traceback.walk_tb(error.__traceback__)
-    *_, line = None, *(line for frame, line in frames if frame.f_code.co_filename == "<template>")
+    """Returns a failed rendering that names the template's line, if the traceback has it."""
+    line = None
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_filename == "<template>":
+            line = number
     return Rendering(outcome, (f"line {line}: {cause}" if line else cause)[:_MOST_IN_MESSAGE], line=line)
 
 
@@ -83,11 +91,22 @@ def _outline(source: str) -> Outline:
 
 @contextlib.contextmanager
 def _ended_after(seconds: float) -> Iterator[None]:
-    """Ends this process even in the middle of one long operation, which no exception could interrupt."""
+    """Ends this process if the block uses more than `seconds` of CPU time.
+
+    A signal ends it even in the middle of one long operation, which no exception could interrupt. Windows has no such
+    signal, so a thread watches there, and one long operation is left to the parent's limit on a stalled child.
+    """
     if sys.platform == "win32":
-        faulthandler.dump_traceback_later(seconds, exit=True)
+        finished, deadline = threading.Event(), time.process_time() + seconds
+
+        def watch() -> None:
+            while not finished.wait(0.05):
+                if time.process_time() > deadline:
+                    os._exit(OUT_OF_TIME_STATUS)
+
+        threading.Thread(target=watch, daemon=True).start()
         yield
-        faulthandler.cancel_dump_traceback_later()
+        finished.set()
     else:
         signal.setitimer(signal.ITIMER_PROF, seconds)
         yield

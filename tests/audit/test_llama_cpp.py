@@ -1,9 +1,16 @@
+import signal
+import sys
+
 import pytest
 from support import FIXTURES, llama_cpp_pinned, llama_cpp_release
 
 from ggufvocab import read, verify
+from ggufvocab.audit.references import llama_cpp, llama_server, open_reference, program
 from ggufvocab.audit.references.llama_cpp import LibLlama, LlamaTokenize
+from ggufvocab.child import ChildStoppedError
 from ggufvocab.errors import ReferenceFailedError
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
 
 
 @pytest.fixture(params=["release", "pinned"])
@@ -58,3 +65,41 @@ def test_verify_says_that_the_reference_crashed():
     [difference] = verify(vocab, against=llama_cpp_pinned(), corpus=["z" * 131_072]).differences
     assert "libllama.so crashed: segmentation fault" in difference.cause
     assert difference.expected is None
+
+
+@posix_only
+@pytest.mark.parametrize(("sent", "cause"), [("SIGKILL", "killed from outside by SIGKILL"), ("SIGSTOP", "stalled")])
+@pytest.mark.parametrize(("method", "argument"), [("encode", "a"), ("decode", (70,))])
+def test_a_stopped_library_is_no_abort_on_the_text(sent, cause, method, argument, monkeypatch):
+    with open_reference(llama_cpp_pinned(), read(FIXTURES / "bpe.gguf")) as reference:
+        before = getattr(reference, method)(argument)
+        reference._runner._child._process.send_signal(signal.Signals[sent])
+        with monkeypatch.context() as patch, pytest.raises(ChildStoppedError, match=cause):
+            if sent == "SIGSTOP":
+                patch.setattr(llama_cpp, "MAX_WAIT_SECONDS", 0.1)
+            getattr(reference, method)(argument)
+        assert getattr(reference, method)(argument) == before is not None
+
+
+@posix_only
+@pytest.mark.parametrize("name", ["llama-tokenize", "llama-server", "engine"])
+@pytest.mark.parametrize(("script", "cause"), [("kill -TERM $$", "by SIGTERM"), ("exec sleep 600", "stalled")])
+def test_a_stopped_program_is_reported_as_that(name, script, cause, tmp_path, monkeypatch):
+    path = tmp_path / name
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    if cause == "stalled":
+        for module in llama_cpp, llama_server, program:
+            monkeypatch.setattr(module, "MAX_WAIT_SECONDS", 0.1)
+    with pytest.raises(ChildStoppedError, match=cause):
+        open_reference(f"cmd:{path}" if name == "engine" else path, read(FIXTURES / "bpe.gguf"))
+
+
+@posix_only
+def test_a_server_that_is_killed_does_not_fail_on_a_text():
+    with open_reference(llama_cpp_release() / "bin/llama-server", read(FIXTURES / "bpe.gguf")) as reference:
+        guard = reference.server._client.child._process
+        guard.terminate()  # it then kills the server
+        guard.wait()
+        with pytest.raises(ChildStoppedError, match="killed from outside by SIGKILL"):
+            reference.encode("a")

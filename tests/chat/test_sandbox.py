@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import ggufvocab
 from ggufvocab.chat import sandbox
 from ggufvocab.chat.jobs import Job
 from ggufvocab.chat.sandbox import Sandbox
+from ggufvocab.child import Child, ChildStoppedError
 from ggufvocab.formats.templates import with_templates
 
 ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
@@ -56,49 +58,88 @@ def test_a_long_conversation_is_not_past_the_limit():
     assert echo(text) == text
 
 
-def test_jobs_that_share_their_time_stop_when_it_is_spent():
-    shared, slow = Sandbox(0.05), Job("hf", "{% for a in range(99999) %}{{ a if a < 0 }}{% endfor %}", {})
-    outcomes = [shared.render(slow).outcome for _ in range(200)]
-    assert outcomes.count("limit") == 1
-    assert set(outcomes[outcomes.index("limit") + 1 :]) == {"skipped"}
+def process():
+    echo(0)
+    return sandbox._worker._child._process
+
+
+def test_jobs_that_share_their_time_all_stop_when_it_is_spent():
+    shared, slow = Sandbox(0.05), "{% for a in range(99999) %}{{ a if a < 0 }}{% endfor %}"
+    outcomes = [shared.render(Job("hf", f"{slow}{number}", {})).outcome for number in range(200)]
+    assert outcomes[0] == "ok"
+    assert set(outcomes[outcomes.index("limit") :]) == {"limit"}
+    assert "0.05 seconds together" in shared.render(Job("hf", "quick", {})).text
+
+
+def test_an_endless_template_is_run_once_and_hides_no_other(monkeypatch):
+    monkeypatch.setattr(sandbox, "MAX_CPU_SECONDS", 0.1)
+    shared = Sandbox(10)
+    first = shared.render(Job("hf", ENDLESS, {}))
+    restarted = process()
+    assert first.outcome == "limit"
+    assert shared.render(Job("llama.cpp", ENDLESS, {"other": 1})) == first
+    assert shared.render(Job("hf", "{% if %}", {})).outcome == "syntax"
+    assert shared.render(Job("hf", "{{ text * 10 ** 9 }}", {"text": "abc"})).outcome == "limit"
+    assert process() is restarted
+
+
+def test_without_a_budget_a_template_runs_again_after_a_limit():
+    unlimited = Sandbox()
+    outcomes = [unlimited.render(Job("hf", "{{ 'x' * n }}", {"n": n})).outcome for n in (1 << 22, 1)]
+    assert outcomes == ["limit", "ok"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+def test_a_stalled_process_is_not_a_slow_template(monkeypatch):
+    process().send_signal(signal.SIGSTOP)
+    with monkeypatch.context() as patch, pytest.raises(ChildStoppedError, match="stalled"):
+        patch.setattr(sandbox, "MAX_WAIT_PER_CPU_SECOND", 0.05)
+        echo(1)
+    assert echo(2) == "2"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+def test_a_killed_process_is_not_a_slow_template(monkeypatch):
+    process()
+    monkeypatch.setattr(Child, "_write", lambda child, _: child._process.kill())
+    with pytest.raises(ChildStoppedError, match="killed from outside by SIGKILL"):
+        echo(1)
 
 
 def test_one_process_serves_every_thread():
-    echo(0)
-    child = sandbox._worker._child.pid
+    child = process().pid
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(echo, range(1000))) == [*map(str, range(1000))]
-    assert sandbox._worker._child.pid == child
+    assert process().pid == child
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
 def test_a_fork_gets_its_own_process_even_while_another_thread_renders():
-    echo(0)
-    child = sandbox._worker._child.pid
+    child = process().pid
     with sandbox._worker._lock:
         pool = multiprocessing.get_context("fork").Pool(2)
     with pool:
         answers = pool.map_async(echo, range(100))
         assert [*map(echo, range(100, 200))] == [*map(str, range(100, 200))]
         assert answers.get(60) == [*map(str, range(100))]
-    assert (echo(1), sandbox._worker._child.pid) == ("1", child)
+    assert (echo(1), process().pid) == ("1", child)
 
 
 def test_an_interrupted_job_leaves_no_answer_behind(monkeypatch):
-    def interrupt(self):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     echo(0)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sandbox._Worker, "_receive", interrupt)
+        patch.setattr(Child, "_wait_for", interrupt)
         echo(1)
     assert echo(2) == "2"
 
 
 def test_a_process_that_was_killed_meanwhile_is_replaced():
-    echo(0)
-    sandbox._worker._child.kill()
-    sandbox._worker._child.wait()
+    killed = process()
+    killed.kill()
+    killed.wait()
     assert echo(3) == "3"
 
 

@@ -3,10 +3,12 @@
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.audit.references.llama_cpp import LibLlama, LlamaTokenize
+from ggufvocab.child import ChildStoppedError
 from ggufvocab.container import ollama_changes, write
 from ggufvocab.container.locations import is_in_ollama
 from ggufvocab.errors import GGUFVocabError, ReferenceFailedError
@@ -18,7 +20,7 @@ _LIBRARY_NAMES = ("libllama.so", "libllama.dylib", "llama.dll")
 
 
 def open_llama_cpp(path: Path, vocab: Vocab) -> Reference:
-    """`path` is the library or the program. The program's own library is preferred: it is far quicker, and decodes."""
+    """Returns a reference that runs `vocab` in the libllama or the llama-tokenize at `path`."""
     with ExitStack() as stack:
         gguf = _local_file(vocab, stack)
         runner = _program(path, gguf) if path.name.startswith("llama-tokenize") else LibLlama(path, gguf)
@@ -26,20 +28,24 @@ def open_llama_cpp(path: Path, vocab: Vocab) -> Reference:
 
 
 def _program(path: Path, gguf: Path) -> LibLlama | LlamaTokenize:
+    """Opens the library that belongs to llama-tokenize, which is far quicker and decodes, or else the program."""
     folder = path.resolve().parent
-    for library in (place / name for place in (folder, folder.parent / "lib") for name in _LIBRARY_NAMES):
-        if library.is_file():
+    for place, name in product((folder, folder.parent / "lib"), _LIBRARY_NAMES):
+        if (place / name).is_file():
             try:
-                return LibLlama(library, gguf)
+                return LibLlama(place / name, gguf)
+            except ChildStoppedError:
+                raise
             except ReferenceFailedError:
                 break  # the program may still work, and if not it says why
     return LlamaTokenize(path, gguf)
 
 
 def _local_file(vocab: Vocab, stack: ExitStack) -> Path:
-    """The file itself if it is on this machine and unchanged, or else a copy of its keys."""
-    if architecture := ollama_changes.ARCHITECTURES.get(vocab.get("architecture")):
-        vocab = vocab.replace(architecture=architecture) if is_in_ollama(vocab.source) else vocab
+    """Returns the vocabulary's file if it is on this machine and unchanged, or else a temporary copy of its keys."""
+    architecture = ollama_changes.ARCHITECTURES.get(vocab.get("architecture"))
+    if architecture and is_in_ollama(vocab.source):
+        vocab = vocab.replace(architecture=architecture)
     if vocab.shards and (path := Path(vocab.shards[0].location)).is_file():
         try:
             if read(path).fields == vocab.fields:
@@ -51,7 +57,30 @@ def _local_file(vocab: Vocab, stack: ExitStack) -> Path:
     return path
 
 
-class _Installed(Reference):
+class ChildReference(Reference):
+    """A reference in another process. If that stalls or is killed, the run ends: no text is to blame."""
+
+    def encode(self, text: str) -> Ids | None:
+        if text not in self._failures:
+            try:
+                return tuple(self._encode(text))
+            except ChildStoppedError:
+                raise
+            except (GGUFVocabError, UnicodeError) as error:
+                self._failures[text] = printable(str(error).split("\n")[0][:200])
+        self.last_failure = self._failures[text]
+        return None
+
+    def decode(self, ids: Ids, *, skip_special: bool = False) -> bytes | None:
+        try:
+            return self._decode_skipping(ids) if skip_special else self._decode(ids)
+        except ChildStoppedError:
+            raise
+        except (ReferenceFailedError, NotImplementedError):
+            return None
+
+
+class _Installed(ChildReference):
     dialect = "llama.cpp"
     restarts = True
 
@@ -72,9 +101,12 @@ class _Installed(Reference):
         return self._runner.encode(text)
 
     def _decode(self, ids: Ids) -> bytes:
-        assert isinstance(self._runner, LibLlama)
-        return self._runner.decode_bytes(ids)
+        return self._library().decode_bytes(ids)
 
     def _decode_skipping(self, ids: Ids) -> bytes:
-        assert isinstance(self._runner, LibLlama)
-        return self._runner.decode_bytes(ids, skip_special=True)
+        return self._library().decode_bytes(ids, skip_special=True)
+
+    def _library(self) -> LibLlama:
+        if not isinstance(self._runner, LibLlama):
+            raise NotImplementedError
+        return self._runner

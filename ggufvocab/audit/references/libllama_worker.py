@@ -19,7 +19,7 @@ class _ModelParams(ctypes.Structure):
 
 
 def _set_vocab_only(params: _ModelParams) -> None:
-    """The flag moves between releases, but is always the first of the bools that follow four null pointers."""
+    """Sets `vocab_only`. It moves between releases, but is always the first of the bools after four null pointers."""
     words = list(params.words)
     for at in range(5, 24):
         if words[at] and not any(words[at - 4 : at]):

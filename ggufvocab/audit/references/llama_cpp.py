@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import pickle
 import re
-import signal
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from ggufvocab.child import Child, ChildEndedError
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
 from ggufvocab.strings import as_bytes
 
+MAX_WAIT_SECONDS = 120  # for one answer, which for the first includes loading the file
+_SECONDS_PER_BYTE = 1e-4  # a long request gets more
+_VERSION_SECONDS = 30
 _WORKER = Path(__file__).with_name("libllama_worker.py")
 _COMPLAINT = re.compile(rb"error|assert|what\(\)", re.IGNORECASE)
 
@@ -25,12 +25,13 @@ _COMPLAINT = re.compile(rb"error|assert|what\(\)", re.IGNORECASE)
 class LibLlama:
     """`libllama` with one file's vocabulary loaded.
 
-    Where the library aborts, the call raises `ReferenceFailedError` and the next call starts it again.
+    Where the library aborts, the call raises `ReferenceFailedError` and the next call starts it again. Where it
+    stalls or is killed from outside, the error is a `ChildStoppedError`.
     """
 
     def __init__(self, library: str | os.PathLike[str], gguf: str | os.PathLike[str]) -> None:
         self._library, self._gguf = Path(library).absolute(), Path(gguf).absolute()
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
         self.version: str = self._call("version")
 
     def encode(self, text: str | bytes, add_special: bool = True, parse_special: bool = True) -> list[int]:
@@ -42,12 +43,9 @@ class LibLlama:
         return text
 
     def close(self) -> None:
-        if self._child is not None:
-            child, self._child = self._child, None
-            child.kill()
-            with suppress(OSError):
-                child.communicate()
-            self._log.close()
+        child, self._child = self._child, None
+        if child:
+            child.close()
 
     def __enter__(self) -> Self:
         return self
@@ -57,25 +55,16 @@ class LibLlama:
 
     def _call(self, method: str, *arguments: object) -> Any:
         if self._child is None:
-            self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the child)
-            self._child = subprocess.Popen(
-                [sys.executable, "-I", "-S", _WORKER, self._library, self._gguf],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                env=_environment(),
-            )
-        assert self._child.stdin and self._child.stdout
+            command = [sys.executable, "-I", "-S", str(_WORKER), str(self._library), str(self._gguf)]
+            self._child = Child(command, printable(self._library.name), _environment())
+        request = pickle.dumps((method, *arguments))
+        child, self._child = self._child, None  # a child that fails to answer is closed
         try:
-            pickle.dump((method, *arguments), self._child.stdin)
-            self._child.stdin.flush()
-            return pickle.load(self._child.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            status = self._child.wait()
-            self._log.seek(0)
-            log = self._log.read()
-            self.close()
-            raise _failure(self._library, self._gguf, log, status, loading=method == "version") from None
+            answer = child.ask(request, pickle.load, _seconds_for(request))
+        except ChildEndedError as ended:
+            raise _failure(self._library, self._gguf, ended, loading=method == "version") from None
+        self._child = child
+        return answer
 
 
 class LlamaTokenize:
@@ -84,10 +73,7 @@ class LlamaTokenize:
     def __init__(self, program: str | os.PathLike[str], gguf: str | os.PathLike[str]) -> None:
         self._program, self._gguf = Path(program).absolute(), Path(gguf).absolute()
         self._run(b"", loading=True)
-        # Older builds have no --version, but llama-cli from the same build has.
-        banners = (_output(path, "--version") for path in (self._program, self._program.with_name("llama-cli")))
-        found = next(filter(None, (re.search(r"^version: (.+)", banner, re.MULTILINE) for banner in banners)), None)
-        self.version = found[1].strip() if found else "unknown"
+        self.version = _version_of(self._program)
 
     def encode(self, text: str | bytes) -> list[int]:
         return self._run(as_bytes(text), loading=False)
@@ -96,12 +82,12 @@ class LlamaTokenize:
         # The program ties EOS to the add-BOS flag, so only --no-bos has one meaning for every file.
         command = [str(self._program), "-m", str(self._gguf), "--stdin", "--no-escape", "--no-bos", "--ids"]
         try:
-            done = subprocess.run(command, input=text, capture_output=True, env=_environment(), check=False)
+            output, ended = _run_once(command, text, _seconds_for(text))
         except OSError as error:
-            raise _failure(self._program, self._gguf, str(error).encode(), 1, loading=True) from None
-        ids = re.search(rb"^\[([\d, ]*)\]\s*$", done.stdout, re.MULTILINE)
-        if done.returncode or not ids:
-            raise _failure(self._program, self._gguf, done.stderr, done.returncode, loading=loading)
+            raise _failure(self._program, self._gguf, ChildEndedError(1, str(error).encode()), loading=True) from None
+        ids = re.search(rb"^\[([\d, ]*)\]\s*$", output, re.MULTILINE)
+        if ended.status or not ids:
+            raise _failure(self._program, self._gguf, ended, loading=loading)
         return [int(token) for token in ids[1].replace(b",", b" ").split()]
 
 
@@ -109,20 +95,36 @@ def _environment() -> dict[str, str]:
     return {**os.environ, "GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger
 
 
-def _output(program: Path, flag: str) -> str:
-    try:
-        done = subprocess.run([program, flag], input=b"", capture_output=True, timeout=30, check=False)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return (done.stdout + done.stderr).decode(errors="replace")
+def _seconds_for(request: bytes) -> float:
+    return MAX_WAIT_SECONDS + len(request) * _SECONDS_PER_BYTE
 
 
-def _failure(program: Path, gguf: Path, log: bytes, status: int, *, loading: bool) -> ReferenceFailedError:
-    lines = log.strip().splitlines() or [b"it gave no reason"]
-    complaints = [line for line in lines[-8:] if _COMPLAINT.search(line)]
-    reason = printable((complaints or lines[-1:])[0].strip()[:300])
-    if status < 0 and not complaints:  # a signal ended it, and the log's last line has nothing to do with that
-        reason = printable(signal.strsignal(-status) or f"signal {-status}").lower()
+def _run_once(command: list[str], text: bytes, seconds: float) -> tuple[bytes, ChildEndedError]:
+    """Runs a program on `text`, and returns its output and how it ended."""
+    with Child(command, printable(Path(command[0]).name), _environment()) as child:
+        try:
+            output = child.ask(text, lambda pipe: pipe.read(), seconds, last=True)
+        except ChildEndedError as ended:
+            return b"", ended
+        return output, child.ending(seconds)
+
+
+def _version_of(program: Path) -> str:
+    """Returns the build of llama-tokenize. Older builds have no --version, but llama-cli beside them has."""
+    for path in program, program.with_name("llama-cli"):
+        try:
+            output, ended = _run_once([str(path), "--version"], b"", _VERSION_SECONDS)
+        except OSError:
+            continue
+        if found := re.search(rb"^version: (.+)", output + ended.log, re.MULTILINE):
+            return found[1].strip().decode(errors="replace")
+    return "unknown"
+
+
+def _failure(program: Path, gguf: Path, ended: ChildEndedError, *, loading: bool) -> ReferenceFailedError:
+    """Returns the error for a llama.cpp that ended by itself, with the complaint from its log if there is one."""
+    complaints = [line for line in ended.log.strip().splitlines()[-8:] if _COMPLAINT.search(line)]
+    reason = printable(complaints[0].strip()[:300]) if complaints else ended.reason
     name, file = printable(program.name), printable(gguf.name)
     if loading:
         return ReferenceFailedError(

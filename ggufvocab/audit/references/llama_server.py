@@ -6,10 +6,8 @@ import os
 import re
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,12 +19,14 @@ from urllib3.util import parse_url
 from ggufvocab.audit.references.stand_in import write_stand_in
 from ggufvocab.chat.jobs import Rendering
 from ggufvocab.chat.requests import Request
+from ggufvocab.child import Child, ChildEndedError, ChildStoppedError, stalled
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
 from ggufvocab.vocab import Vocab
 
 _GUARD = Path(__file__).with_name("guarded.py")
-_MOST_WAIT_SECONDS = 120
+MAX_WAIT_SECONDS = 120  # to start, and for each answer
+_GRACE_SECONDS = 30  # for the guard to end the server
 _MOST_STARTS = 5
 _LOAD_ERROR = re.compile(r"error loading model: (.+)\n")
 _PARSER_ERROR = re.compile(r"common_chat_templates_init: error: (.+)")
@@ -42,8 +42,11 @@ class TemplateRefusedError(ReferenceFailedError):
 
 
 class _Client(requests.Session):
-    def __init__(self, url: str) -> None:
+    """Speaks to the server at `url`. `child` is its process, if we started it."""
+
+    def __init__(self, url: str, child: Child | None = None) -> None:
         super().__init__()
+        self.child = child
         # Clients of the OpenAI interface are given the address with /v1.
         self._url = url.rstrip("/").removesuffix("/v1")
         self.trust_env = False  # a proxy could not reach this machine's ports
@@ -54,11 +57,20 @@ class _Client(requests.Session):
 
     def call(self, path: str, body: Any = None) -> requests.Response:
         method = "GET" if body is None else "POST"
-        return self.request(method, f"{self._url}/{path}", json=body, timeout=_MOST_WAIT_SECONDS, allow_redirects=False)
+        return self.request(method, f"{self._url}/{path}", json=body, timeout=MAX_WAIT_SECONDS, allow_redirects=False)
+
+    def is_healthy(self) -> bool:
+        """Returns whether the server has loaded its model. Raises `requests.ReadTimeout` if it stalls."""
+        try:
+            return self.call("health").ok
+        except requests.ReadTimeout:
+            raise
+        except requests.RequestException:
+            return False
 
 
 class LlamaServer:
-    """A client. `open_server` gives one."""
+    """Renders and encodes through a running llama-server. `open_server` returns one."""
 
     def __init__(self, client: _Client, program: str | None) -> None:
         self._client, self.source = client, printable(program or client.shown)
@@ -67,7 +79,7 @@ class LlamaServer:
         self.version = printable(str(self.properties.get("build_info", "of an unknown build")))
 
     def render(self, request: Request) -> Rendering:
-        """The prompt, less a BOS or EOS that encoding adds."""
+        """Returns the server's prompt, without a BOS or EOS that encoding adds."""
         response = self._send("apply-template", request.as_json())
         if response.status_code in (400, 500):
             return Rendering("failed", f"HTTP {response.status_code}, {_complaint(response)}")
@@ -81,11 +93,16 @@ class LlamaServer:
     def _send(self, path: str, body: Any = None) -> requests.Response:
         try:
             return self._client.call(path, body)
-        except requests.RequestException as error:
-            cause = "in time" if isinstance(error, requests.Timeout) else "at all"
-            raise ReferenceFailedError(
-                f"{self.source} does not answer {cause}.\nCheck that llama-server is running there."
-            ) from None
+        except requests.ReadTimeout:
+            raise stalled(self.source, MAX_WAIT_SECONDS) from None
+        except requests.RequestException:
+            # A server that is gone would fail on every later text too, so the run ends here.
+            if self._client.child is None:
+                cause = "does not answer at all.\nCheck that llama-server is running there."
+            else:
+                reason = self._client.child.ending(_GRACE_SECONDS).reason
+                cause = f"crashed: {reason}.\nRun `ggufvocab check` on the file, or verify against libllama."
+            raise ChildStoppedError(f"{self.source} {cause}") from None
 
     def _answer(self, path: str, body: Any = None) -> dict[str, Any]:
         return self._parsed(self._send(path, body))
@@ -115,7 +132,7 @@ def is_address(location: str) -> bool:
 
 @contextmanager
 def open_server(location: str | os.PathLike[str], vocab: Vocab) -> Iterator[LlamaServer]:
-    """`location` is the program, which is started on `vocab` and ended afterwards, or the URL of a running server."""
+    """Yields the running server at the URL `location`, or runs the program at that path on `vocab` for the block."""
     name = os.fspath(location)
     with _Client(name) if is_address(name) else _started(name, vocab) as client:
         yield LlamaServer(client, None if is_address(name) else name)
@@ -129,53 +146,44 @@ def _started(name: str, vocab: Vocab) -> Iterator[_Client]:
             f"{printable(name)} is not a program that can be run.\nGive the path of llama-server, or the URL of one."
         )
     with tempfile.TemporaryDirectory() as folder:
-        model, log = Path(folder, "stand-in.gguf"), Path(folder, "log")
+        model = Path(folder, "stand-in.gguf")
         write_stand_in(vocab, model)
         # A server that exits often loses the end of its log, and another program may have taken the port.
         for _ in range(_MOST_STARTS):
             port = _free_port()
-            with _running(program, model, port, log) as guard, _Client(f"http://127.0.0.1:{port}") as client:
-                if _comes_up(guard, client):
+            with _running(program, model, port) as child, _Client(f"http://127.0.0.1:{port}", child) as client:
+                try:
+                    child.wait_until(client.is_healthy, MAX_WAIT_SECONDS)
+                except requests.ReadTimeout:
+                    raise stalled(printable(name), MAX_WAIT_SECONDS) from None
+                except ChildEndedError as ended:
+                    log = ended.log.decode(errors="replace").replace("\r\n", "\n")
+                else:
                     yield client
                     return
-                hangs = guard.poll() is None
-            said = log.read_text(encoding="utf-8", errors="replace")
-            if hangs or _TEMPLATE_ERROR.search(said) or _LOAD_ERROR.search(said):
+            if _TEMPLATE_ERROR.search(log) or _LOAD_ERROR.search(log):
                 break
-    raise _failure(name, vocab, f"error: it is not ready after {_MOST_WAIT_SECONDS} seconds" if hangs else said)
+    raise _failure(name, vocab, log)
 
 
 @contextmanager
-def _running(program: str, model: Path, port: str, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _running(program: str, model: Path, port: str) -> Iterator[Child]:
+    """Runs the server under the guard script, which ends it even if this process is killed."""
     options = ["-m", str(model), "--host", "127.0.0.1", "--port", port, "--no-warmup", "-t", "1", "-np", "1"]
     command = [sys.executable, "-I", "-S", str(_GUARD), program, *options]
     # Its options can come from the environment too, and what is wanted is its defaults.
     environment = {key: value for key, value in os.environ.items() if not key.startswith("LLAMA_")}
     environment["GGML_NO_BACKTRACE"] = "1"  # or an abort starts a debugger
-    with (
-        log.open("wb") as output,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output, env=environment) as guard,
-    ):
-        try:
-            yield guard
-        finally:
-            if sys.platform != "win32":  # where this would end the guard alone
-                guard.terminate()  # closing its input is not enough once a fork shares the pipe
+    guard = Child(command, printable(program), environment)
+    try:
+        yield guard
+    finally:
+        guard.close(_GRACE_SECONDS, farewell=b"\n")  # closing its input is not enough once a fork shares the pipe
 
 
 def _free_port() -> str:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return str(probe.getsockname()[1])
-
-
-def _comes_up(guard: subprocess.Popen[bytes], client: _Client) -> bool:
-    deadline = time.monotonic() + _MOST_WAIT_SECONDS
-    while guard.poll() is None and time.monotonic() < deadline:
-        with suppress(requests.RequestException):
-            if client.call("health").ok:
-                return True
-        time.sleep(0.02)
-    return False
 
 
 def _failure(name: str, vocab: Vocab, log: str) -> ReferenceFailedError:
@@ -197,7 +205,7 @@ def _complaint(response: requests.Response) -> str:
 
 
 def _gist(message: str) -> str:
-    """The engine's errors quote the template over several lines, and give the cause last."""
+    """Returns the cause in an error of llama.cpp's engine, which comes last, after some lines of the template."""
     lines = message.strip().splitlines() or [""]
     cause = next((line for line in reversed(lines) if line.startswith("Error: ")), lines[0])
     return printable(cause.removeprefix("Error: ").strip(" .")[:300])

@@ -1,22 +1,18 @@
 """An engine in any language as a reference: a line of JSON goes in for each text, and a line with its ids comes out."""
 
 import json
-import queue
 import shlex
-import subprocess
 import sys
-import tempfile
-import threading
 from contextlib import suppress
-from typing import IO
 
 from ggufvocab.audit.references.base import Ids, Reference
+from ggufvocab.child import Child, ChildEndedError, ChildStoppedError, read_line
 from ggufvocab.errors import InputError, ReferenceFailedError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.vocab import Vocab
 
 MAX_WAIT_SECONDS = 60  # for one answer, which for the first includes loading the model
-_MOST_LINE_BYTES = 1 << 28
+_GRACE_SECONDS = 1  # to end by itself, once its input is closed
 _PROTOCOL = 'For each line {"text": "…"} it must print one line {"ids": [1, 2]}, and flush it.'
 
 
@@ -35,34 +31,37 @@ class ProgramReference(Reference):
             raise InputError("cmd: names no program.\nWrite it as 'cmd:python engine.py model.gguf'.")
         self._command = command if sys.platform == "win32" else words
         self.name, self.source, self.vocab = printable(words[0]), printable(f"cmd:{command}"), vocab
-        self._child: _Child | None = None
+        self._child: Child | None = None
         if self.encode("Hello world") is None and self._child is None:
             raise ReferenceFailedError(f"{self.source} ends without an answer: {self.last_failure}.\n{_PROTOCOL}")
 
     def encode(self, text: str) -> Ids | None:
-        """A program that ends on a text is started again for the next. One that breaks the protocol ends the run."""
+        """Returns the program's ids, or None if it reports an error or ends. The next text then starts it again.
+
+        Raises if it breaks the protocol, stalls or is killed from outside.
+        """
         try:
-            self._child = self._child or _Child(self._command)
+            self._child = self._child or Child(self._command, self.source)
         except OSError as error:
             raise ReferenceFailedError(f"{self.name} cannot be run: {error.strerror}.\nCheck its path.") from None
+        request = json.dumps({"text": text}).encode() + b"\n"
         try:
-            line = self._child.ask(json.dumps({"text": text}).encode() + b"\n")
-            if line:
-                return self._ids_in(line)
-        except queue.Empty:
+            return self._ids_in(self._child.ask(request, read_line, MAX_WAIT_SECONDS))
+        except ChildEndedError as ended:
+            self.last_failure, self._child = ended.reason, None
+            return None
+        except ChildStoppedError as error:
             self.close()
-            late = f"{self.source} gives no answer in {MAX_WAIT_SECONDS} seconds"
-            raise ReferenceFailedError(f"{late}.\n{_PROTOCOL}") from None
+            # A program that does not flush its answers looks stalled.
+            raise ChildStoppedError(f"{error} {_PROTOCOL}") from None
         except BaseException:
             self.close()
             raise
-        self.last_failure, self._child = self._child.end(), None
-        return None
 
     def close(self) -> None:
         child, self._child = self._child, None
         if child:
-            child.end()
+            child.close(_GRACE_SECONDS)
 
     def _ids_in(self, line: bytes) -> Ids | None:
         with suppress(ValueError, RecursionError):
@@ -74,41 +73,3 @@ class ProgramReference(Reference):
             if isinstance(ids, list) and all(type(token) is int for token in ids):
                 return tuple(ids)
         raise ReferenceFailedError(f"{self.source} answers {quoted(line.strip())}, not a list of ids.\n{_PROTOCOL}")
-
-
-class _Child:
-    """A thread writes and reads, so that a program that does neither cannot block the caller."""
-
-    def __init__(self, command: str | list[str]) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the child)
-        try:
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log)
-        except OSError:
-            self._log.close()
-            raise
-        self._questions, self._answers = queue.SimpleQueue[bytes](), queue.SimpleQueue[bytes]()
-        threading.Thread(target=self._relay, args=(self._process.stdin, self._process.stdout), daemon=True).start()
-
-    def ask(self, line: bytes) -> bytes:
-        """Empty if the program ended."""
-        self._questions.put(line)
-        return self._answers.get(timeout=MAX_WAIT_SECONDS)
-
-    def end(self) -> str:
-        """Closes its input, kills it if that is not enough, and gives its last complaint."""
-        self._questions.put(b"")
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
-        self._process.kill()
-        status = self._process.wait()
-        with self._log as log:
-            log.seek(max(0, log.seek(0, 2) - 1000))
-            return printable(log.read().strip().rpartition(b"\n")[2][:200].rstrip(b".")) or f"its status is {status}"
-
-    def _relay(self, to_child: IO[bytes], from_child: IO[bytes]) -> None:
-        with suppress(OSError), from_child, to_child:
-            for line in iter(self._questions.get, b""):
-                to_child.write(line)
-                to_child.flush()
-                self._answers.put(from_child.readline(_MOST_LINE_BYTES))
-        self._answers.put(b"")

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from contextlib import ExitStack
 
-from ggufvocab.audit.references.base import Reference
+from ggufvocab.audit.references.installed import ChildReference
 from ggufvocab.audit.references.llama_server import LlamaServer, open_server
 from ggufvocab.vocab import Vocab
 
 
-class ServerReference(Reference):
+class ServerReference(ChildReference):
     dialect = "llama.cpp"
     decodes = False  # /detokenize joins the tokens' texts, which is not what llama.cpp's decoder does
 

@@ -22,12 +22,13 @@ _ALIGNMENT = 32
 
 
 def write_stand_in(vocab: Vocab, path: Path) -> None:
-    """A one-layer llama with the vocabulary's keys, and its name, which some of llama.cpp's load rules read."""
+    """Writes a one-layer llama with the vocabulary's keys, and its name, which some of llama.cpp's load rules read."""
+    name_key = KEYS["name"].name
     fields = {
         KEYS["architecture"].name: Field(ValueType.STRING, "llama"),
         **{f"llama.{name}": Field(ValueType.UINT32, count) for name, count in _COUNTS.items()},
         "llama.attention.layer_norm_rms_epsilon": Field(ValueType.FLOAT32, 1e-5),
-        **{key: one for key, one in vocab.fields.items() if key.startswith("tokenizer.") or key == KEYS["name"].name},
+        **{key: field for key, field in vocab.fields.items() if key.startswith("tokenizer.") or key == name_key},
     }
     shapes = {
         "token_embd": (_WIDTH, len(vocab)),
