@@ -2,13 +2,16 @@
 
 import subprocess
 import sys
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from support import fixture
 
 import ggufvocab
-from ggufvocab.errors import LimitError
+from ggufvocab.errors import InputError, LimitError
 from ggufvocab.limits import MAX_SEARCHED_BYTES
+from ggufvocab.patterns import regex_words
 
 NAMES = ("unigram", "spm", "bpe", "wordpiece")
 # Runs a 100 KB text that nearly matches at each place, on each file and in each dialect.
@@ -75,3 +78,21 @@ def test_a_token_that_is_too_long_can_be_shortened(tmp_path):
         ggufvocab.Tokenizer(vocab)
     ggufvocab.edit(vocab, tmp_path / "short.gguf", set_text={600: "qq"})
     assert ggufvocab.Tokenizer(tmp_path / "short.gguf").encode("qq").tolist() == [600]
+
+
+def test_a_pattern_is_limited_by_its_own_cpu_time(monkeypatch):
+    """`regex` gives up first by a clock that also counts pauses or other threads."""
+    compiled, timeouts = regex_words._compiled(r"(a)\1", "16.0"), []
+
+    def search(text, at, timeout):
+        timeouts.append(timeout)
+        if len(timeouts) < 3:
+            raise TimeoutError
+        return compiled.search(text, at)
+
+    monkeypatch.setattr(regex_words, "_compiled", lambda *_: SimpleNamespace(search=search))
+    assert list(regex_words.spans(r"(a)\1", "16.0", "baab")) == [(1, 3)]
+    assert timeouts[0] < timeouts[1] < timeouts[2]
+    monkeypatch.setattr(regex_words, "thread_time", count(step=6).__next__)  # each search takes 6 of the 10 seconds
+    with pytest.raises(InputError, match="takes too long"):
+        list(regex_words.spans(r"(a)\1", "16.0", "aa aa aa"))

@@ -5,7 +5,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from time import monotonic
+from time import thread_time
 from typing import Any
 
 from ggufvocab.errors import InputError
@@ -28,13 +28,13 @@ from ggufvocab.patterns.tree import (
 )
 from ggufvocab.unicode import ranges
 
-SECONDS_ALLOWED = 10.0  # for one pattern on a short text, and as much again for each 500,000 characters
+SECONDS_ALLOWED = 10.0  # of CPU time for one pattern on a short text, and as much again for each 500,000 characters
 MOST_WEIGHT = 200_000  # ranges, with counted repeats written out, as `regex` writes them
 _VERSION = "16.0"  # of Unicode, in tokenizers' Oniguruma
 
 
 def pattern_problem(pattern: str) -> str | None:
-    """A clause that names the syntax error or the feature that is lacking, or None if the pattern runs exactly."""
+    """Returns a clause that names the syntax error or the missing feature, or None if the pattern runs exactly."""
     try:
         tree = parse(pattern, _VERSION)
         if (problem := _beyond_regex(tree)) and automaton_for((pattern, True), _VERSION) is None:
@@ -45,10 +45,10 @@ def pattern_problem(pattern: str) -> str | None:
 
 
 def substitute(pattern: tuple[str, bool], content: str, text: str) -> str:
-    """What tokenizers' `Replace` makes of `text`. `pattern` is a recipe's `Pattern`."""
+    """Returns what tokenizers' `Replace` makes of `text`. `pattern` is a recipe's `Pattern`."""
     wanted, is_regex = pattern
     if not is_regex:
-        return text and text.replace(wanted, content)
+        return text.replace(wanted, content) if text else ""
     automaton = automaton_for(pattern, _VERSION)
     found = automaton.spans(text) if automaton else spans(wanted, _VERSION, text)
     bounds = [0, *(bound for span in found for bound in span), len(text)]
@@ -56,19 +56,17 @@ def substitute(pattern: tuple[str, bool], content: str, text: str) -> str:
 
 
 def spans(pattern: str, version: str, text: str) -> Iterator[tuple[int, int]]:
-    """The matches as tokenizers finds them: it passes over an empty one where the match before it ended."""
+    """Yields the start and end of each match. Like tokenizers, it skips an empty match where the last one ended."""
     compiled, at, last_end = _compiled(pattern, version), 0, -1
-    left = SECONDS_ALLOWED * (1 + len(text) / 500_000)
+    seconds_left = SECONDS_ALLOWED * (1 + len(text) / 500_000)
     while text and at <= len(text):
-        started = monotonic()
-        try:
-            match = compiled.search(text, at, timeout=max(left, 0))
-        except TimeoutError:
+        match, spent = _search(compiled, text, at, seconds_left)
+        if spent >= seconds_left:
             raise InputError(
                 f"The pattern {quoted(pattern)} takes too long on {quoted(text)}.\n"
                 "Encode shorter texts, or use the llama.cpp dialect."
-            ) from None
-        left -= monotonic() - started
+            )
+        seconds_left -= spent
         if match is None:
             return
         if match.end() == last_end:
@@ -76,6 +74,23 @@ def spans(pattern: str, version: str, text: str) -> Iterator[tuple[int, int]]:
         else:
             at = last_end = match.end()
             yield match.span()
+
+
+def _search(compiled: Any, text: str, at: int, seconds: float) -> tuple[Any, float]:
+    """Returns the next match or None, and this thread's CPU time for the search. It gives up after `seconds` of that.
+
+    `regex` times a search by C's clock(), which counts the CPU time of all threads, and on Windows the wall clock. A
+    search that it cuts short too early is run again with a longer timeout, and the lost attempt is not counted.
+    """
+    timeout = 1.1 * seconds
+    while True:
+        started = thread_time()
+        try:
+            return compiled.search(text, at, timeout=timeout), thread_time() - started
+        except TimeoutError:
+            if (spent := thread_time() - started) >= seconds:
+                return None, spent
+            timeout *= 2
 
 
 @lru_cache(maxsize=256)
@@ -89,6 +104,7 @@ def _compiled(pattern: str, version: str) -> Any:
 
 
 def _beyond_regex(tree: Node) -> str | None:
+    """Returns a clause that says why `regex` cannot run the pattern exactly, or None if it can."""
     if _weight(tree) > MOST_WEIGHT:
         return "it is too large once its counted repeats are written out"
     # Engines differ in what follows an empty turn of a loop.
@@ -111,6 +127,7 @@ def _weight(node: Node) -> int:
 
 
 def _written(node: Node) -> str:
+    """Returns the pattern in the syntax of `regex`."""
     match node:
         case Chars(members):
             listed = "".join(f"\\U{start:08x}-\\U{stop - 1:08x}" for start, stop in ranges.spans(members))
@@ -120,9 +137,9 @@ def _written(node: Node) -> str:
         case Choice(parts):
             return f"(?:{'|'.join(map(_written, parts))})"
         case Repeat(body, least, most, lazy):
-            return f"(?:{_written(body)}){{{least},{'' if most is None else most}}}{'?' * lazy}"
+            return f"(?:{_written(body)}){{{least},{'' if most is None else most}}}{'?' if lazy else ''}"
         case Look(body, side, negated):
-            return f"(?{'<' * (side == 'behind')}{'!' if negated else '='}{_written(body)})"
+            return f"(?{'<' if side == 'behind' else ''}{'!' if negated else '='}{_written(body)})"
         case Atomic(body):
             return f"(?>{_written(body)})"
         case Capture(body):
