@@ -1,7 +1,9 @@
 """A file on the Hugging Face Hub. huggingface_hub supplies the endpoint, the token, the cache and offline mode."""
 
+import time
 import warnings
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 
 def file_location(location: str) -> str:
-    """`location` if it names a file, or else the place of the model that its repository or folder stands for."""
+    """Returns `location` if it names a file, or else that of the model which its repository or folder stands for."""
     place, name = _parse(location), without_secrets(location)
     if place.file and not place.file.endswith("/"):
         return location
@@ -37,6 +39,7 @@ def file_location(location: str) -> str:
 
 
 def open_hub(location: str) -> ByteSource:
+    """Opens a file on the Hub, or its cached copy if that is current or the Hub cannot be asked."""
     place = _parse(location)
     file = _HubFile(location, place)
     cached = _cached(place, place.revision)
@@ -48,10 +51,10 @@ def open_hub(location: str) -> ByteSource:
         file.adapter.max_retries = remote.RETRY.new(total=0)
     try:
         file.open()
-    except UnreachableError:
+    except UnreachableError as error:
         if not cached:
             raise
-        warnings.warn(f"The Hub cannot be reached; using the cached copy of {file.name}.", GGUFVocabWarning, 2)
+        warnings.warn(f"{error}\nThe cached copy is used, and may be out of date.", GGUFVocabWarning, 2)
         return LocalFile(cached, file.name)
     file.adapter.max_retries = remote.RETRY
     if file.commit and (cached := _cached(place, file.commit)):
@@ -63,7 +66,7 @@ def open_hub(location: str) -> ByteSource:
 class _HubFile(RemoteFile):
     def __init__(self, location: str, place: HubName) -> None:
         super().__init__(location)
-        self.place = place
+        self.place, self.server_url = place, constants.ENDPOINT
         self.commit = place.revision if COMMIT.fullmatch(place.revision or "") else None
 
     def request(self, headers: dict[str, str]) -> requests.Response:
@@ -72,7 +75,7 @@ class _HubFile(RemoteFile):
         return self.session.get(url, headers=headers, auth=_authorize, stream=True, timeout=timeout)
 
     def stamp_of(self, response: requests.Response) -> str:
-        """The commit, to which every later request is pinned so that a push cannot mix two versions."""
+        """Returns the commit, to which every later request is pinned so that a push cannot mix two versions."""
         commits = (hop.headers.get("X-Repo-Commit", "") for hop in (*response.history, response))
         self.commit = self.commit or next(filter(COMMIT.fullmatch, commits), None)
         if not self.commit:
@@ -92,21 +95,18 @@ def _authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
 
 
 def files_of(place: HubName, name: str) -> list[str]:
-    """The repository's files, or the cached ones where the Hub cannot be asked."""
+    """Returns the repository's files, or the cached ones where the Hub cannot be asked."""
     return listing_of(place, name)[0]
 
 
 def listing_of(place: HubName, name: str) -> tuple[list[str], bool]:
-    """As `files_of`, and whether it was the Hub that answered."""
+    """Returns what `files_of` does, and whether that is the Hub's whole list and not the cache's."""
     problem = _offline(name)
     if not constants.HF_HUB_OFFLINE:
         try:
-            info = HfApi(constants.ENDPOINT).repo_info(
-                place.id, repo_type=place.type, revision=place.revision, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
-            )
-            return [file.rfilename for file in getattr(info, "siblings", None) or ()], True
+            return _ask_for_files(place), True
         except Exception as error:
-            problem = _failure(name, error)
+            problem = failure(name, error)
         if not isinstance(problem, UnreachableError):
             raise problem
     if cached := _cached_files(place):
@@ -114,19 +114,45 @@ def listing_of(place: HubName, name: str) -> tuple[list[str], bool]:
     raise problem
 
 
+def _ask_for_files(place: HubName) -> list[str]:
+    """Asks the Hub for a repository's files, and once more if it asks for a short wait."""
+    ask = partial(
+        HfApi(constants.ENDPOINT).repo_info,
+        place.id,
+        repo_type=place.type,
+        revision=place.revision,
+        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+    )
+    try:
+        return _file_names(ask())
+    except HfHubHTTPError as error:
+        wait = remote.requested_wait(error.response.status_code, error.response.headers)
+        if wait is None or wait > remote.MAX_WAIT_SECONDS:
+            raise
+    time.sleep(wait)
+    return _file_names(ask())
+
+
+def _file_names(info: Any) -> list[str]:
+    return [file.rfilename for file in getattr(info, "siblings", None) or ()]
+
+
 def download(place: HubName) -> Path:
     """Fetches a small file into huggingface_hub's cache."""
     try:
         return Path(hf_hub_download(place.id, place.file, repo_type=place.type, revision=place.revision))
     except Exception as error:
-        raise _failure(printable(str(place)), error) from None
+        raise failure(printable(str(place)), error) from None
 
 
-def _failure(name: str, error: Exception) -> SourceError:
-    """huggingface_hub's HTTP library, and so the kinds of its other errors, differ between releases."""
+def failure(name: str, error: BaseException) -> SourceError:
+    """Returns our error for one of huggingface_hub, whose HTTP library and so whose errors differ between releases."""
     if constants.HF_HUB_OFFLINE:
         return _offline(name)
-    return _refusal(name, error.response) if isinstance(error, HfHubHTTPError) else remote.failure(name, error)
+    for cause in remote.causes_of(error):
+        if isinstance(cause, HfHubHTTPError):
+            return _refusal(name, cause.response)
+    return remote.failure(name, error, constants.ENDPOINT)
 
 
 def _cached_files(place: HubName) -> list[str]:
@@ -154,7 +180,7 @@ def _refusal(name: str, response: Any) -> SourceError:
         cause, step = "its repository has no such revision", "Give a branch, a tag or a commit after the @."
     elif code == "EntryNotFound":
         cause, step = "its repository has no such file", "Check the file's name, its folder and its case."
-    elif "Invalid credentials" in response.headers.get("X-Error-Message", ""):
+    elif status == 401 and code is None and "Authorization" in response.request.headers:
         cause, step = "the Hub rejects the token", f"Get a new token, then {_LOG_IN}."
     elif code == "RepoNotFound" or status == 401:
         cause, step = (
@@ -162,7 +188,10 @@ def _refusal(name: str, response: Any) -> SourceError:
             f"Check the name; for a private one, {_LOG_IN}.",
         )
     else:
-        return remote.refusal(name, status)
+        error = remote.refusal(name, status, response.headers, "the Hub")
+        if status == 429 and "Authorization" not in response.request.headers:
+            return UnreachableError(f"{error} For a higher limit, {_LOG_IN}.")
+        return error
     return SourceError(f"{name} cannot be fetched: {cause}.\n{step}")
 
 

@@ -45,7 +45,9 @@ def parse(location: str) -> HubName | None:
         found = _PAGE.fullmatch(site[1]) or _NAME.fullmatch(site[1].rstrip("/"))
         if not found or (found.re is _NAME and found["file"]):  # another kind of page, such as a discussion
             return None
-        file = unquote(found["file"] or "") + "/" * (found.groupdict().get("view") == "tree")
+        file = unquote(found["file"] or "")
+        if found.groupdict().get("view") == "tree":
+            file += "/"
     elif found := _NAME.fullmatch(re.sub("(?i)^hf://", "", location)):
         file = found["file"] or ""
     else:
@@ -55,7 +57,7 @@ def parse(location: str) -> HubName | None:
 
 
 def choose_model(files: Iterable[str], quant: str | None, name: str) -> str:
-    """The file that llama.cpp's `-hf owner/repo:quant` would load."""
+    """Returns the file that llama.cpp's `-hf owner/repo:quant` would load."""
     models = [file for file in files if file.endswith(".gguf") and not _NOT_A_MODEL.search(PurePosixPath(file).name)]
     if not models:
         raise SourceError(

@@ -1,14 +1,15 @@
 """A tokenizer on the Hub that is named by an address, by hf://, or with a revision."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ggufvocab.container import hub_names
 from ggufvocab.container.locations import is_on_hub, scheme_of
-from ggufvocab.errors import SourceError, WrongFormatError
-from ggufvocab.escape import gist, printable
+from ggufvocab.errors import GGUFVocabWarning, SourceError, WrongFormatError
+from ggufvocab.escape import printable
 from ggufvocab.phrases import first_few
 
 _SUFFIXES = (".json", ".model", ".spm", ".tiktoken")
@@ -43,7 +44,7 @@ def names_source_file(name: str) -> bool:
 
 
 def is_hub_source(name: str) -> bool:
-    """As `names_source_file`, or a repository that has no GGUF."""
+    """Whether `name` is a tokenizer's own file on the Hub, or a repository there that has no GGUF."""
     if (place := _place(name)) is None or place.quant or (place.file and not place.file.endswith("/")):
         return names_source_file(name)
     from ggufvocab.container.hub import files_of
@@ -52,7 +53,10 @@ def is_hub_source(name: str) -> bool:
 
 
 def local_source(name: str) -> Located:
-    """The path of the downloaded files, or the plain `owner/repo` where that says it all. Other names are unchanged."""
+    """Downloads a tokenizer that is named by a place on the Hub, and returns its path.
+
+    A repository with no revision or folder becomes `owner/repo`, for AutoTokenizer to fetch. Other names are unchanged.
+    """
     if (place := _place(name)) is None:
         if scheme_of(name) in ("http", "https", "hf") and not os.path.lexists(name):
             from ggufvocab.container.remote import without_secrets
@@ -73,9 +77,13 @@ def local_source(name: str) -> Located:
 
 
 def fetch_side_files(repository: str) -> tuple[dict[str, Path], tuple[str, ...]]:
-    """Those that there are, and those of which nothing can be learnt. AutoTokenizer fetches only its own."""
+    """Fetches the side files that AutoTokenizer does not.
+
+    Returns the path of each one that the repository has, and the names of those that could not be asked for.
+    """
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
+    from ggufvocab.container.hub import failure
     from ggufvocab.container.hub_cache import note_absent, unfetched
 
     place, is_reachable = hub_names.HubName(repository), True
@@ -87,14 +95,17 @@ def fetch_side_files(repository: str) -> tuple[dict[str, Path], tuple[str, ...]]
                 hf_hub_download(repository, file)
         except errors.LocalEntryNotFoundError as error:  # a mirror's plain 404 ends up here too
             cause = error.__cause__
-            is_reachable = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code == 404
-            absent += [file] if is_reachable else []
+            status = cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
+            if status == 404:
+                absent.append(file)
+            else:
+                is_reachable = False
+            if status == 429:  # the report will only say that the Hub could not be reached
+                warnings.warn(str(failure(printable(f"{place}/{file}"), error)), GGUFVocabWarning, 2)
         except errors.EntryNotFoundError:
             absent.append(file)
         except Exception as error:  # its HTTP library, and so the kinds of its errors, differ between releases
-            raise SourceError(
-                f"The Hub does not give {file} of {printable(repository)}: {gist(error)}.\nTry again, or give a folder."
-            ) from None
+            raise failure(printable(f"{place}/{file}"), error) from None
     note_absent(place, absent)
     paths = {file: try_to_load_from_cache(repository, file) for file in _SIDE_FILES}
     unread = unfetched(place, (file for file in _SIDE_FILES if file not in absent))
@@ -109,7 +120,7 @@ def _downloaded(place: hub_names.HubName) -> Located:
     name = printable(str(place))
     files, is_whole = listing_of(place, name)
     folder = PurePosixPath(place.file).parent if place.file in files else PurePosixPath(place.file)
-    wanted = [file for file in files if file == place.file or any(_is(file, folder / one) for one in _FILES)]
+    wanted = [file for file in files if file == place.file or any(_matches(file, folder / glob) for glob in _FILES)]
     if not wanted:
         raise SourceError(f"{name} holds no tokenizer.\nCheck the file's name, its folder and its case.")
     paths = [download(place._replace(file=file)) for file in wanted]
@@ -120,7 +131,7 @@ def _downloaded(place: hub_names.HubName) -> Located:
     return Located(str(paths[0].parents[wanted[0].count("/")] / place.file), unread)
 
 
-def _is(file: str, pattern: PurePosixPath) -> bool:
+def _matches(file: str, pattern: PurePosixPath) -> bool:
     return PurePosixPath("/", file).match(f"/{pattern}")
 
 

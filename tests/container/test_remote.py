@@ -5,10 +5,15 @@ import json
 import logging
 import re
 import shutil
+import socket
+import ssl
+import subprocess
 import threading
+import time
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import huggingface_hub
 import pytest
 from gguf_samples import tensors_of, write_model, write_sparse_model
 from huggingface_hub import constants, file_download
@@ -17,6 +22,7 @@ from support import FIXTURES, run
 from ggufvocab import read, verify, write
 from ggufvocab.container import remote
 from ggufvocab.errors import GGUFVocabWarning, SourceError, TruncatedFileError, WrongFormatError
+from ggufvocab.formats.hub_sources import fetch_side_files
 
 TOKEN = "hf_onlyForTheseTests"
 COMMIT = "c" * 40
@@ -28,6 +34,8 @@ class Handler(BaseHTTPRequestHandler):
         server.requests.append((self.path, self.headers))
         with suppress(ConnectionError):
             (server.script.pop(0) if server.script else server.usual)(self)
+
+    do_CONNECT = do_GET
 
     def do_HEAD(self):
         """As the Hub describes a small file."""
@@ -81,10 +89,12 @@ def serve(tmp_path, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setenv("HF_TOKEN", TOKEN)
 
-    def start():
+    def start(tls=None):
         server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
         server.folder, server.usual, server.script, server.requests, server.sent = tmp_path, file_reply(), [], [], 0
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         stack.callback(server.shutdown)
         return server
@@ -128,6 +138,7 @@ def hub(serve, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)  # or it makes a request of its own
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
     return hub
 
@@ -173,6 +184,123 @@ def test_a_server_that_keeps_failing(server, usual, cause, requests):
     with pytest.raises(SourceError, match=cause):
         read(f"{server.url}/model.gguf")
     assert len(server.requests) == requests
+
+
+FILE_AND_LISTING = pytest.mark.parametrize("location", ["hf://owner/repo/model.gguf", "hf://owner/repo"])
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    waits = []
+    monkeypatch.setattr(time, "sleep", waits.append)
+    return waits
+
+
+@FILE_AND_LISTING
+@pytest.mark.parametrize(
+    ("headers", "wait"),
+    [
+        ({"RateLimit": '"api";r=0;t=7'}, 8),
+        ({"ratelimit": '"pages"; r=9; t=200, "resolvers"; r=0; t=2'}, 3),
+        ({"RateLimit": '"api";r=12;t=200', "Retry_After": 4}, 4),
+    ],
+)
+def test_a_short_rate_limit_is_waited_out(hub, vocab, waits, location, headers, wait):
+    hub.files, hub.script = ["model.gguf"], [reply(429, **headers)]
+    assert read(location).fields == vocab.fields
+    assert waits == [wait]
+
+
+@FILE_AND_LISTING
+@pytest.mark.parametrize("headers", [{"RateLimit": '"api";r=0;t=239'}, {"Retry_After": 240}])
+def test_a_long_rate_limit_is_named(hub, waits, location, headers):
+    hub.usual = reply(429, **headers)
+    with pytest.raises(SourceError, match=r"the Hub's rate limit is reached\.\nTry again in 240 s"):
+        read(location)
+    assert (waits, len(hub.requests)) == ([], 1)
+
+
+def test_a_rate_limit_on_side_files_is_named(hub, waits, monkeypatch):
+    monkeypatch.setattr(Handler, "do_HEAD", reply(429, RateLimit='"resolvers";r=0;t=239'))
+    with pytest.warns(GGUFVocabWarning, match="rate limit is reached"):
+        found, unread = fetch_side_files("owner/repo")
+    assert (found, "tokenizer.json" in unread) == ({}, True)
+
+
+def test_a_malformed_retry_after_is_ignored(server, vocab):
+    server.script = [reply(503, Retry_After="soon")]
+    assert read(f"{server.url}/model.gguf").fields == vocab.fields
+
+
+@FILE_AND_LISTING
+def test_a_rejected_token(hub, location):
+    hub.usual = reply(401)
+    with pytest.raises(SourceError, match="rejects the token"):
+        read(location)
+
+
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
+    """The path of a certificate for 127.0.0.1 that signs itself, and a server's context with it."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    folder = tmp_path_factory.mktemp("tls")
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*command.split(), *names], cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "cert", folder / "key")
+    return folder / "cert", context
+
+
+@pytest.fixture
+def secure_hub(hub, serve, certificate, monkeypatch):
+    """The Hub over TLS, with no proxy and no CA bundle in the environment."""
+    secure = serve(certificate[1])
+    secure.usual, hub.files = hub.usual, ["model.gguf"]
+    monkeypatch.setattr(constants, "ENDPOINT", secure.url)
+    for module in constants, file_download:
+        monkeypatch.setattr(
+            module, "HUGGINGFACE_CO_URL_TEMPLATE", secure.url + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+    for variable in "HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY":
+        monkeypatch.delenv(variable, raising=False)
+        monkeypatch.delenv(variable.lower(), raising=False)
+    for variable in "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR":
+        monkeypatch.delenv(variable, raising=False)
+    # Since 1.0, its client reads the environment only as it is made.
+    forget_client = getattr(huggingface_hub, "close_session", lambda: None)
+    forget_client()
+    yield secure
+    forget_client()
+
+
+@FILE_AND_LISTING
+@pytest.mark.parametrize("bundle", ["right", "absent", "unset"])
+def test_certificates(secure_hub, certificate, vocab, tmp_path, monkeypatch, location, bundle):
+    if bundle != "unset":
+        for variable in "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE":
+            monkeypatch.setenv(variable, str(certificate[0] if bundle == "right" else tmp_path / "absent.pem"))
+    if bundle == "right":
+        assert read(location).fields == vocab.fields
+        return
+    cause = r"CA bundle .*absent\.pem does not exist" if bundle == "absent" else "certificate is not trusted"
+    with pytest.raises(SourceError, match=cause):
+        read(location)
+
+
+@FILE_AND_LISTING
+@pytest.mark.parametrize(("status", "cause"), [(403, "refuses"), (407, "refuses"), (None, "cannot be reached")])
+def test_a_proxy_that_fails(secure_hub, server, monkeypatch, location, status, cause):
+    server.usual = reply(status)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        port = server.server_port if status else deaf.getsockname()[1]
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:secret@127.0.0.1:{port}")
+        with pytest.raises(SourceError, match=f"the proxy {cause}") as caught:
+            read(location)
+    assert "secret" not in str(caught.value)
+    assert not secure_hub.requests
 
 
 def test_a_silent_server_times_out(server, monkeypatch):
