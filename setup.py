@@ -11,10 +11,13 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 PACKAGE = Path("ggufvocab")
-COMPILED = sorted(path for path in PACKAGE.rglob("*.py") if "\nimport cython\n" in path.read_text(encoding="utf-8"))
 STAMP = runpy.run_path(str(PACKAGE / "stamp.py"))
+COMPILED = STAMP["compiled_sources"](PACKAGE)
 # Taken before compiling, so that an edit made during the build counts as stale.
 CHECKSUMS = STAMP["checksums"](PACKAGE, [*COMPILED, *sorted(PACKAGE.rglob("*.pxd"))])
+# scripts/rebuild.py lists the stale modules here, and the others are then left as they are.
+ONLY = os.environ.get("GGUFVOCAB_COMPILE_ONLY")
+TO_COMPILE = COMPILED if ONLY is None else [Path(name) for name in ONLY.split()]
 NO_COMPILER = (
     "error: ggufvocab needs a C compiler and Python's headers to install from source, and found none that works.\n"
     "       Debian or Ubuntu: apt install gcc python3-dev. macOS: xcode-select --install.\n"
@@ -29,7 +32,8 @@ class Build(build_ext):
             for extension in self.extensions:
                 # Fused multiply-adds would round differently from the references.
                 extension.extra_compile_args += ["-ffp-contract=off", "-fno-strict-aliasing"]
-                extension.extra_compile_args += [] if "-fsanitize" in os.environ.get("CFLAGS", "") else ["-O3", "-g0"]
+                if "-fsanitize" not in os.environ.get("CFLAGS", ""):
+                    extension.extra_compile_args += ["-O3", "-g0"]
         self.parallel = self.parallel or os.cpu_count()
         super().build_extensions()
 
@@ -51,8 +55,9 @@ class Build(build_ext):
 setup(
     cmdclass={"build_ext": Build},
     ext_modules=cythonize(
-        [Extension(".".join(path.with_suffix("").parts), [path.as_posix()]) for path in COMPILED],
+        [Extension(".".join(path.with_suffix("").parts), [path.as_posix()]) for path in TO_COMPILE],
         build_dir="build/c",
+        force=ONLY is not None,
         compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False, "infer_types": True},
     ),
 )

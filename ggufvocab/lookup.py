@@ -108,7 +108,7 @@ def are_equal(one: Bytes, other: Bytes, size: cython.Py_ssize_t) -> cython.bint:
 @cython.nogil
 @cython.exceptval(check=False)
 def last_bytes(key: Bytes, size: cython.Py_ssize_t) -> uint64_t:
-    """Up to eight of them, by reads that overlap rather than by a loop."""
+    """The last eight bytes of `key`, or all of a shorter one, as a number. Overlapping reads spare a loop."""
     if size >= 8:
         return load8(key + size - 8)
     halves = cython.declare(uint32_t[2])

@@ -1,6 +1,7 @@
 # Memory for buffers that can grow large. Page faults are a large share of the time that a big text takes, and a huge
 # page needs one in place of 512. Only an aligned stretch can be such a page, and `realloc` keeps no alignment, so on
-# Linux a large buffer is a mapping of its own.
+# Linux a large buffer is a mapping of its own. Without this, GPT-2 runs at 0.94 of its speed on English, and at 0.8 on
+# code and CJK. Asking for huge pages on what `realloc` gave was not enough: 2,000 to 5,000 faults a call remained.
 
 cdef extern from *:
     """

@@ -6,6 +6,11 @@ from libc.string cimport memcpy
 
 ctypedef const unsigned char* Bytes
 
+cdef enum:
+    LINE_FEED = 0x0A
+    FIRST_CJK_LEAD = 0xE3  # in UTF-8, U+3000 to U+FFFF (kana, Han, Hangul) start with this byte or a higher one
+    REPLACEMENT_CHARACTER = 0xFFFD
+
 cdef extern from *:
     """
     #if defined(_MSC_VER)

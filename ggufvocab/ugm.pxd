@@ -2,11 +2,11 @@ cimport cython
 from libc.stdint cimport int32_t
 
 from ggufvocab.native cimport Bytes
-from ggufvocab.engine.stage cimport Stage, Work
+from ggufvocab.engine.stage cimport Stage, Workspace
 from ggufvocab.trie cimport Trie
 
 # The best way to reach a place in the text: its sum, the runner-up's, and its last piece.
-cdef struct Step:
+cdef struct LatticeNode:
     double best, second
     int32_t token, size
 
@@ -16,7 +16,7 @@ cdef struct Outcome:
 
 
 @cython.final
-cdef class Unigram(Stage):
+cdef class UnigramStage(Stage):
     cdef Trie trie
     cdef object scores
     cdef double* wide_scores
@@ -25,8 +25,8 @@ cdef class Unigram(Stage):
     cdef int32_t byte_ids[256]
     cdef bint use_bytes, single_candidates, single_sums
 
-    cdef int viterbi(self, Work work, Bytes word, Py_ssize_t size, Outcome* outcome) except -1 nogil
-    cdef int emit_path(self, Work work, Bytes word, Py_ssize_t size, Step* steps, Outcome* outcome) except -1 nogil
+    cdef int viterbi(self, Workspace work, Bytes word, Py_ssize_t size, Outcome* outcome) except -1 nogil
+    cdef int emit_path(self, Workspace work, Bytes word, Py_ssize_t size, LatticeNode* steps, Outcome* outcome) except -1 nogil
 
 
 cdef inline double rounded(double total, bint single) noexcept nogil:

@@ -1,6 +1,20 @@
-"""Unigram: of all ways to spell the text in pieces, the one whose scores have the highest sum (Viterbi)."""
+"""Unigram: of all ways to spell the text in pieces, the one whose scores have the highest sum (Viterbi).
 
-# Unigram has its attributes declared in ugm.pxd, where mypy cannot see them.
+Take the pieces a, b and c at -2 each, ab at -3 and bc at -2.5. For "abc", each position keeps its best way in:
+
+    after "a"      a      -2
+    after "ab"     ab     -3      beats a b, at -4
+    after "abc"    a bc   -4.5    beats ab c, at -5
+
+Following the last pieces back from the end gives a, bc. The lead of 0.5 over the runner-up is kept too, since
+engine/ugm_parts.py needs it to tell when a cached answer is safe.
+
+From each character, one walk down a trie finds all the pieces that start there. Those walks, on words that the cache
+lacks, are about half of Unigram's time. Prefetching gained nothing. An Aho-Corasick automaton in place of the walks ran
+at 0.9 to 1.2 times the speed, and took 30 to 100 ms more to build.
+"""
+
+# UnigramStage has its attributes declared in ugm.pxd, where mypy cannot see them.
 # mypy: disable-error-code="attr-defined"
 
 from __future__ import annotations
@@ -11,24 +25,27 @@ from cython.cimports.ggufvocab.engine.stage import (
     UNKNOWN,
     UNKNOWN_PIECE,
     Stage,
-    Work,
+    Workspace,
     output,
     poll_signals,
-    refuse_text,
+    refuse_unknown,
     scratch,
 )
 from cython.cimports.ggufvocab.native import Bytes, char_size, items_of
 from cython.cimports.ggufvocab.trie import Trie
-from cython.cimports.ggufvocab.ugm import Outcome, Step, larger, rounded, smaller
+from cython.cimports.ggufvocab.ugm import LatticeNode, Outcome, larger, rounded, smaller
 from cython.cimports.libc.math import INFINITY, fabs
 from cython.cimports.libc.stdint import int32_t
 
 from ggufvocab.recipe import model
 
+# SentencePiece sums in single precision, and starts again from zero once the sum is larger than this.
+REBASE_ABOVE = 1e5
+
 
 @cython.final
 @cython.cclass
-class Unigram(Stage):
+class UnigramStage(Stage):
     """The trie holds each score in 32 bits. Those that need 64 are read from `wide_scores`."""
 
     def __init__(self, step: model.Unigram) -> None:
@@ -42,18 +59,22 @@ class Unigram(Stage):
         for byte, token in enumerate((step.byte_ids or ())[:256]):
             self.byte_ids[byte] = token
         self.single_candidates, self.single_sums = step.sums == "float32", step.sums in ("float32", "mixed")
-        self.rebase_above = 1e5 if step.sums == "float32" else INFINITY
+        self.rebase_above = REBASE_ABOVE if step.sums == "float32" else INFINITY
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def viterbi(self, work: Work, word: Bytes, size: cython.Py_ssize_t, outcome: cython.pointer[Outcome]) -> cython.int:
+    def viterbi(
+        self, work: Workspace, word: Bytes, size: cython.Py_ssize_t, outcome: cython.pointer[Outcome]
+    ) -> cython.int:
         """Emits the best path, and carries `outcome.total` on through it."""
         nodes, wide = self.trie.nodes, self.wide_scores
         single: cython.bint = self.single_sums
-        steps = cython.cast(cython.pointer[Step], scratch(work, self, 0, (size + 1) * cython.sizeof(Step)))
+        steps = cython.cast(
+            cython.pointer[LatticeNode], scratch(work, self, 0, (size + 1) * cython.sizeof(LatticeNode))
+        )
         for end in range(size + 1):
-            steps[end] = Step(-INFINITY, -INFINITY, UNKNOWN, 1)
+            steps[end] = LatticeNode(-INFINITY, -INFINITY, UNKNOWN, 1)
         steps[0].best = outcome.total
         frontier: cython.Py_ssize_t = 0
         rebased: cython.bint = False
@@ -94,10 +115,10 @@ class Unigram(Stage):
     @cython.exceptval(-1, check=False)
     def emit_path(
         self,
-        work: Work,
+        work: Workspace,
         word: Bytes,
         size: cython.Py_ssize_t,
-        steps: cython.pointer[Step],
+        steps: cython.pointer[LatticeNode],
         outcome: cython.pointer[Outcome],
     ) -> cython.int:
         """Follows the best path back from the end, writing its ids from the right."""
@@ -115,11 +136,7 @@ class Unigram(Stage):
                     first -= 1
                     ids[first] = self.byte_ids[word[at]]
             elif token < 0 and self.unknown_id < 0:
-                refuse_text(
-                    b"The vocabulary has no token for {}, and no unknown token.\nRun `ggufvocab check` on the file.",
-                    word + start,
-                    step.size,
-                )
+                refuse_unknown(b"The vocabulary has no token for {}, and no unknown token.", word + start, step.size)
             else:
                 first -= 1
                 ids[first] = token
@@ -136,8 +153,9 @@ class Unigram(Stage):
 @cython.nogil
 @cython.exceptval(check=False)
 def offer(
-    step: cython.pointer[Step], total: cython.double, single: cython.bint, token: int32_t, size: int32_t
+    step: cython.pointer[LatticeNode], total: cython.double, single: cython.bint, token: int32_t, size: int32_t
 ) -> cython.void:
+    """Records a way to reach `step`, with the sum `total`, whose last piece is `token` of `size` bytes."""
     best = step.best
     wins: int32_t = -(total > best)  # The first candidate keeps a tie. A mask leaves no branch to mispredict.
     step.second = larger(smaller(best, total), step.second)

@@ -1,4 +1,13 @@
-"""WordPiece: the longest piece that fits, again and again. A word with any miss is one unknown token."""
+"""WordPiece: the longest piece that fits, again and again. A word with any miss is one unknown token.
+
+Take the pieces un, ##a and ##able, where ## marks a piece that continues a word:
+
+    "unable"     un, then ##able, which is longer than ##a
+    "unables"    un and ##able leave an s that no piece spells, so the whole word is [UNK]
+
+A GGUF may mark the pieces that start a word instead. One trie serves both spellings: the word gets the start mark, if
+there is one, and later pieces are read from the node that the continuation mark leads to.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +16,7 @@ from collections.abc import Mapping
 import cython
 import numpy as np
 from cython.cimports.ggufvocab.engine.cache import WordModel
-from cython.cimports.ggufvocab.engine.stage import Work, emit, poll_signals, refuse_text, scratch
+from cython.cimports.ggufvocab.engine.stage import Workspace, emit, poll_signals, refuse_unknown, scratch
 from cython.cimports.ggufvocab.lookup import Lookup
 from cython.cimports.ggufvocab.native import Bytes, items_of
 from cython.cimports.ggufvocab.trie import Trie, descend, longest_key_from
@@ -20,8 +29,8 @@ from ggufvocab.strings import Strings
 
 @cython.final
 @cython.cclass
-class WordPiece(WordModel):
-    """A word in `kept` is the one token given there."""
+class WordPieceStage(WordModel):
+    """`kept` maps each word of `never_split` to the one token that stands for it."""
 
     trie: Trie
     mark: cython.uchar[4]  # what starts a word's first piece
@@ -48,7 +57,7 @@ class WordPiece(WordModel):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def encode_word(self, work: Work, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint) -> cython.int:
+    def encode_word(self, work: Workspace, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint) -> cython.int:
         token: int32_t = self.kept.index_of(word, size)
         if token >= 0:
             return emit(work, self.kept_ids[token])
@@ -69,11 +78,7 @@ class WordPiece(WordModel):
         if fits:
             return 0
         if self.unknown_id < 0:
-            refuse_text(
-                b"The vocabulary cannot spell {}, and has no unknown token.\nRun `ggufvocab check` on the file.",
-                word,
-                size,
-            )
+            refuse_unknown(b"The vocabulary cannot spell {}, and has no unknown token.", word, size)
         work.count = first
         return emit(work, self.unknown_id)
 

@@ -2,8 +2,7 @@
 
 from tokenizers import Regex, pre_tokenizers
 
-from ggufvocab.engine.observing import observer
-from ggufvocab.engine.splitters.splitting import split_stages
+from ggufvocab.engine.build import observer, split_stages
 from ggufvocab.recipe.split import Split
 from ggufvocab.recipe.step import Pattern
 

@@ -52,6 +52,15 @@ def test_wordpiece_takes_the_longest_piece_or_gives_up_the_word():
     assert spell(tokens, "Unáffable! unx", model="bert") == ["▁una", "ff", "able", "▁!", "<unk>"]
 
 
+def test_the_examples_that_open_the_four_modules():
+    letters = {"a": -2, "b": -2, "c": -2}
+    assert spell(letters | {"ab": -3, "bc": -2.5}, "abc", model="t5") == ["a", "bc"]
+    assert spell(letters | {"▁": -9, "bc": -1, "ab": -2, "abc": -3}, "abcab", model="llama") == ["▁", "abc", "ab"]
+    tokens, merges = [*letters, "bc", "ab", "abc"], ["b c", "a b", "ab c"]
+    assert spell(tokens, "abcab", model="gpt2", pre="gpt-2", merges=merges) == ["a", "bc", "ab"]
+    assert spell(["▁un", "a", "able"], "unable unables", model="bert") == ["▁un", "able", "<unk>"]
+
+
 def plain_viterbi(scores, text):
     best = [(0.0, [])] + [None] * len(text)
     for start in range(len(text)):

@@ -16,9 +16,9 @@ from support import FIXTURES
 
 import ggufvocab
 from ggufvocab.engine import threads
-from ggufvocab.engine.observing import observer
+from ggufvocab.engine.build import observer
 from ggufvocab.engine.partition import can_cut, places_in
-from ggufvocab.engine.splitters.cutting import Cutting
+from ggufvocab.engine.splitters.dfa import DfaSplitter
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.formats.pipeline import from_tokenizer_json
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
@@ -73,14 +73,16 @@ def test_a_text_of_many_blocks_is_split_as_the_automaton_splits_it_whole(pre):
     runs = ["", " " * 5000, "7" * 5000, "\n " * 2500, "A" * 5000, "日" * 2000, ".7" * 2500]
     text = "".join(mixed_text(tok, seed, 1500) + run for seed, run in enumerate(runs))
     cuts = [at for at, action in enumerate(automaton.run(text)) if action == CUT]
-    assert observer([Cutting(automaton)])(text, False) == [text[start:end].encode() for start, end in pairwise(cuts)]
+    assert observer([DfaSplitter(automaton)])(text, False) == [
+        text[start:end].encode() for start, end in pairwise(cuts)
+    ]
 
 
 @pytest.mark.parametrize("pre", ["llama-bpe", "jais-2"])
 def test_a_byte_that_is_no_part_of_a_character_is_split_as_the_replacement_character(pre):
     tok = ggufvocab.Tokenizer(ggufvocab.read(FIXTURES / "bpe.gguf").replace(pre=pre))
     automaton = chain([step for step in tok.recipe.split if isinstance(step, Split)])
-    split, rng = observer([Cutting(automaton)]), random.Random(0)
+    split, rng = observer([DfaSplitter(automaton)]), random.Random(0)
     bits = [*(char.encode() for char in "a 7\né日𓀀"), b"\xc3", b"\xe6\x97", b"\xf0\x93\x80"]
     for count in (*range(1, 40), 9000):
         chars = b"".join(rng.choices(bits, k=count)).decode(errors="surrogateescape")

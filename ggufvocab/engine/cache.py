@@ -1,6 +1,19 @@
-"""Most words have been seen before, so a model runs only on those that a cache lacks.
+"""The word cache. Most words have been seen before, so a model runs only on those that the cache lacks.
+
+In the words "to", " be", " or", " not", " to", " be", the model runs five times, and the second " be" is a hit. If that
+word's id is 307, its entry of 32 bytes is:
+
+    key       20 62 65, twelve zeros, 03    the text, and its length in the last byte
+    ids       307, and two unused
+    count     1
+    margin    1                             only Unigram needs more: see ugm_parts.py
+
+So a hit costs one line of the processor's cache, a comparison and a copy. A word of over 15 bytes or over 3 ids is
+"spilled": its entry points into a second buffer. A word of over 96 bytes is never cached.
 
 Each thread has a cache of its own. It starts small and grows with the text, and once full at its bound it is emptied.
+Byte-level BPE runs 2 to 3 times as fast on English whose words are all cached as on its first pass. A table of full
+size from the start, larger batches of words and another policy of eviction gained little or nothing.
 """
 
 from __future__ import annotations
@@ -14,16 +27,16 @@ from cython.cimports.ggufvocab.engine.cache import (
     NEW_AT_ONCE,
     WAITING,
     Entry,
-    Key,
     NewWord,
     Spilled,
+    WordKey,
     entries_of,
     hash_of,
     holds,
     home_of,
     key_of,
 )
-from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Work, output, poll_signals, reserve
+from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Workspace, output, poll_signals, reserve
 from cython.cimports.ggufvocab.native import Bytes, prefetch
 from cython.cimports.libc.stdint import int32_t, uint64_t
 from cython.cimports.libc.string import memcmp, memcpy, memmove, memset
@@ -51,7 +64,7 @@ class WordModel(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         start: cython.Py_ssize_t = 0
         return self.encode_cached(work, text, cython.address(start), cython.address(size), 1, False)
 
@@ -59,14 +72,19 @@ class WordModel(Stage):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def run_words(
-        self, work: Work, text: Bytes, starts: cython.p_Py_ssize_t, ends: cython.p_Py_ssize_t, count: cython.Py_ssize_t
+        self,
+        work: Workspace,
+        text: Bytes,
+        starts: cython.p_Py_ssize_t,
+        ends: cython.p_Py_ssize_t,
+        count: cython.Py_ssize_t,
     ) -> cython.int:
         return self.encode_cached(work, text, starts, ends, count, False)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def encode_word(self, work: Work, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint) -> cython.int:
+    def encode_word(self, work: Workspace, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint) -> cython.int:
         """Emits the ids of a word, or of a part that the model has cut from one."""
         return 0
 
@@ -74,7 +92,7 @@ class WordModel(Stage):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def encode_many(
-        self, work: Work, words: cython.pointer[NewWord], count: cython.int, parts: cython.bint
+        self, work: Workspace, words: cython.pointer[NewWord], count: cython.int, parts: cython.bint
     ) -> cython.int:
         """Encodes short words side by side, so that their waits for memory overlap. It may leave out any of them."""
         return 0
@@ -84,14 +102,18 @@ class WordModel(Stage):
     @cython.exceptval(-1, check=False)
     def encode_cached(
         self,
-        work: Work,
+        work: Workspace,
         text: Bytes,
         starts: cython.p_Py_ssize_t,
         ends: cython.p_Py_ssize_t,
         count: cython.Py_ssize_t,
         parts: cython.bint,
     ) -> cython.int:
-        keys = cython.declare(Key[WORDS_AT_ONCE])
+        """Emits the ids of `count` words of `text`, from the cache where it can, and caches those that it lacked.
+
+        With `parts`, they are parts that the model has cut from a word, and so have keys of their own.
+        """
+        keys = cython.declare(WordKey[WORDS_AT_ONCE])
         homes = cython.declare(cython.pointer[Entry][WORDS_AT_ONCE])
         if not work.cache.size:
             resize(work, min(FIRST_ENTRIES, self.most_entries))
@@ -142,16 +164,16 @@ class WordModel(Stage):
     @cython.exceptval(-1, check=False)
     def add_new_words(
         self,
-        work: Work,
+        work: Workspace,
         text: Bytes,
         starts: cython.p_Py_ssize_t,
         ends: cython.p_Py_ssize_t,
-        keys: cython.pointer[Key],
+        keys: cython.pointer[WordKey],
         homes: cython.pointer[cython.pointer[Entry]],
         count: cython.Py_ssize_t,
         parts: cython.bint,
     ) -> cython.int:
-        """Puts what `encode_many` can do of these words into the cache."""
+        """Encodes the uncached words among these by `encode_many`, and caches those that it finishes."""
         away = cython.declare(cython.int[WORDS_AT_ONCE])  # the words that are not in their home line
         words = cython.declare(NewWord[NEW_AT_ONCE])
         taken = cython.declare(uint64_t[64])  # a bit for each hash, since a new word tends to come again soon
@@ -174,9 +196,11 @@ class WordModel(Stage):
                 taken[bit >> 6] |= cython.cast(uint64_t, 1) << (bit & 63)
             self.encode_many(work, words, new, parts)
             for word in range(new):
-                one: cython.pointer[NewWord] = words + word
-                if one.count >= 0:
-                    remember(work, self, one.key, one.text, one.size, one.ids, one.count, one.margin)
+                encoded: cython.pointer[NewWord] = words + word
+                if encoded.count >= 0:
+                    remember(
+                        work, self, encoded.key, encoded.text, encoded.size, encoded.ids, encoded.count, encoded.margin
+                    )
         return 0
 
 
@@ -184,7 +208,7 @@ class WordModel(Stage):
 @cython.inline
 @cython.nogil
 @cython.exceptval(-1, check=False)
-def emit_entry(work: Work, entry: cython.pointer[Entry], word: Bytes, size: cython.Py_ssize_t) -> cython.int:
+def emit_entry(work: Workspace, entry: cython.pointer[Entry], word: Bytes, size: cython.Py_ssize_t) -> cython.int:
     """Emits the ids of any entry with the word's key, or returns False if they might not be the word's."""
     spilled = cython.cast(cython.pointer[Spilled], entry.ids)
     ids: cython.pointer[int32_t] = entry.ids
@@ -206,7 +230,7 @@ def emit_entry(work: Work, entry: cython.pointer[Entry], word: Bytes, size: cyth
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def bring_home(work: Work, key: Key, home: cython.pointer[Entry]) -> cython.pointer[Entry]:
+def bring_home(work: Workspace, key: WordKey, home: cython.pointer[Entry]) -> cython.pointer[Entry]:
     """The entry that holds `key`, or NULL. It moves to its home line, since the word may be a common one."""
     entry = find(work, key)
     if not holds(entry, key):
@@ -222,7 +246,7 @@ def bring_home(work: Work, key: Key, home: cython.pointer[Entry]) -> cython.poin
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def find(work: Work, key: Key) -> cython.pointer[Entry]:
+def find(work: Workspace, key: WordKey) -> cython.pointer[Entry]:
     """The entry that holds `key`, or else the one that it would take."""
     entries = entries_of(work)
     at: cython.size_t = home_of(key, entries, work.cache.size) - entries
@@ -238,15 +262,16 @@ def find(work: Work, key: Key) -> cython.pointer[Entry]:
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def remember(
-    work: Work,
+    work: Workspace,
     model: WordModel,
-    key: Key,
+    key: WordKey,
     text: Bytes,
     size: cython.Py_ssize_t,
     ids: cython.pointer[int32_t],
     count: cython.Py_ssize_t,
     margin: cython.int,
 ) -> cython.int:
+    """Caches the `count` ids of a word, unless it is too long or its margin is below 1. This may move the table."""
     if margin < 1 or size > LONGEST_CACHED:
         return 0
     size = size if size > KEY_BYTES else 0  # the text that the key does not hold
@@ -278,8 +303,8 @@ def remember(
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(-1, check=False)
-def resize(work: Work, size: cython.size_t) -> cython.int:
-    """Grows the table where it lies, since fresh memory is dear. Homes keep their order, so words only move up."""
+def resize(work: Workspace, size: cython.size_t) -> cython.int:
+    """Grows the table to `size` entries in place, to spare page faults. Homes keep their order, so words move up."""
     old_size = work.cache.size
     skew: cython.Py_ssize_t = cython.cast(cython.p_uchar, entries_of(work)) - work.cache.table.data
     old = reserve(work, cython.address(work.cache.table), (size + 2) * cython.sizeof(Entry)) + skew

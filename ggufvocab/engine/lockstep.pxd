@@ -13,22 +13,22 @@ cdef enum:
     NEVER = 0x7F000000
 
 cdef enum:
-    NO_NAME = -2  # an empty slot of the table has -1
+    NO_SYMBOL = -2  # an empty slot of the table has -1
     PLACES = LONGEST_NEW + 2
     MOST_QUESTIONS = 2 * NEW_AT_ONCE
 
-# A word's symbols, each at the place of its first byte plus one. Before and after them stands one with no name.
+# A word's symbols, each at the place of its first byte plus one. Before and after them stands one with no symbol id.
 cdef struct Row:
     int32_t priorities[PLACES]
-    int32_t names[PLACES]
-    int32_t merged[PLACES]  # the name that a merge with the next symbol would have
+    int32_t symbol_ids[PLACES]
+    int32_t merged[PLACES]  # the symbol id that a merge with the next symbol would have
     int32_t best  # the least priority
     uint64_t places  # a bit for each symbol
 
 cdef struct Question:
     Row* row
     Pair* line
-    int32_t names[2]
+    int32_t symbol_ids[2]
     Py_ssize_t place
 
 cdef struct Answer:
@@ -39,6 +39,6 @@ cdef struct Answer:
 cdef class Lockstep:
     cdef object tables
     cdef Answer* first_answers  # by two bytes, and for the place 0
-    cdef int32_t byte_names[256]
+    cdef int32_t byte_symbols[256]
 
     cdef void merge(self, MergeTable table, NewWord* words, Py_ssize_t count) noexcept nogil

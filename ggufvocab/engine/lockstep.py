@@ -2,6 +2,9 @@
 
 One word's merges wait for memory one after another, since each decides which pairs are looked up next. Here a round
 first asks for the pairs of all its words and then reads the answers, so those waits overlap.
+
+Without it, GPT-2's first pass runs at 0.88 of its speed on English, 0.83 on code and 0.95 on CJK. That is the least
+gain for its size of any trick here. `BpeStage` works without it, if `encodes_many` is false.
 """
 
 # Lockstep has its attributes declared in lockstep.pxd, where mypy cannot see them.
@@ -16,7 +19,7 @@ from cython.cimports.ggufvocab.engine.lockstep import (
     LOWEST,
     MOST_QUESTIONS,
     NEVER,
-    NO_NAME,
+    NO_SYMBOL,
     ONE_RANK,
     PLACES,
     Answer,
@@ -36,9 +39,9 @@ class Lockstep:
         self.tables = np.empty((256 * 256, 2), np.int32)
         self.first_answers = cython.cast(cython.pointer[Answer], items_of(self.tables))
         for byte in range(256):
-            self.byte_names[byte] = (table.char_names[table.letters[byte]] or NO_NAME + 1) - 1
+            self.byte_symbols[byte] = (table.char_symbols[table.letters[byte]] or NO_SYMBOL + 1) - 1
         for both in range(256 * 256):
-            pair = find_pair(table, self.byte_names[both & 255], self.byte_names[both >> 8])
+            pair = find_pair(table, self.byte_symbols[both & 255], self.byte_symbols[both >> 8])
             self.first_answers[both] = Answer(LOWEST + pair.rank * ONE_RANK, pair.merged) if pair else Answer(NEVER, 0)
 
     @cython.cfunc
@@ -69,7 +72,7 @@ class Lockstep:
                 place = row.best & ONE_RANK - 1
                 right = place + 1 + lowest_bit(row.places >> place + 1)
                 row.places ^= cython.cast(uint64_t, 1) << right
-                row.names[place], row.priorities[right] = row.merged[place], NEVER
+                row.symbol_ids[place], row.priorities[right] = row.merged[place], NEVER
                 ask(table, row, highest_bit(row.places << 64 - place) - 64 + place, place, questions + 2 * word)
                 ask(table, row, place, right + lowest_bit(row.places >> right), questions + 2 * word + 1)
             for word in range(2 * active):
@@ -85,14 +88,15 @@ class Lockstep:
 @cython.nogil
 @cython.exceptval(check=False)
 def spell(tables: Lockstep, text: Bytes, size: cython.Py_ssize_t, row: cython.pointer[Row]) -> cython.void:
+    """Fills `row` with a symbol for each byte of a word, and the merge of each with the next."""
     for at in range(PLACES):
         row.priorities[at] = NEVER
     for at in range(size):
         first = tables.first_answers[byte_pair(text + at)]
-        row.names[at + 1] = tables.byte_names[text[at]]
+        row.symbol_ids[at + 1] = tables.byte_symbols[text[at]]
         row.priorities[at + 1], row.merged[at + 1] = first.priority + at + 1, first.merged
     row.priorities[size] = NEVER
-    row.names[0] = row.names[size + 1] = NO_NAME
+    row.symbol_ids[0] = row.symbol_ids[size + 1] = NO_SYMBOL
     row.places = (cython.cast(uint64_t, 4) << size) - 1
 
 
@@ -107,10 +111,17 @@ def ask(
     right: cython.Py_ssize_t,
     question: cython.pointer[Question],
 ) -> cython.void:
-    first, second = row.names[left], row.names[right]
+    """Notes the pair of symbols at `left` and `right` in `question`, and starts to fetch its line of the table."""
+    first, second = row.symbol_ids[left], row.symbol_ids[right]
     line = table.pairs + (hash_pair(table, first, second) & table.pair_mask & -LINE_PAIRS)
     prefetch(line)
-    question.row, question.line, question.place, question.names[0], question.names[1] = row, line, left, first, second
+    question.row, question.line, question.place, question.symbol_ids[0], question.symbol_ids[1] = (
+        row,
+        line,
+        left,
+        first,
+        second,
+    )
 
 
 @cython.cfunc
@@ -118,15 +129,15 @@ def ask(
 @cython.nogil
 @cython.exceptval(check=False)
 def answer(table: MergeTable, question: cython.pointer[Question]) -> cython.void:
-    """Finds the pair by arithmetic, since a branch on it could not be predicted. Few lines are full."""
-    line, wanted = question.line, load8(cython.cast(Bytes, question.names))
+    """Writes the merge of a question's pair to its row. Arithmetic picks the slot, as a branch would mispredict."""
+    line, wanted = question.line, load8(cython.cast(Bytes, question.symbol_ids))
     slot: cython.int = 0
     for index in range(1, LINE_PAIRS):
-        slot += index * (names_of(line + index) == wanted)
+        slot += index * (symbols_of(line + index) == wanted)
     pair: cython.pointer[Pair] = line + slot
-    missing: int32_t = names_of(pair) != wanted
+    missing: int32_t = symbols_of(pair) != wanted
     if missing & (line[LINE_PAIRS - 1].left >= 0):
-        further = find_pair(table, question.names[0], question.names[1])
+        further = find_pair(table, question.symbol_ids[0], question.symbol_ids[1])
         pair, missing = further if further else pair, not further
     priority: int32_t = LOWEST + pair.rank * ONE_RANK + question.place
     question.row.priorities[question.place] = priority ^ (priority ^ NEVER) & -missing
@@ -138,6 +149,7 @@ def answer(table: MergeTable, question: cython.pointer[Question]) -> cython.void
 @cython.nogil
 @cython.exceptval(check=False)
 def least_priority(row: cython.pointer[Row]) -> int32_t:
+    """The priority of the row's next merge, or NEVER if it has none."""
     priorities = cython.cast(cython.p_float, row.priorities)
     least = cython.declare(cython.float[4])
     memcpy(least, priorities, 16)
@@ -152,7 +164,7 @@ def least_priority(row: cython.pointer[Row]) -> int32_t:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def names_of(pair: cython.pointer[Pair]) -> uint64_t:
+def symbols_of(pair: cython.pointer[Pair]) -> uint64_t:
     return load8(cython.cast(Bytes, pair))
 
 
@@ -161,11 +173,12 @@ def names_of(pair: cython.pointer[Pair]) -> uint64_t:
 @cython.nogil
 @cython.exceptval(check=False)
 def take_ids(table: MergeTable, row: cython.pointer[Row], word: cython.pointer[NewWord]) -> cython.void:
+    """Copies the symbols of a finished row to `word`, unless one of them is not a token."""
     places: uint64_t = row.places - 1
     count: cython.int = 0
     while places & places - 1:
-        name = row.names[lowest_bit(places)]
-        if not 0 <= name < table.token_count:
+        symbol_id = row.symbol_ids[lowest_bit(places)]
+        if not 0 <= symbol_id < table.token_count:
             return
-        word.ids[count], count, places = name, count + 1, places & places - 1
+        word.ids[count], count, places = symbol_id, count + 1, places & places - 1
     word.count, word.margin = count, 1

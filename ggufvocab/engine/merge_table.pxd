@@ -18,21 +18,21 @@ cdef class MergeTable(Merger):
     cdef Bytes is_piece
     cdef Py_ssize_t longest_token
     cdef object tables
-    cdef dict merge_only  # the names of texts that only the merges know
+    cdef dict merge_only  # the symbol ids of texts that only the merges know
     cdef Pair* pairs
     cdef uint64_t pair_mask, seed
     cdef uint64_t* bloom  # two bits for each pair: most misses end here, in a 32nd of the memory
-    cdef int32_t* char_names  # by code point, plus one
+    cdef int32_t* char_symbols  # by code point, plus one
     cdef unsigned int letters[256]
     cdef unsigned char byte_of_letter[512]
     cdef bint byte_level, unknown_merges, skip_unknown, whole_words, whole_newlines
 
     cdef int add_merges(self, object merges, int separator, bint last_wins) except -1
-    cdef int32_t name_of_result(self, Bytes text, Py_ssize_t size, int32_t previous) except -2
+    cdef int32_t result_symbol(self, Bytes text, Py_ssize_t size, int32_t previous) except -2
     cdef void add_merge(self, Query* left, Query* right, int32_t merged, int32_t rank, bint last_wins) noexcept
     cdef void bridge_merge(self, Query* left, Query* right) noexcept
-    cdef int32_t name_merge_only(self, Bytes text, Py_ssize_t size) except -2
-    cdef void note_character(self, Bytes text, Py_ssize_t size, int32_t name) noexcept
+    cdef int32_t merge_only_symbol(self, Bytes text, Py_ssize_t size) except -2
+    cdef void note_character(self, Bytes text, Py_ssize_t size, int32_t symbol_id) noexcept
     cdef void close_seams(self) noexcept
 
 
@@ -53,7 +53,7 @@ cdef inline Pair* slot_for(MergeTable table, int32_t left, int32_t right, uint64
     return pair
 
 
-# The merge of two names, or NULL.
+# The merge of two symbol ids, or NULL.
 cdef inline Pair* find_pair(MergeTable table, int32_t left, int32_t right) noexcept nogil:
     cdef uint64_t hashed = hash_pair(table, left, right)
     if bloom_bits(hashed) & ~table.bloom[(hashed & table.pair_mask) >> 4]:

@@ -1,4 +1,4 @@
-"""Reads BPE's list of merges into a table from two names to their merge, and notes which seams the merges cross."""
+"""Reads BPE's merges into a table from two symbol ids to their merge, and notes which seams the merges cross."""
 
 # MergeTable has its attributes declared in merge_table.pxd, where mypy cannot see them.
 # mypy: disable-error-code="attr-defined, var-annotated"
@@ -32,13 +32,13 @@ class MergeTable(Merger):
         self.merge_only, self.unknown_merges = {}, step.unknown_merges
         slots = 1 << (len(merges) * 3 // 2 + LINE_PAIRS).bit_length()
         pairs = np.full((slots + LINE_PAIRS, 4), -1, np.int32)
-        char_names = np.zeros(0x110000, np.int32)
+        char_symbols = np.zeros(0x110000, np.int32)
         bloom = np.zeros(slots // 16 + 1, np.uint64)
-        self.tables = pairs, bloom, char_names, pieces
+        self.tables = pairs, bloom, char_symbols, pieces
         self.bloom = cython.cast(cython.pointer[uint64_t], items_of(bloom))
         self.pairs, self.pair_mask = cython.cast(cython.pointer[Pair], line_from(items_of(pairs))), slots - 1
         self.seed = self.tokens.seed | 1
-        self.char_names = cython.cast(cython.pointer[int32_t], items_of(char_names))
+        self.char_symbols = cython.cast(cython.pointer[int32_t], items_of(char_symbols))
         for byte, letter in enumerate(LETTERS):
             self.letters[byte], self.byte_of_letter[ord(letter)] = ord(letter), byte
         for token in range(self.token_count):
@@ -69,13 +69,13 @@ class MergeTable(Merger):
                     cut: cython.Py_ssize_t = space - text
                     memcpy(both, text, cut)
                     memcpy(both + cut, space + 1, size - cut)
-                    merged = self.name_of_result(both, size, merged)
+                    merged = self.result_symbol(both, size, merged)
                     queries[count], queries[count + 1] = Query(text, cut, 0, 0), Query(space + 1, size - cut, 0, 0)
                     results[count], count = Pair(0, 0, rank, merged), count + 2
             self.tokens.answer(queries, count)
             for at in range(count):
                 if queries[at].index < 0:
-                    queries[at].index = self.name_merge_only(queries[at].key, queries[at].size)
+                    queries[at].index = self.merge_only_symbol(queries[at].key, queries[at].size)
             for at in range(0, count, 2):
                 expect_pair(self, queries[at].index, queries[at + 1].index)
             for at in range(0, count, 2):
@@ -84,8 +84,11 @@ class MergeTable(Merger):
 
     @cython.cfunc
     @cython.exceptval(-2, check=False)
-    def name_of_result(self, text: Bytes, size: cython.Py_ssize_t, previous: int32_t) -> int32_t:
-        """Trainers number tokens in the order of the merges, so two neighbours are tried before any lookup."""
+    def result_symbol(self, text: Bytes, size: cython.Py_ssize_t, previous: int32_t) -> int32_t:
+        """The symbol id of a merge's result `text`, or -1. `previous` is that of the merge before.
+
+        Trainers number tokens in the order of the merges, so `previous` and the next id are tried before any lookup.
+        """
         offsets = self.tokens.offsets
         for token in range(max(previous, 0), min(previous + 2, self.token_count)):
             if offsets[token + 1] - offsets[token] == size and not memcmp(
@@ -93,7 +96,7 @@ class MergeTable(Merger):
             ):
                 return token
         found = self.tokens.index_of(text, size)
-        return found if found >= 0 else self.name_merge_only(text, size)
+        return found if found >= 0 else self.merge_only_symbol(text, size)
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -116,6 +119,7 @@ class MergeTable(Merger):
     @cython.cfunc
     @cython.exceptval(check=False)
     def bridge_merge(self, left: cython.pointer[Query], right: cython.pointer[Query]) -> cython.void:
+        """Removes the seam between the two parts of a merge."""
         around = cython.declare(cython.uchar[8])
         middle: cython.p_uchar = around + REACH
         before: cython.int = 0
@@ -135,29 +139,30 @@ class MergeTable(Merger):
 
     @cython.cfunc
     @cython.exceptval(-2, check=False)
-    def name_merge_only(self, text: Bytes, size: cython.Py_ssize_t) -> int32_t:
+    def merge_only_symbol(self, text: Bytes, size: cython.Py_ssize_t) -> int32_t:
+        """The symbol id of a text that is in a merge but is no token, or -1 if the model ignores such merges."""
         if not self.unknown_merges:
             return -1
-        name: int32_t = self.merge_only.setdefault(text[:size], self.token_count + len(self.merge_only))
-        self.note_character(text, size, name)
-        return name
+        symbol_id: int32_t = self.merge_only.setdefault(text[:size], self.token_count + len(self.merge_only))
+        self.note_character(text, size, symbol_id)
+        return symbol_id
 
     @cython.cfunc
     @cython.exceptval(check=False)
-    def note_character(self, text: Bytes, size: cython.Py_ssize_t, name: int32_t) -> cython.void:
+    def note_character(self, text: Bytes, size: cython.Py_ssize_t, symbol_id: int32_t) -> cython.void:
         if size and valid_size(text, size, True) == size:
-            self.char_names[code_point(text, size)] = name + 1
+            self.char_symbols[code_point(text, size)] = symbol_id + 1
 
     @cython.cfunc
     @cython.exceptval(check=False)
     def close_seams(self) -> cython.void:
-        """No seam lies inside a character, nor beside one whose loss brings its neighbours together."""
+        """Removes the seams inside characters, and those beside a character that the model drops."""
         byte: cython.int
         if not self.byte_level:
             self.bridge_characters()
         loses_text: cython.bint = False
         for byte in range(256):
-            if self.skip_unknown and not (self.byte_level and self.char_names[self.letters[byte]]):
+            if self.skip_unknown and not (self.byte_level and self.char_symbols[self.letters[byte]]):
                 loses_text = True
                 for other in range(256):
                     self.between[byte][other] = self.between[other][byte] = JOINED

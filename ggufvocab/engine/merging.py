@@ -1,4 +1,8 @@
-"""The loop that SPM and BPE share: merge the best pair of neighbours, the leftmost on a tie, until none is left."""
+"""The loop that SPM and BPE share: merge the best pair of neighbours, the leftmost on a tie, until none is left.
+
+spm.py and bpe.py each open with an example. A short word is scanned for its best pair, a longer one keeps its pairs in
+a heap, and a very long one is merged in overlapping windows, so that time stays linear in its length.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +11,13 @@ from cython.cimports.ggufvocab.engine.merging import NO_MERGE, Symbol
 from cython.cimports.ggufvocab.engine.seams import SeamModel
 from cython.cimports.ggufvocab.engine.stage import (
     UNKNOWN,
-    Work,
+    Workspace,
     emit,
     heap_pop,
     heap_push,
     poll_signals,
     refuse_text,
+    refuse_unknown,
     scratch,
     start_unknown_run,
 )
@@ -29,6 +34,8 @@ DROPPED = cython.declare(int32_t, -2)
 
 @cython.cclass
 class Merger(SeamModel):
+    """A model that merges. A subclass defines `first_symbols`, `rank`, `emit_symbol` and perhaps `whole_word`."""
+
     def __init__(self, step: Merging) -> None:
         super().__init__()
         self.use_bytes = step.byte_ids is not None
@@ -41,7 +48,7 @@ class Merger(SeamModel):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def encode_word(self, work: Work, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint) -> cython.int:
+    def encode_word(self, work: Workspace, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint) -> cython.int:
         if is_part:
             return self.merge(work, word, size)
         token = self.whole_word(work, word, size)
@@ -58,7 +65,7 @@ class Merger(SeamModel):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def merge(self, work: Work, word: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def merge(self, work: Workspace, word: Bytes, size: cython.Py_ssize_t) -> cython.int:
         if size >= NO_MERGE:
             refuse_text(b"The word {} is over 2 GiB long.\nEncode the text in parts.", word, size)
         first = work.count
@@ -78,11 +85,11 @@ class Merger(SeamModel):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def merge_symbols(self, work: Work, word: Bytes, size: cython.Py_ssize_t) -> int32_t:
+    def merge_symbols(self, work: Workspace, word: Bytes, size: cython.Py_ssize_t) -> int32_t:
         """Leaves the merged symbols in the first buffer, and returns how many there were before merging."""
         symbols = cython.cast(cython.pointer[Symbol], scratch(work, self, 0, (size + 1) * cython.sizeof(Symbol)))
         count = self.first_symbols(word, size, symbols)
-        symbols[count].start, symbols[count].name = size, -1
+        symbols[count].start, symbols[count].symbol_id = size, -1
         index: int32_t
         for index in range(count):
             symbols[index].previous, symbols[index].next, symbols[index].priority = index - 1, index + 1, NEVER
@@ -104,7 +111,9 @@ class Merger(SeamModel):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def merge_by_heap(self, work: Work, word: Bytes, symbols: cython.pointer[Symbol], count: int32_t) -> cython.int:
+    def merge_by_heap(
+        self, work: Workspace, word: Bytes, symbols: cython.pointer[Symbol], count: int32_t
+    ) -> cython.int:
         # Each merge takes one key out and puts at most two in.
         heap = cython.cast(cython.pointer[uint64_t], scratch(work, self, 1, 16 * cython.cast(cython.Py_ssize_t, count)))
         waiting: cython.Py_ssize_t = 0
@@ -132,10 +141,11 @@ class Merger(SeamModel):
     def join(
         self, word: Bytes, symbols: cython.pointer[Symbol], count: int32_t, left: int32_t, step: int32_t
     ) -> cython.void:
+        """Merges the symbol at `left` with the next, as merge number `step`, and ranks the two new pairs."""
         symbol = symbols + left
         right = symbols + symbol.next
         right.priority, right.step = NEVER, step
-        symbol.name, symbol.next, symbol.priority = symbol.merged, right.next, NEVER
+        symbol.symbol_id, symbol.next, symbol.priority = symbol.merged, right.next, NEVER
         if symbol.next < count:
             symbols[symbol.next].previous = left
             symbol.priority = cython.cast(uint64_t, self.rank(word, symbols, symbol)) << 32 | left
@@ -147,7 +157,7 @@ class Merger(SeamModel):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def merge_by_windows(
-        self, work: Work, word: Bytes, size: cython.Py_ssize_t, window: cython.Py_ssize_t
+        self, work: Workspace, word: Bytes, size: cython.Py_ssize_t, window: cython.Py_ssize_t
     ) -> cython.int:
         """Merges a long word in linear time, or returns False if the windows are too short for it.
 
@@ -178,16 +188,13 @@ class Merger(SeamModel):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def emit_unknown(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def emit_unknown(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        """Emits text that has no token: as byte tokens, as the unknown token or not at all, as the model says."""
         spelt: cython.bint = self.use_bytes
         for at in range(size):
             spelt = spelt and self.byte_ids[text[at]] >= 0
         if self.must_spell and not spelt:
-            refuse_text(
-                b"The vocabulary has no token for {}, nor for its bytes.\nRun `ggufvocab check` on the file.",
-                text,
-                size,
-            )
+            refuse_unknown(b"The vocabulary has no token for {}, nor for its bytes.", text, size)
         if not spelt and self.unknown != DROPPED:
             return emit(work, self.unknown)
         for at in range(size if self.use_bytes else 0):
@@ -198,7 +205,7 @@ class Merger(SeamModel):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-2, check=False)
-    def whole_word(self, work: Work, word: Bytes, size: cython.Py_ssize_t) -> int32_t:
+    def whole_word(self, work: Workspace, word: Bytes, size: cython.Py_ssize_t) -> int32_t:
         """The token that stands for the word with no merging, or -1."""
         return -1
 
@@ -206,7 +213,7 @@ class Merger(SeamModel):
     @cython.nogil
     @cython.exceptval(check=False)
     def first_symbols(self, word: Bytes, size: int32_t, symbols: cython.pointer[Symbol]) -> int32_t:
-        """Sets the `start` and `name` of the symbols that merging begins with, and returns their number."""
+        """Sets the `start` and `symbol_id` of the symbols that merging begins with, and returns their number."""
         return 0
 
     @cython.cfunc
@@ -219,7 +226,7 @@ class Merger(SeamModel):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def emit_symbol(self, work: Work, word: Bytes, symbols: cython.pointer[Symbol], index: int32_t) -> cython.int:
+    def emit_symbol(self, work: Workspace, word: Bytes, symbols: cython.pointer[Symbol], index: int32_t) -> cython.int:
         return 0
 
 

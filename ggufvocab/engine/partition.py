@@ -10,7 +10,7 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from ggufvocab.engine.front import normalizer
+from ggufvocab.engine.build import normalizer
 from ggufvocab.patterns.equality import split_alike
 from ggufvocab.patterns.known import LINES
 from ggufvocab.recipe import Recipe, model, normalize, split
@@ -37,6 +37,7 @@ def places_in(text: str | bytes, step: int) -> list[int]:
 
 
 def can_cut(recipe: Recipe) -> bool:
+    """Whether cutting any text at `places_in` is sure to leave its ids the same under `recipe`."""
     return (
         [item.id for item in recipe.post.single if item.id < 0] == [TEXT]
         and not any(_may_reach_a_place(token, recipe) for token in recipe.specials.tokens)
@@ -46,11 +47,13 @@ def can_cut(recipe: Recipe) -> bool:
 
 
 def _may_reach_a_place(token: Special, recipe: Recipe) -> bool:
+    """Whether a special token might overlap or touch a place at which the text is cut."""
     may_change = token.options.normalized and recipe.normalize and not re.fullmatch(rb"[ -~]*", token.text)
     return bool(may_change or _NEAR_A_PLACE.search(token.text.lower()))
 
 
 def _keeps_places(step: Step) -> bool:
+    """Whether a normalizer leaves small ASCII letters, and a space between them, as they are."""
     if isinstance(step, normalize.Charsmap) and step.by_grapheme:
         sample = f"{ascii_lowercase} a".encode()
         return normalizer([step])(sample) == sample
@@ -65,7 +68,7 @@ def _starts_a_word(steps: Sequence[Step]) -> bool:
         case [Metaspace(split=True, suffix=False) as last] | [split.WhitespaceSplit(), Metaspace() as last]:
             return last.marks_spaces and last.replacement == MARK
         case [*before, split.ByteLevel()] if before:
-            splits = [one for one in before if isinstance(one, Split)]
+            splits = [splitter for splitter in before if isinstance(splitter, Split)]
             return len(splits) == len(before) and bool(split_alike(splits, [_CUT_THERE, *splits]))
     return False
 
@@ -74,7 +77,9 @@ def _never_merges(steps: Sequence[Step], step: model.Model) -> bool:
     """Whether no merge joins a letter to the mark after it. Unigram is left out: its sum runs on through the text."""
     match steps:
         case [Metaspace(suffix=False, marks_spaces=True) as marking, *rest] if marking.replacement == MARK:
-            if not all(isinstance(one, Split) and split_alike([one], [Split(Pattern(LINES))]) for one in rest):
+            if not all(
+                isinstance(splitter, Split) and split_alike([splitter], [Split(Pattern(LINES))]) for splitter in rest
+            ):
                 return False
         case _:
             return False

@@ -1,4 +1,7 @@
-"""Feeds Python's texts to a chain of stages, without the GIL, and returns numpy arrays."""
+"""Feeds Python's texts to a chain of stages, without the GIL, and returns numpy arrays.
+
+Tables live in the stages, since passing arrays on each call costs 3 to 5 microseconds against under 1.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,10 @@ import numpy as np
 from cython.cimports.cpython.buffer import PyBuffer_FillInfo
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
-from cython.cimports.ggufvocab.engine.placing import Place, places_of, trimmed_offsets
 from cython.cimports.ggufvocab.engine.runner import Text, Unit
 from cython.cimports.ggufvocab.engine.stage import (
     Stage,
-    Work,
+    Workspace,
     emit,
     fuse_unknowns,
     output,
@@ -22,8 +24,10 @@ from cython.cimports.ggufvocab.engine.stage import (
     refuse_text,
     reserve,
 )
+from cython.cimports.ggufvocab.engine.token_spans import TokenSpan, token_spans_of, trimmed_offsets
 from cython.cimports.ggufvocab.memory import SANITIZED, give_back, trimmed
 from cython.cimports.ggufvocab.native import (
+    LINE_FEED,
     TOP_BITS,
     Bytes,
     is_ascii_str,
@@ -75,10 +79,12 @@ class Stretch:
 
 @cython.cclass
 class Engine:
+    """Encodes texts by a linked chain of stages. Threads can share it."""
+
     first: Stage
     model = cython.declare(Stage, visibility="readonly")
-    placing: cython.bint
-    idle: list[Any]  # each call takes a Work of its own, which makes an Engine safe to share between threads
+    assigns_offsets: cython.bint
+    idle: list[Any]  # each call takes a Workspace of its own, which makes an Engine safe to share between threads
     template: object
     items: cython.pointer[int32_t]
     item_count: cython.Py_ssize_t
@@ -115,7 +121,7 @@ class Engine:
     def encode_lines(
         self, lines: Lines, add_special: cython.bint, parse_special: cython.bint
     ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
-        """As `encode_rows`."""
+        """As `encode_rows`, for the lines of one buffer, with no Python object for a line."""
         count: cython.Py_ssize_t = len(lines)
         room = empty(count * cython.sizeof(Text), np.uint8)
         views = cython.cast(cython.pointer[Text], items_of(room))
@@ -124,7 +130,7 @@ class Engine:
         left: cython.Py_ssize_t = len(data)
         width: cython.int = UTF8 if lines.is_utf8 else BYTES
         for row in range(count):
-            feed = cython.cast(cython.p_char, memchr(line, 0x0A, left))
+            feed = cython.cast(cython.p_char, memchr(line, LINE_FEED, left))
             views[row].data, views[row].length, views[row].width = line, feed - line if feed else left, width
             if feed:
                 line, left = feed + 1, left - (feed + 1 - line)
@@ -151,8 +157,8 @@ class Engine:
         add_special: cython.bint,
         parse_special: cython.bint,
     ) -> object:
-        work: Work = self.idle.pop() if self.idle else Work()
-        work.count, work.parse_special, work.placing = 0, parse_special, self.placing
+        work: Workspace = self.idle.pop() if self.idle else Workspace()
+        work.count, work.parse_special, work.assigns_offsets = 0, parse_special, self.assigns_offsets
         is_small: cython.bint = count == 1 and views.length <= RELEASE_ABOVE
         try:
             if is_small:
@@ -163,7 +169,7 @@ class Engine:
                     for row in range(count):
                         ends[row] = self.encode_row(work, views + row, add_special)
             ids = take_ids(work)
-            return (ids, self.places(work, add_special)) if self.placing else ids
+            return (ids, self.places(work, add_special)) if self.assigns_offsets else ids
         except MemoryError:
             raise InputError(TOO_LARGE) from None
         finally:
@@ -172,21 +178,21 @@ class Engine:
             self.idle.append(work)
 
     @cython.cfunc
-    def places(self, work: Work, add_special: cython.bint) -> object:
-        places = empty((work.count, cython.sizeof(Place) // 4), INT32)
-        memcpy(items_of(places), places_of(work), cython.sizeof(Place) * work.count)
+    def places(self, work: Workspace, add_special: cython.bint) -> object:
+        places = empty((work.count, cython.sizeof(TokenSpan) // 4), INT32)
+        memcpy(items_of(places), token_spans_of(work), cython.sizeof(TokenSpan) * work.count)
         return places
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def encode_row(self, work: Work, view: cython.pointer[Text], add_special: cython.bint) -> cython.Py_ssize_t:
+    def encode_row(self, work: Workspace, view: cython.pointer[Text], add_special: cython.bint) -> cython.Py_ssize_t:
         for index in range(self.item_count):
             if self.items[index] >= 0:
                 if add_special:
                     emit(work, self.items[index])
-                    if work.placing:
-                        places_of(work)[work.count - 1] = Place(0, 0, -1, 0, 0)
+                    if work.assigns_offsets:
+                        token_spans_of(work)[work.count - 1] = TokenSpan(0, 0, -1, 0, 0)
                 continue
             first: cython.Py_ssize_t = work.count
             size = load_text(work, view)
@@ -200,17 +206,17 @@ class Engine:
 
 
 @cython.cclass
-class PlacingEngine(Engine):
-    """For a chain that starts with `Track` and has `Placing` before its model. It gives the ids and their places."""
+class TokenSpanEngine(Engine):
+    """Gives ids and their spans, by a chain that starts with `TrackSpans` and has `AssignOffsets` before its model."""
 
     def __init__(self, first: Stage, *, template: Sequence[int]) -> None:
         super().__init__(first, template=template)
-        self.placing = True
+        self.assigns_offsets = True
 
 
 @cython.final
 @cython.cclass
-class OffsetEngine(PlacingEngine):
+class OffsetEngine(TokenSpanEngine):
     """Gives one text's finished offsets instead of its places, which is a third quicker for a line."""
 
     trims: object
@@ -221,14 +227,14 @@ class OffsetEngine(PlacingEngine):
         self.prefix_size, self.trims = prefix_size, trims
 
     @cython.cfunc
-    def places(self, work: Work, add_special: cython.bint) -> object:
-        return trimmed_offsets(places_of(work), work.count, (self.prefix_size if add_special else 0,), self.trims)
+    def places(self, work: Workspace, add_special: cython.bint) -> object:
+        return trimmed_offsets(token_spans_of(work), work.count, (self.prefix_size if add_special else 0,), self.trims)
 
 
 @cython.final
 @cython.cclass
 class Taken:
-    """Memory that was the output of a Work, for an array to use."""
+    """Memory that was the output of a Workspace, for an array to use."""
 
     data: cython.p_void
     size: cython.Py_ssize_t
@@ -241,7 +247,7 @@ class Taken:
 
 
 @cython.cfunc
-def take_ids(work: Work) -> object:
+def take_ids(work: Workspace) -> object:
     if work.count < TAKE_ABOVE:
         ids = empty(work.count, INT32)
         if work.count:
@@ -260,7 +266,7 @@ def take_ids(work: Work) -> object:
 @cython.nogil
 @cython.exceptval(check=False)
 def expected_ids(views: cython.pointer[Text], count: cython.Py_ssize_t) -> cython.Py_ssize_t:
-    """Room that stays unused costs nothing, while a buffer that grows from nothing starts on small pages."""
+    """How many ids to make room for. Unused room costs nothing, and a large buffer starts on huge pages."""
     length: cython.Py_ssize_t = 0
     for row in range(count):
         length += views[row].length
@@ -283,7 +289,7 @@ def view_of(text: object) -> Text:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(-1, check=False)
-def load_text(work: Work, view: cython.pointer[Text]) -> cython.Py_ssize_t:
+def load_text(work: Workspace, view: cython.pointer[Text]) -> cython.Py_ssize_t:
     """Puts the text in `work.text` as UTF-8, and returns its size. Python's own encoder would need the GIL."""
     length = view.length
     if view.width <= UTF8:

@@ -2,7 +2,7 @@ from libc.stdint cimport uint16_t, uint64_t
 
 from ggufvocab.native cimport Bytes
 from ggufvocab.engine.cache cimport WordModel
-from ggufvocab.engine.stage cimport Work
+from ggufvocab.engine.stage cimport Workspace
 
 cdef enum:
     JOINED, SEAM, BY_CONTEXT
@@ -23,4 +23,4 @@ cdef class SeamModel(WordModel):
     cdef int bridge_within(self, object tokens) except -1
     cdef void bridge_characters(self) noexcept
     cdef void forget_contexts(self) noexcept
-    cdef int encode_parts(self, Work work, Bytes text, Py_ssize_t size, bint whole_is_cached) except -1 nogil
+    cdef int encode_parts(self, Workspace work, Bytes text, Py_ssize_t size, bint whole_is_cached) except -1 nogil

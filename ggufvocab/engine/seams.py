@@ -2,6 +2,9 @@
 
 Mostly the two bytes beside a place decide. They say little between two wide characters, as in Chinese, so there up to
 three bytes on each side are looked up in a hashed set. A collision merely hides a seam.
+
+For example, if no token holds "a" followed by ",", then "idea," is encoded as "idea" and ",". This is how text with no
+spaces, or a model with no pre-tokenizer, gains from the word cache.
 """
 
 from __future__ import annotations
@@ -11,7 +14,7 @@ from typing import Any
 import cython
 from cython.cimports.ggufvocab.engine.cache import WordModel
 from cython.cimports.ggufvocab.engine.seams import BY_CONTEXT, CONTEXT_BITS, JOINED, REACH, SEAM
-from cython.cimports.ggufvocab.engine.stage import BOUNDS_AT_ONCE, WORDS_AT_ONCE, Work
+from cython.cimports.ggufvocab.engine.stage import BOUNDS_AT_ONCE, WORDS_AT_ONCE, Workspace
 from cython.cimports.ggufvocab.native import Bytes, byte_pair, items_of, load8, lowest_bit
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.string import memset
@@ -19,7 +22,7 @@ from cython.cimports.libc.string import memset
 
 @cython.cclass
 class SeamModel(WordModel):
-    """It starts with a seam everywhere, and a model bridges those that its tokens cross."""
+    """A model that is run between seams. Every place starts as a seam; a subclass bridges those that tokens cross."""
 
     def __init__(self) -> None:
         memset(self.between, SEAM, 256 * 256)
@@ -31,7 +34,7 @@ class SeamModel(WordModel):
     @cython.nogil
     @cython.exceptval(check=False)
     def bridge(self, at: Bytes, before: cython.Py_ssize_t, after: cython.Py_ssize_t) -> cython.void:
-        """Some token has these `before` and `after` bytes, at least one of each, around the place `at`."""
+        """Removes the seam at `at`, a place inside a token that has `before` and `after` bytes on its two sides."""
         if at[0] < 0xE0 or at[-1] & 0xC0 != 0x80:
             self.between[at[0]][at[-1]] = JOINED
         elif self.between[at[0]][at[-1]] != JOINED:
@@ -64,15 +67,19 @@ class SeamModel(WordModel):
     @cython.cfunc
     @cython.exceptval(check=False)
     def forget_contexts(self) -> cython.void:
-        """For a model whose tokens can skip text, so that only the nearest bytes tell anything."""
+        """Makes every context count as joined, for a model that drops text and so can join distant characters."""
         memset(self.contexts, 0xFF, cython.sizeof(self.contexts))
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def encode_parts(
-        self, work: Work, text: Bytes, size: cython.Py_ssize_t, whole_is_cached: cython.bint
+        self, work: Workspace, text: Bytes, size: cython.Py_ssize_t, whole_is_cached: cython.bint
     ) -> cython.int:
+        """Cuts `text` at its seams and emits the ids of each part.
+
+        With `whole_is_cached`, the caller caches the result, so a text with no seam is not looked up again.
+        """
         between = cython.cast(Bytes, self.between)
         bounds = cython.declare(cython.Py_ssize_t[BOUNDS_AT_ONCE])
         bounds[0] = 0
@@ -100,6 +107,7 @@ class SeamModel(WordModel):
 @cython.nogil
 @cython.exceptval(check=False)
 def by_context(model: SeamModel, at: Bytes) -> cython.int:
+    """SEAM or JOINED, for a place between two wide characters."""
     around = load8(at - REACH)
     shapes: uint64_t = model.shapes[at[0] & 31][at[-1] & 63]
     found: uint64_t = 0

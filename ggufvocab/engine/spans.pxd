@@ -1,20 +1,20 @@
 # How a stage that rewrites text keeps track of where each byte comes from, by the rules of Hugging Face's tokenizers.
 #
-# The stage writes its text to its first buffer and, while the Work is tracking, a span for each byte to its last. One
+# The stage writes its text to its first buffer and, while the Workspace is tracking, a span for each byte to its last. One
 # more span follows, for what comes after the text. A stage that only cuts text hands on pointers, and needs none of this.
 
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
 from ggufvocab.native cimport Bytes, char_size
-from ggufvocab.engine.stage cimport BUFFERS, Span, Stage, Work, poll_signals, refuse_text, scratch
+from ggufvocab.engine.stage cimport BUFFERS, Span, Stage, Workspace, poll_signals, refuse_text, scratch
 
 cdef enum:
     MOST_GROWTH = 256  # times the original. Steps that each double a text would otherwise take all memory.
     SPARE_BYTES = 1 << 20
 
 
-cdef inline int limit_growth(Work work, Py_ssize_t size) except -1 nogil:
+cdef inline int limit_growth(Workspace work, Py_ssize_t size) except -1 nogil:
     if size > MOST_GROWTH * work.size + SPARE_BYTES:
         refuse_text(
             b"The normalizers make the text {} over 256 times as long.\nCorrect them in the tokenizer.json.",
@@ -25,20 +25,20 @@ cdef inline int limit_growth(Work work, Py_ssize_t size) except -1 nogil:
 
 
 # The spans of the text in hand, from the byte `at` on. Only while tracking.
-cdef inline Span* spans_at(Work work, Bytes at) noexcept nogil:
+cdef inline Span* spans_at(Workspace work, Bytes at) noexcept nogil:
     return work.spans + (at - work.base)
 
 
-cdef inline Span* own_spans(Work work, Stage stage, Py_ssize_t size) except NULL nogil:
+cdef inline Span* own_spans(Workspace work, Stage stage, Py_ssize_t size) except NULL nogil:
     return <Span*>scratch(work, stage, BUFFERS - 1, sizeof(Span) * (size + 1))
 
 
-cdef inline int copy_spans(Work work, Stage stage, Py_ssize_t written, Bytes text, Py_ssize_t size) except -1 nogil:
+cdef inline int copy_spans(Workspace work, Stage stage, Py_ssize_t written, Bytes text, Py_ssize_t size) except -1 nogil:
     memcpy(own_spans(work, stage, written + size) + written, spans_at(work, text), sizeof(Span) * size)
     return 0
 
 
-cdef inline int fill_spans(Work work, Stage stage, Py_ssize_t written, Py_ssize_t size, Span span) except -1 nogil:
+cdef inline int fill_spans(Workspace work, Stage stage, Py_ssize_t written, Py_ssize_t size, Span span) except -1 nogil:
     cdef Span* spans = own_spans(work, stage, written + size) + written
     cdef Py_ssize_t at
     for at in range(size):
@@ -47,7 +47,7 @@ cdef inline int fill_spans(Work work, Stage stage, Py_ssize_t written, Py_ssize_
 
 
 # Appends a stretch of the text in hand to the `written` bytes, and returns how many there are then.
-cdef inline Py_ssize_t keep(Work work, Stage stage, Py_ssize_t written, Bytes text, Py_ssize_t size) except -1 nogil:
+cdef inline Py_ssize_t keep(Workspace work, Stage stage, Py_ssize_t written, Bytes text, Py_ssize_t size) except -1 nogil:
     memcpy(scratch(work, stage, 0, written + size) + written, text, size)
     if work.spans:
         copy_spans(work, stage, written, text, size)
@@ -56,7 +56,7 @@ cdef inline Py_ssize_t keep(Work work, Stage stage, Py_ssize_t written, Bytes te
 
 # The same for new bytes. They get the span of the byte `source`, or with NULL an empty one at the start.
 cdef inline Py_ssize_t put(
-    Work work, Stage stage, Py_ssize_t written, Bytes new, Py_ssize_t size, Bytes source
+    Workspace work, Stage stage, Py_ssize_t written, Bytes new, Py_ssize_t size, Bytes source
 ) except -1 nogil:
     limit_growth(work, written + size)
     memcpy(scratch(work, stage, 0, written + size) + written, new, size)
@@ -68,7 +68,7 @@ cdef inline Py_ssize_t put(
 
 # Runs the next stage on what this one wrote. `after` is the end of the text that it read, or NULL if the stage has
 # written the span that follows.
-cdef inline int hand_over(Work work, Stage stage, Bytes out, Py_ssize_t size, Bytes after) except -1 nogil:
+cdef inline int hand_over(Workspace work, Stage stage, Bytes out, Py_ssize_t size, Bytes after) except -1 nogil:
     limit_growth(work, size)
     if not work.spans:
         return stage.next.run(work, out, size)
@@ -84,12 +84,12 @@ cdef inline int hand_over(Work work, Stage stage, Bytes out, Py_ssize_t size, By
 
 
 # `hand_over` for a stage that wrote with `keep` and `put`.
-cdef inline int finish(Work work, Stage stage, Py_ssize_t written, Bytes after) except -1 nogil:
+cdef inline int finish(Workspace work, Stage stage, Py_ssize_t written, Bytes after) except -1 nogil:
     return hand_over(work, stage, scratch(work, stage, 0, written), written, after) if written else 0
 
 
 # The changes that `realign` reads, in the stage's second buffer. Those from `noted` up to `size` are set to 0.
-cdef inline int32_t* changes_to(Work work, Stage stage, Py_ssize_t noted, Py_ssize_t size) except NULL nogil:
+cdef inline int32_t* changes_to(Workspace work, Stage stage, Py_ssize_t noted, Py_ssize_t size) except NULL nogil:
     cdef int32_t* changes = <int32_t*>scratch(work, stage, 1, 4 * size)
     memset(changes + noted, 0, 4 * (size - noted))
     return changes
@@ -98,7 +98,7 @@ cdef inline int32_t* changes_to(Work work, Stage stage, Py_ssize_t noted, Py_ssi
 # Deals out the old characters' spans in order. The change at a new character's last byte is 1 if it was inserted, and
 # then it shares the span before it. With 0 it takes the next span, and with -n it also uses up the n after that.
 cdef inline int realign(
-    Work work, Stage stage, Bytes text, Py_ssize_t size, Bytes out, Py_ssize_t written, int32_t* changes
+    Workspace work, Stage stage, Bytes text, Py_ssize_t size, Bytes out, Py_ssize_t written, int32_t* changes
 ) except -1 nogil:
     cdef Span* old = spans_at(work, text)
     cdef Span* new = own_spans(work, stage, written)

@@ -30,23 +30,29 @@ cdef struct Span:
 
 
 @cython.final
-cdef class Work:
-    cdef Buffer text, output, places
-    cdef Buffer scratch[MAX_STAGES][BUFFERS]
-    cdef Py_ssize_t count, budget
-    cdef bint parse_special, at_start, valid
-    # While tracking, `spans[n]` belongs to the byte `base[n]` of the text in hand. Otherwise `spans` is NULL.
-    cdef Bytes base
-    cdef Span* spans
-    cdef uint32_t origin  # where the text between two special tokens starts in the original
-    cdef bint placing  # whether each id gets an entry in `places`
-    cdef int32_t words  # how many have been placed
-    cdef Py_ssize_t size  # of the original, in bytes
-    cdef Cache cache
-    # For Unigram: an entry needs `safe_margin` and must start below `safe_ids`. `margin` is that of the last word.
-    cdef int margin, safe_margin
-    cdef Py_ssize_t safe_ids, summed
-    cdef double total  # of the scores of the first `summed` ids
+cdef class Workspace:
+    cdef Buffer text  # The text being encoded, as UTF-8.
+    cdef Buffer output  # The ids so far, of all the texts of this call.
+    cdef Buffer token_spans  # A `TokenSpan` for each id, if `assigns_offsets`.
+    cdef Buffer scratch[MAX_STAGES][BUFFERS]  # Each stage's own buffers, by its depth in the chain.
+    cdef Py_ssize_t count  # How many ids `output` holds.
+    cdef Py_ssize_t budget  # How many steps of work are left before the next check for Ctrl-C.
+    cdef bint parse_special  # Whether the text of a control token counts as that token.
+    cdef bint at_start  # Whether the text in hand starts the input, with no special token before it.
+    cdef bint valid  # Whether the text in hand is known to be valid UTF-8.
+    cdef Bytes base  # The first byte of the buffer that `spans` describes.
+    cdef Span* spans  # While tracking, `spans[n]` tells where the byte `base[n]` comes from. Otherwise it is NULL.
+    cdef uint32_t origin  # Where the text between two special tokens starts in the original.
+    cdef bint assigns_offsets  # Whether each id gets an entry in `token_spans`.
+    cdef int32_t words  # How many words of this text have been given their offsets.
+    cdef Py_ssize_t size  # The size of the original text in bytes, by which its growth is limited.
+    cdef Cache cache  # The word cache, which lasts from call to call.
+    # Only Unigram changes the rest (see ugm_parts.py). As they start, they let every cached word through.
+    cdef int margin  # The least lead that the last word's best path had over a rival.
+    cdef int safe_margin  # The least margin with which a cached word may be used now.
+    cdef Py_ssize_t safe_ids  # A cached word may be used only while `count` is below this.
+    cdef Py_ssize_t summed  # How many ids `total` accounts for.
+    cdef double total  # Viterbi's running sum after the first `summed` ids.
 
     cdef int grow(self, Buffer* buffer, Py_ssize_t size) except -1 nogil
     cdef int check_signals(self) except -1 nogil
@@ -57,48 +63,49 @@ cdef class Stage:
     cdef Stage next
     cdef int depth
 
-    cdef int run(self, Work work, Bytes text, Py_ssize_t size) except -1 nogil
+    cdef int run(self, Workspace work, Bytes text, Py_ssize_t size) except -1 nogil
     cdef int run_words(
-        self, Work work, Bytes text, Py_ssize_t* starts, Py_ssize_t* ends, Py_ssize_t count
+        self, Workspace work, Bytes text, Py_ssize_t* starts, Py_ssize_t* ends, Py_ssize_t count
     ) except -1 nogil
-    cdef int pass_on(self, Work work, bytes text) except -1
+    cdef int pass_on(self, Workspace work, bytes text) except -1
 
 
 cdef int refuse_text(const char* problem, Bytes text, Py_ssize_t size) except -1 nogil
+cdef int refuse_unknown(const char* problem, Bytes text, Py_ssize_t size) except -1 nogil
 
 
 # `buffer` with room for `size` bytes. Its contents stay, but may move.
-cdef inline unsigned char* reserve(Work work, Buffer* buffer, Py_ssize_t size) except NULL nogil:
+cdef inline unsigned char* reserve(Workspace work, Buffer* buffer, Py_ssize_t size) except NULL nogil:
     if size + PADDING > buffer.capacity:
         work.grow(buffer, size + PADDING)
     return buffer.data
 
 
 # One of the buffers that `stage` has to itself.
-cdef inline unsigned char* scratch(Work work, Stage stage, int which, Py_ssize_t size) except NULL nogil:
+cdef inline unsigned char* scratch(Workspace work, Stage stage, int which, Py_ssize_t size) except NULL nogil:
     return reserve(work, &work.scratch[stage.depth][which], size)
 
 
 # The output, with room for `more` ids after the `work.count` that it holds.
-cdef inline int32_t* output(Work work, Py_ssize_t more) except NULL nogil:
+cdef inline int32_t* output(Workspace work, Py_ssize_t more) except NULL nogil:
     return <int32_t*>reserve(work, &work.output, 4 * (work.count + more))
 
 
-cdef inline int emit(Work work, int32_t token) except -1 nogil:
+cdef inline int emit(Workspace work, int32_t token) except -1 nogil:
     output(work, 1)[work.count] = token
     work.count += 1
     return 0
 
 
 # Keeps the id at `first`, which starts a word, from fusing with an unknown one before it.
-cdef inline void start_unknown_run(Work work, Py_ssize_t first) noexcept nogil:
+cdef inline void start_unknown_run(Workspace work, Py_ssize_t first) noexcept nogil:
     cdef int32_t* ids = <int32_t*>work.output.data
     if first < work.count and UNKNOWN_PIECE <= ids[first] < 0:
         ids[first] += UNKNOWN_APART
 
 
 # Turns each run of negative ids, from `first` on, into one `token`.
-cdef inline void fuse_unknowns(Work work, Py_ssize_t first, int32_t token) noexcept nogil:
+cdef inline void fuse_unknowns(Workspace work, Py_ssize_t first, int32_t token) noexcept nogil:
     cdef int32_t* ids = <int32_t*>work.output.data
     cdef int32_t current, previous = 0, seen = 0
     cdef Py_ssize_t index, kept = first
@@ -115,7 +122,7 @@ cdef inline void fuse_unknowns(Work work, Py_ssize_t first, int32_t token) noexc
 
 
 # Counts steps of work, and now and then lets Ctrl-C through.
-cdef inline int poll_signals(Work work, Py_ssize_t steps) except -1 nogil:
+cdef inline int poll_signals(Workspace work, Py_ssize_t steps) except -1 nogil:
     work.budget -= steps
     if work.budget < 0:
         work.check_signals()

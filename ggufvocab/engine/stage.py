@@ -1,19 +1,19 @@
 """A tokenizer is a chain of stages. Each takes text, and emits ids or hands text to the next.
 
-Stages never change once they are linked. All that does change is in a `Work`, which one thread holds at a time.
+Stages never change once they are linked. All that does change is in a `Workspace`, which one thread holds at a time.
 """
 
-# Work and Stage have their attributes declared in stage.pxd, where mypy cannot see them.
+# Workspace and Stage have their attributes declared in stage.pxd, where mypy cannot see them.
 # mypy: disable-error-code="attr-defined"
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 
 import cython
 from cython.cimports.cpython.exc import PyErr_CheckSignals
-from cython.cimports.ggufvocab.engine.stage import BUFFERS, MAX_STAGES, Buffer, emit, poll_signals, scratch
+from cython.cimports.ggufvocab.engine.stage import BUFFERS, MAX_STAGES, Buffer, poll_signals, scratch
 from cython.cimports.ggufvocab.memory import SANITIZED, enlarged, give_back, good_size
 from cython.cimports.ggufvocab.native import Bytes
 from cython.cimports.libc.string import memcpy
@@ -28,7 +28,9 @@ EXACT_BYTES = cython.declare(cython.Py_ssize_t, 1 << 15)
 
 @cython.final
 @cython.cclass
-class Work:
+class Workspace:
+    """All that changes while one thread encodes: buffers, counters and the word cache. stage.pxd lists the fields."""
+
     def __cinit__(self) -> None:
         self.safe_ids, self.margin, self.safe_margin = sys.maxsize // 2, 1, 1
 
@@ -62,12 +64,12 @@ class Work:
     @cython.cfunc
     @cython.exceptval(check=False)
     def shrink(self, kept: cython.Py_ssize_t) -> cython.void:
-        """Gives back each buffer of over `kept` bytes, save those of the cache."""
+        """Frees each buffer of over `kept` bytes, save those of the cache."""
         for buffer in range(BUFFERS * MAX_STAGES):
             release_above(cython.address(self.scratch[buffer // BUFFERS][buffer % BUFFERS]), kept)
         release_above(cython.address(self.text), kept)
         release_above(cython.address(self.output), kept)
-        release_above(cython.address(self.places), kept)
+        release_above(cython.address(self.token_spans), kept)
 
 
 @cython.cfunc
@@ -85,14 +87,19 @@ class Stage:
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         return 0
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def run_words(
-        self, work: Work, text: Bytes, starts: cython.p_Py_ssize_t, ends: cython.p_Py_ssize_t, count: cython.Py_ssize_t
+        self,
+        work: Workspace,
+        text: Bytes,
+        starts: cython.p_Py_ssize_t,
+        ends: cython.p_Py_ssize_t,
+        count: cython.Py_ssize_t,
     ) -> cython.int:
         """`run` on each of up to WORDS_AT_ONCE words, none of them empty."""
         for word in range(count):
@@ -101,7 +108,7 @@ class Stage:
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
-    def pass_on(self, work: Work, text: bytes) -> cython.int:
+    def pass_on(self, work: Workspace, text: bytes) -> cython.int:
         """Hands on a text that Python has made, and so has no spans."""
         size: cython.Py_ssize_t = len(text)
         padded = scratch(work, self, 0, size)
@@ -111,28 +118,6 @@ class Stage:
             spans, work.spans = work.spans, cython.NULL
             self.next.run(work, padded, size)
             work.spans = spans
-        return 0
-
-
-@cython.cclass
-class Scripted(Stage):
-    """A stage written in plain Python: a function from text to ids, and to parts for the next stage."""
-
-    function: object
-
-    def __init__(self, function: Callable[[bytes], Iterable[int | bytes]]) -> None:
-        self.function = function
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
-        with cython.gil:
-            for part in self.function(text[:size]):  # type: ignore[operator]
-                if isinstance(part, bytes):
-                    self.pass_on(work, part)
-                else:
-                    emit(work, part)
         return 0
 
 
@@ -154,5 +139,17 @@ def link(stages: Sequence[Stage], rest: Stage | None = None) -> Stage:
 @cython.nogil
 @cython.exceptval(-1, check=False)
 def refuse_text(problem: cython.p_const_char, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    """Raises InputError with the message `problem`, in which {} stands for the quoted start of `text`."""
     with cython.gil:
         raise InputError(problem.decode().format(quoted(text[: min(size, 256)])))
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(-1, check=False)
+def refuse_unknown(problem: cython.p_const_char, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    """`refuse_text` for text that a model cannot spell. It adds the advice, so that no algorithm names a command."""
+    with cython.gil:
+        message: bytes = problem
+        message += b"\nRun `ggufvocab check` on the file."
+        return refuse_text(message, text, size)

@@ -8,6 +8,8 @@ The bound: one addition rounds by at most u * |sum|, where u is 2**-24 in single
 of w characters has at most w pieces, so each of two rival paths is off by at most w * u * M, where M bounds |sum|: the
 sum so far, plus the largest |score| for each piece to come. A lead above 2 * w * u * M therefore survives. `epsilon` is
 4 * u, which leaves room for a candidate that is rounded twice. Leads are kept for each character, so that w drops out.
+
+When first measured, the cache gained up to 40% on text with spaces, and lost up to 12% on CJK.
 """
 
 from __future__ import annotations
@@ -16,9 +18,9 @@ import cython
 import numpy as np
 from cython.cimports.ggufvocab.engine.cache import LONGEST_CACHED, MOST_MARGIN
 from cython.cimports.ggufvocab.engine.seams import SeamModel
-from cython.cimports.ggufvocab.engine.stage import Work, start_unknown_run
+from cython.cimports.ggufvocab.engine.stage import Workspace, start_unknown_run
 from cython.cimports.ggufvocab.native import Bytes, is_space_mark, items_of
-from cython.cimports.ggufvocab.ugm import Outcome, Unigram, rounded
+from cython.cimports.ggufvocab.ugm import Outcome, UnigramStage, rounded
 from cython.cimports.libc.math import fabs
 from cython.cimports.libc.stdint import int32_t
 from numpy.typing import NDArray
@@ -36,7 +38,7 @@ STAND_INS = cython.declare(cython.int, 4)  # the negative ids
 class UnigramParts(SeamModel):
     """With `restarts`, each U+2581 starts a word: no piece crosses it, and the sum starts from zero."""
 
-    model: Unigram
+    model: UnigramStage
     restarts: cython.bint
     tables: object
     scores: cython.p_double  # by id, the negative ones included
@@ -47,7 +49,7 @@ class UnigramParts(SeamModel):
 
     def __init__(
         self,
-        model: Unigram,
+        model: UnigramStage,
         tokens: Strings,
         scores: NDArray[np.floating],
         *,
@@ -74,7 +76,7 @@ class UnigramParts(SeamModel):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         first = work.count
         self.note_sum(work, 0)
         if work.valid:
@@ -88,7 +90,12 @@ class UnigramParts(SeamModel):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def run_words(
-        self, work: Work, text: Bytes, starts: cython.p_Py_ssize_t, ends: cython.p_Py_ssize_t, count: cython.Py_ssize_t
+        self,
+        work: Workspace,
+        text: Bytes,
+        starts: cython.p_Py_ssize_t,
+        ends: cython.p_Py_ssize_t,
+        count: cython.Py_ssize_t,
     ) -> cython.int:
         """Each word starts a sum of its own."""
         for word in range(count):
@@ -98,7 +105,7 @@ class UnigramParts(SeamModel):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def encode_word(self, work: Work, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint) -> cython.int:
+    def encode_word(self, work: Workspace, word: Bytes, size: cython.Py_ssize_t, is_part: cython.bint) -> cython.int:
         outcome = Outcome(0, 0)
         start: cython.Py_ssize_t = 0
         least_lead: cython.double = MOST_MARGIN
@@ -122,8 +129,8 @@ class UnigramParts(SeamModel):
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def note_sum(self, work: Work, total: cython.double) -> cython.void:
-        """Takes the sum of all ids so far, and says which entries are safe for how long."""
+    def note_sum(self, work: Workspace, total: cython.double) -> cython.void:
+        """Records `total` as the sum of all ids so far, and sets `safe_margin` and `safe_ids` to suit it."""
         room = (self.model.rebase_above - fabs(total)) / self.largest_score - LONGEST_CACHED - 2
         work.total, work.summed = total, work.count
         work.safe_ids = work.count + cython.cast(cython.int, max(0, min(MOST_UNSUMMED, room)))
@@ -143,8 +150,8 @@ class UnigramParts(SeamModel):
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def running_sum(self, work: Work) -> cython.double:
-        """Makes the additions that Viterbi would have made."""
+    def running_sum(self, work: Workspace) -> cython.double:
+        """The sum after all ids so far, with the scores of cached ids added and rounded as Viterbi would have."""
         ids = cython.cast(cython.pointer[int32_t], work.output.data)
         first, total = work.summed, work.total
         for index in range(work.count - 1 if self.restarts else -1, first - 1, -1):

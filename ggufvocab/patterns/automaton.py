@@ -4,19 +4,164 @@ A backtracking engine tries a branch to learn whether it leads to a match. That 
 first pass, from right to left, works it out for every place in the pattern at once: its state is the set of places
 from which the rest of the text matches. A second pass, from left to right, then follows the one path that backtracking
 would have ended up on. Lookaheads and atomic groups are the same question asked of a part of the pattern.
+
+Take `ab*c|a` on "abbabc". The backward pass notes at each character whether the text from there on matches `b*c`:
+
+    text         a   b   b   a   b   c
+    b*c ahead    no  no  no  no  yes yes
+
+At the first a, the forward pass sees "no" after it, and so takes the second branch at once, where backtracking would
+read "bb" in vain. At the second a it sees "yes", and takes the first branch. The matches are "a" and "abc".
+
+A pattern's tree is first laid out as a `Program` of numbered places, from which both tables are built.
+engine/splitters/dfa.py runs them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.patterns.program import FAIL, MATCH, Program, TooComplex
 from ggufvocab.patterns.syntax import parse
-from ggufvocab.patterns.tree import Node, literal
+from ggufvocab.patterns.tree import Atomic, Capture, Chars, Choice, Look, Node, Repeat, Series, can_be_empty, literal
 from ggufvocab.unicode import CODE_POINTS, ranges
+
+MOST_PLACES = 5000
+FAIL, MATCH = 0, 1
+
+
+class TooComplex(Exception):
+    """No automaton of a reasonable size does this."""
+
+
+class Take(NamedTuple):
+    members: int  # a number from `Program.sets`
+    following: int
+
+
+class Branch(NamedTuple):
+    """Goes on at `then` if the place `test` leads to a match from here, and else at `otherwise`.
+
+    An alternative tests itself. A lookahead tests a part of the pattern that ends in MATCH. A negative `test`
+    asks whether the character before is in the set numbered `~test`.
+    """
+
+    test: int
+    then: int
+    otherwise: int
+
+
+class Program:
+    """A pattern's tree laid out as numbered places, each of which takes one character or branches."""
+
+    def __init__(self, tree: Node) -> None:
+        self.size = MATCH + 1
+        self.sets: dict[ranges.Ranges, int] = {}
+        self.takes: dict[int, Take] = {}
+        self.branches: dict[int, Branch] = {}
+        self.start = self._lay(tree, MATCH)
+        # Each branch comes after those that it names, so that branch sweep decides them all.
+        order = TopologicalSorter(self.branches).static_order()
+        self.branches = {at: self.branches[at] for at in order if at in self.branches}
+
+    def _new(self) -> int:
+        if self.size == MOST_PLACES:
+            raise TooComplex
+        self.size += 1
+        return self.size - 1
+
+    def _branch(self, test: int, then: int, otherwise: int) -> int:
+        at = self._new()
+        self.branches[at] = Branch(test, then, otherwise)
+        return at
+
+    def _first_of(self, places: Sequence[int]) -> int:
+        at = places[-1]
+        for place in reversed(places[:-1]):
+            at = self._branch(place, place, at)
+        return at
+
+    def _set(self, members: ranges.Ranges) -> int:
+        return self.sets.setdefault(members, len(self.sets))
+
+    def _lay(self, node: Node, following: int) -> int:
+        """Adds the places of `node`, which go on to the place `following`, and returns the first of them."""
+        match node:
+            case Chars(members):
+                at = self._new()
+                self.takes[at] = Take(self._set(members), following)
+                return at
+            case Series(parts):
+                for part in reversed(parts):
+                    following = self._lay(part, following)
+                return following
+            case Choice(parts):
+                return self._first_of([self._lay(part, following) for part in parts])
+            case Repeat():
+                return self._repeat(node, following)
+            case Look(body, side, negated):
+                test = self._lay(body, MATCH) if side == "ahead" else self._behind(body)
+                return self._branch(test, FAIL, following) if negated else self._branch(test, following, FAIL)
+            case Atomic(body):
+                return self._atomic(body, following)
+            case Capture(body):
+                return self._lay(body, following)
+        raise TooComplex
+
+    def _behind(self, node: Node) -> int:
+        match node:
+            case Chars(members):
+                return self._branch(~self._set(members), MATCH, FAIL)
+            case Choice(parts):
+                return self._first_of([self._behind(part) for part in parts])
+            case Look():
+                return self._lay(node, MATCH)
+        raise TooComplex
+
+    def _repeat(self, node: Repeat, following: int) -> int:
+        body, least, most, lazy = node
+        at = following
+        if most is None:
+            loop = self._new()
+            entry = again = self._lay(body, loop)
+            if can_be_empty(body):  # An empty turn leaves the loop, so it starts in a copy whose end is the way out.
+                moved = self._copies([branch for branch in self.branches if branch > loop], {loop: following})
+                for place in [branch for branch in self.branches if branch > loop]:
+                    self.branches[moved(place)] = Branch(*map(moved, self.branches[place]))
+                again = moved(entry)
+            first, second = (following, again) if lazy else (again, following)
+            self.branches[loop] = Branch(first, first, second)
+            at, least = (entry, least - 1) if least else (loop, 0)
+        else:
+            for _ in range(most - least):
+                entry = self._lay(body, at)
+                at = self._first_of((following, entry) if lazy else (entry, following))
+        for _ in range(least):
+            at = self._lay(body, at)
+        return at
+
+    def _atomic(self, body: Node, following: int) -> int:
+        """Lays out an atomic group: a copy of `body` that branches as the body would if nothing came after it."""
+        first = self.size
+        entry = self._lay(body, MATCH)
+        places = range(first, self.size)
+        moved = self._copies(places, {MATCH: following})
+        for at in places:
+            if take := self.takes.get(at):
+                self.takes[moved(at)] = Take(take.members, moved(take.following))
+            else:
+                test, then, otherwise = self.branches[at]
+                self.branches[moved(at)] = Branch(test, moved(then), moved(otherwise))
+        return moved(entry)
+
+    def _copies(self, places: Sequence[int], exits: dict[int, int]) -> Callable[[int], int]:
+        """Makes room for a copy of each of `places`, and returns what stands for a place in the copy."""
+        moved = {at: self._new() for at in places} | exits
+        return lambda at: moved.get(at, at)
+
 
 MOST_CLASSES = 256
 MOST_STATES = 4096
@@ -41,9 +186,9 @@ class Alphabet(NamedTuple):
     def table(self) -> NDArray[np.uint8]:
         return np.repeat(self.classes.astype(np.uint8), np.diff(self.starts, append=CODE_POINTS))
 
-    def members(self, one: int) -> ranges.Ranges:
+    def members(self, char_class: int) -> ranges.Ranges:
         bounds = np.append(self.starts, CODE_POINTS)
-        return tuple(bounds[list(ranges.of_table(self.classes == one))].tolist())
+        return tuple(bounds[list(ranges.of_table(self.classes == char_class))].tolist())
 
 
 class Automaton(NamedTuple):
@@ -57,8 +202,8 @@ class Automaton(NamedTuple):
     def run(self, text: str) -> list[int]:
         """The output for each character, and for the end."""
         states = [0]
-        for one in self.alphabet.of(np.array([*map(ord, reversed(text))], int)):
-            states.append(self.backward[states[-1], one])
+        for char_class in self.alphabet.of(np.array([*map(ord, reversed(text))], int)):
+            states.append(self.backward[states[-1], char_class])
         result, state = [], 0
         for ahead in reversed(states):
             result.append(int(self.output[state, ahead]))
@@ -142,9 +287,9 @@ def _following(program: Program) -> Table:
 def _backward(
     program: Program, holds: NDArray[np.bool_], context_of: Table, contexts: list[list[bool]]
 ) -> tuple[Table, NDArray[np.bool_], Table]:
-    """The table; which places lead to a match, by context, place and state; and the context that each state leaves.
+    """Builds the backward pass. A state is a character's context, and the places that take it and lead to a match.
 
-    A state is a character's context, and the places that take this character and then lead to a match.
+    Returns the table; which places lead to a match, by context, place and state; and the context each state leaves.
     """
     size, following = program.size, _following(program)
     takes = np.zeros((len(holds), size), bool)
@@ -177,7 +322,10 @@ def _backward(
 
 
 def _forward(program: Program, viable: NDArray[np.bool_], own_context: Table) -> tuple[Table, Table]:
-    """A state is a context and the place that the running match has reached, which is FAIL between matches."""
+    """Builds the forward pass, and returns its table of states and its table of outputs.
+
+    A state is a context and the place that the running match has reached, which is FAIL between matches.
+    """
     contexts, size, count = viable.shape
     # Where the branches lead from each place: to a place that takes the next character, to MATCH or to FAIL.
     target = viable * np.arange(size, dtype=np.int16)[:, None]

@@ -20,12 +20,12 @@ from ggufvocab.patterns.automaton import (
     Alphabet,
     Automaton,
     Table,
+    TooComplex,
     automaton_for,
     common_alphabet,
     numbered,
     row_keys,
 )
-from ggufvocab.patterns.program import TooComplex
 
 JOIN, CUT, DROP = 0, 1, 2
 MOST_ENTRIES = 1 << 19  # in a table of two steps together
@@ -45,7 +45,7 @@ class SplitStep(Protocol):
 
 
 def chain(steps: Sequence[SplitStep]) -> Automaton:
-    """Raises TooComplex if a step has no automaton, or if the tables would be too large."""
+    """One automaton for `steps` in order. Raises TooComplex if a step has none, or if the tables would be too large."""
     return reduce(compose, map(_single, steps)) if steps else _NO_STEP
 
 
@@ -58,10 +58,10 @@ _NO_STEP = Automaton(
 
 
 def can_be_word(automaton: Automaton, word: str) -> bool:
-    """False only if no text has `word` among the words that this automaton of `chain` makes of it."""
+    """Whether an automaton from `chain` might make `word` of some text. False is certain, and True is not."""
     aheads: list[Table] = [np.arange(len(automaton.backward))]
-    for one in automaton.alphabet.of(np.array([*map(ord, reversed(word))], int)):
-        aheads.append(automaton.backward[aheads[-1], one])
+    for char_class in automaton.alphabet.of(np.array([*map(ord, reversed(word))], int)):
+        aheads.append(automaton.backward[aheads[-1], char_class])
     # Every forward state, and every backward state for the text after the word.
     states: Table
     states, endings = np.nonzero(automaton.output[:, aheads[-1]] == CUT)
@@ -85,12 +85,15 @@ def _single(step: SplitStep) -> Automaton:
 
 
 def _action(events: int, keep: str, invert: bool) -> int:
+    """JOIN, CUT or DROP for a character before which `events` happen, under a step's `keep` and `invert`."""
     if keep == "removed" and bool(events & INSIDE) != invert:
         return DROP
     if not events & (ENDS | EMPTY | STARTS):
         return JOIN
     # Whether each of the parts that meet here is a match.
-    parts = [bool(events & ENDS), *[True] * bool(events & EMPTY), bool(events & STARTS)]
+    parts = [bool(events & ENDS), bool(events & STARTS)]
+    if events & EMPTY:
+        parts.insert(1, True)
     joined = {
         "merged-with-previous": [(False, True)],
         "merged-with-next": [(True, False)],
@@ -157,7 +160,7 @@ def _smallest(automaton: Automaton) -> Automaton:
 
 
 def _alike(looks: Table, following: Table) -> tuple[Table, Table]:
-    """Moore's refinement: states stay together while they look alike, and lead to states that stay together."""
+    """Groups the states that no text tells apart, by Moore's refinement. Returns each one's group, and one of each."""
     group, kept = numbered(looks)
     for _ in range(MOST_ENTRIES * 16 // following.size):
         before = len(kept)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ggufvocab.patterns.automaton import MOST_ENTRIES, Alphabet, Automaton, common_alphabet, two_classes
+from ggufvocab.patterns.automaton import MOST_ENTRIES, Alphabet, Automaton, TooComplex, common_alphabet, two_classes
 from ggufvocab.patterns.chains import DROP, SplitStep, chain
-from ggufvocab.patterns.program import TooComplex
 from ggufvocab.unicode import ranges
 
 MOST_STEPS = 600_000  # of each search, which keeps it under a second
@@ -32,11 +31,11 @@ class Disputes(NamedTuple):
     found: list[Dispute]
 
     def examples(self, most: int = 200) -> list[str]:
-        return [self.spell(one.before + one.after) for one in self.found[:most]]
+        return [self.spell(dispute.before + dispute.after) for dispute in self.found[:most]]
 
     def spell(self, classes: Classes) -> str:
         """A text of these classes, in characters that are easy to read where there are any."""
-        chosen = {one: _example(self.alphabet.members(one)) for one in set(classes)}
+        chosen = {char_class: _example(self.alphabet.members(char_class)) for char_class in set(classes)}
         return "".join(map(chosen.__getitem__, classes))
 
 
@@ -49,10 +48,13 @@ def split_alike(first: Sequence[SplitStep], second: Sequence[SplitStep]) -> bool
 
 
 def disputes(first: Automaton, second: Automaton, excluded: ranges.Ranges = (), *, only_one: bool = False) -> Disputes:
-    """Where two automata of `chain` part, on texts without `excluded`. Raises TooComplex if the search is too long."""
+    """The texts without `excluded` that two automata from `chain` split differently.
+
+    With `only_one`, the search stops at the first. Raises TooComplex if it is too long.
+    """
     unused = two_classes(ranges.union(excluded, ranges.SURROGATES))
     alphabet, classes = common_alphabet([first.alphabet, second.alphabet, unused])
-    letters = [(one, a, b) for one, (a, b, is_unused) in enumerate(classes.T.tolist()) if not is_unused]
+    letters = [(char_class, a, b) for char_class, (a, b, is_unused) in enumerate(classes.T.tolist()) if not is_unused]
     pairs, endings, onward = _backward_pairs(first, second, letters)
     if _plainly_alike(first, second, pairs):
         return Disputes(alphabet, [])
@@ -91,8 +93,8 @@ def disputes(first: Automaton, second: Automaton, excluded: ranges.Ranges = (), 
     for (pair, dropped), befores in arrivals.items():
         afters: dict[Classes, Classes] = {}
         for next_pair, taken in onward[pair].items():
-            for one in taken:
-                afters.setdefault(one, one + endings[next_pair])
+            for letter in taken:
+                afters.setdefault(letter, letter + endings[next_pair])
         if (steps := steps + len(befores) * len(afters)) > MOST_STEPS and not (only_one and not shortest):
             raise TooComplex
         for last, before in befores.items():
@@ -106,7 +108,7 @@ def disputes(first: Automaton, second: Automaton, excluded: ranges.Ranges = (), 
 
 
 def _plainly_alike(first: Automaton, second: Automaton, pairs: list[tuple[int, int]]) -> bool:
-    """Whether the outputs agree on every series of backward states, even those that no text gives. That is quick."""
+    """A quick proof of equality: whether the outputs agree on every series of backward states, even impossible ones."""
     left, right = np.array(pairs).T
     width, states, seen = len(second.forward), [0], {0}
     for state in states:
@@ -135,13 +137,13 @@ def _backward_pairs(
     onward: defaultdict[int, dict[int, list[Classes]]] = defaultdict(dict)
     for number, (a, b) in enumerate(pairs):
         first_row, second_row = first.backward[a].tolist(), second.backward[b].tolist()
-        for one, first_class, second_class in letters:
+        for char_class, first_class, second_class in letters:
             pair = first_row[first_class], second_row[second_class]
             if pair not in numbers:
                 numbers[pair] = len(pairs)
                 pairs.append(pair)
-                endings.append((one, *endings[number]))
-            onward[numbers[pair]].setdefault(number, []).append((one,))
+                endings.append((char_class, *endings[number]))
+            onward[numbers[pair]].setdefault(number, []).append((char_class,))
         if len(pairs) * (len(letters) + len(endings[-1]) // 32) > MOST_STEPS:
             raise TooComplex
     return pairs, endings, onward

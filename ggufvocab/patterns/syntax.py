@@ -1,13 +1,16 @@
 """Reads a pattern as Oniguruma 6.9 does with its default syntax, which is how tokenizers calls it.
 
 What is not known here to mean the same is refused, even where Oniguruma would make something of it.
+The last part says which characters the named classes hold, and what ignoring case adds to a set.
 """
 
 import re
-from functools import lru_cache
-from itertools import groupby
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import chain, groupby
 
-from ggufvocab.patterns import classes
+import numpy as np
+
 from ggufvocab.patterns.tree import (
     Atomic,
     Backreference,
@@ -24,8 +27,8 @@ from ggufvocab.patterns.tree import (
     literal,
     walk,
 )
-from ggufvocab.unicode import CODE_POINTS
-from ggufvocab.unicode.ranges import EVERYTHING, Ranges, complement, intersection, loose, of_codes, union
+from ggufvocab.unicode import CODE_POINTS, WHITESPACE, ranges
+from ggufvocab.unicode.ranges import EVERYTHING, Ranges, complement, intersection, loose, of_categories, of_codes, union
 
 MOST_CHARACTERS = 100_000
 MOST_RANGES = 500_000  # in all of a pattern's classes
@@ -123,7 +126,7 @@ class _Parser:
         for kind, run in groupby(branches, type):
             alike = list(run)
             parts += (
-                [Chars(union(*(one.members for one in alike if isinstance(one, Chars))))]
+                [Chars(union(*(chars.members for chars in alike if isinstance(chars, Chars))))]
                 if kind is Chars and len(alike) > 1
                 else alike
             )
@@ -179,7 +182,7 @@ class _Parser:
                 if "i" in options:
                     self.ranges += _FOLDING_COST
                     self.counted(members)
-                    return classes.class_in_any_case(members, negated=negated)
+                    return class_in_any_case(members, negated=negated)
                 return Chars(complement(members) if negated else members)
             case "\\":
                 found = self.escape(options)
@@ -193,8 +196,8 @@ class _Parser:
         if "i" not in options:
             return Chars((found, found + 1))
         self.letters = [*self.letters[-2:], found]
-        classes.require_simple_folding(self.letters)
-        return classes.any_case(found)
+        require_simple_folding(self.letters)
+        return any_case(found)
 
     def group(self, options: str) -> Node:
         node: Node
@@ -232,7 +235,7 @@ class _Parser:
             return _FIXED[char]
         if char in ("b", "B"):
             self.at += 1
-            word = Chars(self.counted(classes.bare_word(self.version)))
+            word = Chars(self.counted(bare_word(self.version)))
             after, before = Look(word, "behind"), Look(word, "ahead")
             ends = Series((after, before._replace(negated=True)))
             starts = Series((after._replace(negated=True), before))
@@ -255,7 +258,7 @@ class _Parser:
         else:
             return None
         is_word = bare and loose(name) == "word"
-        members = classes.bare_word(self.version) if is_word else classes.named(name, self.version)
+        members = bare_word(self.version) if is_word else named_class(name, self.version)
         return self.counted(complement(members) if negated else members)
 
     def escaped_char(self) -> int:
@@ -315,7 +318,7 @@ class _Parser:
         if char != "[":
             return ord(char)
         if found := self.read(r":(\^?)([^\]:]*):\]"):
-            members, negated = classes.posix(found[2], self.version), bool(found[1])
+            members, negated = posix_class(found[2], self.version), bool(found[1])
         else:
             members, negated = self.brackets()
         return self.counted(complement(members) if negated else members)
@@ -345,7 +348,7 @@ def _condition_before_dots(node: Node, condition: bool = False) -> bool | None:
                 return condition
             return _condition_before_dots(node.body, condition) if least else None
         case Series(parts):
-            spans_lines = any(isinstance(one, Repeat) and one.body is _ANY for one in walk(node))
+            spans_lines = any(isinstance(below, Repeat) and below.body is _ANY for below in walk(node))
             for part in parts:
                 if not is_always_empty(part):
                     return _condition_before_dots(part, condition)
@@ -369,3 +372,89 @@ def _require_plain_lookbehind(body: Node, text: str) -> None:
         r"\(\?[=!]|\\[zZ]", text
     ):
         raise PatternError("a lookbehind with a lookahead, a capture or an atomic group in it is not supported")
+
+
+POSIX = (
+    *("alnum", "alpha", "ascii", "blank", "cntrl", "digit", "graph"),
+    *("lower", "print", "punct", "space", "upper", "word", "xdigit"),
+)
+
+
+@cache
+def named_class(name: str, version: str) -> Ranges:
+    """What `\\p{name}` matches between brackets."""
+    match loose(name):
+        case "any":
+            return EVERYTHING
+        case "ascii":
+            return (0, 0x80)
+        case "assigned":
+            return complement(of_categories(version, "Cn"))
+        case "alnum":
+            return union(named_class("alpha", version), named_class("digit", version))
+        case "blank":
+            return union(of_categories(version, "Zs"), of_codes(b"\t"))
+        case "digit":
+            return of_categories(version, "Nd")
+        case "graph":
+            return complement(union(of_codes(WHITESPACE), of_categories(version, "Cc", "Cn", "Cs")))
+        case "print":
+            return union(named_class("graph", version), of_categories(version, "Zs"))
+        case "space":
+            return of_codes(WHITESPACE)
+        case "word":
+            return union(named_class("alpha", version), of_categories(version, "M", "Nd", "Pc"))
+        case "xdigit":
+            return of_codes(b"0123456789ABCDEFabcdef")
+    if not name.isascii() or (members := ranges.of_property(version, name)) is None:
+        raise PatternError(f"the property {name!a} is not supported")
+    return members
+
+
+def posix_class(name: str, version: str) -> Ranges:
+    if name not in POSIX:
+        raise PatternError(f"there is no POSIX class {name!a}")
+    return of_categories(version, "P", "S") if name == "punct" else named_class(name, version)
+
+
+@cache
+def bare_word(version: str) -> Ranges:
+    """Outside brackets, `\\w` and `\\b` use a table of their own for Latin-1, which has six numbers more."""
+    return union(named_class("word", version), of_codes(map(ord, "²³¹¼½¾")))
+
+
+@cache
+def _by_folding() -> dict[tuple[int, ...], list[int]]:
+    """The characters that fold to each text, the text itself included if it is one character."""
+    groups: dict[tuple[int, ...], list[int]] = {}
+    for code, folded in ranges.case_folding().items():
+        groups.setdefault(folded, [*folded] if len(folded) == 1 else []).append(code)
+    return groups
+
+
+def _folded(code: int) -> tuple[int, ...]:
+    return ranges.case_folding().get(code, (code,))
+
+
+def any_case(code: int) -> Chars:
+    return Chars(of_codes(_by_folding().get(_folded(code), [code])))
+
+
+def class_in_any_case(members: Ranges, *, negated: bool) -> Node:
+    """A class in brackets also matches the longer texts that its members fold to, such as "ss" for U+00DF."""
+    codes = np.fromiter(chain.from_iterable(_by_folding().values()), int)
+    foldings = sorted(set(map(_folded, codes[ranges.holds(members, codes)].tolist())), key=len)
+    members = union(members, of_codes(code for folded in foldings for code in _by_folding()[folded]))
+    if negated:
+        return Chars(complement(members))
+    longer = [Series(tuple(map(any_case, folded))) for folded in foldings if len(folded) > 1]
+    return Choice((Chars(members), *longer)) if longer else Chars(members)
+
+
+def require_simple_folding(codes: Sequence[int]) -> None:
+    """Whether "ss" matches U+00DF, or the reverse, depends on how Oniguruma happens to join the pattern's letters."""
+    folded = tuple(chain.from_iterable(map(_folded, codes)))
+    parts: Iterable[tuple[int, ...]] = (folded[at : at + size] for size in (2, 3) for at in range(len(folded)))
+    if longer := next((part for part in parts if len(part) > 1 and part in _by_folding()), None):
+        text = "".join(map(chr, longer))
+        raise PatternError(f"ignoring the case of {text!a}, which one character can stand for, is not supported")

@@ -62,11 +62,11 @@ def literal(text: str) -> Node:
 def walk(node: Node) -> list[Node]:
     """The node and all that lie below it."""
     found = [node]
-    for one in found:
-        if isinstance(one, Series | Choice):
-            found += one.parts
-        elif not isinstance(one, Chars | Backreference):
-            found.append(one.body)
+    for below in found:
+        if isinstance(below, Series | Choice):
+            found += below.parts
+        elif not isinstance(below, Chars | Backreference):
+            found.append(below.body)
     return found
 
 

@@ -21,14 +21,18 @@ _LEADS, _VOWELS, _TAILS = range(0x1100, 0x1113), range(0x1161, 0x1176), range(0x
 
 
 def decompose(code: int, version: str) -> tuple[int, ...]:
+    """The full canonical decomposition of one code point, which is itself if it has none."""
     if code not in SYLLABLES:
         return unicode.decompositions(version).get(code, (code,))
     rest, tail = divmod(code - SYLLABLES.start, len(_TAILS))
     lead, vowel = divmod(rest, len(_VOWELS))
-    return (_LEADS[lead], _VOWELS[vowel], _TAILS[tail])[: 3 if tail else 2]
+    if tail:
+        return _LEADS[lead], _VOWELS[vowel], _TAILS[tail]
+    return _LEADS[lead], _VOWELS[vowel]
 
 
 def nfd(codes: Iterable[int], version: str) -> list[int]:
+    """Decomposes the code points, and puts each run of combining marks in canonical order."""
     classes = unicode.combining_classes(version)
     parts = (part for code in codes for part in decompose(code, version))
     runs = groupby(parts, classes.__contains__)
@@ -43,6 +47,7 @@ class FormTables(NamedTuple):
 
 @cache
 def form_tables(version: str, *, compose: bool, compatibility: bool) -> FormTables:
+    """The tables from which the engine makes one of the four normal forms."""
     classes, pairs = unicode.combining_classes(version), unicode.compositions(version)
     canonical = unicode.decompositions(version)
     decompositions = unicode.compatibility_decompositions(version) if compatibility else canonical

@@ -57,11 +57,13 @@ def size(members: Ranges) -> int:
 
 
 def holds(members: Ranges, codes: NDArray[np.integer]) -> NDArray[np.bool_]:
+    """Whether each of `codes` is in the set."""
     return (np.searchsorted(members, codes, "right") & 1).astype(np.bool_)
 
 
 @cache
 def of_categories(version: str, *prefixes: str) -> Ranges:
+    """The code points whose general category starts with one of `prefixes`."""
     values, lengths = _runs(f"categories-{version}")
     wanted = np.array([name.startswith(prefixes) for name in CATEGORIES])[values]
     return tuple(np.append(0, np.cumsum(lengths))[list(of_table(wanted))].tolist())

@@ -10,8 +10,8 @@ from tokenizers import Tokenizer as Backend
 from tokenizers import normalizers
 
 import ggufvocab
-from ggufvocab.engine.normalizers.forms import NormalForm
-from ggufvocab.engine.observing import observer
+from ggufvocab.engine.build import observer
+from ggufvocab.engine.normalizers.forms import NormalFormStage
 
 MODELS = ("t5-small", "xlm-roberta-base", "mistral-v1", "gpt2", "roberta-base", "bert-base-uncased", "bert-base-cased")
 
@@ -88,7 +88,7 @@ def test_user_defined_pieces_once_their_type_is_restored(shared):
 
 def test_nfc_is_the_tokenizers_librarys():
     inputs = [*random_texts(5000, "\u0301", "\u0327", "\u212b", "\u0958", "e"), "a".join(scalar_values()[:0x30000])]
-    nfc = observer([NormalForm("9.0", compose=True, compatibility=False)])
+    nfc = observer([NormalFormStage("9.0", compose=True, compatibility=False)])
     ours = [b"".join(nfc(text, False)).decode() for text in inputs]
     assert_same(inputs, ours, map(normalizers.NFC().normalize_str, inputs))
 

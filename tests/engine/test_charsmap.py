@@ -7,8 +7,8 @@ from parity import assert_same
 from sentencepiece import SentencePieceNormalizer, sentencepiece_model_pb2
 from tokenizers import normalizers
 
-from ggufvocab.engine.normalizers.charsmap import ByGrapheme, ByPrefix
-from ggufvocab.engine.observing import observer
+from ggufvocab.engine.build import observer
+from ggufvocab.engine.normalizers.charsmap import GraphemeCharsmap, PrefixCharsmap
 from ggufvocab.strings import Strings
 
 # Neighbours in UTF-8, marks, and characters that cluster with what follows or precedes them.
@@ -28,10 +28,12 @@ def test_random_rules(seed):
     )
     blob = sentencepiece_model_pb2.NormalizerSpec.FromString(real.serialized_normalizer_spec()).precompiled_charsmap
     texts = [text(8) + rng.choice(list(rules)) + text(8) for _ in range(100)]
-    by_prefix = ByPrefix(blob, shielded=Strings.of([]), shield_prefixes=False, squeeze=False, allow_surrogates=False)
+    by_prefix = PrefixCharsmap(
+        blob, shielded=Strings.of([]), shield_prefixes=False, squeeze=False, allow_surrogates=False
+    )
     for stage, normalize in (
         (by_prefix, real.normalize),
-        (ByGrapheme(blob), normalizers.Precompiled(blob).normalize_str),
+        (GraphemeCharsmap(blob), normalizers.Precompiled(blob).normalize_str),
     ):
         observe = observer([stage])
-        assert_same(texts, [b"".join(observe(one, False)).decode() for one in texts], map(normalize, texts))
+        assert_same(texts, [b"".join(observe(sample, False)).decode() for sample in texts], map(normalize, texts))

@@ -7,9 +7,8 @@ import pytest
 from tokenizers import Regex, decoders, pre_tokenizers
 
 from ggufvocab import unicode
-from ggufvocab.engine.observing import observer
-from ggufvocab.engine.splitters.matching import Members, Splitting
-from ggufvocab.engine.splitters.splitting import split_stages
+from ggufvocab.engine.build import observer, split_stages
+from ggufvocab.engine.splitters.matching import CharacterMatcher, MatchSplitter
 from ggufvocab.patterns.regex_words import substitute
 from ggufvocab.recipe.split import Keep, Split
 from ggufvocab.recipe.step import Pattern
@@ -42,7 +41,7 @@ def test_each_behaviour_splits_as_tokenizers_does(keep, invert):
 
 @pytest.mark.parametrize(("keep", "individual"), [("isolated", True), ("contiguous", False)])
 def test_members_of_a_class_match_one_by_one(keep, individual):
-    stage = Splitting(Members(unicode.in_categories("16.0", "N")), keep, False)
+    stage = MatchSplitter(CharacterMatcher(unicode.in_categories("16.0", "N")), keep, False)
     assert_same_words([stage], pre_tokenizers.Digits(individual))
 
 

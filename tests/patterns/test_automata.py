@@ -10,10 +10,9 @@ import regex
 from parity import EXHAUSTIVE, assert_same, random_bytes, random_texts
 from pattern_samples import our_words, random_pattern, random_words, real_splitter, real_words, steps_of
 
-from ggufvocab.engine.observing import observer
-from ggufvocab.engine.splitters.cutting import Cutting
-from ggufvocab.engine.splitters.splitting import split_stages
-from ggufvocab.engine.splitters.words import Lines
+from ggufvocab.engine.build import observer, split_stages
+from ggufvocab.engine.splitters.dfa import DfaSplitter
+from ggufvocab.engine.splitters.words import LineSplitter
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.splitting import recognise
 from ggufvocab.patterns.automaton import automaton_for
@@ -40,7 +39,7 @@ def test_worked_example():
 @pytest.mark.parametrize("patterns", CHAINS, ids=CHAINS.values())
 def test_every_row_is_one_compiled_stage_that_splits_as_tokenizers_does(patterns):
     steps = steps_of(patterns)
-    assert [type(stage) for stage in split_stages(steps)] in ([Cutting], [Lines])
+    assert [type(stage) for stage in split_stages(steps)] in ([DfaSplitter], [LineSplitter])
     texts = random_texts(400 * SEEDS, "<sentinel:1>", "IMGIMGAZ", "1234", " " * 5)
     texts += ["".join(texts), " " * 1300 + "a" + " " * 700, "1" * 1000]
     assert_same(texts, our_words(steps, texts), real_words(steps, texts))
@@ -53,15 +52,15 @@ def test_no_byte_of_broken_text_is_lost():
 
 
 def test_lines_are_recognised_however_they_are_spelt():
-    assert [type(stage) for stage in split_stages(steps_of(["\n+"]))] == [Lines]
-    assert [type(stage) for stage in split_stages(steps_of(["\n"]))] == [Cutting]
+    assert [type(stage) for stage in split_stages(steps_of(["\n+"]))] == [LineSplitter]
+    assert [type(stage) for stage in split_stages(steps_of(["\n"]))] == [DfaSplitter]
 
 
 def test_tables_that_point_outside_themselves_are_refused():
     automaton = chain(steps_of(["a+"]))
     for name in "backward", "forward", "output":
         with pytest.raises(ValueError, match="automaton"):
-            Cutting(automaton._replace(**{name: getattr(automaton, name) + 9}))
+            DfaSplitter(automaton._replace(**{name: getattr(automaton, name) + 9}))
 
 
 def test_random_patterns_match_as_in_the_regex_package():
@@ -98,7 +97,7 @@ def mutated(rng, steps):
     swaps = [("+", "*"), ("+", "++"), ("a", "[a]"), ("a", "b"), ("?", "??"), ("2", "3"), (r"\s", "[ \n]"), ("|", "|a|")]
     changed = [text.replace(old, new, 1) for old, new in swaps if old in text]
     changed += ["|".join(reversed(text.split("|"))), f"{text}|{text}", f"{text}|ab1"]
-    options = [replace(steps[at], pattern=Pattern(one)) for one in changed if not pattern_problem(one)]
+    options = [replace(steps[at], pattern=Pattern(text)) for text in changed if not pattern_problem(text)]
     options += [replace(steps[at], keep=rng.choice(get_args(Keep))), replace(steps[at], invert=not steps[at].invert)]
     return [*steps[:at], rng.choice(options), *steps[at + 1 :]]
 
@@ -120,7 +119,7 @@ def test_verdicts_on_mutated_chains_agree_with_trying_every_short_text():
         references = real_splitter(first), real_splitter(second)
         parted = [text for text in short if places(references[0], text) != places(references[1], text)]
         found = disputes(chain(first), chain(second))
-        texts = [found.spell(one.before + one.after) for one in found.found]
+        texts = [found.spell(dispute.before + dispute.after) for dispute in found.found]
         assert verdicts[-1] == (not texts)
         assert all(places(references[0], text) != places(references[1], text) for text in texts), (first, second)
         assert not parted or (texts and len(texts[0]) <= len(parted[0])), (first, second, parted[0])

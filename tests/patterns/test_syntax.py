@@ -12,10 +12,10 @@ from tokenizers import Regex, decoders
 
 from ggufvocab import unicode
 from ggufvocab.errors import InputError
-from ggufvocab.patterns import classes, regex_words
+from ggufvocab.patterns import regex_words
 from ggufvocab.patterns.automaton import automaton_for
 from ggufvocab.patterns.regex_words import pattern_problem, spans, substitute
-from ggufvocab.patterns.syntax import parse
+from ggufvocab.patterns.syntax import POSIX, parse
 from ggufvocab.unicode import ranges
 
 SCRAPS = (
@@ -112,8 +112,8 @@ def named_classes():
         r"\p{ Lowercase-Letter }",
         r"\p{Word}",
     ]
-    others = [rf"\p{{{name}}}" for name in (*classes.POSIX, "Any", "Assigned", "^L")]
-    rare = [*listed, *others, *(f"[[:{name}:]]" for name in classes.POSIX)]
+    others = [rf"\p{{{name}}}" for name in (*POSIX, "Any", "Assigned", "^L")]
+    rare = [*listed, *others, *(f"[[:{name}:]]" for name in POSIX)]
     return usual + (rare if EXHAUSTIVE else random.Random(0).sample(rare, 20))
 
 

@@ -1,13 +1,15 @@
-"""From a recipe's decoding steps to the rules that the compiled decoder follows, token by token where it can."""
+"""From a recipe's decoding steps to the rules that the compiled decoder follows, token by token where it can.
+
+The second half has Hugging Face's decoders in plain Python, each from a list of texts to another.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import groupby, takewhile
 
-from ggufvocab.engine.decoders.steps import BY_TOKEN, CLEANUPS, decoded, token_text
+from ggufvocab.engine.build import normalizer
 from ggufvocab.engine.decoders.streaming import DecodeRules
-from ggufvocab.engine.front import normalizer
 from ggufvocab.errors import InputError
 from ggufvocab.recipe import Recipe, decode
 from ggufvocab.recipe.normalize import Charsmap
@@ -22,6 +24,7 @@ _STRIP_SPACE = decode.DecodeStrip(" ", 1, 0)
 
 
 def decode_rules(recipe: Recipe, *, skip_special: bool, clean_spaces: bool | None) -> DecodeRules:
+    """The rules for decoding by `recipe`. `clean_spaces` overrides the recipe's own setting unless it is None."""
     first, *steps, cleaning = recipe.decode
     assert isinstance(first, decode.Pieces) and isinstance(cleaning, decode.CleanSpaces)
     cleaning = cleaning if clean_spaces is None else replace(cleaning, on=clean_spaces)
@@ -78,7 +81,7 @@ def _llama_cpp(step: decode.LlamaPieces, skip_special: bool) -> DecodeRules:
 
 def _with_unknown_letters(text: bytes) -> bytes:
     letters = [letter.encode() for letter in text.decode(errors="ggufvocab.each-byte")]
-    return b"".join(from_letters(one) or b"[UNK_BYTE_0x%b%b]" % (one.hex().encode(), text) for one in letters)
+    return b"".join(from_letters(letter) or b"[UNK_BYTE_0x%b%b]" % (letter.hex().encode(), text) for letter in letters)
 
 
 def _sentencepiece(step: decode.SentencePieces, skip_special: bool) -> DecodeRules:
@@ -104,7 +107,8 @@ def _sentencepiece(step: decode.SentencePieces, skip_special: bool) -> DecodeRul
         return bool(type_of(token) == TokenType.BYTE)
 
     plain = step.types == TokenType.NORMAL
-    plain[[] if step.unknown_id is None else [step.unknown_id]] = False
+    if step.unknown_id is not None:
+        plain[step.unknown_id] = False
     return DecodeRules(len(tokens), piece, first_piece, is_byte=is_byte, replace="byte", plain=(tokens, plain))
 
 
@@ -116,7 +120,11 @@ def _hf(
     rest = list(steps[len(by_token) :])
 
     def take(step: decode.Decoder) -> bool:
-        return rest[:1] == [step] and bool(rest.pop(0))
+        """Removes `step` if it comes next, and returns whether it did."""
+        if rest[:1] != [step]:
+            return False
+        del rest[0]
+        return True
 
     byte_level = take(decode.DecodeByteLevel())
     byte_fallback = not byte_level and take(decode.DecodeByteFallback())
@@ -158,12 +166,93 @@ def _hf(
 
 
 def _as_matched(pieces: decode.Pieces, recipe: Recipe) -> decode.Pieces:
-    """An added token that is matched after normalizing decodes to its normalized text, and is special only as that."""
-    late = [one for one in recipe.specials.tokens if one.options.normalized and one.id < len(pieces.tokens)]
+    """`pieces`, with the normalized text of each added token that is matched after normalizing, as it decodes."""
+    late = [
+        special for special in recipe.specials.tokens if special.options.normalized and special.id < len(pieces.tokens)
+    ]
     if not (late and recipe.normalize):
         return pieces
     normalize = normalizer(recipe.normalize)
-    texts = {one.id: text for one in late if (text := normalize(one.text)) != one.text}
-    controls, types = {one.text for one in recipe.specials.tokens if one.control}, pieces.types.copy()
+    texts = {special.id: text for special in late if (text := normalize(special.text)) != special.text}
+    controls, types = {special.text for special in recipe.specials.tokens if special.control}, pieces.types.copy()
     types[list(texts)] = [TokenType.CONTROL if text in controls else TokenType.NORMAL for text in texts.values()]
     return decode.Pieces(pieces.tokens.with_items(texts), types)
+
+
+def _unspaced(*texts: str) -> tuple[tuple[str, str], ...]:
+    return tuple((text, text.strip()) for text in texts)
+
+
+CLEANUPS = {
+    "llama.cpp": _unspaced(" ?", " !", " .", " ,", " ' ", " 's", " 'm", " 're", " 've"),
+    "transformers": _unspaced(" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"),
+}
+_WORDPIECE_CLEANUP = (*CLEANUPS["transformers"][:7], (" do not", " don't"), *CLEANUPS["transformers"][7:])
+# What these make of a text depends only on whether it is the first.
+BY_TOKEN = (decode.DecodeReplace, decode.DecodeMetaspace, decode.DecodeWordPiece, decode.DecodeStrip)
+
+
+def decoded(steps: Iterable[decode.Decoder], texts: list[str]) -> list[str]:
+    """Runs `steps` in order on the texts of some tokens."""
+    for step in steps:
+        texts = list(_run(step, texts))
+    return texts
+
+
+def token_text(step: decode.Decoder, text: str, *, is_first: bool) -> str:
+    """What one of the steps in `BY_TOKEN` makes of one token's text."""
+    match step:
+        case decode.DecodeReplace() if step.pattern.is_regex or not step.pattern.text:
+            from ggufvocab.patterns.regex_words import substitute
+
+            return substitute(step.pattern, step.content, text)
+        case decode.DecodeReplace():
+            return text.replace(step.pattern.text, step.content)
+        case decode.DecodeMetaspace():
+            return text.replace(step.replacement, "" if is_first and step.drop_first else " ")
+        case decode.DecodeWordPiece():
+            if not is_first:
+                text = text.removeprefix(step.prefix) if text.startswith(step.prefix) else " " + text
+            return _cleaned(text, _WORDPIECE_CLEANUP if step.cleanup else ())
+        case decode.DecodeStrip():
+            start = min(step.start, len(text) - len(text.lstrip(step.content)))
+            return text[start : max(len(text) - step.stop, len(text.rstrip(step.content)))]
+    raise TypeError(step)
+
+
+def _run(step: decode.Decoder, texts: list[str]) -> Iterable[str]:
+    match step:
+        case decode.Join():
+            return [step.separator.join(texts)]
+        case decode.DecodeByteLevel():
+            return [b"".join(from_letters(data) or data for data in map(str.encode, texts)).decode(errors="replace")]
+        case decode.DecodeByteFallback():
+            return _from_byte_tokens(texts)
+        case decode.DecodeBpe():
+            return (text.replace(step.suffix, " " if at < len(texts) - 1 else "") for at, text in enumerate(texts))
+        case decode.DecodeCtc():
+            kept = (text.replace(step.pad, "") for text, _ in groupby(texts))
+            if step.cleanup:
+                kept = (_cleaned(text, _WORDPIECE_CLEANUP).replace(step.delimiter, " ") for text in kept)
+            return filter(None, kept)
+        case decode.CleanSpaces():
+            return [_cleaned("".join(texts), CLEANUPS[step.rules] if step.on else ())]
+    return (token_text(step, text, is_first=not at) for at, text in enumerate(texts))
+
+
+def _from_byte_tokens(texts: list[str]) -> Iterator[str]:
+    for are_bytes, group in groupby(texts, lambda text: byte_of(text.encode()) is not None):
+        if not are_bytes:
+            yield from group
+            continue
+        run = bytes(byte_of(text.encode()) or 0 for text in group)
+        try:
+            yield run.decode()
+        except UnicodeDecodeError:
+            yield from "\ufffd" * len(run)
+
+
+def _cleaned(text: str, rules: Sequence[tuple[str, str]]) -> str:
+    for old, new in rules:
+        text = text.replace(old, new)
+    return text

@@ -48,6 +48,7 @@ class BertRules:
         return self.fold([0x20 if cleaning[code] == TO_SPACE else code for code in codes if cleaning[code] != DROP])
 
     def fold(self, codes: list[int]) -> bytes:
+        """Decomposes cleaned code points, drops their marks, pads ideographs and lowercases, as the rules say."""
         version, case_version = _DECOMPOSITION_AND_CASE[self.unicode]
         if self.decompose != "no":
             codes = nfd(codes, version) if self.decompose == "full" else [decompose(code, version)[0] for code in codes]
@@ -65,7 +66,7 @@ def rules_of(step: BertNormalizer) -> BertRules:
 
 
 def in_passes(step: BertNormalizer) -> list[Normalizer]:
-    """Steps that do the same and never need the slow way, which cannot keep track of spans."""
+    """Steps that do the same as `step` without `BertRules.apply`, which cannot keep track of spans."""
     if step.decompose != "full":
         return [step]
     return [
@@ -77,6 +78,7 @@ def in_passes(step: BertNormalizer) -> list[Normalizer]:
 
 @cache
 def actions(rules: BertRules) -> CharacterMap:
+    """What the normalizer does to each character. Those whose marks may need reordering get ASK."""
     version, case_version = _DECOMPOSITION_AND_CASE[rules.unicode]
     cleaning = _cleaning(rules)
     table = np.where(_dropped_marks(rules), np.uint16(DROP), cleaning)
@@ -93,11 +95,13 @@ def actions(rules: BertRules) -> CharacterMap:
 
 @cache
 def kinds(version: str, *, ideographs: bool = True) -> NDArray[np.uint8]:
+    """The kind of each code point at that version of Unicode: IN_WORD, SPACE, PUNCTUATION or IDEOGRAPH."""
     table = unicode.in_categories(version, "P") * np.uint8(PUNCTUATION)
     table[_ASCII_PUNCTUATION] = PUNCTUATION
     table[list(unicode.WHITESPACE)] = SPACE
-    for first, last in _IDEOGRAPHS if ideographs else ():
-        table[first : last + 1] = IDEOGRAPH
+    if ideographs:
+        for first, last in _IDEOGRAPHS:
+            table[first : last + 1] = IDEOGRAPH
     return table
 
 
@@ -105,7 +109,9 @@ def kinds(version: str, *, ideographs: bool = True) -> NDArray[np.uint8]:
 def _cleaning(rules: BertRules) -> NDArray[np.uint16]:
     table = unicode.in_categories(rules.unicode, "Cc", "Cf", "Co", "Cs") * np.uint16(DROP)
     table[list(unicode.WHITESPACE)] = TO_SPACE
-    table[[0xFFFD, *((0x0B, 0x0C, 0x85) if rules.drop_control_spaces else ())]] = DROP
+    table[ord("\ufffd")] = DROP
+    if rules.drop_control_spaces:
+        table[list(b"\v\f\x85")] = DROP
     if not rules.clean:
         table[:] = KEEP
     if rules.pad_ideographs:

@@ -1,11 +1,34 @@
-"""SentencePiece's precompiled normalization rules, read by longest prefix or by grapheme cluster."""
+"""SentencePiece's precompiled normalization rules, read by longest prefix or by grapheme cluster.
+
+SentencePiece and llama.cpp read them by prefix, and Hugging Face by the extended clusters of Unicode's UAX #29. Most
+text has no part in any rule, so both stages find the next character that might, and copy all before it at once.
+"""
 
 from __future__ import annotations
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.engine.normalizers.charsmap import Chunk
-from cython.cimports.ggufvocab.engine.normalizers.graphemes import cluster_size, surely_starts_cluster
+from cython.cimports.ggufvocab.engine.normalizers.charsmap import (
+    CONJUNCT_EXTEND,
+    CONSONANT,
+    CONTROL,
+    CR,
+    EXTEND,
+    HANGUL_L,
+    HANGUL_LV,
+    HANGUL_LVT,
+    HANGUL_T,
+    HANGUL_V,
+    LF,
+    LINKER,
+    OTHER,
+    PICTOGRAPH,
+    PREPEND,
+    REGIONAL,
+    SPACING_MARK,
+    ZWJ,
+    Chunk,
+)
 from cython.cimports.ggufvocab.engine.spans import (
     changes_to,
     chars_in,
@@ -15,7 +38,7 @@ from cython.cimports.ggufvocab.engine.spans import (
     realign,
     spans_at,
 )
-from cython.cimports.ggufvocab.engine.stage import Span, Stage, Work, poll_signals, scratch
+from cython.cimports.ggufvocab.engine.stage import Span, Stage, Workspace, poll_signals, scratch
 from cython.cimports.ggufvocab.native import (
     Bytes,
     byte_pair,
@@ -44,7 +67,7 @@ BY_THIRD_BYTE = cython.declare(cython.uchar, charsmap_format.CONTINUES + 1)
 
 
 @cython.cclass
-class Charsmap(Stage):
+class CharsmapStage(Stage):
     tables: object
     units: cython.pointer[uint32_t]
     replacements: Bytes
@@ -163,7 +186,7 @@ def label(unit: uint32_t) -> uint32_t:
 
 @cython.final
 @cython.cclass
-class ByPrefix(Charsmap):
+class PrefixCharsmap(CharsmapStage):
     """Applies the longest rule at each place, and turns each invalid byte into U+FFFD.
 
     `shielded` texts pass unchanged. With `squeeze`, a replacement loses its leading spaces after a space, and the text
@@ -203,7 +226,7 @@ class ByPrefix(Charsmap):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         out = scratch(work, self, 0, size)
         at: cython.Py_ssize_t = 0
         written: cython.Py_ssize_t = 0
@@ -275,7 +298,7 @@ class ByPrefix(Charsmap):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def leading_spaces(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    def leading_spaces(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
         """How many bytes at the start turn into one space after another."""
         at: cython.Py_ssize_t = 0
         while at < size:
@@ -291,7 +314,7 @@ class ByPrefix(Charsmap):
     @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
-    def shield(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> Chunk:
+    def shield(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> Chunk:
         node = descend(self.shielded.nodes, 0, text, 1)
         length: cython.Py_ssize_t = 0
         if node < 0:
@@ -312,7 +335,7 @@ class ByPrefix(Charsmap):
 
 @cython.final
 @cython.cclass
-class ByGrapheme(Charsmap):
+class GraphemeCharsmap(CharsmapStage):
     """Replaces a short cluster whole by the rule for its shortest prefix, and other text a character at a time."""
 
     classes: object
@@ -327,7 +350,7 @@ class ByGrapheme(Charsmap):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         out = scratch(work, self, 0, size)
         at: cython.Py_ssize_t = 0
         written: cython.Py_ssize_t = 0
@@ -379,9 +402,10 @@ class ByGrapheme(Charsmap):
 def note_added(
     changes: cython.pointer[int32_t], out: Bytes, end: cython.Py_ssize_t, added: cython.Py_ssize_t
 ) -> cython.void:
-    """The last characters count as the new ones, and the very last stands for any that were lost.
+    """Notes in `changes` that the rule whose output ends at `end` gave `added` more characters than it took.
 
-    So tokenizers forgets what a rule deletes at the start of a text, and all that follows gets too early a span.
+    Its last characters count as the new ones, and the very last stands for any that were lost. So tokenizers forgets
+    what a rule deletes at the start of a text, and all that follows gets too early a span.
     """
     if added < 0 and end:
         changes[end - 1] += added
@@ -389,3 +413,59 @@ def note_added(
         changes[end - 1], added, end = 1, added - 1, end - 1
         while end and out[end] & 0xC0 == 0x80:
             end -= 1
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def cluster_size(classes: Bytes, text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    """The length of the cluster that starts `text`."""
+    at: cython.Py_ssize_t = char_size(text[0])
+    last: cython.int = classes[code_point(text, at)]
+    in_emoji: cython.bint = last == PICTOGRAPH  # a pictograph, then only extenders
+    in_conjunct: cython.bint = last == CONSONANT
+    linked: cython.bint = False
+    half_flag: cython.bint = last == REGIONAL
+    joins: cython.bint
+    while at < size:
+        length = char_size(text[at])
+        kind: cython.int = classes[code_point(text + at, length)]
+        if CR <= last <= CONTROL or CR <= kind <= CONTROL:
+            joins = last == CR and kind == LF
+        elif EXTEND <= kind <= SPACING_MARK or last == PREPEND:
+            joins = True
+        elif kind == CONSONANT:
+            joins = linked
+        elif kind == PICTOGRAPH:
+            joins = in_emoji and last == ZWJ
+        elif kind == REGIONAL:
+            joins = half_flag
+        elif last == HANGUL_L:
+            joins = kind in (HANGUL_L, HANGUL_V, HANGUL_LV, HANGUL_LVT)
+        elif last in (HANGUL_V, HANGUL_LV):
+            joins = kind in (HANGUL_V, HANGUL_T)
+        else:
+            joins = kind == HANGUL_T and last in (HANGUL_T, HANGUL_LVT)
+        if not joins:
+            break
+        in_emoji = kind == PICTOGRAPH or (in_emoji and last != ZWJ and EXTEND <= kind <= ZWJ)
+        in_conjunct = kind == CONSONANT or (in_conjunct and CONJUNCT_EXTEND <= kind <= ZWJ)
+        linked = in_conjunct and kind != CONSONANT and (linked or kind == LINKER)
+        half_flag = kind == REGIONAL and not half_flag
+        last = kind
+        at += length
+    return min(at, size)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def surely_starts_cluster(classes: Bytes, at: Bytes) -> cython.bint:
+    """Whether one starts at `at`, going by the character there and the whole one that must lie before it."""
+    if at[0] & 0xC0 == 0x80:
+        return False
+    length: cython.int = 1
+    while at[-length] & 0xC0 == 0x80:
+        length += 1
+    last, kind = classes[code_point(at - length, length)], classes[code_point(at, char_size(at[0]))]
+    return kind in (CR, CONTROL) or (kind == LF and last != CR) or (kind == OTHER and last != PREPEND)

@@ -1,13 +1,22 @@
-"""Stages that add to a text, or take from it, at a few places."""
+"""Stages that add to a text, take from it or repair it, at a few places."""
 
 from __future__ import annotations
 
 import cython
-from cython.cimports.ggufvocab.engine.spans import finish, keep, put
+from cython.cimports.ggufvocab.engine.spans import fill_spans, finish, hand_over, keep, put, spans_at
 from cython.cimports.ggufvocab.engine.splitters.matching import Matcher
-from cython.cimports.ggufvocab.engine.stage import Stage, Work, scratch
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, is_space_mark, items_of
-from cython.cimports.libc.string import memchr
+from cython.cimports.ggufvocab.engine.stage import Stage, Workspace, scratch
+from cython.cimports.ggufvocab.native import (
+    REPLACEMENT_CHARACTER,
+    Bytes,
+    char_size,
+    code_point,
+    is_space_mark,
+    items_of,
+    put_char,
+    valid_size,
+)
+from cython.cimports.libc.string import memchr, memcpy
 
 from ggufvocab import unicode
 from ggufvocab.spelling import SPACE_MARK
@@ -29,8 +38,8 @@ class Inserting(Stage):
 
 @cython.final
 @cython.cclass
-class Replace(Inserting):
-    """The new text gets the span of the last character that it replaces."""
+class ReplaceStage(Inserting):
+    """Replaces each match by `content`, which gets the span of the last character that it replaces."""
 
     matcher: Matcher
 
@@ -41,7 +50,7 @@ class Replace(Inserting):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         count: cython.Py_ssize_t = self.matcher.find_all(work, self, 1, text, size)
         if not count:
             return self.next.run(work, text, size)
@@ -57,7 +66,7 @@ class Replace(Inserting):
 
 @cython.final
 @cython.cclass
-class Prepend(Inserting):
+class PrependStage(Inserting):
     unless_spaced: cython.bint
 
     def __init__(self, content: bytes, *, unless_spaced: bool = False) -> None:
@@ -67,7 +76,7 @@ class Prepend(Inserting):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         if self.unless_spaced and text[0] == SPACE:
             return self.next.run(work, text, size)
         written = put(work, self, 0, self.content, self.length, text)
@@ -76,14 +85,14 @@ class Prepend(Inserting):
 
 @cython.final
 @cython.cclass
-class MarkLines(Inserting):
+class MarkLinesStage(Inserting):
     def __init__(self) -> None:
         super().__init__(SPACE_MARK)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         written: cython.Py_ssize_t = 0
         at: cython.Py_ssize_t = 0
         while at < size:
@@ -97,7 +106,7 @@ class MarkLines(Inserting):
 
 @cython.final
 @cython.cclass
-class Strip(Stage):
+class StripStage(Stage):
     left: cython.bint
     right: cython.bint
     table: object
@@ -110,7 +119,7 @@ class Strip(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         start: cython.Py_ssize_t = 0
         while self.left and start < size and self.is_space[code_point(text + start, char_size(text[start]))]:
             start += char_size(text[start])
@@ -126,13 +135,13 @@ class Strip(Stage):
 
 @cython.final
 @cython.cclass
-class CollapseSpaces(Stage):
+class CollapseSpacesStage(Stage):
     """Keeps the last space of each run between two words."""
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         while size and text[size - 1] == SPACE:
             size -= 1
         written: cython.Py_ssize_t = 0
@@ -141,3 +150,35 @@ class CollapseSpaces(Stage):
             if text[at] == SPACE and (text[at + 1] == SPACE or (done == at and not written)):
                 written, done = keep(work, self, written, text + done, at - done), at + 1
         return finish(work, self, keep(work, self, written, text + done, size - done), text + size)
+
+
+@cython.final
+@cython.cclass
+class ReadUtf8Stage(Stage):
+    """Makes text valid UTF-8, with one U+FFFD for each byte that is not."""
+
+    allow_surrogates: cython.bint
+
+    def __init__(self, *, allow_surrogates: bool) -> None:
+        self.allow_surrogates = allow_surrogates
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        if work.valid:
+            return self.next.run(work, text, size)
+        out = scratch(work, self, 0, 3 * size)
+        at: cython.Py_ssize_t = 0
+        written: cython.Py_ssize_t = 0
+        while at < size:
+            length = valid_size(text + at, size - at, self.allow_surrogates)
+            memcpy(out + written, text + at, 4)
+            if work.spans:
+                fill_spans(work, self, written, length or 3, spans_at(work, text + at)[0])
+            written += length or put_char(out + written, REPLACEMENT_CHARACTER)
+            at += length or 1
+        work.valid = True
+        hand_over(work, self, out, written, text + size)
+        work.valid = False
+        return 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cython
 from cython.cimports.ggufvocab.engine.spans import changes_to, hand_over, realign
-from cython.cimports.ggufvocab.engine.stage import Stage, Work, poll_signals, scratch
+from cython.cimports.ggufvocab.engine.stage import Stage, Workspace, poll_signals, scratch
 from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, put_char
 from cython.cimports.libc.stdint import int32_t, uint32_t, uint64_t
 from cython.cimports.libc.stdlib import qsort
@@ -26,12 +26,12 @@ VOWELS = cython.declare(uint32_t, 21)
 TAILS = cython.declare(uint32_t, 28)
 
 # `order` has a combining class in the top byte, and then a place in the stretch. `change` is for `realign`.
-Item = cython.struct(order=uint64_t, code=uint32_t, change=int32_t)
+Decomposed = cython.struct(order=uint64_t, code=uint32_t, change=int32_t)
 
 
 @cython.final
 @cython.cclass
-class NormalForm(Stage):
+class NormalFormStage(Stage):
     compose: cython.bint
     tables: object
     entries: cython.pointer[uint32_t]
@@ -49,7 +49,7 @@ class NormalForm(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         written: cython.Py_ssize_t = 0
         done: cython.Py_ssize_t = 0
         stable: cython.Py_ssize_t = 0  # the last character that nothing before it can affect
@@ -86,7 +86,7 @@ class NormalForm(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def decomposed(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    def decomposed(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
         """Puts the decomposed characters in the third buffer, and returns how many there are."""
         own = cython.declare(uint32_t[3])
         parts: cython.pointer[uint32_t]
@@ -104,10 +104,12 @@ class NormalForm(Stage):
             elif syllable < LEADS * VOWELS * TAILS:
                 own[0], own[1] = LEAD + syllable // TAILS // VOWELS, VOWEL + syllable // TAILS % VOWELS
                 own[2], length = TAIL + syllable % TAILS, 2 + (syllable % TAILS != 0)
-            items = cython.cast(cython.pointer[Item], scratch(work, self, 2, cython.sizeof(Item) * (count + length)))
+            items = cython.cast(
+                cython.pointer[Decomposed], scratch(work, self, 2, cython.sizeof(Decomposed) * (count + length))
+            )
             for index in range(length):
                 combining: uint64_t = self.entries[parts[index]] & CLASS
-                items[count] = Item(combining << 56 | count, parts[index], index > 0)
+                items[count] = Decomposed(combining << 56 | count, parts[index], index > 0)
                 count += 1
             poll_signals(work, 16)
         return count
@@ -116,10 +118,15 @@ class NormalForm(Stage):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def append(
-        self, work: Work, written: cython.Py_ssize_t, text: Bytes, size: cython.Py_ssize_t, count: cython.Py_ssize_t
+        self,
+        work: Workspace,
+        written: cython.Py_ssize_t,
+        text: Bytes,
+        size: cython.Py_ssize_t,
+        count: cython.Py_ssize_t,
     ) -> cython.Py_ssize_t:
         """Writes text that stays as it is, and then the normal form of `count` decomposed characters."""
-        items = cython.cast(cython.pointer[Item], scratch(work, self, 2, 0))
+        items = cython.cast(cython.pointer[Decomposed], scratch(work, self, 2, 0))
         sort_marks(items, count)
         if self.compose:
             count = self.composed(items, count)
@@ -137,7 +144,7 @@ class NormalForm(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
-    def composed(self, items: cython.pointer[Item], count: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    def composed(self, items: cython.pointer[Decomposed], count: cython.Py_ssize_t) -> cython.Py_ssize_t:
         kept: cython.Py_ssize_t = 0
         starter: cython.Py_ssize_t = -1
         for index in range(count):
@@ -180,13 +187,13 @@ class NormalForm(Stage):
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def sort_marks(items: cython.pointer[Item], count: cython.Py_ssize_t) -> cython.void:
+def sort_marks(items: cython.pointer[Decomposed], count: cython.Py_ssize_t) -> cython.void:
     """Puts each run of combining marks in the order of their classes."""
     start: cython.Py_ssize_t = 0
     for at in range(count + 1):
         if at == count or not items[at].order >> 56:
             if at - start > 1:
-                qsort(items + start, at - start, cython.sizeof(Item), by_order)
+                qsort(items + start, at - start, cython.sizeof(Decomposed), by_order)
             start = at + 1
 
 
@@ -194,5 +201,8 @@ def sort_marks(items: cython.pointer[Item], count: cython.Py_ssize_t) -> cython.
 @cython.nogil
 @cython.exceptval(check=False)
 def by_order(first: cython.p_const_void, second: cython.p_const_void) -> cython.int:
-    one, other = cython.cast(cython.pointer[Item], first).order, cython.cast(cython.pointer[Item], second).order
-    return (one > other) - (one < other)
+    left, right = (
+        cython.cast(cython.pointer[Decomposed], first).order,
+        cython.cast(cython.pointer[Decomposed], second).order,
+    )
+    return (left > right) - (left < right)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import cython
 from cython.cimports.ggufvocab.engine.spans import fill_spans, hand_over, own_spans, spans_at
-from cython.cimports.ggufvocab.engine.stage import Stage, Work, scratch
+from cython.cimports.ggufvocab.engine.stage import Stage, Workspace, scratch
 from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, put_char
 from cython.cimports.libc.stdint import int64_t, uint16_t
 from cython.cimports.libc.string import memcpy
@@ -43,7 +43,7 @@ class MapCharacters(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         out = scratch(work, self, 0, size)
         tracking: cython.bint = work.spans != cython.NULL
         at: cython.Py_ssize_t = 0
@@ -93,7 +93,7 @@ class SpellBytes(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         out = scratch(work, self, 0, 2 * size)
         spans = own_spans(work, self, 2 * size) if work.spans else cython.NULL
         written: cython.Py_ssize_t = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import cython
 from cython.cimports.ggufvocab.engine.spans import fill_spans, hand_over, own_spans, spans_at
-from cython.cimports.ggufvocab.engine.stage import Span, Stage, Work, scratch
+from cython.cimports.ggufvocab.engine.stage import Span, Stage, Workspace, scratch
 from cython.cimports.ggufvocab.native import (
     Bytes,
     char_size,
@@ -26,7 +26,7 @@ SPACE = cython.declare(cython.uchar, 0x20)
 
 
 @cython.cclass
-class Metaspace(Stage):
+class MetaspaceStage(Stage):
     """Does all of the step but its `split`. An empty text stands for one of which the charsmap left nothing."""
 
     prefix: cython.bint
@@ -63,7 +63,7 @@ class Metaspace(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         if not size and not (self.on_deleted and self.on_blank):
             return 0
         start = scratch(work, self, 0, self.mark_size * (size + 2))
@@ -104,7 +104,7 @@ class Metaspace(Stage):
     @cython.final
     @cython.nogil
     @cython.exceptval(check=False)
-    def wants_prefix(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.bint:
+    def wants_prefix(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.bint:
         is_first: cython.bint = spans_at(work, text).start == 0 if work.spans else work.at_start
         if not self.prefix or not (is_first or self.after_special):
             return False
@@ -119,7 +119,12 @@ class Metaspace(Stage):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def track(
-        self, work: Work, text: Bytes, size: cython.Py_ssize_t, added: cython.Py_ssize_t, written: cython.Py_ssize_t
+        self,
+        work: Workspace,
+        text: Bytes,
+        size: cython.Py_ssize_t,
+        added: cython.Py_ssize_t,
+        written: cython.Py_ssize_t,
     ) -> cython.int:
         old, new = spans_at(work, text), own_spans(work, self, written + 4)
         # SentencePiece's prefix also covers whatever the charsmap deleted at the start.
@@ -134,7 +139,7 @@ class Metaspace(Stage):
 
 @cython.final
 @cython.cclass
-class Spaces(Metaspace):
+class CollapseAndMarkStage(MetaspaceStage):
     """Collapses spaces and marks them in one pass, for a step with U+2581 and no suffix. It does not track spans.
 
     With `any_whitespace`, all whitespace counts, and a word that starts with a mark of its own gets no other.
@@ -159,7 +164,7 @@ class Spaces(Metaspace):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         start = scratch(work, self, 0, 4 * size + 6) + 3  # leaves room for the prefix
         end = self.copy_collapsed(text, size, start)
         if end == start:

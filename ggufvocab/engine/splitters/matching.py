@@ -8,8 +8,8 @@ from typing import get_args
 import cython
 import numpy as np
 from cython.cimports.ggufvocab.engine.splitters.matching import add_match
-from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Work, poll_signals, scratch
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, valid_size
+from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Workspace, poll_signals, scratch
+from cython.cimports.ggufvocab.native import REPLACEMENT_CHARACTER, Bytes, char_size, code_point, items_of, valid_size
 from cython.cimports.libc.string import memchr, memcmp
 from numpy.typing import NDArray
 
@@ -29,7 +29,7 @@ class Matcher:
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def find_all(
-        self, work: Work, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
+        self, work: Workspace, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
     ) -> cython.Py_ssize_t:
         """Writes each match's start and end to the stage's scratch buffer `which`, and returns how many there are.
 
@@ -40,7 +40,7 @@ class Matcher:
 
 @cython.final
 @cython.cclass
-class Literal(Matcher):
+class LiteralMatcher(Matcher):
     wanted: bytes
     start: Bytes
     length: cython.Py_ssize_t
@@ -55,7 +55,7 @@ class Literal(Matcher):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def find_all(
-        self, work: Work, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
+        self, work: Workspace, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
     ) -> cython.Py_ssize_t:
         count: cython.Py_ssize_t = 0
         at: cython.Py_ssize_t = 0
@@ -75,7 +75,7 @@ class Literal(Matcher):
 
 @cython.final
 @cython.cclass
-class Members(Matcher):
+class CharacterMatcher(Matcher):
     """Each character that is in `table` is a match of its own."""
 
     table: object
@@ -91,7 +91,7 @@ class Members(Matcher):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def find_all(
-        self, work: Work, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
+        self, work: Workspace, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
     ) -> cython.Py_ssize_t:
         count: cython.Py_ssize_t = 0
         at: cython.Py_ssize_t = 0
@@ -105,7 +105,7 @@ class Members(Matcher):
 
 @cython.final
 @cython.cclass
-class ByFunction(Matcher):
+class PythonMatcher(Matcher):
     """Asks a Python function for the matches, which it gives in characters."""
 
     function: object
@@ -117,7 +117,7 @@ class ByFunction(Matcher):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def find_all(
-        self, work: Work, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
+        self, work: Workspace, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
     ) -> cython.Py_ssize_t:
         count: cython.Py_ssize_t = 0
         at: cython.Py_ssize_t = 0
@@ -125,7 +125,7 @@ class ByFunction(Matcher):
             characters, offsets = [], [0]
             while at < size:
                 length = valid_size(text + at, size - at, True)
-                characters.append(chr(code_point(text + at, length) if length else 0xFFFD))
+                characters.append(chr(code_point(text + at, length) if length else REPLACEMENT_CHARACTER))
                 at += length or 1
                 offsets.append(at)
             for start, end in self.function("".join(characters)):  # type: ignore[operator]
@@ -135,8 +135,8 @@ class ByFunction(Matcher):
 
 @cython.final
 @cython.cclass
-class Splitting(Stage):
-    """With `invert`, the stretches between the matches count as the matches."""
+class MatchSplitter(Stage):
+    """Cuts text at the matches, as `keep` says. With `invert`, the stretches between them count as the matches."""
 
     matcher: Matcher
     keep: cython.int
@@ -148,7 +148,7 @@ class Splitting(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         found: cython.Py_ssize_t = self.matcher.find_all(work, self, 0, text, size)
         spans = cython.cast(cython.p_Py_ssize_t, scratch(work, self, 0, 0))
         starts = cython.declare(cython.Py_ssize_t[WORDS_AT_ONCE])

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.engine.placing import emit_word
 from cython.cimports.ggufvocab.engine.spans import spans_at
 from cython.cimports.ggufvocab.engine.splitters.matching import Matcher, add_match
 from cython.cimports.ggufvocab.engine.stage import (
     Stage,
-    Work,
+    Workspace,
     heap_pop,
     heap_push,
     poll_signals,
     refuse_text,
     scratch,
 )
+from cython.cimports.ggufvocab.engine.token_spans import emit_word
 from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of
 from cython.cimports.ggufvocab.trie import Trie, longest_key
 from cython.cimports.libc.stdint import int32_t, uint64_t
@@ -28,7 +28,7 @@ from ggufvocab.recipe.specials import Special
 from ggufvocab.strings import Strings, is_utf8
 
 # `shorter` is the rank of the longest other token that this one starts with, or -1.
-Entry = cython.struct(
+SpecialEntry = cython.struct(
     id=int32_t, size=int32_t, control=int32_t, lstrip=int32_t, rstrip=int32_t, single_word=int32_t, shorter=int32_t
 )
 POSITION_BITS = cython.declare(cython.int, 39)  # the other 25 bits of a heap key hold the token's rank
@@ -42,33 +42,46 @@ TOKEN_START = cython.declare(cython.uchar, 2)
 class SpecialMatcher(Stage):
     trie: Trie
     tables: object
-    entries: cython.pointer[Entry]
+    entries: cython.pointer[SpecialEntry]
     first_bytes: cython.uchar[256]
     only_first_byte: cython.int  # where all tokens start alike, else -1
     splits_characters: cython.bint
 
     def __init__(self, specials: Sequence[Special]) -> None:
-        ranked = sorted((one for one in specials if one.text), key=lambda one: (-len(one.text), one.id))
-        self.trie = Trie(Strings.of([one.text for one in ranked]), searched=True)
+        ranked = sorted(
+            (special for special in specials if special.text), key=lambda special: (-len(special.text), special.id)
+        )
+        self.trie = Trie(Strings.of([special.text for special in ranked]), searched=True)
         self.tables = np.array(
             [
-                (one.id, len(one.text), one.control, *one.options[:3], self.trie.longest(one.text[:-1])[0])
-                for one in ranked
+                (
+                    special.id,
+                    len(special.text),
+                    special.control,
+                    *special.options[:3],
+                    self.trie.longest(special.text[:-1])[0],
+                )
+                for special in ranked
             ],
             np.int32,
         )
-        self.entries = cython.cast(cython.pointer[Entry], items_of(self.tables))
-        first_bytes = {one.text[0] for one in ranked}
+        self.entries = cython.cast(cython.pointer[SpecialEntry], items_of(self.tables))
+        first_bytes = {special.text[0] for special in ranked}
         for byte in first_bytes:
             self.first_bytes[byte] = True
         self.only_first_byte = first_bytes.pop() if len(first_bytes) == 1 else -1
-        self.splits_characters = not all(is_utf8(one.text) for one in ranked)
+        self.splits_characters = not all(is_utf8(special.text) for special in ranked)
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def find(
-        self, work: Work, text: Bytes, at: cython.Py_ssize_t, size: cython.Py_ssize_t, rank: cython.pointer[int32_t]
+        self,
+        work: Workspace,
+        text: Bytes,
+        at: cython.Py_ssize_t,
+        size: cython.Py_ssize_t,
+        rank: cython.pointer[int32_t],
     ) -> cython.Py_ssize_t:
         """Where the next token starts, or `size`. The longest one there goes to `rank`."""
         while at < size:
@@ -86,7 +99,7 @@ class SpecialMatcher(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def hand_on(self, work: Work, text: Bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.int:
+    def hand_on(self, work: Workspace, text: Bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.int:
         if start < end:
             work.at_start = work.at_start and start == 0
             work.valid = work.valid and not self.splits_characters
@@ -99,7 +112,10 @@ class SpecialMatcher(Stage):
 @cython.final
 @cython.cclass
 class LeftmostFirst(SpecialMatcher):
-    """Takes the leftmost token, and the longest of those that start there. One that is passed over hides others."""
+    """Takes the leftmost token, and the longest of those that start there.
+
+    If that token is then refused, by `single_word` or as a control token, no other is looked for within its text.
+    """
 
     classes: object
     is_space: Bytes
@@ -108,14 +124,14 @@ class LeftmostFirst(SpecialMatcher):
     def __init__(self, specials: Sequence[Special]) -> None:
         super().__init__(specials)
         spaces = unicode.whitespace()
-        words = unicode.word_characters() if any(one.options.single_word for one in specials) else spaces
+        words = unicode.word_characters() if any(special.options.single_word for special in specials) else spaces
         self.classes = spaces, words
         self.is_space, self.is_word = cython.cast(Bytes, items_of(spaces)), cython.cast(Bytes, items_of(words))
 
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         rank: int32_t = 0
         done: cython.Py_ssize_t = 0
         at: cython.Py_ssize_t = 0
@@ -175,7 +191,7 @@ class LongestFirst(SpecialMatcher):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         rank: int32_t = 0
         at: cython.Py_ssize_t = self.find(work, text, 0, size, cython.address(rank))
         if at == size:
@@ -226,8 +242,13 @@ class LongestFirst(SpecialMatcher):
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def fits(work: Work, states: cython.p_uchar, at: cython.Py_ssize_t, entry: cython.pointer[Entry]) -> cython.bint:
-    """Whatever was claimed earlier is at least as long, so it cannot lie between two free ends."""
+def fits(
+    work: Workspace, states: cython.p_uchar, at: cython.Py_ssize_t, entry: cython.pointer[SpecialEntry]
+) -> cython.bint:
+    """Whether the token `entry` may be cut out at `at`, whose first byte is unclaimed.
+
+    Whatever was claimed earlier is at least as long, so it is enough to look at the last byte.
+    """
     return not states[at + entry.size - 1] and (work.parse_special or not entry.control)
 
 
@@ -235,9 +256,13 @@ def fits(work: Work, states: cython.p_uchar, at: cython.Py_ssize_t, entry: cytho
 @cython.nogil
 @cython.exceptval(check=False)
 def claim(
-    text: Bytes, size: cython.Py_ssize_t, states: cython.p_uchar, at: cython.Py_ssize_t, entry: cython.pointer[Entry]
+    text: Bytes,
+    size: cython.Py_ssize_t,
+    states: cython.p_uchar,
+    at: cython.Py_ssize_t,
+    entry: cython.pointer[SpecialEntry],
 ) -> cython.Py_ssize_t:
-    """Returns where the token starts, with the spaces that it strips."""
+    """Marks the token at `at`, and the spaces that it strips, as claimed. Returns where they start."""
     start, end = at, at + entry.size
     while entry.lstrip and start > 0 and not states[start - 1] and is_ascii_space(text[start - 1]):
         start -= 1
@@ -257,7 +282,7 @@ def is_ascii_space(byte: cython.uchar) -> cython.bint:
 
 @cython.final
 @cython.cclass
-class AnyOf(Matcher):
+class TrieMatcher(Matcher):
     """Finds the leftmost of some texts, and the longest of those that start there."""
 
     trie: Trie
@@ -270,7 +295,7 @@ class AnyOf(Matcher):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def find_all(
-        self, work: Work, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
+        self, work: Workspace, stage: Stage, which: cython.int, text: Bytes, size: cython.Py_ssize_t
     ) -> cython.Py_ssize_t:
         work.valid = work.valid and not self.splits_characters
         index: int32_t = 0

@@ -1,4 +1,4 @@
-"""A chain's automaton as the tables that `Cutting` runs, in which a step reads a fixed number of bytes."""
+"""A chain's automaton as the tables that `DfaSplitter` runs, in which a step reads a fixed number of bytes."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class Strides(NamedTuple):
 
 
 def validate(automaton: Automaton) -> None:
-    """The loops that run an automaton check no bounds."""
+    """Raises ValueError if an entry of the tables is out of range, since the loops that run them check no bounds."""
     (states, aheads), classes = automaton.forward.shape, automaton.backward.shape[1]
     limits = (automaton.alphabet.classes, classes), (automaton.backward, aheads), (automaton.forward, states)
     if not (
@@ -41,6 +41,7 @@ def validate(automaton: Automaton) -> None:
 
 
 def strides_of(automaton: Automaton) -> Strides:
+    """The tables of an automaton from `chain` that drops no text. A step reads two bytes if they stay small enough."""
     validate(automaton)
     if not JOIN <= automaton.output.min() <= automaton.output.max() == automaton.output[0].min() == CUT:
         raise ValueError("the automaton drops text, or starts no word at the first character")

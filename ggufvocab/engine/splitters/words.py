@@ -1,4 +1,4 @@
-"""Splitters that need no automaton, and are faster than one."""
+"""Splitters that need no automaton and are faster than one: by lines, by runs of a class, and at whitespace."""
 
 from __future__ import annotations
 
@@ -6,19 +6,22 @@ import sys
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.engine.stage import BOUNDS_AT_ONCE, WORDS_AT_ONCE, Stage, Work
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of
+from cython.cimports.ggufvocab.engine.stage import BOUNDS_AT_ONCE, WORDS_AT_ONCE, Stage, Workspace
+from cython.cimports.ggufvocab.native import LINE_FEED, Bytes, char_size, code_point, items_of, leading_letters
 from numpy.typing import NDArray
 
 from ggufvocab import unicode
+from ggufvocab.engine.normalizers import bert_rules
 
 
 @cython.cclass
-class Splitter(Stage):
+class BoundarySplitter(Stage):
+    """A splitter that drops nothing. A subclass says where each word ends."""
+
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         bounds = cython.declare(cython.Py_ssize_t[BOUNDS_AT_ONCE])
         at: cython.Py_ssize_t = 0
         while at < size:
@@ -40,21 +43,23 @@ class Splitter(Stage):
 
 @cython.final
 @cython.cclass
-class Lines(Splitter):
+class LineSplitter(BoundarySplitter):
+    """Makes a word of each run of line feeds, and of each stretch between them."""
+
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
     def word_end(self, text: Bytes, at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        newlines: cython.bint = text[at] == 0x0A
-        while at < size and (text[at] == 0x0A) == newlines:
+        newlines: cython.bint = text[at] == LINE_FEED
+        while at < size and (text[at] == LINE_FEED) == newlines:
             at += 1
         return at
 
 
 @cython.final
 @cython.cclass
-class Runs(Splitter):
-    """Sets apart runs of up to `most` of the `members`."""
+class RunSplitter(BoundarySplitter):
+    """Makes a word of each run of up to `most` of the `members`, and of each stretch between them."""
 
     table: object
     members: Bytes
@@ -75,3 +80,55 @@ class Runs(Splitter):
         while left and at < size and self.members[code_point(text + at, char_size(text[at]))] == kind:
             at, left = at + char_size(text[at]), left - 1
         return at
+
+
+IN_WORD = cython.declare(cython.int, bert_rules.IN_WORD)
+SPACE = cython.declare(cython.int, bert_rules.SPACE)
+
+
+@cython.final
+@cython.cclass
+class SpaceSplitter(Stage):
+    """Drops whitespace, and makes a word of each punctuation mark or ideograph.
+
+    `kinds` has the kind of each code point, as `bert_rules.kinds` makes it.
+    """
+
+    table: object
+    kinds: Bytes
+
+    def __init__(self, kinds: NDArray[np.uint8]) -> None:
+        self.table = kinds
+        self.kinds = cython.cast(Bytes, items_of(self.table))
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def kind(self, at: Bytes) -> cython.int:
+        return self.kinds[at[0] if at[0] < 0x80 else code_point(at, char_size(at[0]))]
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        starts = cython.declare(cython.Py_ssize_t[WORDS_AT_ONCE])
+        ends = cython.declare(cython.Py_ssize_t[WORDS_AT_ONCE])
+        count: cython.Py_ssize_t = 0
+        at: cython.Py_ssize_t = 0
+        while at < size:
+            starts[count] = at
+            kind = self.kind(text + at)
+            if kind == IN_WORD:
+                at += leading_letters(text + at)
+                while at < size and self.kind(text + at) == IN_WORD:
+                    at += char_size(text[at])
+            else:
+                at += char_size(text[at])
+            ends[count] = min(at, size)
+            count += kind != SPACE
+            at += text[at] == 0x20
+            if count == WORDS_AT_ONCE:
+                self.next.run_words(work, text, starts, ends, count)
+                count = 0
+        return self.next.run_words(work, text, starts, ends, count)

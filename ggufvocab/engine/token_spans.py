@@ -1,25 +1,36 @@
-"""Gives each id its place in the original text.
+"""The two ends of a chain that gives offsets. spans.pxd carries the spans through the stages between them.
 
-The models know nothing of this. A word's tokens spell it from left to right, so their lengths say where each one lies.
+`TrackSpans` comes first, and gives each byte its place in the original text. `AssignOffsets` stands before the model,
+which knows nothing of offsets: a word's tokens spell it from left to right, so their lengths say where each one lies.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.engine.placing import Place, places_of
 from cython.cimports.ggufvocab.engine.spans import own_spans, spans_at
-from cython.cimports.ggufvocab.engine.stage import UNKNOWN, Span, Stage, Work, emit, poll_signals, scratch
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, put_char
-from cython.cimports.libc.stdint import int16_t, int32_t, int64_t
+from cython.cimports.ggufvocab.engine.stage import (
+    UNKNOWN,
+    Span,
+    Stage,
+    Workspace,
+    emit,
+    poll_signals,
+    refuse_text,
+    scratch,
+)
+from cython.cimports.ggufvocab.engine.token_spans import TokenSpan, token_spans_of
+from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, put_char, valid_size
+from cython.cimports.libc.stdint import int16_t, int32_t, int64_t, uint32_t
 from cython.cimports.libc.string import memcmp
 from numpy.typing import NDArray
 
 from ggufvocab import unicode
-from ggufvocab.engine.coverage import Coverage
 from ggufvocab.spelling import LETTERS
+from ggufvocab.strings import Strings
 
 empty = cython.declare(object, np.empty)
 INT32 = cython.declare(object, np.dtype(np.int32))
@@ -28,10 +39,60 @@ IS_WHITESPACE = cython.declare(Bytes, cython.cast(Bytes, items_of(WHITESPACE)))
 SPACE_LETTER = cython.declare(cython.uint, ord(LETTERS[0x20]))
 
 
+class Coverage(NamedTuple):
+    """How much of a word each of a model's tokens covers."""
+
+    texts: Strings
+    unknown_id: int | None
+    byte_ids: tuple[int, ...]
+    affixes: tuple[int, int] = (0, 0)  # the bytes of a first and of a later token that are not in the word
+    fixed_size: int = 0  # if every token covers as much
+    lone_is_word: bool = False  # a word's only token covers all of it, even if it is the unknown token
+    bytes_by_run: bool = False  # each byte token covers the whole run of unknown text
+    # The next token is looked for past text that the model drops. Hugging Face's BPE does not, and so drifts.
+    skips: bool = False
+    keeps_unknown: bool = False  # the spaces of an unknown token are those of the text that it covers
+    # Where lengths cannot tell: a word's ids, each with its start and end, or None if they can for this word.
+    measure: Callable[[bytes], Sequence[tuple[int, int, int]] | None] | None = None
+
+
 @cython.final
 @cython.cclass
-class Placing(Stage):
-    """Stands before the model, and makes one token of each run of unknown characters in a word.
+class TrackSpans(Stage):
+    """Gives each byte the number of its character, unless the text is not the start of the input.
+
+    A byte that is not UTF-8 counts as a character.
+    """
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1, check=False)
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+        if work.spans or not work.at_start:
+            return self.next.run(work, text, size)
+        if size >> 31:
+            refuse_text(b"The text {} is too long: the limit is 2 GiB.\nEncode it in parts.", text, size)
+        spans = own_spans(work, self, size + 3)
+        at: cython.Py_ssize_t = 0
+        count: uint32_t = 0
+        while at < size:
+            spans[at] = Span(count, count + 1)
+            if text[at] >= 0x80:
+                spans[at + 1] = spans[at + 2] = spans[at + 3] = spans[at]
+            at, count = at + (valid_size(text + at, size - at, False) or 1), count + 1
+        spans[size] = Span(count, count)
+        work.base, work.spans, work.origin = text, spans, 0
+        try:
+            self.next.run(work, text, size)
+        finally:
+            work.spans = cython.NULL
+        return 0
+
+
+@cython.final
+@cython.cclass
+class AssignOffsets(Stage):
+    """Runs the model on each word and gives each token its span. A run of unknown characters becomes one token.
 
     With `to_next`, a token ends where the next one starts, as in SentencePiece, and not with its last character.
     """
@@ -77,7 +138,7 @@ class Placing(Stage):
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+    def run(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
         if not work.spans:
             with cython.gil:
                 raise RuntimeError("a stage before this one has lost the spans")
@@ -107,7 +168,7 @@ class Placing(Stage):
     @cython.exceptval(-1, check=False)
     def place_measured(
         self,
-        work: Work,
+        work: Workspace,
         tokens: Sequence[tuple[int, int, int]] | None,
         word: Bytes,
         size: cython.Py_ssize_t,
@@ -116,7 +177,7 @@ class Placing(Stage):
         for token, start, end in tokens or ():
             emit(work, token)
             place = self.place_of(work, token, word, spans, min(start, size), min(end, size))
-            places_of(work)[work.count - 1] = place
+            token_spans_of(work)[work.count - 1] = place
         poll_signals(work, 256 * size)
         return tokens is not None
 
@@ -126,14 +187,14 @@ class Placing(Stage):
     @cython.exceptval(check=False)
     def place_of(
         self,
-        work: Work,
+        work: Workspace,
         token: int32_t,
         word: Bytes,
         spans: cython.pointer[Span],
         start: cython.Py_ssize_t,
         end: cython.Py_ssize_t,
-    ) -> Place:
-        place = Place(spans[start].start, spans[end].start, work.words, 0, 0)
+    ) -> TokenSpan:
+        place = TokenSpan(spans[start].start, spans[end].start, work.words, 0, 0)
         if end > start and not self.to_next:
             place.end = spans[end - 1].end
         if token == self.unknown_id and self.keeps_unknown:
@@ -146,9 +207,14 @@ class Placing(Stage):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def place_tokens(
-        self, work: Work, first: cython.Py_ssize_t, word: Bytes, size: cython.Py_ssize_t, spans: cython.pointer[Span]
+        self,
+        work: Workspace,
+        first: cython.Py_ssize_t,
+        word: Bytes,
+        size: cython.Py_ssize_t,
+        spans: cython.pointer[Span],
     ) -> cython.int:
-        ids, places = cython.cast(cython.pointer[int32_t], work.output.data), places_of(work)
+        ids, places = cython.cast(cython.pointer[int32_t], work.output.data), token_spans_of(work)
         last: cython.Py_ssize_t = work.count - 1
         kept: cython.Py_ssize_t = first
         index: cython.Py_ssize_t = first
@@ -209,7 +275,7 @@ class Placing(Stage):
     @cython.nogil
     @cython.exceptval(check=False)
     def unknown_size(self, stand_in: int32_t, text: Bytes) -> cython.Py_ssize_t:
-        """The stand-ins for a character are the odd ones."""
+        """The bytes that a negative id covers: a character for an odd id, and else the unknown token's own text."""
         return char_size(text[0]) if stand_in & 1 == UNKNOWN & 1 else self.text_size(self.unknown_id)
 
     @cython.cfunc
@@ -227,7 +293,7 @@ class Placing(Stage):
     @cython.nogil
     @cython.exceptval(-1, check=False)
     def find(
-        self, work: Work, token: int32_t, word: Bytes, at: cython.Py_ssize_t, size: cython.Py_ssize_t
+        self, work: Workspace, token: int32_t, word: Bytes, at: cython.Py_ssize_t, size: cython.Py_ssize_t
     ) -> cython.Py_ssize_t:
         """Where the token stands, past any text that the model dropped, or `size`."""
         while at < size and token != self.unknown_id and token < self.token_count:
@@ -238,44 +304,17 @@ class Placing(Stage):
         return at
 
 
-@cython.final
-@cython.cclass
-class ScriptedSplitter(Stage):
-    """A splitter in plain Python. `function` gives each part's start and end, and its id or else None."""
-
-    function: object
-
-    def __init__(self, function: Callable[[bytes], Iterable[tuple[int, int, int | None]]]) -> None:
-        self.function = function
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1, check=False)
-    def run(self, work: Work, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
-        start: cython.Py_ssize_t
-        end: cython.Py_ssize_t
-        with cython.gil:
-            for start, end, token in self.function(text[:size]):  # type: ignore[operator]
-                if not 0 <= start <= end <= size:
-                    raise ValueError("a part lies outside the text")
-                if token is not None:
-                    emit_word(work, token, text + start, end - start)
-                elif start < end:
-                    self.next.run(work, text + start, end - start)
-        return 0
-
-
 def offsets_of(rows: NDArray[np.int32], firsts: Sequence[int], trims: Sequence[bool]) -> NDArray[np.int32]:
     """The start and the end in each row of places, less the token's spaces once for each of `Template.trim_offsets`.
 
     `firsts` lists in order the rows that start a text.
     """
-    return trimmed_offsets(cython.cast(cython.pointer[Place], items_of(rows)), len(rows), firsts, trims)  # type: ignore[no-any-return]
+    return trimmed_offsets(cython.cast(cython.pointer[TokenSpan], items_of(rows)), len(rows), firsts, trims)  # type: ignore[no-any-return]
 
 
 @cython.cfunc
 def trimmed_offsets(
-    places: cython.pointer[Place], count: cython.Py_ssize_t, firsts: Sequence[int], trims: Sequence[bool]
+    places: cython.pointer[TokenSpan], count: cython.Py_ssize_t, firsts: Sequence[int], trims: Sequence[bool]
 ) -> object:
     offsets = empty((count, 2), INT32)
     spans = cython.cast(cython.pointer[Span], items_of(offsets))
@@ -299,12 +338,12 @@ def trimmed_offsets(
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(-1, check=False)
-def emit_word(work: Work, token: int32_t, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
+def emit_word(work: Workspace, token: int32_t, text: Bytes, size: cython.Py_ssize_t) -> cython.int:
     """Emits a token that stands for a stretch of the text in hand, and is a word by itself."""
     emit(work, token)
-    if work.placing:
-        spans, place = spans_at(work, text), places_of(work) + work.count - 1
-        place[0] = Place(spans.start, spans[size - 1].end if size > 0 else spans.start, work.words, 0, 0)
+    if work.assigns_offsets:
+        spans, place = spans_at(work, text), token_spans_of(work) + work.count - 1
+        place[0] = TokenSpan(spans.start, spans[size - 1].end if size > 0 else spans.start, work.words, 0, 0)
         count_spaces(place, text, size)
         work.words += 1
     return 0
@@ -313,7 +352,7 @@ def emit_word(work: Work, token: int32_t, text: Bytes, size: cython.Py_ssize_t) 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def count_spaces(place: cython.pointer[Place], text: Bytes, size: cython.Py_ssize_t) -> cython.void:
+def count_spaces(place: cython.pointer[TokenSpan], text: Bytes, size: cython.Py_ssize_t) -> cython.void:
     is_leading: cython.bint = True
     at: cython.Py_ssize_t = 0
     while at < size:

@@ -1,15 +1,15 @@
 from libc.stdint cimport int32_t, uint64_t
 
-from ggufvocab.engine.cache cimport Key
+from ggufvocab.engine.cache cimport WordKey
 
 cdef struct Masks:
     uint64_t ends, triggers
 
-cdef struct Slot:
-    Key key
+cdef struct KeptSlot:
+    WordKey key
     int32_t token
 
 cdef struct Candidate:
-    Key key
+    WordKey key
     size_t slot
     Py_ssize_t start, end

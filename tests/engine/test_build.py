@@ -12,10 +12,10 @@ from support import FIXTURES
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 import ggufvocab
-from ggufvocab.engine.front import front
-from ggufvocab.engine.observing import observer
+from ggufvocab.engine.build import observer, text_stages
 from ggufvocab.engine.offsets import Placer
-from ggufvocab.engine.stage import Scripted, link
+from ggufvocab.engine.python_stages import PythonStage
+from ggufvocab.engine.stage import link
 from ggufvocab.errors import InputError, LimitError, VocabError
 from ggufvocab.limits import MAX_STEPS
 from ggufvocab.recipe import Recipe, normalize, split
@@ -108,7 +108,7 @@ def random_text(rng):
 
 def words_of(recipe, never_split=(), **options):
     """A function from a text to its ids and words, with whatever is left to the model done here."""
-    built = front(recipe, never_split, **options)
+    built = text_stages(recipe, never_split, **options)
     observe = observer([*built.special_tokens, *built.normalize, *built.pre_tokenize])
 
     def words(text):
@@ -166,7 +166,7 @@ def test_a_token_of_spaces_may_lie_in_the_spaces_that_another_stripped(options):
 
 
 def word_placer(recipe):
-    return Placer(replace(recipe, model=WORDS), (), link([Scripted(lambda word: [0])]), to_next=False)
+    return Placer(replace(recipe, model=WORDS), (), link([PythonStage(lambda word: [0])]), to_next=False)
 
 
 def test_any_steps_in_any_order_keep_the_offsets_of_tokenizers():
@@ -256,7 +256,7 @@ def test_fusing_changes_no_word_even_in_invalid_utf8():
 
 
 def stage_names(**steps):
-    built = front(Recipe(**steps))
+    built = text_stages(Recipe(**steps))
     return [[type(stage).__name__ for stage in group] for group in built[1:3]], built.byte_level, built.restarts
 
 
@@ -266,16 +266,16 @@ def test_real_models_get_the_tuned_stages():
     spaced, marking = (split.WhitespaceSplit(), split.Metaspace(split=True)), (split.Metaspace(before_space=True),)
     frozen = (split.Metaspace(after_special=False), split.KeepWhole((b"ing",)))
     for first, second, model, expected in [
-        (by_piece, marking, UNIGRAM, ([["ByPrefix", "Metaspace"], []], False, False)),
-        ((rules, collapse), marking, UNIGRAM, ([["ByPrefix", "Spaces"], []], False, False)),
+        (by_piece, marking, UNIGRAM, ([["PrefixCharsmap", "MetaspaceStage"], []], False, False)),
+        ((rules, collapse), marking, UNIGRAM, ([["PrefixCharsmap", "CollapseAndMarkStage"], []], False, False)),
         (
             (replace(rules, by_grapheme=True),),
             spaced,
             UNIGRAM,
-            ([["Repair", "ByGrapheme", "Repair", "Spaces"], []], False, True),
+            ([["ReadUtf8Stage", "GraphemeCharsmap", "ReadUtf8Stage", "CollapseAndMarkStage"], []], False, True),
         ),
-        ((), frozen, BPE, ([["Repair", "Metaspace"], ["LeftmostFirst"]], False, False)),
-        ((), (split.ByteLevel(),), BPE, ([["Repair"], []], True, False)),
+        ((), frozen, BPE, ([["ReadUtf8Stage", "MetaspaceStage"], ["LeftmostFirst"]], False, False)),
+        ((), (split.ByteLevel(),), BPE, ([["ReadUtf8Stage"], []], True, False)),
     ]:
         assert stage_names(normalize=first, split=second, model=model) == expected
 
@@ -285,7 +285,7 @@ def test_never_split_looks_words_up_in_the_models_own_spelling():
     recipe = Recipe(normalize=(normalize.BertNormalizer(),), split=(split.BertPreTokenizer(),), model=model)
     assert words_of(recipe, ["C++", "##ing", "x-y"])("C++ ##ing x-y c++") == [5, 4, 0, b"c", b"+", b"+"]
     with pytest.raises(InputError, match="BERT's normalizer and pre-tokenizer only"):
-        front(replace(recipe, normalize=()), ["C++"])
+        text_stages(replace(recipe, normalize=()), ["C++"])
 
 
 def test_the_longest_chain_runs_and_a_longer_one_is_refused():
@@ -293,7 +293,7 @@ def test_the_longest_chain_runs_and_a_longer_one_is_refused():
     recipe = Recipe(normalize=steps, split=(split.Metaspace(after_special=False),), model=WORDS)
     assert words_of(recipe)("É b") == ["▁e▁b".encode()]
     with pytest.raises(LimitError, match=f"the limit is {MAX_STEPS}"):
-        front(replace(recipe, split=recipe.split * 2))
+        text_stages(replace(recipe, split=recipe.split * 2))
 
 
 def test_steps_that_blow_a_text_up_are_stopped():
@@ -308,4 +308,4 @@ def test_steps_that_blow_a_text_up_are_stopped():
 )
 def test_a_step_that_cannot_run_is_named(step):
     with pytest.raises(VocabError, match=step.name()):
-        front(Recipe(split=(step,), model=WORDS))
+        text_stages(Recipe(split=(step,), model=WORDS))

@@ -1,1 +1,0 @@
-"""The rare models, in plain Python. The four common ones are `ugm`, `spm`, `bpe` and `wpm`."""
