@@ -76,7 +76,7 @@ _TAKES_ANY_BYTES = (
 _KEEPS_START = (normalize.NormalForm, normalize.Lowercase, normalize.Prepend, normalize.ByteLetters)
 
 
-class Plan(NamedTuple):
+class StepPlan(NamedTuple):
     """The steps to run before the model, in order, and what is left to the model."""
 
     normalize: list[Step]  # those before the first that cuts the text into words
@@ -86,7 +86,7 @@ class Plan(NamedTuple):
     restarts: bool  # the model must start a word at each U+2581
 
 
-def plan_steps(recipe: Recipe, late_specials: Sequence[Step], *, tracking: bool, fuse: bool) -> Plan:
+def plan_steps(recipe: Recipe, late_specials: Sequence[Step], *, tracking: bool, fuse: bool) -> StepPlan:
     """Plans a recipe's normalizers, then `late_specials`, then its pre-tokenizers.
 
     With `tracking`, every step can keep track of spans. Without `fuse`, no steps are joined or left to the model.
@@ -102,7 +102,7 @@ def plan_steps(recipe: Recipe, late_specials: Sequence[Step], *, tracking: bool,
     if byte_level or (restarts and not tracking):
         steps.pop()
     cut = next((at for at, step in enumerate(steps) if not isinstance(step, _REWRITING)), len(steps))
-    return Plan(steps[:cut], steps[cut:], tracks_start, byte_level, restarts)
+    return StepPlan(steps[:cut], steps[cut:], tracks_start, byte_level, restarts)
 
 
 def _fused(steps: Sequence[Step], model: Model, *, tracking: bool) -> list[Step]:
