@@ -175,3 +175,16 @@ def answer(function, *arguments, **options):
         if type(error).__name__ != "PanicException":
             raise
         return None
+
+
+def with_version_2_steps(saved, seed):
+    """Changes a file that tokenizers 1.0 saved in ways that only version 2.0 can spell."""
+    rng, document = random.Random(seed), json.loads(saved)
+    metaspace = {
+        "type": "Metaspace",
+        "replacement": rng.choice("▁▁▁_ "),
+        "prepend": rng.choice(SCHEMES),
+        "whitespace_match": rng.choice(("only_space", "any_unicode")),
+    }
+    document["piece_normalizer"] = rng.choice((metaspace, metaspace, {"type": "PrefixSpace"}))
+    return json.dumps(document).replace('"syntax": "oniguruma"', '"syntax": "fancy_regex"')

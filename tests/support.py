@@ -55,6 +55,11 @@ def llama_cpp_pinned():
     return Path(require("GGUFVOCAB_TEST_LLAMA_PINNED", "a libllama built from llama.cpp f5e6915"))
 
 
+def tokenizers_1():
+    """The Python of an environment that has tokenizers 1.0.1, which transformers does not accept."""
+    return Path(require("GGUFVOCAB_TEST_TOKENIZERS_1", "a virtual environment with tokenizers 1.0.1"), "bin/python")
+
+
 def hub(name):
     require("GGUFVOCAB_TEST_HUB", "1 to download tokenizers from the Hugging Face Hub")
     return HUB_NAMES.get(name, name)

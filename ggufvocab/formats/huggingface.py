@@ -21,6 +21,7 @@ from ggufvocab.formats.hf_options import INPUT_NAMES, OPTIONS, sides_in, stated_
 from ggufvocab.formats.hub_sources import fetch_side_files
 from ggufvocab.formats.pipeline import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.sources import holds_tokenizer
+from ggufvocab.formats.tokenizer_json.version_2 import is_version_2, roles_in
 from ggufvocab.formats.tokenizer_json.writer import dumps
 from ggufvocab.spelling import MARK
 from ggufvocab.vocab import Vocab, with_unread, with_warnings
@@ -144,15 +145,17 @@ def _collecting(warnings: list[str]) -> Iterator[None]:
 def from_json_file(path: Path) -> Vocab:
     """A tokenizer.json as it is written. The files beside it, if it has that very name, give roles and templates."""
     content, source = json_content(path), printable(str(path))
-    pipeline, sides = read_pipeline(content, source), sides_in(content)
-    if path.name != "tokenizer.json":
-        return from_tokenizer_json(content, source=source, config=config_of(sides))
-    beside = files_in(path.parent)
-    config = replace(
-        config_in(path.parent, beside), options=stated_options({**sides, **beside("tokenizer_config.json")})
-    )
+    pipeline, sides, roles = read_pipeline(content, source), sides_in(content), roles_in(content)
+    if path.name == "tokenizer.json":
+        beside = files_in(path.parent)
+        config = config_in(path.parent, beside)
+    else:
+        beside, config = (lambda _: {}), config_of({})
+    options = stated_options({**sides, **beside("tokenizer_config.json")})
+    config = replace(config, roles={**roles, **config.roles}, options=options)
+    step = "Add it there." if is_version_2(content) else "Give the folder to have it added."
     lacking = (
-        f"The {role}_token {quoted(text)} is not in tokenizer.json and was left out. Give the folder to have it added."
+        f"The {role}_token {quoted(text)} is not in tokenizer.json and was left out. {step}"
         for role, text in config.roles.items()
         if text and text.encode() not in pipeline.recipe.model.tokens
     )

@@ -2,10 +2,11 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from ggufvocab.formats.files import read_bytes
+from ggufvocab.formats.files import json_content, read_bytes
 from ggufvocab.formats.hub_sources import Located, local_source, names_source_file
 
 # "auto" is for AutoTokenizer: a folder or a Hub name.
@@ -14,12 +15,30 @@ _TOKENIZER_FILES = ("tokenizer*.json", "tekken.json", "*.model", "*.spm", "*.tik
 
 
 def located(name: str) -> Located:
-    """What to read for `name`: a download for a place on the Hub, and the file for a folder that has only ranks."""
+    """What to read for `name`: a download for a place on the Hub, and a file where AutoTokenizer reads no folder."""
     name, unread = local_source(name)
+    if kind_of(name) == "auto" and _has_version_2(name):  # which transformers fails on, or misreads
+        if not Path(name).is_dir():
+            return located(f"hf://{name}/tokenizer.json")
+        name = str(Path(name, "tokenizer.json"))
     name = _file_for_folder(name)
     kind = kind_of(name) if unread else None
     stands_alone = kind == "sentencepiece" or (kind == "json" and Path(name).name != "tokenizer.json")
     return Located(name, () if stands_alone else unread)
+
+
+def _has_version_2(name: str) -> bool:
+    """Whether the tokenizer.json of a folder, or of a repository on the Hub, is of version 2.0."""
+    from ggufvocab.formats.tokenizer_json.version_2 import is_version_2
+
+    path = Path(name, "tokenizer.json")
+    if not Path(name).is_dir():
+        from huggingface_hub import hf_hub_download
+
+        # AutoTokenizer asks for the same file next, and a failure is reported then.
+        with suppress(Exception):
+            path = Path(hf_hub_download(name, path.name))
+    return path.is_file() and is_version_2(json_content(path))
 
 
 def _file_for_folder(name: str) -> str:

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +21,15 @@ from ggufvocab.formats.huggingface import read_auto, require_tokenizers
 from ggufvocab.formats.pipeline import read_pipeline
 from ggufvocab.formats.reading import read_source
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
+from ggufvocab.formats.tokenizer_json.scores import as_tokenizers_reads
+from ggufvocab.formats.tokenizer_json.version_2 import is_version_2, roles_in
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import CleanSpaces
 from ggufvocab.recipe.model import Unigram
 from ggufvocab.recipe.specials import Special
 from ggufvocab.spelling import padding_token
 from ggufvocab.strings import as_bytes
+from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.tokens import PADDING_SCORE, TokenType
 from ggufvocab.vocab import Vocab, with_warnings
 
@@ -146,47 +150,79 @@ class AutoReference(_HuggingFace):
 
 
 class JsonReference(_HuggingFace):
-    def __init__(self, path: Path) -> None:
-        self.source = printable(str(path))
-        require_tokenizers(f"Running {self.source}")
-        from tokenizers import Tokenizer
+    """The tokenizers library that is installed. Before 1.0 it cannot read version 2.0, and the hf dialect stands in."""
 
-        self.name = f"tokenizers {version('tokenizers')}"
+    def __init__(self, path: Path) -> None:
+        self.source, content = printable(str(path)), json_content(path)
+        has_release_1 = _has_tokenizers_1()
+        self._is_release_1 = has_release_1 or is_version_2(content)
+        if not self._is_release_1:
+            require_tokenizers(f"Running {self.source}")
         vocab = read_source(path)
         if not (path.parent / "tokenizer_config.json").is_file() or path.name != "tokenizer.json":
-            # Roles were guessed from spelling, save those that the pipeline uses.
-            used = {"unk", *(role for role in ("bos", "eos") if vocab.get(f"add_{role}"))}
+            # Roles were guessed from spelling, save those that the pipeline uses or the file names.
+            used = {"unk", *(role for role in ("bos", "eos") if vocab.get(f"add_{role}")), *roles_in(content)}
             vocab = vocab.replace(special_ids=dict.fromkeys(vocab.special_ids.keys() - used))
         self._as_loaded = vocab.replace(clean_spaces=None)
+        self._stand_in: Tokenizer | None = None
+        if self._is_release_1 and not has_release_1:
+            self.name = "ggufvocab's hf dialect, standing in for tokenizers 1.0, which is not installed"
+            self._stand_in = Tokenizer(self._as_loaded, dialect="hf")
+        else:
+            self.name = f"tokenizers {version('tokenizers')}"
+            self._load(content)
+
+    def _load(self, content: str) -> None:
+        import tokenizers
+
+        as_text = self._as_loaded.facts.split_special_tokens
         try:
-            self._tokenizer = Tokenizer.from_str(json_content(path))
+            self._loaded: Any = tokenizers.Tokenizer.from_str(content)
+            self._tokenizer: Any = self._loaded.compile() if self._is_release_1 else self._loaded
         except Exception as error:  # it raises the bare kind
+            if self._is_release_1 and not is_version_2(content):
+                raise refusal(self, error, "Run `pip install 'tokenizers<1'`, which loads more such files.") from None
             raise refusal(self, error) from None
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        self._tokenizer.encode_special_tokens = vocab.facts.split_special_tokens
+        if self._is_release_1:
+            self._options = {"padding": None, "truncation": None, "encode_special_tokens": as_text}
+        else:
+            self._options = {}
+            self._tokenizer.no_padding()
+            self._tokenizer.no_truncation()
+            self._tokenizer.encode_special_tokens = as_text
 
     def as_run(self, recipe: Recipe) -> Recipe:
         """Cleaning up spaces is the work of transformers."""
         return replace(recipe, decode=(*recipe.decode[:-1], CleanSpaces("transformers")))
 
     def misreadings(self, recipe: Recipe) -> Mapping[str, Recipe]:
-        if not isinstance(model := recipe.model, Unigram):
+        if self._stand_in or not isinstance(model := recipe.model, Unigram):
             return {}
-        listed = json.loads(self._tokenizer.to_str())["model"]["vocab"][: len(model.scores)]
+        # Release 1.0 reads the numbers a second time as it compiles.
+        saved = json.loads(self._loaded.to_str(), parse_float=as_tokenizers_reads if self._is_release_1 else float)
+        listed = saved["model"]["vocab"][: len(model.scores)]
         scores = model.scores.astype(np.float64)
         scores[: len(listed)] = [score for _, score in listed]
         cause = "The tokenizers library reads some scores of a tokenizer.json slightly off, which breaks ties."
         return {cause: replace(recipe, model=replace(model, scores=scores))}
 
     def _ids(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer.encode(text).ids
-        return ids
+        if self._stand_in:
+            return list(self._stand_in.encode(text).tolist())
+        return list(self._tokenizer.encode(text, **self._options).ids)
 
     def _text(self, ids: list[int], *, skip_special: bool) -> str:
+        if self._stand_in:
+            return self._stand_in.decode(ids, skip_special=skip_special)
         return str(self._tokenizer.decode(ids, skip_special_tokens=skip_special))
 
 
-def refusal(reference: Reference, error: Exception) -> ReferenceFailedError:
-    reason = gist(error)
-    return ReferenceFailedError(f"{reference.name} cannot load {reference.source}: {reason}.\nFetch or save it again.")
+def _has_tokenizers_1() -> bool:
+    try:
+        return version("tokenizers").startswith("1.")
+    except PackageNotFoundError:
+        return False
+
+
+def refusal(reference: Reference, error: Exception, step: str = "Fetch or save it again.") -> ReferenceFailedError:
+    return ReferenceFailedError(f"{reference.name} cannot load {reference.source}: {gist(error)}.\n{step}")

@@ -1,7 +1,6 @@
 """The one reader of tokenizer.json. A step that cannot be run exactly is an error that names it."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,10 @@ from ggufvocab.escape import quoted
 from ggufvocab.formats.charsmap_format import parse_charsmap
 from ggufvocab.formats.files import parse_object, without_collecting
 from ggufvocab.formats.tokenizer_json import rows
-from ggufvocab.formats.tokenizer_json.rows import Json, Stage, count, flag, text
+from ggufvocab.formats.tokenizer_json.known_fields import require_known_fields, require_known_version
+from ggufvocab.formats.tokenizer_json.rows import Json, Stage, UnsupportedStepError, count, flag, text
 from ggufvocab.formats.tokenizer_json.scores import as_tokenizers_reads, narrowed
+from ggufvocab.formats.tokenizer_json.version_2 import in_version_1
 from ggufvocab.limits import MAX_ARRAY_ITEMS, MAX_STEPS
 from ggufvocab.patterns.known import GPT2
 from ggufvocab.recipe import Recipe
@@ -32,19 +33,20 @@ from ggufvocab.tokens import ABSENT, TokenOptions, TokenType
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError)
 
 
-class UnsupportedStepError(VocabError):
-    def __init__(self, source: str, cause: str) -> None:
-        super().__init__(f"{source} cannot be run exactly: {cause}.\nTake that step out of the tokenizer.json.")
-        self.cause = cause
-
-
 @without_collecting()
 def read_recipe(content: str, source: str) -> Recipe:
+    """Takes the text of either version, and returns its steps as tokenizers 0.23 would run them."""
     document = parse_object(content, source)
     if not isinstance(document.get("model"), dict):
         raise DamagedFileError(f'{source} has no "model", so it is no tokenizer.json.\nGive that file, or its folder.')
+    require_known_version(document, source)
     try:
-        return _Reader(document, content, source).recipe()
+        if document.get("version") == "2.0":
+            content = in_version_1(content, source)
+            document = json.loads(content)
+        recipe = _Reader(document, content, source).recipe()
+        require_known_fields(document, source)  # after reading, so that an unknown step is named before its fields
+        return recipe
     except GGUFVocabError:
         raise
     except MALFORMED as error:
@@ -107,14 +109,7 @@ class _Reader:
         return tuple(found[token] for token in sorted(found))
 
     def _entries(self, stage: Stage) -> list[Json]:
-        def flattened(entry: Json | None) -> Iterator[Json]:
-            if entry and entry["type"] == "Sequence":
-                for part in entry[stage.parts_key]:
-                    yield from flattened(part)
-            elif entry:
-                yield entry
-
-        if len(entries := list(flattened(self._document.get(stage.key)))) > MAX_STEPS:
+        if len(entries := stage.entries(self._document)) > MAX_STEPS:
             raise LimitError(f"{self._source} has {len(entries):,} {stage.noun}s.\nThe limit is {MAX_STEPS}.")
         return entries
 

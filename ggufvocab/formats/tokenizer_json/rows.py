@@ -1,16 +1,23 @@
 """Each normalizer, pre-tokenizer and decoder as tokenizer.json spells it: one row a step, for reading and writing."""
 
 import base64
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from ggufvocab.errors import VocabError
 from ggufvocab.recipe import decode, normalize, split
 from ggufvocab.recipe.step import Pattern, Step
 from ggufvocab.spelling import CONTINUATION
 
 Json = dict[str, Any]
 _REQUIRED = object()
+
+
+class UnsupportedStepError(VocabError):
+    def __init__(self, source: str, cause: str, step: str = "Take that step out of the tokenizer.json.") -> None:
+        super().__init__(f"{source} cannot be run exactly: {cause}.\n{step}")
+        self.cause = cause
 
 
 def _of_type(kind: Any) -> Callable[[Any], Any]:
@@ -197,6 +204,18 @@ class Stage(NamedTuple):
     parts_key: str  # of a Sequence
     noun: str
     rows: tuple[Row, ...] = ()
+
+    def entries(self, document: Json) -> list[Json]:
+        """The document's steps of this stage, with each Sequence taken apart."""
+
+        def flattened(entry: Json | None) -> Iterator[Json]:
+            if entry and entry["type"] == "Sequence":
+                for part in entry[self.parts_key]:
+                    yield from flattened(part)
+            elif entry:
+                yield entry
+
+        return list(flattened(document.get(self.key)))
 
 
 NORMALIZER = Stage("normalizer", "normalizers", "normalizer", NORMALIZERS)

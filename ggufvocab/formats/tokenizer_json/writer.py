@@ -66,7 +66,7 @@ def post_processor(template: Template, texts: Sequence[str] | Mapping[int, str])
         "pair": items(template.pair),
         "special_tokens": {texts[at]: {"id": texts[at], "ids": [at], "tokens": [texts[at]]} for at in added},
     }
-    return _sequence(rows.POST_PROCESSOR, [*(_byte_level(spared, True, True) for spared in trims), templating])
+    return _sequence(rows.POST_PROCESSOR, [*(byte_level(spared, True, True) for spared in trims), templating])
 
 
 class _Writer:
@@ -131,7 +131,7 @@ class _Writer:
         while steps:
             if take(ByteLevel()):
                 own_pattern = take(Split(Pattern(GPT2)))
-                entries.append(_byte_level(take(AddSpace()), True, own_pattern))
+                entries.append(byte_level(take(AddSpace()), True, own_pattern))
                 continue
             step = steps.pop()
             if isinstance(step, KeepWhole):
@@ -204,7 +204,7 @@ class _Writer:
             ) from None
 
 
-def _byte_level(add_prefix_space: bool, trim_offsets: bool, use_regex: bool) -> Json:
+def byte_level(add_prefix_space: bool, trim_offsets: bool, use_regex: bool) -> Json:
     return {
         "type": "ByteLevel",
         "add_prefix_space": add_prefix_space,
