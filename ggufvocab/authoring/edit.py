@@ -1,17 +1,22 @@
 """`edit`: changes by hand, given as the text that a command line has, and refused where they add an error."""
 
+import io
+import json
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 from ggufvocab.audit.check.checker import Finding, report_on
-from ggufvocab.audit.check.rules import RULES, Rule, Subject
+from ggufvocab.audit.check.rules import RULES, Subject
 from ggufvocab.audit.check.rules.repairs import respelling, retyping, with_declared_size
 from ggufvocab.dialects import llama_names
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
+from ggufvocab.formats.config_files import config_of
 from ggufvocab.formats.templates import template_key, with_templates
+from ggufvocab.formats.text import TextFile, read_text
 from ggufvocab.limits import MAX_TOKEN_BYTES
 from ggufvocab.phrases import first_few
 from ggufvocab.showing import shown_token
@@ -43,6 +48,46 @@ def set_value(vocab: Vocab, name: str, value: str) -> Vocab:
     return _store(vocab, key.name, key.field(parsed))
 
 
+def template_settings(file: TextFile) -> dict[str, str]:
+    """Reads a Jinja file, a chat_template.json or a tokenizer_config.json. Returns each template by its setting."""
+    name, text = printable(os.fspath(file)), read_text(file).decode()
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if os.fspath(file).lower().endswith(".json") or re.match(r'(?s)\s*\{\s*".*?chat_template"\s*:', text):
+            raise InputError(f"{name} is not valid JSON: {error}.\nMend it, or give a file of Jinja alone.") from None
+        # Line endings become LF, as they do when transformers reads such a file.
+        templates = {"default": io.StringIO(text, newline=None).read()}
+    else:
+        templates = _templates_in_json(document, name)
+    settings = {}
+    for label, template in templates.items():
+        if not template.strip():
+            raise InputError("The chat template is empty.\nTo remove the model's own, give --unset chat_template.")
+        # llama.cpp's converter spells a template's name so.
+        setting = "chat_template" if label == "default" else "chat_template." + re.sub("[^A-Za-z0-9]", "_", label)
+        if setting in settings:
+            raise InputError(f"{name} has two templates that would both be {setting}.\nRename one of them.")
+        settings[setting] = template
+    return settings
+
+
+def _templates_in_json(document: object, name: str) -> Mapping[str, str]:
+    """Returns the templates by name. `document` is a whole config, or just the value of its "chat_template"."""
+    found = document.get("chat_template") if isinstance(document, dict) else document
+    templates = config_of({"chat_template": found}).templates
+    if not templates:
+        raise InputError(
+            f'{name} is JSON, and holds no "chat_template".\n'
+            "Give the model's chat_template.jinja or chat_template.json, if it has one."
+        )
+    if isinstance(found, list | dict) and len(found) != len(templates):
+        raise InputError(f'{name} has a damaged list of templates.\nGive each its own "name" and a "template".')
+    if any(re.search("[\ud800-\udfff]", template) for template in templates.values()):
+        raise InputError(f"A template in {name} holds half of a character.\nFetch or save the file again.")
+    return templates
+
+
 def unset(vocab: Vocab, name: str) -> Vocab:
     key = KEYS["charsmap"] if name == "charsmap" else _key(vocab, name)
     return _store(vocab, key.name, None)
@@ -70,13 +115,13 @@ def add_tokens(vocab: Vocab, texts: Sequence[str], *, special: bool, fill_paddin
         advice = "There is too little padding to fill" if fill_padding else "Use padding slots with --fill-padding"
         raise VocabError(
             f"That makes {len(grown):,} tokens for {rows:,} embedding rows, so llama.cpp could not load the model.\n"
-            f"{advice}; add --force only if you will resize the embedding yourself."
+            f"{advice}; add --allow F001 only if you will resize the embedding yourself."
         )
     return with_declared_size(grown, len(vocab))
 
 
 def find_token(vocab: Vocab, value: str) -> int:
-    """A number is an id, and anything else a token's text."""
+    """Returns the id of the token that `value` names: a number is an id, and anything else a token's text."""
     if _NUMBER.fullmatch(value):
         if not 0 <= int(value) < len(vocab):
             raise InputError(f"{vocab.source} has no token {value}.\nGive an id from 0 to {len(vocab) - 1}.")
@@ -95,30 +140,34 @@ def find_token(vocab: Vocab, value: str) -> int:
 
 
 def _shown_as(vocab: Vocab, value: str) -> int | None:
-    """Every command shows tokens as text, so people type them so."""
+    """Returns the id of the token that the commands show as `value`, or None. Raises if there are several."""
     text = with_gaps(as_bytes(value))
     found = [token for token in range(len(vocab)) if shown_token(vocab, token) == text]
-    if found[1:]:
+    if len(found) > 1:
         raise InputError(f"{quoted(value)} could be token {first_few(found, str)} of {vocab.source}.\nGive its id.")
     return found[0] if found else None
 
 
-def new_warnings(before: Vocab, after: Vocab, *, allowed: Iterable[Rule] = ()) -> list[Finding]:
-    """The warnings that an edit adds. Raises if it adds an error that is not allowed."""
+def added_findings(before: Vocab, after: Vocab) -> list[Finding]:
+    """Returns the errors and warnings of `check` that `after` has and `before` does not."""
     old, new = Subject(before), Subject(after)
     # What a wrong label hid is not the doing of the edit that corrects the label.
     rules = [rule for rule in RULES if rule.applies(old)]
     findings = [finding for finding in report_on(new, rules).findings if finding.severity != "info"]
-    known = report_on(old, [rule for rule in rules if any(rule.code == one.code for one in findings)]).findings
-    added = [finding for finding in findings if not any(_covers(earlier, finding, before, after) for earlier in known)]
-    codes = {rule.code for rule in allowed}
+    codes = {finding.code for finding in findings}
+    known = report_on(old, [rule for rule in rules if rule.code in codes]).findings
+    return [finding for finding in findings if not any(_covers(earlier, finding, before, after) for earlier in known)]
+
+
+def refuse_findings(added: Iterable[Finding], allowed: Collection[str], *, action: str, advice: str) -> None:
+    """Raises VocabError for the first finding in `added` whose code is not `allowed`."""
     for finding in added:
-        if finding.severity == "error" and finding.code not in codes:
+        if finding.code not in allowed:
+            what = "an error" if finding.severity == "error" else "a warning"
             raise VocabError(
-                f"The edit adds an error, {finding.code} {finding.name}: {finding.message.splitlines()[0]}\n"
-                f"Nothing was written. Change the edit, or accept the error with --allow {finding.code}."
+                f"The {action} adds {what}, {finding.code} {finding.name}: {finding.message.splitlines()[0]}\n"
+                f"Nothing was written. {advice}, or accept the {finding.severity} with --allow {finding.code}."
             )
-    return added
 
 
 def _covers(earlier: Finding, later: Finding, before: Vocab, after: Vocab) -> bool:
@@ -132,15 +181,17 @@ def _covers(earlier: Finding, later: Finding, before: Vocab, after: Vocab) -> bo
 def _key(vocab: Vocab, name: str) -> Key:
     keys = SETTINGS | {role: role_key(role) for role in (*ROLES, *vocab.special_ids)}
     for spelling in (name, name.replace("-", "_")):
+        if spelling in keys:
+            return keys[spelling]
         # A key's own name serves too, with or without its prefix, and so any role can be named.
-        for key in (keys.get(spelling), *(one for one in keys.values() if one.name in (spelling, PREFIX + spelling))):
-            if key:
+        for key in keys.values():
+            if key.name in (spelling, PREFIX + spelling):
                 return key
     if re.fullmatch(r"\w+_token_id", bare := name.removeprefix(PREFIX), re.ASCII):
         return role_key(role_of(PREFIX + bare) or bare.removesuffix("_token_id"))
     if found := re.fullmatch(r"(?:tokenizer\.)?chat_template\.(\w+)", name, re.ASCII):
         return Key(template_key(found[1]), ValueType.STRING)
-    near = [key for key in keys if sorted(key) == sorted(name)] or get_close_matches(name.lower()[:100], keys, n=1)
+    near = [word for word in keys if sorted(word) == sorted(name)] or get_close_matches(name.lower()[:100], keys, n=1)
     hint = f"Did you mean {printable(near[0])}? " if near else ""
     raise InputError(f"{quoted(name)} is not a setting or a role.\n{hint}`ggufvocab edit --help` lists them.")
 

@@ -41,24 +41,30 @@ def fix(
     seen_to_matter: Sequence[Difference] = (),
     allow: Collection[str] = (),
 ) -> Fixed:
-    """`reference` is the source's data in the file's id order. No repair may contradict it.
+    """Returns `vocab` repaired, with the changes made and the faults that remain.
 
+    `reference` is the source's data in the file's id order. No repair may contradict it.
     A difference that sound conversions have too is repaired only if it is among `verify`'s in `seen_to_matter`.
     """
     changes: list[Change] = []
     withheld: list[str] = []
     rules = [rule for rule in rules if rule.code not in allow]
-    faults = {(one.kind, one.ids) for one in seen_to_matter if one.blame == "file"}
+    faults = {(difference.kind, difference.ids) for difference in seen_to_matter if difference.blame == "file"}
+
+    def is_due(difference: DataDifference) -> bool:
+        matters = not difference.conventional or (difference.kind, difference.ids) in faults
+        return matters and difference.storable and difference.kind not in allow
 
     def restorable(vocab: Vocab) -> list[DataDifference]:
-        found = [] if reference is None else compare(vocab, reference, conventional=True)
-        due = (one for one in found if not one.conventional or (one.kind, one.ids) in faults)
-        return [one for one in due if one.storable and one.kind not in allow]
+        if reference is None:
+            return []
+        return list(filter(is_due, compare(vocab, reference, conventional=True)))
 
     if reference is not None:
         reference = as_trained(reference)
         restored = _restored(vocab, reference, restorable(vocab), withheld, unsafe=unsafe)
-        restored = restored if STOP in allow else with_stops(restored, reference.facts.stop_ids, reserved=False)
+        if STOP not in allow:
+            restored = with_stops(restored, reference.facts.stop_ids, reserved=False)
         changes += changes_between(vocab, restored, "reference")
         vocab = restored
 
@@ -77,8 +83,9 @@ def fix(
             break
     if reference is not None:
         subject, codes = confirmed(subject, reference, rules)
-        message = f"{CONFIRMED.name}: notes that the source is the same, despite {', '.join(codes)}"
-        changes += [Change(CONFIRMED.name, CONFIRMED.name, (), message, "reference")] if codes else []
+        if codes:
+            message = f"{CONFIRMED.name}: notes that the source is the same, despite {', '.join(codes)}"
+            changes.append(Change(CONFIRMED.name, CONFIRMED.name, (), message, "reference"))
     remaining = (finding for finding in report_on(subject, rules).findings if finding.severity != "info")
     return Fixed(subject.vocab, tuple(changes), tuple(remaining), tuple(withheld))
 
@@ -123,13 +130,13 @@ def _may_harm(difference: DataDifference, vocab: Vocab) -> bool:
     if difference.kind == "extra-tokens":  # the weights may use tokens that were added after the source was saved
         return not all(is_padding(vocab.tokens[token]) for token in difference.ids)
     if difference.kind == "pre":  # a tokenizer that was saved again may have lost a step
-        before, after = (report_on(Subject(one), rules_named("P")).ok for one in (vocab, difference.apply(vocab)))
+        before, after = (report_on(Subject(side), rules_named("P")).ok for side in (vocab, difference.apply(vocab)))
         return before and not after
     return False
 
 
 def _with_padding_scored(restored: Vocab, original: Vocab) -> Vocab:
-    """No reference has scores for padding. Left at 0, it would beat every real token in Unigram."""
+    """Gives new padding a low score. No reference has one for it, and at 0 it would beat every token in Unigram."""
     if restored.scores is None or len(restored.scores) < len(restored):
         return restored
     scores, had = restored.scores.copy(), 0 if original.scores is None else len(original.scores)

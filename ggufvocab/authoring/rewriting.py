@@ -1,5 +1,6 @@
 """`fix` and `edit` from file to file, as the commands and the public functions run them."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -17,11 +18,10 @@ from ggufvocab.authoring.fix import fix as repaired
 from ggufvocab.authoring.outputs import format_of
 from ggufvocab.container import Source
 from ggufvocab.container.guard import guarding_inputs, output_path, require_writable
-from ggufvocab.container.writer import Progress, own_path, write, write_in_place
+from ggufvocab.container.writer import Progress, own_path, recover, write, write_in_place
 from ggufvocab.errors import InputError
 from ggufvocab.escape import json_text, printable
 from ggufvocab.formats.reading import as_vocab
-from ggufvocab.formats.text import read_text
 from ggufvocab.vocab import Vocab
 
 if TYPE_CHECKING:
@@ -69,12 +69,16 @@ def fix(
     >>> report.ok, [change.kind for change in report.changes], report.written
     (True, ['add_space_prefix'], ('repaired.gguf',))
     """
-    rules, vocab = chosen_rules(select, ignore), as_vocab(model)
+    rules = chosen_rules(select, ignore)
+    _recovered(model, output, in_place=in_place, dry_run=dry_run)
+    vocab = as_vocab(model)
     target = _Target(vocab, output, in_place=in_place, dry_run=dry_run, force=force)
     allow = _listed(allow)
     repair = partial(repaired, vocab, unsafe=unsafe, rules=rules, allow=allow)
     fixed, verified = (repair(), None) if source is None else _from_source(vocab, source, repair, allow)
     ok = not fixed.remaining and (verified is None or verified.ok)
+    if in_place and not dry_run and fixed.changes:  # there is no way back from this, as there is from a copy
+        _require_no_worse(vocab, fixed.vocab, allow)
     # A copy that still has the very fault that it was to repair would only take up room.
     written = () if fixed.withheld and not fixed.changes else target.save(fixed.vocab, progress)
     return FixReport(ok, fixed.changes, fixed.remaining, verified, written, fixed.withheld)
@@ -99,7 +103,7 @@ def edit(
     force: bool = False,
     progress: Progress | None = None,
 ) -> EditReport:
-    """Changes a model by hand, as `ggufvocab edit` does. `chat_template` names a file.
+    """Changes a model by hand, as `ggufvocab edit` does. `chat_template` names a file of Jinja or of JSON.
 
     >>> report = ggufvocab.edit("tests/fixtures/bpe.gguf", "with-bos.gguf", set={"add_bos": True})
     >>> [change.message for change in report.changes]
@@ -108,21 +112,22 @@ def edit(
     added, removed, allow = _listed(add_tokens), _listed(unset), _listed(allow)
     texts, types, values = _pairs(set_text, "set_text"), _pairs(set_type, "set_type"), _pairs(set, "set")
     if chat_template is not None:
-        if "chat_template" in dict(values):
+        templates = edits.template_settings(chat_template)
+        if templates.keys() & dict(values).keys():
             raise InputError("The chat template is given twice.\nGive --chat-template or --set, not both.")
-        if not (template := read_text(chat_template).decode()).strip():
-            raise InputError("The chat template is empty.\nTo remove the model's own, give --unset chat_template.")
-        values.append(("chat_template", template))
+        values += templates.items()
     if (special or fill_padding) and not added:
         raise InputError("--special and --fill-padding need --add-token.\nName the tokens to add.")
+    recovered = _recovered(model, output, in_place=in_place, dry_run=dry_run)
     if not (values or removed or texts or types or added):
+        if recovered:
+            return EditReport((), (), recovered)
         raise InputError("There is nothing to change.\nGive --set, --add-token or another edit.")
-    allowed = rules_named([*allow, "embedding-size"] if force and added else allow)
+    allowed = {rule.code for rule in rules_named(allow)}
     vocab = original = as_vocab(model)
     target = _Target(vocab, output, in_place=in_place, dry_run=dry_run, force=force)
     if added:
-        outgrow = any(rule.name == "embedding-size" for rule in allowed)
-        vocab = edits.add_tokens(vocab, added, special=special, fill_padding=fill_padding, outgrow=outgrow)
+        vocab = edits.add_tokens(vocab, added, special=special, fill_padding=fill_padding, outgrow="F001" in allowed)
     for token, text in texts:
         vocab = edits.set_text(vocab, token, text)
     for token, kind in types:
@@ -131,12 +136,13 @@ def edit(
         vocab = edits.unset(vocab, name)
     for name, value in values:
         vocab = edits.set_value(vocab, name, value)
-    findings = edits.new_warnings(original, vocab, allowed=allowed)
+    findings = edits.added_findings(original, vocab)
+    edits.refuse_findings(_errors(findings), allowed, action="edit", advice="Change the edit")
     return EditReport(tuple(changes_between(original, vocab, "edit")), tuple(findings), target.save(vocab, progress))
 
 
 class _Target:
-    """Where the result goes. Making one fails now, rather than after the work."""
+    """Where the result goes. An output that cannot be written is refused at once, before the work is done."""
 
     def __init__(self, vocab: Vocab, output: Source | None, *, in_place: bool, dry_run: bool, force: bool) -> None:
         self._force, self._in_place = force, in_place and not dry_run
@@ -161,6 +167,25 @@ class _Target:
         elif self._in_place:
             paths = write_in_place(vocab, progress=progress)
         return tuple(json_text(str(path)) for path in paths)
+
+
+def _recovered(model: Vocab | Source, output: Source | None, *, in_place: bool, dry_run: bool) -> tuple[str, ...]:
+    """Undoes an edit that was cut short, if the model is to be changed in place. Returns the files so restored."""
+    if in_place and output is None and not dry_run and isinstance(model, str | os.PathLike) and recover(Path(model)):
+        return (json_text(os.fspath(model)),)
+    return ()
+
+
+def _require_no_worse(before: Vocab, after: Vocab, allowed: list[str]) -> None:
+    """Refuses a repair that adds an error, or that adds a warning without removing an error."""
+    added = edits.added_findings(before, after)
+    if added and _errors(edits.added_findings(after, before)):
+        added = _errors(added)
+    edits.refuse_findings(added, allowed, action="repair", advice="Give -o OUT to look at the result")
+
+
+def _errors(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "error"]
 
 
 def _from_source(
@@ -189,7 +214,7 @@ def _listed(texts: Iterable[str]) -> list[str]:
 
 
 def _pairs(given: Mapping[Any, Any] | None, name: str) -> list[tuple[str, str]]:
-    """As a command line would give them."""
+    """Returns the items of the keyword `name` as strings, as a command line gives them."""
     if not isinstance(given, Mapping | None):
         raise InputError(f"{name} cannot be a {type(given).__name__}.\nGive a dictionary.")
     pairs = list((given or {}).items())

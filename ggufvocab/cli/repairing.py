@@ -11,6 +11,7 @@ import click
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.authoring.changes import Change
 from ggufvocab.escape import printable
+from ggufvocab.phrases import counted
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
@@ -44,13 +45,13 @@ def print_changes(changes: Sequence[Change], written: Sequence[str], *, dry_run:
         click.echo(
             change.message if change.reason == "edit" else f"{click.style(change.reason, bold=True)}  {change.message}"
         )
-    count = f"{len(changes) or 'no'} change{'s' * (len(changes) != 1)}"
+    count = counted(len(changes), "change") if changes else "no changes"
     if dry_run:
         click.echo(f"Dry run: {count}, nothing written.")
     elif not written:
         click.echo("There is nothing to change, so nothing was written.")
     else:
-        shards = f" and {len(written) - 1} more shard{'s' * (len(written) > 2)}" if written[1:] else ""
+        shards = f" and {counted(len(written) - 1, 'more shard')}" if len(written) > 1 else ""
         click.echo(f"Wrote {printable(written[0])}{shards} with {count}.")
 
 

@@ -1,7 +1,7 @@
 """Outputs that appear whole or not at all, and all of them or none."""
 
 import os
-import stat
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -9,7 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from ggufvocab.container.access import copy_access
 from ggufvocab.container.guard import Input, require_writable, writing_to
+from ggufvocab.container.lock import locked
 from ggufvocab.errors import OutputError
 from ggufvocab.escape import printable
 
@@ -18,7 +20,10 @@ _drafts: ContextVar["list[_Draft] | None"] = ContextVar("drafts", default=None)
 
 @contextmanager
 def together() -> Iterator[list["_Draft"]]:
-    """What is written inside takes its name only at the end, the first output last. If one cannot, none does."""
+    """Holds back the outputs that are written inside, and gives them their names at the end: all of them or none.
+
+    The first output gets its name last.
+    """
     if (drafts := _drafts.get()) is not None:
         yield drafts
         return
@@ -26,9 +31,12 @@ def together() -> Iterator[list["_Draft"]]:
     token = _drafts.set(drafts)
     try:
         yield drafts
-        for draft in drafts:  # long work leaves time for a file to turn up, or to be read
-            draft.check()
-        with ExitStack() as undoing:
+        with ExitStack() as locks, ExitStack() as undoing:
+            _lock_replaced_files(drafts, locks)
+            for draft in drafts:  # long work leaves time for a file to turn up, to change, or to be read
+                draft.check()
+            if sys.platform == "win32":
+                locks.close()  # Windows replaces no open file, so here it refuses if another program has got in
             for draft in reversed(drafts):
                 with writing_to(draft.path):
                     undoing.callback(draft.undo)
@@ -40,18 +48,45 @@ def together() -> Iterator[list["_Draft"]]:
             draft.discard()
 
 
+def _lock_replaced_files(drafts: Sequence["_Draft"], locks: ExitStack) -> None:
+    """Locks each file once, though it may have several names, and in one order, so that no two writers deadlock."""
+    replaced = {}
+    for draft in drafts:
+        with writing_to(draft.path):
+            if draft.target.is_file():
+                status = draft.target.stat()
+                replaced[status.st_dev, status.st_ino] = draft
+    for _, draft in sorted(replaced.items()):
+        with writing_to(draft.path):
+            locks.enter_context(locked(draft.target, "replace"))
+
+
 @contextmanager
 def new_files(paths: Sequence[Path], *, force: bool, inputs: Sequence[Input] = ()) -> Iterator[Sequence[BinaryIO]]:
-    """Yields a file for each path. One that replaces another keeps its mode, and a symbolic link is followed."""
+    """Yields a file for each path. One that replaces another keeps its owner and permissions. Links are followed."""
     with _new_files(paths, partial(require_writable, force=force, inputs=inputs)) as files:
         yield files
 
 
 @contextmanager
 def replacement(path: Path, check: Callable[[Path], None]) -> Iterator[BinaryIO]:
-    """As `new_files`, for a file that is meant to be replaced though it was read. `check` stands in for the guard."""
+    """Yields a file that replaces the input at `path`. `check` may refuse that, and is called again under the lock."""
     with _new_files([path], check) as (file,):
         yield file
+
+
+@contextmanager
+def companion_file(path: Path, *, like: Path) -> Iterator[BinaryIO]:
+    """Yields a new file with the owner and permissions of `like` or, if it cannot have those, a private one.
+
+    It is no output, so it gets its name as soon as it is written, even inside `together`.
+    """
+    token = _drafts.set(None)
+    try:
+        with _new_files([path], partial(require_writable, force=False), like) as (file,):
+            yield file
+    finally:
+        _drafts.reset(token)
 
 
 @contextmanager
@@ -64,7 +99,9 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _new_files(paths: Sequence[Path], check: Callable[[Path], None]) -> Iterator[Sequence[BinaryIO]]:
+def _new_files(
+    paths: Sequence[Path], check: Callable[[Path], None], like: Path | None = None
+) -> Iterator[Sequence[BinaryIO]]:
     with together() as drafts, writing_to(paths[0]):
         files = []
         for path in paths:
@@ -72,7 +109,7 @@ def _new_files(paths: Sequence[Path], check: Callable[[Path], None]) -> Iterator
             if any(draft.target == other.target for other in drafts):
                 raise OutputError(f"{printable(str(path))} is named for two outputs.\nGive each a name of its own.")
             drafts.append(draft)
-            files.append(draft.open())
+            files.append(draft.open(like))
         yield files
         for file in files:
             file.flush()
@@ -92,16 +129,31 @@ class _Draft:
         self._unnamed: int | None = None
         self._is_new = False
 
-    def open(self) -> BinaryIO:
-        old = self.target.stat() if self.target.exists() else None
-        # From the start, the draft is no more open to others than the file that it replaces.
-        mode = stat.S_IMODE(old.st_mode) | 0o600 if old else 0o666
+    def open(self, like: Path | None) -> BinaryIO:
+        replaces = self.target.exists()
+        # At no moment is the draft more open to others than the file whose permissions it is to have.
+        mode = 0o600 if replaces or like else 0o666
         self._unnamed = _open_unnamed(self.target.parent, mode)
         if self._unnamed is None:
             self._file = open(self.part, "xb", opener=partial(os.open, mode=mode))  # noqa: SIM115
         else:
             self._file = os.fdopen(self._unnamed, "wb")
+        draft = self.part if self._unnamed is None else Path(f"/proc/self/fd/{self._unnamed}")
+        if like:
+            with suppress(OSError):
+                copy_access(like, draft)
+        elif replaces:
+            self._keep_access(draft)  # now as well as at the end, to refuse before a long copy
         return self._file
+
+    def _keep_access(self, draft: Path) -> None:
+        try:
+            copy_access(self.target, draft)
+        except OSError as error:
+            raise OutputError(
+                f"{printable(str(self.path))} cannot be replaced without changing its owner or permissions: "
+                f"{error.strerror}.\nRun this as the file's owner, or write to a new name."
+            ) from None
 
     def publish(self, *, undoable: bool) -> None:
         if self._unnamed is not None:
@@ -111,7 +163,7 @@ class _Draft:
             self._file.close()
         is_new = not self.target.exists()
         if not is_new:
-            _copy_access(self.target, self.part)
+            self._keep_access(self.part)
             if undoable:
                 try:
                     os.link(self.target, self._old)
@@ -146,13 +198,3 @@ def _open_unnamed(folder: Path, mode: int) -> int | None:
         with suppress(OSError):
             return os.open(folder, os.O_TMPFILE | os.O_WRONLY, mode)
     return None
-
-
-def _copy_access(old: Path, new: Path) -> None:
-    """As far as the user's rights and the file system allow."""
-    status = old.stat()
-    for user, group in ((-1, status.st_gid), (status.st_uid, -1)) if hasattr(os, "chown") else ():
-        with suppress(OSError):
-            os.chown(new, user, group)
-    with suppress(OSError):
-        new.chmod(stat.S_IMODE(status.st_mode))

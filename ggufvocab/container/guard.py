@@ -14,16 +14,22 @@ from ggufvocab.escape import printable
 Input = str | os.PathLike[str] | int  # a path, or a descriptor such as that of standard input
 
 _inputs: ContextVar[set[str | int] | None] = ContextVar("inputs", default=None)
-# A blob is named by its content's hash, and other models may share it.
+# The files of these stores are named by a hash or a commit, which a change would belie, and models may share them.
+_OLLAMA_STORE = r"/blobs/sha256[-:][0-9a-f]{64}[^/]*$"
+_HUB_CACHE = (
+    r"/blobs/([0-9a-f]{40}|[0-9a-f]{64})$"  # one repository's blob
+    r"|/blobs/[0-9a-f]{2}/[0-9a-f]{64}$"  # a blob that repositories share
+    r"|/[a-z]+s--[^/]+/snapshots/[0-9a-f]{40}/"  # a link to a blob or, where there are no links, the file itself
+)
 _STORES = {
-    r"sha256[-:][0-9a-f]{64}": ("Ollama's store", "Write the file elsewhere, and import it with `ollama create`."),
-    r"([0-9a-f]{40}|[0-9a-f]{64})$": ("the Hugging Face cache", "Write the file elsewhere."),
+    _OLLAMA_STORE: ("Ollama's store", "Write the file elsewhere, and import it with `ollama create`."),
+    _HUB_CACHE: ("the Hugging Face cache", "Write the file elsewhere."),
 }
 
 
 @contextmanager
 def guarding_inputs() -> Iterator[None]:
-    """One job: inside it, no output replaces a file that was read. A job within another is part of that one."""
+    """Within this context, no output may replace a file that was read. Nested contexts share their list of files."""
     outer = _inputs.get()
     token = _inputs.set(set() if outer is None else outer)
     try:
@@ -38,7 +44,7 @@ def note_inputs(*files: Input) -> None:
 
 
 def output_path(name: str | os.PathLike[str], *, folder: bool = False) -> Path:
-    """Checks what `Path` would lose: it takes "" for this folder, and drops a last slash."""
+    """Returns an output's name as a path. Refuses "", "-" and, unless it may be a `folder`, a final slash."""
     text = os.fspath(name)
     if not text:
         raise OutputError("The output's name is empty.\nGive a name. If it is in a variable, check that this is set.")
@@ -62,11 +68,12 @@ def require_writable(path: Path, *, force: bool, inputs: Iterable[Input] = ()) -
 
 
 def require_ordinary_file(path: Path) -> None:
-    """Refuses a path where no file of ours belongs, whatever the user allows."""
+    """Refuses a folder, a device, a path in a missing folder, and a file in the store of another program."""
     name, real = printable(str(path)), Path(os.path.realpath(path))
+    spellings = real, Path(os.path.abspath(path))  # noqa: PTH100 (a store's own folders may be links)
     for pattern, (store, step) in _STORES.items():
-        if real.parent.name == "blobs" and re.match(pattern, real.name):
-            raise OutputError(f"{name} is a blob in {store}, which is never written to.\n{step}")
+        if any(re.search(pattern, spelling.as_posix()) for spelling in spellings):
+            raise OutputError(f"{name} is in {store}, which is never written to.\n{step}")
     with writing_to(path):
         if not real.parent.is_dir():
             raise OutputError(f"{name} cannot be written: its folder does not exist.\nCreate the folder first.")
@@ -78,7 +85,7 @@ def require_ordinary_file(path: Path) -> None:
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Turns the system's errors into ours."""
+    """Raises an OSError from within as an OutputError about `path`."""
     try:
         yield
     except OSError as error:

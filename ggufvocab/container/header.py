@@ -11,6 +11,7 @@ import numpy as np
 
 from ggufvocab import limits
 from ggufvocab.container import scan, sniff
+from ggufvocab.container.journal import MARK_START
 from ggufvocab.container.source import ByteSource
 from ggufvocab.errors import DamagedFileError, LimitError, TruncatedFileError, WrongFormatError
 from ggufvocab.escape import printable
@@ -77,6 +78,12 @@ class _Reader:
 
     def version(self) -> int:
         stored = self.take(4)
+        if stored.startswith(MARK_START):
+            raise DamagedFileError(
+                f"An edit of {self.name} was cut short, and the journal with its old header cannot be used.\n"
+                "Put the journal beside the file, as NAME.gguf.journal, and run this as the user who owns the journal. "
+                "If it is lost, fetch the model again."
+            )
         # No flag gives the byte order: a version whose low half is zero was written the other way round.
         self.order = ">" if stored[:2] == b"\0\0" else "<"
         version: int = struct.unpack(self.order + "I", stored)[0]

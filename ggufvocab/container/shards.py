@@ -1,12 +1,16 @@
 """Split models: NAME-00001-of-0000N.gguf holds the vocabulary, and any shard may hold a tensor."""
 
+import os
 import re
 import warnings
 from collections.abc import Mapping
 from contextlib import closing
+from pathlib import Path
 
 from ggufvocab.container.header import read_header
+from ggufvocab.container.journal import journal_of
 from ggufvocab.container.locations import file_location, open_location, scheme_of
+from ggufvocab.container.source import LocalFile
 from ggufvocab.errors import DamagedFileError, GGUFVocabError, GGUFVocabWarning, SourceError
 from ggufvocab.fields import Field
 from ggufvocab.vocab import Shard
@@ -60,6 +64,14 @@ def read_model(location: str) -> tuple[str, dict[str, Field], tuple[Shard, ...]]
 def read_shard(location: str) -> tuple[dict[str, Field], Shard]:
     with closing(open_location(location)) as source:
         return read_header(source)
+
+
+def has_unfinished_edit(shard: Shard) -> bool:
+    """Whether an in-place edit of the file was cut short, so that only ggufvocab can read it until that is undone."""
+    if scheme_of(shard.location) or not os.path.lexists(journal_of(Path(shard.location))):
+        return False
+    with closing(LocalFile(shard.location)) as file:
+        return file.has_unfinished_edit
 
 
 def _sibling(location: str, index: int, count: int, known: Mapping[str, Field]) -> tuple[dict[str, Field], Shard]:

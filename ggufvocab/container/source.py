@@ -4,11 +4,13 @@ import mmap
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from ggufvocab.container.guard import note_inputs
-from ggufvocab.container.journal import recover
+from ggufvocab.container.journal import header_before_edit
+from ggufvocab.container.lock import locked
 from ggufvocab.errors import SourceError, WrongFormatError
 from ggufvocab.escape import printable
 
@@ -47,29 +49,39 @@ def unreadable(name: str, error: OSError | ValueError) -> SourceError:
     return SourceError(f"{name} cannot be read: {cause}.\nCheck the path and the disk that it is on.")
 
 
+def size_and_stamp(file: BinaryIO) -> tuple[int, str]:
+    """Returns the `size` and `stamp` of an open file, as `ByteSource` has them."""
+    status = os.fstat(file.fileno())
+    return status.st_size, str(status.st_mtime_ns)
+
+
 class LocalFile:
+    """A file on this machine, which no ggufvocab can change until it is closed. It is never written to."""
+
     def __init__(self, path: str | Path, name: str | None = None) -> None:
         self.name = name or printable(str(path))
         path = Path(path)
         try:
             # Before opening, which would wait for ever on a pipe that has no writer.
             self._require_regular(path, path.stat().st_mode)
-            recover(path)
-            self._file = path.open("rb", buffering=0)
+            with ExitStack() as opening:
+                self._file = opening.enter_context(locked(path, "read"))
+                self._old_header = header_before_edit(self._file, path)
+                self._lock = opening.pop_all()
         except FileNotFoundError:
             raise SourceError(f"{self.name} does not exist.\n{_step_for_missing(path)}") from None
         except (OSError, ValueError) as error:
             raise unreadable(self.name, error) from None
         note_inputs(path)
         self.location = str(path.absolute())
-        self.size, self.stamp = self._state()
+        self.size, self.stamp = size_and_stamp(self._file)
 
     def prefix(self, size: int) -> bytes | mmap.mmap:
         length = min(self.size, max(2 * size, 1 << 24))
-        try:
-            return mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ)
-        except (OSError, ValueError):  # some network and FUSE file systems cannot map
-            data = self._read(0, length)
+        if not self._old_header:
+            with suppress(OSError, ValueError):  # some network and FUSE file systems cannot map
+                return mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ)
+        data = self._read(0, length)
         if len(data) < size:
             raise changed(self.name)
         return data
@@ -78,22 +90,24 @@ class LocalFile:
         while start < self.size and (chunk := self._read(start, min(CHUNK_BYTES, self.size - start))):
             start += len(chunk)
             yield chunk
-        if start < self.size or self._state() != (self.size, self.stamp):
+        if start < self.size or size_and_stamp(self._file) != (self.size, self.stamp):
             raise changed(self.name)
 
+    @property
+    def has_unfinished_edit(self) -> bool:
+        """Whether the header is read from a journal, because the one on the disk is half written."""
+        return bool(self._old_header)
+
     def close(self) -> None:
-        self._file.close()
+        self._lock.close()
 
     def _read(self, start: int, length: int) -> bytes:
+        old = self._old_header[start : start + length]
         try:
-            self._file.seek(start)
-            return self._file.read(length)
+            self._file.seek(start + len(old))
+            return old + self._file.read(length - len(old))
         except OSError as error:
             raise unreadable(self.name, error) from None
-
-    def _state(self) -> tuple[int, str]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, str(status.st_mtime_ns)
 
     def _require_regular(self, path: Path, mode: int) -> None:
         if stat.S_ISDIR(mode):

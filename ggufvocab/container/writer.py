@@ -2,20 +2,21 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ggufvocab import limits
 from ggufvocab.container.atomic import new_files, replacement
-from ggufvocab.container.guard import output_path, require_ordinary_file
+from ggufvocab.container.guard import output_path, require_ordinary_file, writing_to
 from ggufvocab.container.header import ALIGNMENT_KEY, FETCH_AGAIN, alignment_of
-from ggufvocab.container.journal import overwrite_start
+from ggufvocab.container.journal import journal_of, overwrite_header, undo_unfinished_edit
 from ggufvocab.container.locations import open_location, scheme_of
+from ggufvocab.container.lock import locked
 from ggufvocab.container.serialize import header_bytes
 from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, position, read_shard, shard_suffix
-from ggufvocab.container.source import UNKNOWN_SIZE, changed
+from ggufvocab.container.source import UNKNOWN_SIZE, changed, size_and_stamp
 from ggufvocab.container.tensors import misfits, missing_bytes
 from ggufvocab.errors import GGUFVocabWarning, OutputError, SourceError, TruncatedFileError, VocabError
 from ggufvocab.escape import printable, quoted
@@ -64,7 +65,7 @@ def write(
 
 
 def own_path(vocab: Vocab) -> Path:
-    """The file that holds the vocabulary, if it is one that may be changed in place."""
+    """Returns the file that holds the vocabulary. Raises OutputError if it may not be changed in place."""
     if not vocab.shards or scheme_of(vocab.shards[0].location):
         raise OutputError(f"{vocab.source} is no GGUF on this machine, so it cannot be changed in place.\nGive -o OUT.")
     path = Path(vocab.shards[0].location)
@@ -77,9 +78,11 @@ def own_path(vocab: Vocab) -> Path:
 def write_in_place(vocab: Vocab, *, progress: Progress | None = None) -> tuple[Path, ...]:
     """Writes `vocab` over the file that it was read from: the header alone, if the tensors can stay where they are.
 
-    Returns that file, or nothing if it holds `vocab` already.
+    Returns that file, or nothing if it holds `vocab` already. If the file has changed since `vocab` was read from it,
+    this is refused, so that no edit undoes another.
     """
     path, shard = own_path(vocab), vocab.shards[0]
+    written = (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path,)
 
     def require_unchanged(path: Path) -> None:
         status = path.stat()
@@ -87,16 +90,32 @@ def write_in_place(vocab: Vocab, *, progress: Progress | None = None) -> tuple[P
             raise changed(vocab.source)
 
     if read_shard(shard.location)[0] == vocab.fields:
-        return ()
+        return written if recover(path) else ()
     file = _files(vocab)[0]
     _warn_of_losses(vocab)
-    # Another hard link may be someone's backup, so it keeps the old bytes.
-    if (len(file.head), file.size) == (shard.data_offset, shard.size) and path.stat().st_nlink == 1:
-        overwrite_start(path, file.head, require_unchanged)
-    else:
-        with replacement(path, require_unchanged) as output:
-            _copy([file], [output], progress)
-    return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path,)
+    with writing_to(path), locked(path, "edit") as model:
+        require_unchanged(path)
+        undo_unfinished_edit(model, path)
+        # Another hard link may be someone's backup, so it keeps the old bytes.
+        if (len(file.head), file.size) == (shard.data_offset, shard.size) and path.stat().st_nlink == 1:
+            overwrite_header(model, path, file.head)
+            return written
+        shard = shard._replace(stamp=size_and_stamp(model)[1])  # undoing an edit changes it
+    if file.source:
+        file = file._replace(source=shard)
+    # Others may read during the long copy. The lock is taken again to check the file and replace it.
+    with replacement(path, require_unchanged) as output:
+        _copy([file], [output], progress)
+    return written
+
+
+def recover(path: Path) -> bool:
+    """Puts back the old header of a model whose edit was cut short. Returns whether there was such an edit."""
+    if not (os.path.lexists(journal_of(path)) and path.is_file()):
+        return False
+    require_ordinary_file(path)
+    with writing_to(path), locked(path, "edit") as model:
+        return undo_unfinished_edit(model, path)
 
 
 def _files(vocab: Vocab) -> list[_File]:
@@ -107,10 +126,11 @@ def _files(vocab: Vocab) -> list[_File]:
 def _copy(files: Sequence[_File], outputs: Sequence[BinaryIO], progress: Progress | None) -> None:
     done, total = 0, sum(file.size for file in files)
     for file, output in zip(files, outputs, strict=True):
-        for chunk in _content(file):
-            done += output.write(chunk)
-            if progress:
-                progress(done, total)
+        with closing(_content(file)) as chunks:  # an error must not leave the source locked
+            for chunk in chunks:
+                done += output.write(chunk)
+                if progress:
+                    progress(done, total)
 
 
 def _has_data(vocab: Vocab) -> bool:
@@ -166,7 +186,7 @@ def _model_files(vocab: Vocab) -> list[_File]:
     return [_File(_padded(head, vocab), first, first.data_offset), *(_File(b"", shard) for shard in others)]
 
 
-def _content(file: _File) -> Iterator[bytes]:
+def _content(file: _File) -> Generator[bytes, None, None]:
     yield file.head
     if file.source:
         with closing(open_location(file.source.location)) as source:
@@ -209,7 +229,8 @@ def _require_readable_again(vocab: Vocab) -> None:
 def _warn_of_losses(vocab: Vocab) -> None:
     for option in ("lstrip", "rstrip", "single_word"):
         ids = sorted(token for token, options in vocab.token_options.items() if getattr(options, option))
-        if ids := [token for token in ids if token < len(vocab)]:
+        ids = [token for token in ids if token < len(vocab)]
+        if ids:
             shown = first_few(ids, lambda token: quoted(vocab.tokens[token]))
             _warn(f"GGUF has no key for {option}, so llama.cpp may match {shown} differently.")
     if facts := [name for name in vocab.facts.stated() if name not in _ABOUT_READING]:

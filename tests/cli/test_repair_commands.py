@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shutil
 
 import pytest
@@ -117,6 +118,57 @@ def test_edit_changes_what_it_is_told_and_nothing_else(out, tmp_path):
     assert kinds == {"chat_template", "pre", "add_bos", "types", "eos", "pad", "sop"}
 
 
+TEMPLATE = ggufvocab.read(BPE).chat_templates["default"] + '{# "é"\n #}'
+NAMED = [{"name": "default", "template": TEMPLATE}, {"name": "tool-use", "template": "{{ tools }}"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "others"),
+    [
+        ("chat_template.json", json.dumps({"chat_template": TEMPLATE}), {}),
+        ("saved.txt", "\ufeff" + json.dumps({"eos_token": "x", "chat_template": TEMPLATE}, indent=2), {}),
+        ("from-jq", json.dumps(TEMPLATE), {}),
+        ("tokenizer_config.json", json.dumps({"chat_template": NAMED}), {"tool_use": "{{ tools }}"}),
+        ("windows.jinja", TEMPLATE.replace("\n", "\r\n"), {}),
+    ],
+    ids=["object", "other name", "string", "list", "CRLF"],
+)
+def test_edit_takes_the_template_out_of_its_file(out, tmp_path, name, text, others):
+    (tmp_path / name).write_bytes(text.encode())
+    assert run("edit", BPE, "-o", out, "--chat-template", tmp_path / name).exit_code == 0
+    assert ggufvocab.read(out).chat_templates == {"default": TEMPLATE, **others}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("tokenizer_config.json", '{"eos_token": "x"}', 'holds no "chat_template"'),
+        ("tokenizer_config.json", '{"chat_template": null}', 'holds no "chat_template"'),
+        ("cut.JSON", '{"eos_token": ', "not valid JSON"),
+        ("cut", '{"chat_template": "{{ mess', "not valid JSON"),
+        ("list.json", json.dumps({"chat_template": [*NAMED, {"name": "rag"}]}), "damaged list"),
+        ("half.json", '{"chat_template": "\\ud83d"}', "half of a character"),
+    ],
+    ids=range(6),
+)
+def test_edit_refuses_json_that_gives_no_template(out, tmp_path, name, text, cause):
+    (tmp_path / name).write_text(text)
+    result = run("edit", BPE, "-o", out, "--chat-template", tmp_path / name)
+    assert (result.exit_code, out.exists()) == (2, False)
+    assert cause in result.stderr
+
+
+def test_fix_in_place_makes_no_model_worse(out, tmp_path):
+    shutil.copy(BPE, out)
+    sibling = tmp_path / "sibling.json"
+    sibling.write_bytes((FIXTURES / "bpe/tokenizer.json").read_bytes().replace(b"<|im_start|>", b"<|other|>"))
+    result = run("fix", out, "--from", sibling, "--in-place")
+    assert (result.exit_code, out.read_bytes()) == (2, BPE.read_bytes())
+    code = re.search(r"--allow (\w+)", result.stderr)[1]
+    run("fix", out, "--from", sibling, "--in-place", "--allow", code)
+    assert code in [finding.code for finding in ggufvocab.check(out).findings]
+
+
 @pytest.mark.parametrize("typed", ["Ġthe", "␣the", " the"])
 def test_edit_finds_a_token_as_it_is_stored_or_shown(out, typed):
     assert run("edit", BPE, "-o", out, "--set", f"sep={typed}").exit_code == 0
@@ -186,11 +238,11 @@ def test_added_tokens_fill_padding(shared, out):
     assert (len(ggufvocab.read(out)), ggufvocab.read(out).id_of("<a>")) == (32128, 32000)
 
 
-def test_added_tokens_outgrow_the_embedding_only_by_force(faults, out):
+def test_added_tokens_outgrow_the_embedding_only_if_allowed(faults, out):
     command = "edit", faults / "fine-embedding.gguf", "-o", out, "--add-token", "<a>"
-    result = run(*command)
+    result = run(*command, "--force")
     assert (result.exit_code, "32,001 tokens for 32,000 embedding rows" in result.stderr) == (2, True)
-    assert run(*command, "--force").exit_code == 0
+    assert run(*command, "--allow", "F001").exit_code == 0
     assert ggufvocab.read(out).metadata["llama.vocab_size"] == 32001
 
 

@@ -29,12 +29,12 @@ _NAMES = (
 @click.option("--unset", multiple=True, metavar="NAME", help="Remove a role, a setting or the charsmap.")
 @click.option("--set-text", "texts", multiple=True, nargs=2, metavar="TOKEN TEXT", help="Respell a token.")
 @click.option("--set-type", "types", multiple=True, nargs=2, metavar="TOKEN TYPE", help="Retype a token.")
-@click.option("--chat-template", metavar="FILE", help="Take the chat template from a file, or - for standard input.")
+@click.option("--chat-template", metavar="FILE", help="Take it from a Jinja or JSON file, or - for standard input.")
 @click.option("--add-token", "add_tokens", multiple=True, metavar="TEXT", help="Add a token that is matched whole.")
 @click.option("--special", is_flag=True, help="Add control tokens rather than user-defined ones.")
 @click.option("--fill-padding", is_flag=True, help="Put added tokens into padding slots first.")
 @click.option("--allow", multiple=True, metavar="RULES", help="Accept errors from these rules of `check`.")
-@click.option("--force", is_flag=True, help="Replace OUT if it exists, and let added tokens outgrow the embedding.")
+@click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 @json_option
 def command(
     model: str,
@@ -49,7 +49,7 @@ def command(
 
     A TOKEN is an id or a token's text. Tokens are added first, then respelt, then retyped, and roles are set last, so
     each step can name what an earlier one made. An edit that adds an error is refused. MODEL is changed only with
-    --in-place.
+    --in-place. With --in-place alone, an edit that was cut short is undone.
     """
     options["set"] = _once_each(map(_assignment, values), "--set")
     options |= {"set_text": _once_each(texts, "--set-text"), "set_type": _once_each(types, "--set-type")}

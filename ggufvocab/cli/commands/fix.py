@@ -31,7 +31,8 @@ def command(model: str, output: str | None, as_json: bool, **options: Any) -> No
     """Repair a file, or write a repaired copy of it.
 
     Only repairs that the file itself proves right are applied, unless you ask for more. MODEL is changed only with
-    --in-place. Exit 1 means that the result still has an error or a warning, or does not verify.
+    --in-place, and not if that would make it worse. Exit 1 means that the result still has an error or a warning, or
+    does not verify.
     """
     with progress("Repairing") as update:
         report = fix(model, output, progress=lambda done, total: update(done, total, "Writing"), **options)
