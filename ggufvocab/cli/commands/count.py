@@ -1,11 +1,10 @@
 """`ggufvocab count`."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import click
-import numpy as np
 
 from ggufvocab.cli.options import (
     add_special_option,
@@ -16,7 +15,7 @@ from ggufvocab.cli.options import (
     raw_option,
 )
 from ggufvocab.cli.output import echo, print_json, progress
-from ggufvocab.counting import Counter, Counts, blocks, total
+from ggufvocab.counting import Counter, Counts, count_text, total
 from ggufvocab.escape import json_text, printable
 from ggufvocab.formats.text import read_parts
 from ggufvocab.tokenizer import Tokenizer
@@ -57,25 +56,26 @@ def command(
 ) -> None:
     """Count the tokens of texts, and compare models on them.
 
-    Each file counts as one text, and is streamed. With no --file, the text is standard input.
+    Each file counts as one text. With no --file, the text is standard input.
     """
     if not files and sys.stdin.isatty():
         raise click.UsageError("Give --file, or pipe the text in.")
     files = files or ("-",)
     if files.count("-") > 1:
         raise click.UsageError("Standard input can be read only once. Give - once.")
-    counters = [_counter(Tokenizer(model, dialect=dialect), add_special, parse_special) for model in models]
+    tokenizers = [Tokenizer(model, dialect=dialect) for model in models]
+    counters = [Counter(tokenizer, add_special=add_special, parse_special=parse_special) for tokenizer in tokenizers]
     by_file = []
     with progress("Counting") as report:
         for file in files:
             moved = partial(_report, report, f"Counting {printable(file)}")
-            by_file.append(_count(counters, read_parts(file, encoding=encoding, raw=raw, progress=moved)))
+            by_file.append(count_text(counters, read_parts(file, encoding=encoding, raw=raw, progress=moved)))
     by_model = list(zip(*by_file, strict=True))
     if not as_json:
         echo("\n".join(_table(models, files, by_model)))
         return
     for model, counts in zip(models, by_model, strict=True):
-        each = [{"file": json_text(file), **one._asdict()} for file, one in zip(files, counts, strict=True)]
+        each = [{"file": json_text(file), **found._asdict()} for file, found in zip(files, counts, strict=True)]
         print_json({"model": json_text(model), **total(counts)._asdict(), "files": each})
 
 
@@ -83,27 +83,15 @@ def _report(report: Callable[..., None], description: str, done: int, size: int 
     report(done, size, description)
 
 
-def _counter(tokenizer: Tokenizer, add_special: bool | None, parse_special: bool | None) -> Counter:
-    model, is_byte = tokenizer.recipe.model, np.zeros(len(tokenizer), np.bool_)
-    if not tokenizer.loaded.byte_level:
-        is_byte[[token for token in model.byte_ids or () if token >= 0]] = True
-    encode = partial(tokenizer.encode, add_special=add_special, parse_special=parse_special)
-    return Counter(encode, model.unknown_id, is_byte)
-
-
-def _count(counters: Sequence[Counter], parts: Iterable[bytes]) -> list[Counts]:
-    """The text is read once for all the models, so it can come from a pipe."""
-    by_block = [[counter.added_by(*block) for counter in counters] for block in blocks(parts)]
-    return list(map(total, zip(*by_block, strict=True)))
-
-
 def _table(models: Sequence[str], files: Sequence[str], by_model: Sequence[Sequence[Counts]]) -> Iterator[str]:
-    """The models stand together under each file, since they are what is compared."""
+    """Yields the lines of the table. The models stand together under each file, since they are what is compared."""
     groups = [(file, [counts[at] for counts in by_model]) for at, file in enumerate(files)]
-    groups += [("(all)", list(map(total, by_model)))] * (len(files) > 1)
+    if len(files) > 1:
+        groups.append(("(all)", list(map(total, by_model))))
     rows: list[Sequence[str]] = [_HEADINGS]
     for file, group in groups:
-        rows += [(printable(model), printable(file), *_figures(one)) for model, one in zip(models, group, strict=True)]
+        for model, counts in zip(models, group, strict=True):
+            rows.append((printable(model), printable(file), *_figures(counts)))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         line = "  ".join(cell.ljust(widths[at]) if at < 2 else cell.rjust(widths[at]) for at, cell in enumerate(row))
@@ -117,4 +105,6 @@ def _figures(counts: Counts) -> list[str]:
 
 
 def _share(part: int, whole: int) -> str:
-    return "0%" if not part else "<0.1%" if part * 1000 < whole else f"{part / whole:.1%}"
+    if not part:
+        return "0%"
+    return "<0.1%" if part * 1000 < whole else f"{part / whole:.1%}"
