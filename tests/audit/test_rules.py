@@ -1,6 +1,7 @@
 """At least one failing case for each rule, on the small fixtures, with the repair that it must get."""
 
 import dataclasses
+import json
 import runpy
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -200,6 +201,8 @@ CASES = [
     Case("C005", BPE.replace(chat_template="{% with a = 1 %}{% endwith %}" + CHATML), "error"),
     Case("C006", BPE.replace(chat_template="{{ tools[0].name() if tools }}" + CHATML), "error"),
     Case("C007", BPE.replace(chat_template="{{ 'Tools!' if tools }}" + CHATML), "warning"),
+    Case("C009", BPE.replace(chat_template=json.dumps(CHATML)[1:-1]), "error", "safe", BPE),
+    Case("C009", BPE.replace(chat_template=json.dumps(CHATML)), "error", "safe", BPE),
     Case("C008", BPE.replace(chat_template="\ufeff" + CHATML), "error", "safe", BPE),
     Case("F001", rows(padded(SPM, 8), 600), "error", "safe", SPM),
     Case("F001", rows(SPM, 599), "error", "unsafe"),

@@ -7,6 +7,7 @@ from ggufvocab.audit.check.rules import (
     algorithm,
     architecture,
     branches,
+    escaping,
     flags,
     keys,
     layout,
@@ -35,7 +36,7 @@ GROUPS = {
     "M": ("Markers", [markers]),
     "S": ("Special ids", [roles]),
     "B": ("BOS, EOS and other flags", [flags]),
-    "C": ("Chat template", [template, branches]),
+    "C": ("Chat template", [template, branches, escaping]),
     "F": ("File and tensors", [tensors, layout, architecture]),
 }
 RULES = tuple(

@@ -58,6 +58,11 @@ class Trials:
         """The same variables, in the engine that templates are written for."""
         return self.server.sandbox.render(self.server.job(trial.sample.request)._replace(engine="hf"))
 
+    def with_source(self, trial: Trial, source: str) -> Rendering:
+        """Returns what another template makes of the trial's variables, in Jinja2."""
+        job = self.server.job(replace(trial.sample.request, template=trial.name))
+        return self.server.sandbox.render(job._replace(engine="hf", source=source))
+
     def varied(self, trial: Trial, **variables: object) -> str:
         """The prompt with some variables changed, or nothing if that fails."""
         job = self.server.job(trial.sample.request)
