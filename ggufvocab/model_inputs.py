@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from ggufvocab.batch import Batch
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.escape import quoted
+from ggufvocab.formats.hf_options import options_of
 from ggufvocab.recipe.post import TEXT
 from ggufvocab.vocab import Vocab, context_length_key
 
@@ -24,6 +25,13 @@ Padding = bool | Literal["longest", "max_length", "do_not_pad"]
 Truncation = bool | Literal["longest_first", "only_first", "only_second", "do_not_truncate"]
 Side = Literal["right", "left"]
 Counts = NDArray[np.int64]
+
+
+class _Default(str):
+    """A default value, which can be told from the same word given by a caller."""
+
+
+_RIGHT_UNLESS_STATED = cast(Side, _Default("right"))
 
 
 class Encoder(Protocol):
@@ -62,8 +70,8 @@ def model_inputs(
     max_length: int | None = None,
     add_special: bool | None = None,
     parse_special: bool | None = None,
-    padding_side: Side = "right",
-    truncation_side: Side = "right",
+    padding_side: Side = _RIGHT_UNLESS_STATED,
+    truncation_side: Side = _RIGHT_UNLESS_STATED,
     pad_to_multiple_of: int | None = None,
     threads: int | None = None,
     return_offsets_mapping: bool = False,
@@ -72,6 +80,7 @@ def model_inputs(
 
     Each is a flat array for one text, a matrix for a batch padded to one length, and else a list of arrays.
     `return_offsets_mapping` adds `offset_mapping` and `word_ids`, where an added or padding token has (0, 0) and -1.
+    In the `hf` dialect the sides default to those that the source states, as in transformers.
 
     >>> tok = ggufvocab.Tokenizer("tests/fixtures/wordpiece.gguf")
     >>> tok(["a", "a a a"], padding=True)["attention_mask"].tolist()
@@ -79,9 +88,8 @@ def model_inputs(
     """
     pad_to = _strategy("padding", padding, "longest", "max_length", off="do_not_pad")
     cut = _strategy("truncation", truncation, "longest_first", "only_first", "only_second", off="do_not_truncate")
-    for name, side in (("padding_side", padding_side), ("truncation_side", truncation_side)):
-        if side not in ("right", "left"):
-            raise InputError(f'{name} cannot be {quoted(str(side))}.\nUse "right" or "left".')
+    padding_side = _side(tokenizer, "padding_side", padding_side)
+    truncation_side = _side(tokenizer, "truncation_side", truncation_side)
     for name, count in (("max_length", max_length), ("pad_to_multiple_of", pad_to_multiple_of)):
         if count is not None and not (isinstance(count, int | np.integer) and 0 < count < 1 << 31):
             raise InputError(f"{name} cannot be {quoted(str(count))}.\nGive a positive whole number.")
@@ -97,7 +105,7 @@ def model_inputs(
     loaded, given = tokenizer.loaded, _columns(texts, pairs)
     parse = loaded.parse_special if parse_special is None else parse_special
     placed = [tokenizer._placer().place(rows, parse) for rows in given] if return_offsets_mapping else []
-    batches = [Batch(one.ids, one.starts) for one in placed] or [
+    batches = [Batch(column.ids, column.starts) for column in placed] or [
         tokenizer.encode_batch(rows, add_special=False, parse_special=parse, threads=threads) for rows in given
     ]
     count = len(batches[0])
@@ -118,7 +126,11 @@ def model_inputs(
         parts = _truncated(parts, cut, max_length, truncation_side)
 
     lengths = np.sum([part.lengths for part in parts], axis=0)
-    width = 0 if not pad_to else int(lengths.max(initial=0)) if pad_to == "longest" else max_length or 0
+    width = 0
+    if pad_to == "longest":
+        width = int(lengths.max(initial=0))
+    elif pad_to and max_length:
+        width = max_length
     widths = np.maximum(lengths, width + -width % (pad_to_multiple_of or 1))
     pad_id = _id_of(tokenizer, "pad") if pad_to else 0
     indents = widths - lengths if padding_side == "left" else 0
@@ -134,8 +146,18 @@ def model_inputs(
     return {name: [flat[row] for row in rows] for name, flat in columns.items()}
 
 
+def _side(tokenizer: Encoder, name: str, side: Side) -> Side:
+    """Returns the side that was given, or else the source's in the `hf` dialect, or else the right."""
+    if isinstance(side, _Default):
+        stated = options_of(tokenizer.vocab) if tokenizer.loaded.dialect == "hf" else {}
+        return "left" if stated.get(name) == "left" else "right"
+    if side not in ("right", "left"):
+        raise InputError(f'{name} cannot be {quoted(str(side))}.\nUse "right" or "left".')
+    return side
+
+
 def _strategy(name: str, value: object, *choices: str, off: str) -> str | None:
-    """True means the first choice."""
+    """Returns which of `choices` an option names, or None if it is off. True names the first."""
     if value in (False, None, off):
         return None
     if value is not True and value not in choices:
@@ -208,7 +230,7 @@ def _kept_lengths(lengths: list[Counts], strategy: str, room: int) -> list[Count
 
 
 def _joined(parts: list[_Part], widths: Counts, indents: Counts | int, pad_id: int) -> dict[str, NDArray[np.int32]]:
-    """The rows end to end. Every place starts as padding."""
+    """Returns each column with its rows laid end to end. A place that no part fills is padding."""
     size = int(widths.sum())
     ids, special = np.full(size, pad_id, np.int32), np.ones(size, np.int32)
     attention, type_ids = np.zeros(size, np.int32), np.zeros(size, np.int32)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import pickle
 import warnings
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, AnyStr, NoReturn, SupportsIndex
@@ -22,7 +23,7 @@ from ggufvocab.engine.assembly import engine_for
 from ggufvocab.engine.decoders.decoding import Decoder
 from ggufvocab.engine.decoders.rules import decode_rules
 from ggufvocab.engine.decoders.streaming import Stream, checked_id
-from ggufvocab.engine.front import front
+from ggufvocab.engine.front import front, normalizer
 from ggufvocab.engine.observing import observer
 from ggufvocab.engine.threads import encode_on_threads
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
@@ -32,12 +33,12 @@ from ggufvocab.lines import Lines
 from ggufvocab.model_inputs import model_inputs
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.simplify import simplified
+from ggufvocab.recipe.specials import MatchSpecials
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import Vocab, context_length_key
 
 if TYPE_CHECKING:
-    from ggufvocab.chat.rendering import Prompt
-    from ggufvocab.chat.runtime import Runtime
+    from ggufvocab.chat.rendering import Prompt, Prompter
     from ggufvocab.chunking import Chunk
     from ggufvocab.engine.offsets import Placer
 
@@ -74,7 +75,7 @@ class Tokenizer:
         self._can_cut = cache(partial(_can_cut, self.recipe))
         self._built_placer: Placer | None = None
         self._decoders: dict[tuple[bool | None, bool | None], Decoder] = {}
-        self._chat_runtime: Runtime | None = None
+        self._prompter: Prompter | None = None
 
     def __len__(self) -> int:
         return len(self.loaded.tokens)
@@ -220,16 +221,13 @@ class Tokenizer:
         >>> tok.chat([{"role": "user", "content": "Hi"}], add_generation_prompt=False).text
         '<|im_start|>user\\nHi<|im_end|>\\n'
         """
-        from ggufvocab.chat.rendering import Prompt, prompt_text, runtime_for
         from ggufvocab.chat.requests import checked_request
 
         request = checked_request(
             messages, tools=tools, add_generation_prompt=add_generation_prompt, template=template, variables=variables
         )
-        runtime = self._chat_runtime = self._chat_runtime or runtime_for(self.vocab, self.loaded)
-        add = runtime.add_special if add_special is None else add_special
-        text = prompt_text(runtime, request, add)
-        return Prompt(text, self.encode(as_bytes(text), add_special=add, parse_special=parse_special is not False))
+        prompter = self._prompter = self._prompter or prompter_for(self)
+        return prompter.prompt(request, **prompter.options(add_special, parse_special))
 
     def decode(self, ids: Ids, *, skip_special: bool | None = None, clean_spaces: bool | None = None) -> str:
         """The text of the ids. `clean_spaces=False` keeps the spaces that some references drop before punctuation.
@@ -349,6 +347,21 @@ def tokenizer_for(loaded: Loaded) -> Tokenizer:
     tokenizer = Tokenizer.__new__(Tokenizer)
     tokenizer._build(Vocab(), loaded.dialect, loaded, ())
     return tokenizer
+
+
+def prompter_for(tokenizer: Tokenizer) -> Prompter:
+    """Returns what turns a chat request into this tokenizer's prompt."""
+    from ggufvocab.chat.rendering import Prompter
+
+    return Prompter(tokenizer.vocab, tokenizer.loaded, tokenizer.encode, partial(_plain_encoder, tokenizer.loaded))
+
+
+def _plain_encoder(loaded: Loaded) -> Callable[[str], list[int]]:
+    """Returns a function that encodes a text with no added token matched, whether it is special or not."""
+    # transformers normalizes in a call of its own, so the pre-tokenizer takes the result for the start of a text.
+    normalize = normalizer(loaded.recipe.normalize)
+    rest = tokenizer_for(replace(loaded, recipe=replace(loaded.recipe, specials=MatchSpecials(), normalize=())))
+    return lambda text: rest.encode(normalize(as_bytes(text)), add_special=False).tolist()
 
 
 def _unpickle(packed: bytes) -> Tokenizer:

@@ -43,8 +43,10 @@ class Transformers(Runtime):
 
     @cached_property
     def _tokens(self) -> dict[str, str]:
+        """The special tokens by variable: the usual roles, and any other that a source names, as `image_token`."""
         ids = self.loaded.all_special_ids(self.vocab)
-        return {f"{role}_token": as_text(self.loaded.tokens[ids[role]]) for role in HF_ROLES if role in ids}
+        roles = [*HF_ROLES, *self.vocab.special_ids] if self.vocab.facts.dialect == "hf" else HF_ROLES
+        return {f"{role}_token": as_text(self.loaded.tokens[ids[role]]) for role in roles if role in ids}
 
     def _render_unfinished(self, request: Request) -> Rendering:
         """The prompt up to the end of the last message's text, for the model to carry on."""

@@ -1,8 +1,13 @@
-"""From a request to its prompt, with the errors and warnings that a user gets."""
+"""From a request to its prompt and ids, with the errors and warnings that a user gets."""
 
+from __future__ import annotations
+
+import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +20,15 @@ from ggufvocab.chat.server import Server
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.escape import printable, quoted
+from ggufvocab.formats.hf_options import CONTROL_TOKENS, SANITIZES, options_of
 from ggufvocab.phrases import first_few
+from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import Vocab
+
+if TYPE_CHECKING:
+    from ggufvocab.chat.sanitizing import Sanitizer
+
+_USUAL_ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +39,64 @@ class Prompt:
     ids: NDArray[np.int32]
 
 
-def runtime_for(vocab: Vocab, loaded: Loaded) -> Runtime:
-    """SentencePiece has no templates, so its models chat through transformers."""
-    return (Server if loaded.dialect == "llama.cpp" else Transformers)(vocab, loaded)
+class Prompter:
+    """Turns requests into prompts, as the runtime of one tokenizer's dialect does.
+
+    `encode` is `Tokenizer.encode`. `plain_encoder` makes a function that encodes a text with no added token matched.
+    """
+
+    def __init__(
+        self,
+        vocab: Vocab,
+        loaded: Loaded,
+        encode: Callable[..., NDArray[np.int32]],
+        plain_encoder: Callable[[], Callable[[str], list[int]]],
+    ) -> None:
+        # SentencePiece has no templates, so its models chat through transformers.
+        self.runtime = (Server if loaded.dialect == "llama.cpp" else Transformers)(vocab, loaded)
+        self._encode, self._plain_encoder = encode, plain_encoder
+
+    def options(self, add_special: bool | None, parse_special: bool | None) -> dict[str, bool]:
+        """Returns these two options of `encode`, with the runtime's default in place of None."""
+        if add_special is None:
+            add_special = self.runtime.add_special
+        if parse_special is None:
+            parse_special = isinstance(self.runtime, Server) or not self.runtime.vocab.facts.split_special_tokens
+        return {"add_special": add_special, "parse_special": parse_special}
+
+    def prompt(self, request: Request, *, add_special: bool, parse_special: bool) -> Prompt:
+        rendering = _checked_rendering(self.runtime, request)
+        for warning in (*rendering.warnings, *_request_warnings(self.runtime, request)):
+            warnings.warn(warning, GGUFVocabWarning, stacklevel=3)
+        text = self._to_encode(rendering, add_special)
+        if self._sanitizer is None:
+            return Prompt(text, self._encode(as_bytes(text), add_special=add_special, parse_special=parse_special))
+        marked = self._sanitizer.marked(request, self.runtime.source(self.runtime.template_name(request)))
+        if marked != request:
+            rendering = _checked_rendering(self.runtime, marked)
+        ids = self._sanitizer.ids(
+            self._to_encode(rendering, add_special),
+            lambda piece: self._encode(as_bytes(piece), add_special=False, parse_special=parse_special).tolist(),
+        )
+        added = self._encode(b"", add_special=add_special).tolist()
+        before = len(self.runtime.loaded.recipe.post.sides[0])
+        return Prompt(text, np.array([*added[:before], *ids, *added[before:]], np.int32))
+
+    def _to_encode(self, rendering: Rendering, add_special: bool) -> str:
+        return self.runtime.without_added_tokens(rendering.text) if add_special else rendering.text
+
+    @cached_property
+    def _sanitizer(self) -> Sanitizer | None:
+        options = options_of(self.runtime.vocab)
+        if isinstance(self.runtime, Server) or not options.get(SANITIZES):
+            return None
+        from ggufvocab.chat.sanitizing import Sanitizer
+
+        return Sanitizer(self.runtime.loaded.specials, options.get(CONTROL_TOKENS), self._plain_encoder())
 
 
-def prompt_text(runtime: Runtime, request: Request, add_special: bool) -> str:
-    """The text to encode. `add_special` says whether BOS and EOS will be added."""
+def _checked_rendering(runtime: Runtime, request: Request) -> Rendering:
+    """Returns a rendering that has a prompt, or raises the error that says why there is none."""
     rendering = runtime.render(request)
     if isinstance(runtime, Server):
         rendering = _with_warnings(runtime, request, rendering)
@@ -46,13 +109,11 @@ def prompt_text(runtime: Runtime, request: Request, add_special: bool) -> str:
             f"The chat template of {runtime.vocab.source} cannot be rendered: {printable(rendering.text)}.\n"
             "Check the messages, or replace it with `ggufvocab edit --chat-template FILE`."
         )
-    for warning in (*rendering.warnings, *_unread(runtime, request)):
-        warnings.warn(warning, GGUFVocabWarning, stacklevel=3)
-    return runtime.without_added_tokens(rendering.text) if add_special else rendering.text
+    return rendering
 
 
 def _with_warnings(server: Server, request: Request, rendering: Rendering) -> Rendering:
-    """Where only llama.cpp's engine fails, Jinja2's prompt and a warning are of more use than an error."""
+    """Adds warnings on what llama-server would do. Where only its engine fails, returns Jinja2's prompt."""
     name = server.template_name(request)
     if rendering.outcome in ("syntax", "failed"):
         fallback = server.sandbox.render(server.job(request)._replace(engine="hf"))
@@ -76,6 +137,11 @@ def _with_warnings(server: Server, request: Request, rendering: Rendering) -> Re
     return rendering._replace(warnings=notes)
 
 
-def _unread(runtime: Runtime, request: Request) -> Iterator[str]:
+def _request_warnings(runtime: Runtime, request: Request) -> Iterator[str]:
+    """Yields what is probably a slip in the request, though the runtime takes it without a word."""
+    for role in dict.fromkeys(message["role"] for message in request.messages):
+        meant = unicodedata.normalize("NFKC", role).lower().strip(" \t\r\n.:")
+        if meant != role and meant in _USUAL_ROLES:
+            yield f'The role {quoted(role)} reaches the template as it is written, and is not "{meant}" there.'
     if request.tools and "tools" not in runtime.outline(runtime.source(runtime.template_name(request))).names:
         yield "The chat template has no place for tools, so the prompt leaves them out."

@@ -88,6 +88,9 @@ def parsed_json(text: str, what: str) -> Any:
 def _fault_of(message: object) -> str | None:
     if not isinstance(message, dict) or not isinstance(message.get("role"), str):
         return "has no role"
+    for key in message:
+        if "content" not in message and isinstance(key, str) and key.strip().lower() == "content":
+            return f'has {quoted(key)} in place of "content"'
     if not isinstance(message.get("content"), str | list | dict | None):
         return "has content that is neither text nor a list of parts"
     if message.get("tool_calls") is not None and not _is_list_of_objects(message["tool_calls"]):

@@ -43,6 +43,7 @@ class _Commands(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _prepare_streams()
         ctx.meta["words"] = list(args)
         try:
             return super().parse_args(ctx, args)
@@ -67,7 +68,6 @@ class _Commands(click.Group):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         from ggufvocab.container.guard import guarding_inputs
 
-        _prepare_streams()
         with _clean_exits(ctx.meta["words"]), _plain_warnings(), guarding_inputs():
             try:
                 return super().invoke(ctx)
@@ -87,7 +87,7 @@ def main() -> None:
 
 
 def _refuse_repeats(ctx: click.Context, words: list[str]) -> None:
-    """Of an option given twice, click would keep the last and drop the first without a word."""
+    """Refuses an option that is given twice, since click would silently keep only the last value."""
     _, _, given = ctx.command.make_parser(ctx).parse_args(list(words))
     for option, count in Counter(given).items():
         if count > 1 and isinstance(option, click.Option) and not option.multiple:
@@ -99,10 +99,14 @@ def _refuse_repeats(ctx: click.Context, words: list[str]) -> None:
 
 
 def _prepare_streams() -> None:
+    """Makes output to a file or a pipe UTF-8, with line ends as written. A terminal keeps its own encoding."""
     # Python sets a stream that the shell has closed to None.
     sys.stdin, sys.stdout = sys.stdin or io.TextIOWrapper(io.BytesIO()), sys.stdout or io.TextIOWrapper(io.BytesIO())
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            if not stream.isatty():
+                stream.reconfigure(encoding="utf-8", newline="\n")
+            stream.reconfigure(errors="backslashreplace")
 
 
 @contextmanager
@@ -126,7 +130,8 @@ def _clean_exits(words: list[str]) -> Iterator[None]:
     try:
         yield
     except (SourceError, WrongFormatError) as error:
-        print_error(hints.for_unreadable_model(str(error), words))
+        hint = hints.for_misplaced_model(words)
+        print_error(f"{error}\n{hint}" if hint else error)
         sys.exit(2)
     except GGUFVocabError as error:
         print_error(error)
@@ -151,7 +156,7 @@ def _clean_exits(words: list[str]) -> Iterator[None]:
 
 
 def _discard_output() -> None:
-    """Python flushes standard output once more as it exits, and would report the same failure again."""
+    """Sends standard output to the null device, since Python flushes it at exit and would fail again."""
     with suppress(OSError):
         output = sys.stdout.fileno()
         os.dup2(os.open(os.devnull, os.O_WRONLY), output)

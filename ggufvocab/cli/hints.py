@@ -13,6 +13,7 @@ _ONE_MODEL = ("inspect", "tokens", "encode", "decode", "verify", "fix", "edit")
 
 
 def for_command(name: str, known: Sequence[str]) -> str:
+    """Returns advice for a command that does not exist, or an empty string."""
     import difflib
 
     if name.endswith(".gguf") or "/" in name or ":" in name:
@@ -24,24 +25,24 @@ def for_command(name: str, known: Sequence[str]) -> str:
 
 
 def for_usage(error: click.UsageError, words: Sequence[str]) -> str:
-    """The whole message. `words` is the command's name and its arguments."""
+    """Returns the error's message with any advice. `words` is the command's name and its arguments."""
     message, command = error.format_message(), words[0] if words else ""
     if isinstance(error, click.NoSuchOption) and (command, error.option_name) in _COUNTERPARTS:
         return f"No such option {error.option_name!r}. In {command} it is {_COUNTERPARTS[command, error.option_name]}."
     if command == "encode" and isinstance(error, click.NoSuchOption) and not error.option_name.startswith("--"):
         return f"{message} Put -- before a text that starts with a dash."
-    if command == "encode" and "extra argument" in message:
-        return f"{message}. Put the text in quotes."
     return message
 
 
-def for_unreadable_model(message: str, words: Sequence[str]) -> str:
-    """`message`, with a better next step if a GGUF was given, but not where the model belongs."""
-    cause, (command, *arguments) = message.partition("\n")[0], words
-    models = [word for word in arguments if word.endswith(".gguf") and os.path.isfile(word)]  # noqa: PTH113
-    others = [word for word in arguments if not word.endswith(".gguf") and cause.startswith(printable(word) + " ")]
-    if not (models and others):
-        return message
-    if command in _ONE_MODEL and others[0] == arguments[0] and not {"-o", "--output"} & {*arguments}:
-        return f"{cause}\nThe GGUF comes first, as in `ggufvocab {command} {printable(models[0])} …`."
-    return message
+def for_misplaced_model(words: Sequence[str]) -> str:
+    """Returns advice if a command line has a GGUF, but not where the model belongs, or else an empty string."""
+    command, *arguments = words
+    if command not in _ONE_MODEL or not arguments or {"-o", "--output"} & {*arguments}:
+        return ""
+    first, *rest = arguments
+    if first.startswith("-") or first.endswith(".gguf") or ":" in first or os.path.isdir(first):  # noqa: PTH112
+        return ""
+    for word in rest:
+        if word.endswith(".gguf") and os.path.isfile(word):  # noqa: PTH113 (Path raises on a name that is too long)
+            return f"The GGUF comes first, as in `ggufvocab {command} {printable(word)} …`."
+    return ""

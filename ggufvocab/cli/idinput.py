@@ -2,59 +2,65 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterator
 
-from ggufvocab.errors import InputError
+from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.escape import quoted
+
+# A line that opens or closes a block of code in Markdown.
+CODE_FENCE = re.compile(r"^[ \t]*(?:`{3,}|~{3,})[\w-]*[ \t\r]*$", re.MULTILINE)
 
 # Ours, transformers' and llama-server's.
 _JSON_KEYS = ("ids", "input_ids", "tokens")
-_WRAPPING = re.compile(r"\b(?:array|tensor|np\.u?int\d+)(?=\()|\b(?:dtype|device)=[\w.:']+")
-_PRINTED_DICT = re.compile(r"\s*\{'input_ids':(.*?)(?:, '\w+':|\})", re.DOTALL)
-_INNERMOST_LIST = re.compile(r"\[([^][]*)\]")
+_SCALAR = re.compile(r"\b(?:array|tensor|np\.u?int\d+)\((-?\d+)[^()]*\)")
+_WRAPPING = re.compile(r"\b(?:array|tensor)(?=\()|\b(?:dtype|device)=[\w.:']+")
+_PRINTED_DICT = re.compile(r"\{'input_ids':(.*?)(?:,\s+'\w+':|\}|\Z)", re.DOTALL)
+_INNERMOST_LIST = re.compile(r"[\[(]([^][()]*)[])]")
 _WORD = re.compile(r"""[^\s,;()[\]"']+""")
 _ID = re.compile(r"-?[0-9]{1,18}(\.0?)?")  # a spreadsheet or pandas turns 5 into 5.0
-# Its first cell, which is empty in the header above an index.
-_TABLE_ROW = re.compile(r'\s*"?(\d+(?=["\s,;])|(?="?[,;]))"?[\s,;]+"?\d')
-_CODE_FENCE = re.compile(r"^```\w*\s*$", re.MULTILINE)
+# What parts the cells of a table: a comma, a semicolon, a tab, or the spaces that align columns.
+_CELL_BREAK = re.compile(r"[,;\t]|  ")
 
 
 def parse_ids(text: str) -> list[list[int]]:
-    """The rows of ids in `text`: one, unless it holds several JSON objects or several lists."""
-    text = _CODE_FENCE.sub("", text)
-    if printed := _PRINTED_DICT.match(text):
-        text = printed[1]
-    elif text.lstrip().startswith("{"):
-        return [row for value in _json_values(text.strip()) for row in parse_ids(json.dumps(_ids_of(value)))]
-    text = _WRAPPING.sub("", text)
+    """Returns the rows of ids in `text`: one, unless it holds several JSON objects or several lists."""
+    text = CODE_FENCE.sub("", text).strip()
+    if _PRINTED_DICT.match(text):
+        return [row for printed in _PRINTED_DICT.findall(text) for row in _rows(printed)]
+    if text.startswith("{"):
+        return [row for value in _json_values(text) for row in _rows(json.dumps(_ids_of(value)))]
+    return _rows(text)
+
+
+def _rows(text: str) -> list[list[int]]:
+    text = _WRAPPING.sub("", _SCALAR.sub(r"\1", text))
     lists = _INNERMOST_LIST.findall(text)
-    if len(lists) > 1 and not _WORD.search(_INNERMOST_LIST.sub("", text)):
-        return [_row(one) for one in lists]
-    return [_row(text)]
+    if not lists:
+        row = _row(text)
+        _check_is_one_text(text)
+        return [row]
+    if outside := _row(_INNERMOST_LIST.sub(" ", text)):
+        raise InputError(
+            f"The number {outside[0]} stands outside the lists of ids, so it may be a label.\n"
+            "Take it out, or put it in a list."
+        )
+    return list(map(_row, lists))
 
 
-def unless_numbered(lines: Iterable[str]) -> Iterator[str]:
-    """Passes the lines on, but stops at a table whose first column counts its rows, as pandas writes by default."""
-    firsts: list[str] = []
-    rest = iter(lines)
-    for line in rest:
-        if found := _TABLE_ROW.match(line):
-            firsts.append(found[1])
-        if firsts in (["", "0"], ["1", "2", "3"]) or firsts[-3:] == ["0", "1", "2"]:  # perhaps under a header
-            raise _numbered()
-        yield line
-        if len(firsts) == 4:
-            break
-    if firsts == ["0", "1"]:
-        raise _numbered()
-    yield from rest
-
-
-def _numbered() -> InputError:
-    return InputError(
-        "The first column numbers the rows, as the index of a pandas table does.\n"
-        "Save the ids with index=False, header=False. If those numbers are ids too, put each row in brackets."
-    )
+def _check_is_one_text(text: str) -> None:
+    """Refuses a table: nothing tells whether its rows are texts, nor whether some of its numbers are labels."""
+    lines = [line for line in text.splitlines() if _WORD.search(line)]
+    with_several_ids = [line for line in lines if len(_WORD.findall(line)) > 1]
+    if len(lines) < 2 or not with_several_ids:
+        return
+    if any(_CELL_BREAK.search(line.strip()) for line in with_several_ids):
+        raise InputError(
+            f"The ids are a table of {len(lines):,} rows, which may be several texts, or have labels among them.\n"
+            "If each row is a text, with no header or row number, give --lines. For one text, put [ ] round it all."
+        )
+    message = "All the lines are decoded as one text. For a text a line, give --lines."
+    warnings.warn(message, GGUFVocabWarning, stacklevel=1)
 
 
 def _row(text: str) -> list[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,9 +18,12 @@ from ggufvocab.escape import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
+# What a terminal would act on, and stray bytes. Tabs, line ends, joiners and wide spaces belong to ordinary text.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]|\r(?!\n)")
+
 
 def console(*, stderr: bool = False) -> Console:
-    """A console on which text is only ever text: no markup, no emoji codes, no highlighting."""
+    """Returns a rich console that prints text as it is, with no markup, emoji codes or highlighting."""
     from rich.console import Console
 
     class PipeConsole(Console):
@@ -34,8 +38,16 @@ def echo(text: str) -> None:
     click.echo(text, color=False if os.environ.get("NO_COLOR") else bool(os.environ.get("FORCE_COLOR")) or None)
 
 
+def print_text(text: bytes, *, newline: bool) -> None:
+    """Prints a text that is itself the result. A file or a pipe gets its exact bytes, and a terminal gets escapes."""
+    if sys.stdout.isatty():
+        echo(_UNSAFE.sub(lambda found: printable(found[0]), text.decode(errors="surrogateescape")))
+    else:
+        click.echo(text, nl=newline)
+
+
 def json_number(value: float | None) -> float | None:
-    """JSON has no NaN or infinity."""
+    """Returns `value`, or None for NaN and infinity, which JSON lacks."""
     return value if value is not None and math.isfinite(value) else None
 
 

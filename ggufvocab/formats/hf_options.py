@@ -13,6 +13,7 @@ from ggufvocab.vocab import Vocab
 INPUT_NAMES = "model_input_names"
 CLEANS_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
 SANITIZES = "sanitize_control_tokens"
+CONTROL_TOKENS = "chat_control_tokens"
 # Each with its default, and what another value does. The default of the input names turns on the tokenizer's class.
 OPTIONS: Mapping[str, tuple[object, str]] = {
     "padding_side": ("right", "Padding a batch on the left"),
@@ -20,24 +21,28 @@ OPTIONS: Mapping[str, tuple[object, str]] = {
     INPUT_NAMES: (None, "Which inputs the model is given"),
     CLEANS_BPE: (False, "Cleaning up spaces in a BPE's decoded text"),
     SANITIZES: (False, "Encoding a special token in a chat message as plain text"),
-    "chat_control_tokens": (None, "The further tokens that may be kept out of chat messages"),
+    CONTROL_TOKENS: (None, "The further tokens that may be kept out of chat messages"),
     "response_template": (None, "The template by which a reply is parsed"),
 }
 
 
 def stated_options(settings: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
-    """Those that are not at their default, each with its value as JSON."""
+    """Returns the name and JSON value of each option that a tokenizer_config.json does not leave at its default."""
     for name in "padding_side", "truncation_side":
         if (side := settings.get(name)) not in (None, "right", "left"):  # as transformers refuses it
             raise DamagedFileError(
                 f'The {name} in tokenizer_config.json is {quoted(str(side))}.\nChange it to "right" or "left".'
             )
+    if not isinstance(settings.get(CONTROL_TOKENS), list | tuple | None):
+        raise DamagedFileError(
+            f'The {CONTROL_TOKENS} in tokenizer_config.json are not a list.\nWrite them as ["<think>", "</think>"].'
+        )
     stated = (name for name, (default, _) in OPTIONS.items() if settings.get(name) not in (None, default))
     return tuple((name, json.dumps(settings[name])) for name in stated)
 
 
 def sides_in(content: str) -> dict[str, str]:
-    """The sides of a valid tokenizer.json, which count where tokenizer_config.json states none."""
+    """Returns the padding and truncation sides of a valid tokenizer.json. tokenizer_config.json overrules them."""
     sides = {}
     for step in "padding", "truncation":
         # No string can hold a bare quote, and parsing the whole vocabulary again would take long.
@@ -48,7 +53,7 @@ def sides_in(content: str) -> dict[str, str]:
 
 
 def may_clean_spaces(model: Model, options: Iterable[tuple[str, str]]) -> bool:
-    """Unless it is forced, transformers leaves a BPE's spaces alone."""
+    """Returns whether transformers would clean up spaces on request. For a BPE it must be forced to."""
     return not isinstance(model, Bpe) or CLEANS_BPE in dict(options)
 
 
@@ -57,5 +62,7 @@ def options_of(vocab: Vocab) -> dict[str, Any]:
 
 
 def usual_input_names(vocab: Vocab) -> list[str]:
-    """For a tokenizer that does not state them."""
-    return ["input_ids", *["token_type_ids"] * (vocab.model == "bert"), "attention_mask"]
+    """Returns the `model_input_names` of a tokenizer that does not state them."""
+    if vocab.model == "bert":
+        return ["input_ids", "token_type_ids", "attention_mask"]
+    return ["input_ids", "attention_mask"]

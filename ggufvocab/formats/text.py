@@ -81,8 +81,10 @@ def _as_utf8(
 ) -> Iterator[bytes]:
     def refusal(cause: str, likely: str = "cp1252") -> InputError:
         steps = ["Save it as UTF-8"]
-        steps += [f"name its encoding, as in --encoding {likely}"] * (encoding is not ...)
-        steps += ["give --raw to take its bytes as they are"] * (raw is not ...)
+        if encoding is not ...:
+            steps.append(f"name its encoding, as in --encoding {likely}")
+        if raw is not ...:
+            steps.append("give --raw to take its bytes as they are")
         return InputError(f"{_name(path)} {cause}.\n{', or '.join(steps)}.")
 
     chunks = _chunks(path, progress)

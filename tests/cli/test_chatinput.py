@@ -105,6 +105,7 @@ def test_json_that_is_no_conversation_is_an_error(given, cause):
         (CHATML, {"temperature": 0, "tool_choice": "auto", "tools": None, "stream": True}, ""),
         (CHATML, {"functions": [], "enable_thinking": False}, '"functions", "enable_thinking"'),
         (CHATML, {"documents": [{"text": "a"}]}, '"documents"'),
+        (CHATML, {"messages": [said("User ", "Hi")]}, 'is not "user" there'),
         (CHATML, {"tools": TOOLS}, "no place for tools"),
         ("{{ messages[0].thinking }}", {"messages": [said("user", "Hi", thinking="a")]}, 'drops "thinking"'),
         ("{% with %}{% endwith %}" + CHATML, {}, "lacks {% with %}"),
@@ -131,11 +132,37 @@ def test_inspect_prints_a_template_exactly(tmp_path):
     ] * 3
 
 
+REQUEST = json.dumps({"messages": HI})
+
+
+@pytest.mark.parametrize("options", [[], ["--lines"]])
+@pytest.mark.parametrize("form", ["```json\n{}\n```", "\r\n```\r\n{}\r\n```\r\n", "~~~jsonl\n{}\n~~~\n"])
+def test_a_code_fence_round_a_request_is_no_message(form, options):
+    assert encoded(MODEL, form.format(REQUEST), *options) == encoded(MODEL, REQUEST)
+
+
+@pytest.mark.parametrize("text", [f"Explain {REQUEST}", "```\nx\n```", '```json\n{"a": 1}\n```', "role: a pirate"])
+def test_a_message_may_hold_code(text):
+    assert f"user\n{text}<|im_end|>" in encoded(MODEL, text)[0][0]["prompt"]
+
+
 @pytest.mark.parametrize(
-    ("form", "warns"),
-    [("```json\n{}\n```", True), ("// saved\n{}", True), ("Explain {}", False), ("```\nx\n```", False)],
+    ("given", "options", "cause"),
+    [
+        *((blank, [], "is empty") for blank in ("", " \r\n", "\ufeff")),
+        (f"// saved\n{REQUEST}", [], "not plain JSON"),
+        (f"/* saved */ {REQUEST}", [], "not plain JSON"),
+        (f"Here it is:\n```json\n{REQUEST}\n```", [], "not plain JSON"),
+        (f"'{REQUEST}'", [], "not plain JSON"),
+        (json.dumps(REQUEST), ["--lines"], "not plain JSON"),
+        (REQUEST.replace('"', "”"), [], "not plain JSON"),
+        ("messages:\n  - role: user\n    content: Hi\n", [], "not plain JSON"),
+        (f"{REQUEST}\n# the end\n", ["--lines"], "Line 2: The lines mix"),
+        (f"My chats\n{REQUEST}\n", ["--lines"], "Line 2: The lines mix"),
+        ('[{"role": "user", "Content": "Hi"}]', [], '"Content"'),
+        ('[{"role": "user", "content": "Hi", "content": "Bye"}]', [], '"content" twice'),
+    ],
 )
-def test_a_request_that_is_taken_for_prose_is_warned_of(form, warns):
-    text = form.format('{"messages": [{"role": "user", "content": "Hi"}]}')
-    done = run("encode", FIXTURES / "bpe.gguf", "--chat", text)
-    assert (done.exit_code, "give the JSON alone" in done.stderr) == (0, warns)
+def test_no_conversation_is_invented(given, options, cause):
+    result = run("encode", MODEL, "--chat", *options, input=given)
+    assert result.exit_code == 2 and cause in result.stderr

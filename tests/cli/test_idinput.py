@@ -10,7 +10,10 @@ from ggufvocab.errors import InputError
     [
         "1 20 300",
         "1,20,300,",
-        "1;\t20\r\n300\r\n",
+        "1;\t20\t300\r\n",
+        "1,\r\n20,\r\n300\r\n",
+        "[1, 20,\n 300]",
+        "[tensor(1), tensor(20), tensor(300)]",
         "[1, 20, 300]",
         "(1, 20, 300)",
         "[1., 20.0, 300]",
@@ -35,6 +38,8 @@ def test_one_row(text):
     [
         "[[1, 2], [], [3]]",
         "[1, 2]\n[]\n[3]",
+        "(1, 2)\n()\n(3,)",
+        "{'input_ids': [1, 2]}\n{'input_ids': [], 'attention_mask': []}\n{'input_ids': [3]}",
         '{"ids": [1, 2]}\n{"ids": []}\n{"ids": [3]}',
         '{"ids": [[1, 2], [], [3]]}',
     ],
@@ -47,6 +52,8 @@ def test_several_rows(text):
     ("text", "cause"),
     [
         ("1 two", '"two" is not a token id'),
+        ('7,"[1, 2]"\n8,"[3]"', "7 stands outside the lists"),
+        ("[[1, 2], [3, 4", "3 stands outside the lists"),
         ("1.5", '"1.5" is not'),
         ("1.000", '"1.000" is not'),
         ("1-3", '"1-3" is not'),
@@ -62,10 +69,11 @@ def test_nothing_is_guessed(text, cause):
         parse_ids(text)
 
 
-@pytest.mark.parametrize("option", [[], ["--lines"]])
 @pytest.mark.parametrize(
     "table",
     [
+        "0,1,2\n308,261,300\n",
+        "7,308\r8,261\r",
         ",0\n0,1\n1,75\n2,108\n",
         "0,1\r\n1,75\r\n2,108\r\n3,9\r\n4,9\r\n",
         "0;1;75\n1;1;108\n",
@@ -74,11 +82,17 @@ def test_nothing_is_guessed(text, cause):
         "0      1\n1     75\n2    108\n",
     ],
 )
-def test_row_numbers_are_not_taken_for_ids(table, option):
-    result = run("decode", FIXTURES / "spm.gguf", *option, input=table)
-    assert result.exit_code == 2 and "index=False" in result.stderr
+def test_a_table_is_refused(table):
+    result = run("decode", FIXTURES / "spm.gguf", input=table)
+    assert (result.exit_code, result.stdout) == (2, "") and "give --lines" in result.stderr
+
+
+@pytest.mark.parametrize("form", ["{}", "```csv\r\n{}```\r\n"])
+def test_with_lines_every_row_of_a_table_is_ids(form):
+    rows = form.format("1,75\r\n2,108\r\n3,36\r\n")  # <s>, </s>, and bytes from id 3 on
+    assert run("decode", FIXTURES / "spm.gguf", "--lines", input=rows).stdout == "<s>H\n</s>i\n\0!\n"
 
 
 @pytest.mark.parametrize("text", ["0\n1\n2\n", "0 1 2\n", "1 75\n1 108\n2 9\n", "[0, 5]\n[1, 6]\n[2, 7]\n", "10\n11\n"])
-def test_ids_that_only_look_like_row_numbers(text):
+def test_ids_on_several_lines_that_are_no_table(text):
     assert run("decode", FIXTURES / "spm.gguf", input=text).exit_code == 0

@@ -1,5 +1,6 @@
 """What every command shares: exits, warnings, pipes and mistyped names."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -76,10 +77,30 @@ def test_output_to_a_full_disk(tmp_path):
     assert (done.returncode, done.stderr.count(b"\n")) == (2, 2)
 
 
-def test_a_terminal_that_lacks_a_character_gets_an_escape(monkeypatch):
-    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_a_pipe_gets_utf8_whatever_the_locale(monkeypatch, encoding):
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
     done = subprocess.run([*COMMAND, "tokens", SPM, "--search", " the"], capture_output=True, check=True)
-    assert b"\\u2423the" in done.stdout
+    assert "␣the".encode() in done.stdout
+    assert "你好".encode() in subprocess.run([*COMMAND, "你好"], capture_output=True).stderr
+
+
+def on_a_terminal(*arguments):
+    """What the command writes to a terminal, which is its input too."""
+    ours, theirs = pytest.importorskip("pty").openpty()
+    with os.fdopen(ours, "rb", buffering=0) as screen, os.fdopen(theirs, "wb") as terminal:
+        subprocess.run([*COMMAND, *map(str, arguments)], stdin=terminal, stdout=terminal, check=True)
+        return screen.read(4096)
+
+
+def test_a_terminal_gets_escapes(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    ids = [3 + byte for byte in b"\x1b[2J\t\xff" + "é你".encode()]
+    assert on_a_terminal("decode", SPM, *ids) == b"\\x1b[2J\t\\xff\xe9\\u4f60\r\n"
+
+
+def test_only_a_terminal_with_no_text_gets_the_sample_conversation():
+    assert on_a_terminal("encode", FIXTURES / "bpe.gguf", "--chat", "--ids").split().count(b"598") == 4
 
 
 @pytest.mark.parametrize("arguments", [["inspect", SPM], ["encode", SPM, "text"]])

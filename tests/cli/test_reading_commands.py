@@ -206,7 +206,6 @@ def test_encode_chat(dialect):
     for text in ("Hello", json.dumps(messages), json.dumps({"messages": messages})):
         assert records("encode", BPE, text, "--chat", "--dialect", dialect)[0]["ids"] == real
     assert records("encode", BPE, "--chat", "--dialect", dialect, input="Hello")[0]["ids"] == real
-    assert records("encode", BPE, "--chat", "--dialect", dialect)[0]["ids"].count(598) == 4
 
 
 def test_encode_chat_gives_one_bos(tmp_path):
@@ -248,10 +247,10 @@ def test_decode_no_clean_spaces(tmp_path):
     assert output("decode", path, ids, "--no-clean-spaces") == "x != y\n"
 
 
-def test_decode_escapes_controls_and_stray_bytes_unless_raw():
+def test_decode_writes_the_exact_bytes_to_a_pipe():
     data = b"\x1b[2J\t\r\n\xff" + "\u200d\u3000".encode()
     ids = [3 + byte for byte in data]
-    assert run("decode", SPM, *ids).stdout_bytes.decode() == "\\x1b[2J\t\r\n\\xff\u200d\u3000\n"
+    assert run("decode", SPM, *ids).stdout_bytes == data + b"\n"
     assert run("decode", SPM, *ids, "--raw").stdout_bytes == data
     assert records("decode", SPM, *ids) == [{"text": "\x1b[2J\t\r\n\\xff\u200d\u3000"}]
 
@@ -267,7 +266,7 @@ def test_text_from_a_file_stays_text(tmp_path, monkeypatch):
     vocab = ggufvocab.read(SPM).add_tokens([nasty], special=True).replace(name=nasty, pre=nasty, architecture=nasty)
     keys = {nasty: Field(ValueType.STRING, nasty), f"tokenizer.chat_template.{nasty}": Field(ValueType.STRING, nasty)}
     (path,) = ggufvocab.write(vocab.replace(special_ids={"eos": 600}).replace_fields(keys), tmp_path / "\x1b[2J.gguf")
-    for command, *rest in (["inspect", "--keys"], ["tokens"], ["encode", nasty, "--trace"], ["decode", 600]):
+    for command, *rest in (["inspect", "--keys"], ["tokens"], ["encode", nasty, "--trace"]):
         shown = re.sub(r"\x1b\[[\d;]*m", "", output(command, path, *rest))
         assert "\\x1b]0;x\\x07\\x1b[2J\\u009b\\u202e[red]\\xff" in shown
         assert shown.replace("\n", "").isprintable()

@@ -34,6 +34,12 @@ def test_an_error_says_what_was_meant(arguments, advice):
     assert advice in result.stderr
 
 
+def test_a_misplaced_model_keeps_the_errors_own_advice(tmp_path):
+    alone, misplaced = (run("encode", "absent", text).stderr for text in ("a", SPM))
+    assert alone in misplaced and "comes first" not in alone
+    assert "comes first" not in run("verify", tmp_path, "--against", SPM).stderr
+
+
 def test_a_files_name_as_the_text_gets_a_warning():
     assert "give --file" in run("encode", SPM, __file__).stderr
     assert run("encode", SPM, "no such file").stderr == ""

@@ -6,18 +6,14 @@ from collections.abc import Iterable
 
 import click
 
-from ggufvocab.cli.idinput import parse_ids, unless_numbered
+from ggufvocab.cli.idinput import CODE_FENCE, parse_ids
 from ggufvocab.cli.options import dialect_option, encoding_option, json_option
-from ggufvocab.cli.output import echo, print_error, print_json
+from ggufvocab.cli.output import print_json, print_text
 from ggufvocab.errors import InputError
-from ggufvocab.escape import json_text, printable
+from ggufvocab.escape import json_text
 from ggufvocab.formats.text import read_lines, read_text
 from ggufvocab.strings import as_text
 from ggufvocab.tokenizer import Tokenizer
-
-# What a terminal would act on, and stray bytes. Tabs, line ends, joiners and wide spaces belong to ordinary text.
-_UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]|\r(?!\n)")
-_SEVERAL_ROWS = re.compile(r"\d+( \d+)+\r?\n\d")
 
 
 # Unknown options are let through so that -100 is reported as an id.
@@ -30,7 +26,7 @@ _SEVERAL_ROWS = re.compile(r"\d+( \d+)+\r?\n\d")
 @dialect_option
 @click.option("--skip-special/--no-skip-special", default=None, help="Leave special tokens out.  [default: by dialect]")
 @click.option("--no-clean-spaces", is_flag=True, help="Keep the spaces before punctuation that decoding would drop.")
-@click.option("--raw", is_flag=True, help="Write the exact bytes: nothing escaped, and no newline at the end.")
+@click.option("--raw", is_flag=True, help="Add no newline at the end, and escape nothing even on a terminal.")
 @json_option
 def command(
     model: str,
@@ -57,23 +53,24 @@ def command(
     tokenizer = Tokenizer(model, dialect=dialect)
     clean_spaces = False if no_clean_spaces else None
     for number, given in enumerate(inputs, 1):
+        if lines and CODE_FENCE.match(given):
+            continue
         try:
             rows = parse_ids(given)
             texts = [tokenizer.decode_bytes(row, skip_special=skip_special, clean_spaces=clean_spaces) for row in rows]
         except InputError as error:
             raise InputError(f"Line {number:,}: {error}" if lines else str(error)) from None
-        if len(rows) == 1 and _SEVERAL_ROWS.match(given):
-            print_error("All the lines are decoded as one text. For a text a line, give --lines.", "warning")
         for text in texts:
             if as_json:
                 print_json({"text": json_text(text)})
             elif raw:
                 click.echo(text, nl=lines or len(texts) > 1)
             else:
-                echo(_UNSAFE.sub(lambda found: printable(found[0]), as_text(text)))
+                print_text(text, newline=True)
 
 
 def _inputs(ids: tuple[str, ...], file: str | None, lines: bool, encoding: str | None) -> Iterable[str]:
+    """Returns the whole input as one item or, with `lines`, each of its lines."""
     if ids and file is not None:
         raise click.UsageError("Give IDS or --file, not both.")
     if ids and ids != ("-",):
@@ -82,5 +79,5 @@ def _inputs(ids: tuple[str, ...], file: str | None, lines: bool, encoding: str |
         raise click.UsageError("Give IDS or --file, or pipe the ids in.")
     path = "-" if file is None else file
     if lines:
-        return unless_numbered(map(as_text, read_lines(path, encoding=encoding)))
-    return ["".join(unless_numbered(as_text(read_text(path, encoding=encoding)).splitlines(keepends=True)))]
+        return map(as_text, read_lines(path, encoding=encoding))
+    return [as_text(read_text(path, encoding=encoding))]

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from itertools import islice
@@ -27,14 +27,15 @@ from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.text import read_blocks, read_lines, read_text
 from ggufvocab.lines import Lines
-from ggufvocab.strings import as_text, is_utf8
+from ggufvocab.strings import as_bytes, as_text, is_utf8
 from ggufvocab.tokenizer import Tokenizer
 
 _ROWS_PER_WRITE = 1024
 _ALL_CACHES_BYTES = 1 << 27  # each core has a word cache, and up to 16 of them share this much
 
 
-@click.command()
+# Extra arguments are let through, so that the error can say what to do about them.
+@click.command(context_settings={"allow_extra_args": True})
 @click.argument("model")
 @click.argument("text", required=False)
 @click.option("--file", metavar="FILE", help="Read the text from a file; - is standard input.")
@@ -83,8 +84,10 @@ def command(
 ) -> None:
     """Turn text into tokens.
 
-    The text is TEXT, --file or standard input. With --chat and no text, a sample conversation is used.
+    The text is TEXT, --file or standard input. With --chat and none of them, a sample conversation is shown.
     """
+    if extra := click.get_current_context().args:
+        raise click.UsageError(f"Got the extra argument {quoted(extra[0])}. Put the text in quotes.")
     if text is not None and file is not None:
         raise click.UsageError("Give TEXT or --file, not both.")
     if template is not None and not chat:
@@ -104,19 +107,21 @@ def command(
     if text is None and file is None and sys.stdin.isatty():
         if not chat:
             raise click.UsageError("Give TEXT or --file, or pipe the text in.")
-        text = ""
+        from ggufvocab.cli.chatinput import SAMPLE
+
+        click.echo("No text was given, so this is a sample conversation.", err=True)
+        text = SAMPLE
     if text and os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         print_error(f"{quoted(text)} is taken as the text itself. To encode that file, give --file.", "warning")
     path = "-" if file is None else file
     cache_bytes = _ALL_CACHES_BYTES // min(max(core_count(), 2), 16)
     tokenizer = Tokenizer(model, dialect=dialect, never_split=_words(never_split, encoding), cache_bytes=cache_bytes)
+    options: Mapping[str, bool | None] = {"add_special": add_special, "parse_special": parse_special}
     if chat:
         from ggufvocab.cli.chatinput import ChatInput
 
-        conversations = ChatInput(tokenizer, template=template, add_special=add_special)
-        add_special = conversations.add_special
-        parse_special = parse_special is not False
-    options = {"add_special": add_special, "parse_special": parse_special}
+        conversations = ChatInput(tokenizer, template=template, lines=lines, **options)
+        options = conversations.options
     layout = Layout(tokenizer, ids_only=ids_only, chat=chat)
     show = layout.as_json if as_json else layout.as_text
 
@@ -127,12 +132,28 @@ def command(
         stages = tokenizer.trace(data, **options) if trace else None
         return Encoded(data, ids.tolist(), None if spans is None else spans.tolist(), stages, place)
 
+    def placeable(data: bytes) -> Any:
+        """Returns `data` as str where places are to count characters, and else as it is."""
+        return data.decode() if (offsets or max_tokens) and not raw and is_utf8(data) else data
+
+    def chat_result(given: bytes) -> Iterable[str]:
+        prompt = conversations.prompt(given)
+        if prompt is None:
+            return ()
+        if not (offsets or trace):
+            return show(Encoded(as_bytes(prompt.text), prompt.ids.tolist(), None, None, None))
+        detailed = encoded(placeable(as_bytes(prompt.text)))
+        if detailed.ids != prompt.ids.tolist():
+            raise InputError(
+                "The source sets sanitize_control_tokens, so this prompt is encoded in pieces, and has no offsets "
+                "or trace.\nLeave out --offsets and --trace."
+            )
+        return show(detailed)
+
     def result(given: bytes) -> Iterable[str]:
-        if chat and lines and not given.strip():
-            return ()  # JSON Lines often end with a blank one
-        data = conversations.prompt(given) if chat else given
-        # Places count characters, unless the input is only bytes.
-        whole: Any = data.decode() if (offsets or max_tokens) and not raw and is_utf8(data) else data
+        if chat:
+            return chat_result(given)
+        whole = placeable(given)
         if max_tokens is None:
             return show(encoded(whole))
         chunks = tokenizer.chunk(whole, max_tokens=max_tokens, overlap=overlap or 0, **options)
@@ -150,10 +171,12 @@ def command(
         else:
             _print(row for (whole,) in blocks for row in result(whole))
 
-    if not lines:
-        output([[read_text(path, encoding=encoding, raw=raw) if text is None else os.fsencode(text)]])
-    elif text is not None:
-        output([os.fsencode(text).splitlines()])
+    if text is not None:
+        # An argument comes in the locale's encoding, and tokenizers take UTF-8.
+        typed = os.fsencode(text) if raw else as_bytes(text)
+        output([typed.splitlines() if lines else [typed]])
+    elif not lines:
+        output([[read_text(path, encoding=encoding, raw=raw)]])
     else:
         # Results that go to the terminal would run through the bar.
         with progress("Encoding") if npy or not sys.stdout.isatty() else nullcontext() as report:

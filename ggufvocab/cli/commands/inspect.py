@@ -1,7 +1,6 @@
 """`ggufvocab inspect`. It builds no Tokenizer and loads no rich, so that it answers at once."""
 
 import shutil
-import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 
 from ggufvocab.audit.compare.fingerprint import fingerprint
 from ggufvocab.cli.options import json_option, output_file
-from ggufvocab.cli.output import echo, json_number, print_json
+from ggufvocab.cli.output import echo, json_number, print_json, print_text
 from ggufvocab.container import changed_by_ollama
 from ggufvocab.container.atomic import new_files
 from ggufvocab.container.tensors import misfits, missing_bytes
@@ -88,11 +87,7 @@ def command(model: str | None, template: str | None, keys: bool, html: Path | No
 def _print_template(vocab: Vocab, name: str) -> None:
     from ggufvocab.chat.runtime import named_template
 
-    template = named_template(vocab, name)
-    if sys.stdout.isatty():  # a file gets the exact bytes, and a terminal no control code
-        echo("\n".join("\t".join(map(printable, line.split("\t"))) for line in template.split("\n")))
-    else:
-        click.echo(as_bytes(template), nl=False)
+    print_text(as_bytes(named_template(vocab, name)), newline=False)
 
 
 def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:

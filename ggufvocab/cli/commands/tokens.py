@@ -1,7 +1,6 @@
 """`ggufvocab tokens`."""
 
 import json
-import os
 import re
 from collections.abc import Iterator, Sequence
 
@@ -18,6 +17,7 @@ from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.formats.reading import read
 from ggufvocab.showing import shown_token
 from ggufvocab.spelling import CONTINUATION, SPACE_MARK, to_letters, with_gaps, with_marks
+from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TYPES_BY_NAME, TokenType, type_name
 from ggufvocab.vocab import Vocab
 
@@ -49,7 +49,7 @@ def command(
         chosen[: len(kinds)] &= np.isin(kinds, [TYPES_BY_NAME[name] for name in types])
         chosen[len(kinds) :] = False
     if search is not None:
-        pattern = _pattern(os.fsencode(search), load(vocab))
+        pattern = _pattern(as_bytes(search), load(vocab))
         chosen &= np.fromiter((bool(pattern.search(token)) for token in vocab.tokens), bool, len(vocab))
     found = np.flatnonzero(chosen)
     if not len(found):
