@@ -32,7 +32,7 @@ def answers(file: str, texts: list[str], rows: list[list[int]]) -> dict[str, Any
         return {"refused": str(error)}
     ids = [attempt(real.encode, text) for text in texts]
     rows = [row for row in (*ids, *rows) if row]
-    pair = real.encode(texts[:2]) if None not in ids[:2] else None
+    pair = real.encode(texts[:2]) if len(texts) > 1 and None not in ids[:2] else None
     return {
         "saved": saved,
         "ids": ids,

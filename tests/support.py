@@ -1,6 +1,9 @@
 """Where tests find their data and the real tokenizers."""
 
+import atexit
+import json
 import os
+import subprocess
 from functools import cache
 from pathlib import Path
 
@@ -58,6 +61,21 @@ def llama_cpp_pinned():
 def tokenizers_1():
     """The Python of an environment that has tokenizers 1.0.1, which transformers does not accept."""
     return Path(require("GGUFVOCAB_TEST_TOKENIZERS_1", "a virtual environment with tokenizers 1.0.1"), "bin/python")
+
+
+@cache
+def _tokenizers_1_process():
+    script = Path(__file__).parent.parent / "scripts/ask_tokenizers_1.py"
+    process = subprocess.Popen([tokenizers_1(), script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    atexit.register(process.communicate)
+    return process
+
+
+def ask_tokenizers_1(file, texts, rows=()):
+    """What the real tokenizers 1.0.1 saves and answers for the text of a tokenizer.json."""
+    process = _tokenizers_1_process()
+    print(json.dumps({"file": file, "texts": texts, "rows": rows}), file=process.stdin, flush=True)
+    return json.loads(process.stdout.readline())
 
 
 def hub(name):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ggufvocab.authoring.export import Export
+from ggufvocab.authoring.losses import as_version_1
 from ggufvocab.container import Source
 from ggufvocab.errors import GGUFVocabWarning
 from ggufvocab.formats.huggingface import needing, require_tokenizers
@@ -31,9 +32,10 @@ def to_transformers(source: Vocab | Source) -> PreTrainedTokenizerFast:
     except ImportError:
         raise needing("to_transformers", "transformers") from None
 
-    export = Export(as_vocab(source))
+    vocab, lost = as_version_1(as_vocab(source), for_hugging_face=False)
+    export = Export(vocab)
     document, settings = export.tokenizer_json(), export.tokenizer_config()
-    for warning in export.loaded.warnings:
+    for warning in (*export.loaded.warnings, *(f"This is lost. {sentence}" for sentence in lost)):
         warnings.warn(warning, GGUFVocabWarning, stacklevel=2)
     del settings["tokenizer_class"]
     # A `tokenizer_object` would be copied by way of JSON, which moves Unigram's scores by a bit, and so its ties.

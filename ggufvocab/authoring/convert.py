@@ -16,7 +16,7 @@ from ggufvocab.audit.compare.keys import shown, token_label
 from ggufvocab.audit.compare.stops import with_stops
 from ggufvocab.audit.compare.vocabs import beyond_cause
 from ggufvocab.authoring.export import Export, convertible
-from ggufvocab.authoring.losses import dropped, losses, needs_json
+from ggufvocab.authoring.losses import as_version_1, dropped, losses, needs_json
 from ggufvocab.authoring.outputs import (
     Format,
     destination,
@@ -94,6 +94,9 @@ def convert(
         )
     _warn_of_faults(vocab)
     _warn_of_source(vocab)
+    if not (vocab.shards and format_of(path) == "gguf"):  # a GGUF keeps all its keys, and so its tokenizer.json
+        vocab, by_version = as_version_1(vocab, for_hugging_face=format_of(path) in ("json", "folder"))
+        replaced += by_version
     if format_of(path) == "gguf":
         done = _to_gguf(vocab, path, embed_json=embed_json, force=force)
     else:

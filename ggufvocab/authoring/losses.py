@@ -1,15 +1,18 @@
 """What a conversion loses. It is found by reading the output back and comparing recipes, so no list is kept by hand."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
+from ggufvocab.authoring.export import convertible
 from ggufvocab.dialects import LIBRARY_NAMES, load
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats.hf_options import CLEANS_BPE, INPUT_NAMES, OPTIONS, options_of, usual_input_names
 from ggufvocab.formats.splitting import patterns_of, same_patterns
+from ggufvocab.formats.tokenizer_json.version_2 import in_version_1, is_version_2
 from ggufvocab.phrases import first_few
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
@@ -19,6 +22,7 @@ from ggufvocab.recipe.normalize import CollapseSpaces
 from ggufvocab.recipe.simplify import canonical, simplified
 from ggufvocab.recipe.specials import Special
 from ggufvocab.recipe.split import PATTERNS, WhitespaceSplit
+from ggufvocab.recipe.step import UNICODE
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions
@@ -47,6 +51,27 @@ def losses(source: Vocab, written: Vocab, runtime: str) -> list[str]:
     if loaded.add_special and not target.add_special and (added := [*loaded.prefix, *loaded.suffix]):
         found.append(f"Adding {' and '.join(added).upper()} to each text: SentencePiece leaves that to its caller.")
     return list(dict.fromkeys([*found, *_settings(source, written), *_data(source, written)]))
+
+
+def as_version_1(source: Vocab, *, for_hugging_face: bool) -> tuple[Vocab, list[str]]:
+    """Returns the source with its tokenizer.json in the version that is written, and a sentence for what that loses.
+
+    Tables of Unicode count only `for_hugging_face`, since the other runtimes have their own in any case.
+    """
+    content = source.facts.huggingface_json or source.get("huggingface_json")
+    if not content or not is_version_2(content):
+        return source, []
+    meant = convertible(source, "hf").recipe
+    older = source.replace(facts=replace(source.facts, huggingface_json=in_version_1(content, source.source)))
+    topics = {
+        UNICODE.topic if difference.setting == "unicode" else difference.topic: None
+        for difference in differences(meant, load(older, "hf").recipe)
+        if for_hugging_face or difference.setting != "unicode"
+    }
+    lost = [f"The way of tokenizers 1.0 in {topic}: the hf dialect runs the output as 0.23 does." for topic in topics]
+    if re.search(r'"control"\s*:\s*true', content):
+        lost.append("The control flag of added tokens, which changes no id.")
+    return older, lost
 
 
 def dropped(source: Vocab, other: Vocab) -> list[str]:

@@ -1,4 +1,4 @@
-"""The `hf` dialect: AutoTokenizer in transformers 5.
+"""The `hf` dialect: AutoTokenizer in transformers 5, or tokenizers 1.0 for a tokenizer.json of version 2.0.
 
 The steps are those of the file's tokenizer.json. With none, they are the family's, which docs/dialects.md lists.
 """
@@ -21,6 +21,7 @@ from ggufvocab.recipe.decode import CleanSpaces
 from ggufvocab.recipe.post import Template
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.specials import MatchSpecials
+from ggufvocab.recipe.tokenizers_1 import as_tokenizers_1
 from ggufvocab.strings import is_utf8
 from ggufvocab.vocab import Vocab
 
@@ -50,7 +51,8 @@ def load(vocab: Vocab) -> Loaded:
         post=_template(loader, theirs.post),
         decode=(recipe.decode[0], *theirs.decode[1:-1], cleaning),
     )
-    return loader.loaded(_edited(recipe, loader, pipeline), parse_special=parse_special)
+    recipe = _edited(recipe, loader, pipeline)
+    return loader.loaded(as_tokenizers_1(recipe) if pipeline.is_version_2 else recipe, parse_special=parse_special)
 
 
 def _loader(vocab: Vocab) -> SourceLoader:

@@ -363,6 +363,11 @@ def _between_whitespace() -> Stage:
     return SpaceSplitter(unicode.whitespace() * np.uint8(bert_rules.SPACE))
 
 
+def _digits(step: split.Digits) -> list[Stage]:
+    numbers = unicode.numbers() if step.unicode == "17.0" else unicode.in_categories(step.unicode, "N")
+    return [RunSplitter(numbers, most=1) if step.individual else RunSplitter(numbers)]
+
+
 def _special_matcher(step: MatchSpecials) -> list[Stage]:
     return [(LongestFirst if step.order == "longest" else LeftmostFirst)(step.tokens)]
 
@@ -374,7 +379,7 @@ _BUILDERS: dict[type[Step], Callable[[Any], list[Stage]]] = {
     normalize.NormalForm: lambda step: [
         NormalFormStage(step.unicode, compose=step.compose, compatibility=step.compatibility)
     ],
-    normalize.Lowercase: lambda step: [MapCharacters(maps.lowercase(step.unicode, keep_dot=step.unicode == "17.0"))],
+    normalize.Lowercase: lambda step: [MapCharacters(maps.lowercase(step.unicode, keep_dot=step.unicode != "15.1"))],
     normalize.StripAccents: lambda _: [MapCharacters(maps.without_marks())],
     normalize.Nmt: lambda _: [MapCharacters(maps.nmt())],
     normalize.ByteLetters: lambda _: [SpellBytes()],
@@ -389,11 +394,11 @@ _BUILDERS: dict[type[Step], Callable[[Any], list[Stage]]] = {
     # Pre-tokenizers. `Split` is missing, because neighbours are built together.
     split.WhitespaceSplit: lambda _: [_between_whitespace()],
     split.Whitespace: lambda _: [_between_whitespace(), RunSplitter(unicode.word_characters())],
-    split.Digits: lambda step: [
-        RunSplitter(unicode.numbers(), most=1) if step.individual else RunSplitter(unicode.numbers())
-    ],
+    split.Digits: _digits,
     split.Punctuation: lambda step: [
-        MatchSplitter(CharacterMatcher(bert_rules.kinds("8.0") == bert_rules.PUNCTUATION), step.keep, invert=False)
+        MatchSplitter(
+            CharacterMatcher(bert_rules.kinds(step.unicode) == bert_rules.PUNCTUATION), step.keep, invert=False
+        )
     ],
     split.CharDelimiterSplit: lambda step: split_stages([Split(Pattern(step.delimiter, False), "removed")]),
     split.UnicodeScripts: lambda _: _words_by(rare.by_script),

@@ -17,6 +17,7 @@ from ggufvocab.formats.layout import Layout
 from ggufvocab.formats.settings import model_of, separator, settings_of
 from ggufvocab.formats.templates import with_templates
 from ggufvocab.formats.tokenizer_json.reader import read_recipe
+from ggufvocab.formats.tokenizer_json.version_2 import is_version_2
 from ggufvocab.limits import MAX_ARRAY_ITEMS
 from ggufvocab.phrases import first_few
 from ggufvocab.recipe import Recipe
@@ -94,8 +95,8 @@ def _listed(found: object) -> list[object]:
 class Pipeline:
     """A tokenizer.json's recipe, with what a conversion makes of it."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self.simplified = recipe, simplified(recipe)
+    def __init__(self, recipe: Recipe, *, is_version_2: bool) -> None:
+        self.recipe, self.simplified, self.is_version_2 = recipe, simplified(recipe), is_version_2
         self.model = model_of(self.simplified)
 
     @cached_property
@@ -111,7 +112,7 @@ def read_pipeline(content: str, source: str) -> Pipeline:
     """`verify` and `convert` ask for the same one many times, under several names."""
     slot = _slot(content)
     if not slot:
-        slot.append(Pipeline(read_recipe(content, source)))
+        slot.append(Pipeline(read_recipe(content, source), is_version_2=is_version_2(content)))
     return slot[0]
 
 

@@ -47,7 +47,7 @@ class Nfkd(NormalForm):
 
 @step
 class Lowercase(Normalizer):
-    """A character at a time. At 17.0, which is Hugging Face's, U+0130 also gets its dot as U+0307."""
+    """A character at a time. From 17.0 on, as in Hugging Face, U+0130 also gets its dot as U+0307."""
 
     unicode: str = setting(UNICODE, default="17.0")
 

@@ -50,6 +50,7 @@ class Digits(Splitter):
     aspect = PATTERNS
 
     individual: bool = False
+    unicode: str = setting(UNICODE, default="17.0")
 
 
 @step
@@ -57,6 +58,7 @@ class Punctuation(Splitter):
     aspect = PATTERNS
 
     keep: Keep = "isolated"
+    unicode: str = setting(UNICODE, default="8.0")
 
 
 @step

@@ -10,8 +10,8 @@ import sys
 
 import pytest
 from huggingface_hub import constants
-from parity import assert_same
-from support import FIXTURES, run, tokenizers_1
+from parity import EXHAUSTIVE, assert_same
+from support import FIXTURES, ask_tokenizers_1, run, tokenizers_1
 
 import ggufvocab
 from ggufvocab.errors import VocabError
@@ -94,7 +94,7 @@ def test_the_commands_take_it_and_verify_says_what_stood_in(tmp_path):
     assert run("diff", tmp_path / "old.json", source).exit_code == 0
 
 
-@pytest.mark.parametrize(("name", "version"), [("unigram", "2.0"), ("bpe", "1.0")])
+@pytest.mark.parametrize(("name", "version"), [("unigram", "2.0"), ("wordpiece", "1.0")])
 def test_verify_uses_tokenizers_1_where_it_is_installed(name, version, tmp_path):
     (packages := tmp_path / "packages").mkdir()
     for installed in tokenizers_1().parents[1].glob("lib/*/site-packages/tokenizers*"):
@@ -108,6 +108,51 @@ def test_verify_uses_tokenizers_1_where_it_is_installed(name, version, tmp_path)
         check=True,
     )
     assert done.stdout.startswith("Safe to ship") and "(tokenizers 1.0.1)" in done.stdout
+
+
+def test_an_export_says_that_the_tables_of_unicode_change(tmp_path):
+    source = saved("wordpiece", tmp_path / "source.json")
+    assert any("version of Unicode" in lost for lost in ggufvocab.convert(source, tmp_path / "folder").lost)
+    done = ggufvocab.convert(source, tmp_path / "out.gguf")
+    assert (done.lost, done.embedded_json) == ((), False)
+
+
+NEWER_STEPS = [
+    *({"normalizer": {"type": name}} for name in ("NFC", "NFD", "NFKC", "NFKD", "Lowercase")),
+    {"normalizer": json.loads(RECORDED["wordpiece"]["saved"])["normalizer"]},
+    {"pre_tokenizer": {"type": "BertPreTokenizer"}},
+    {"pre_tokenizer": {"type": "Digits", "individual_digits": True}},
+    *({"pre_tokenizer": {"type": "Punctuation", "behavior": name}} for name in ("Isolated", "Contiguous")),
+]
+
+
+@pytest.mark.parametrize("steps", NEWER_STEPS)
+def test_each_step_has_the_tables_of_tokenizers_1(steps, tmp_path):
+    codes = [0x61D, 0x7FD, 0x897, 0x166D, 0x1ADD, 0x2E55, 0x32FF, 0xA7DD, 0xA7F1, 0x105C9, 0x11DE0, 0x1246F, 0x130]
+    codes = [*range(0xD800), *range(0xE000, 0x110000)] if EXHAUSTIVE else codes
+    texts = ["".join(f"a{chr(code)}\u0334a " for code in codes[at : at + 500]) for at in range(0, len(codes), 500)]
+    # The suffix shows where each word ends, and the byte tokens show what the normalizer made.
+    vocab = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    model = {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True, "end_of_word_suffix": "|"}
+    real = ask_tokenizers_1(json.dumps({"model": model, **steps}), texts)
+    (path := tmp_path / "source.json").write_text(real["saved"], encoding="utf-8")
+    assert_same(texts, ggufvocab.Tokenizer(path, dialect="hf").encode_batch(texts).tolist(), real["ids"])
+
+
+@pytest.mark.parametrize("syntax", ["fancy_regex", "oniguruma"])
+@pytest.mark.parametrize(
+    "pattern",
+    [r"^\w|\w$", r"\b.", r"[^\W\d]+", r"\d{1,2}+\d", r"a{2}?b", r"[[:alpha:]]+", r"\xE9|\pN", r"(?i:[sdmt]|ll)"],
+)
+def test_a_pattern_means_what_its_syntax_says(pattern, syntax, tmp_path):
+    texts = ["aab ab b\nline two\nend\n", "x² a\u200db é 12 123 12345", "\u017f LL Éa"]
+    real = ask_tokenizers_1(saved("bpe", tmp_path / "source.json", **replacing(pattern, syntax)).read_text(), texts)
+    assert ggufvocab.Tokenizer(tmp_path / "source.json", dialect="hf").encode_batch(texts).tolist() == real["ids"]
+
+
+def replacing(pattern, syntax):
+    regex = {"pattern": pattern, "syntax": syntax}
+    return {"normalizer": {"type": "Replace", "pattern": {"Regex": regex}, "content": "#"}}
 
 
 def splitting(pattern, syntax="fancy_regex"):

@@ -27,6 +27,7 @@ from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import CleanSpaces
 from ggufvocab.recipe.model import Unigram
 from ggufvocab.recipe.specials import Special
+from ggufvocab.recipe.tokenizers_1 import as_tokenizers_1
 from ggufvocab.spelling import padding_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokenizer import Tokenizer
@@ -193,6 +194,7 @@ class JsonReference(_HuggingFace):
 
     def as_run(self, recipe: Recipe) -> Recipe:
         """Cleaning up spaces is the work of transformers."""
+        recipe = as_tokenizers_1(recipe) if self._is_release_1 else recipe
         return replace(recipe, decode=(*recipe.decode[:-1], CleanSpaces("transformers")))
 
     def misreadings(self, recipe: Recipe) -> Mapping[str, Recipe]:

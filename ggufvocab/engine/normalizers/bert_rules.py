@@ -26,7 +26,9 @@ _IDEOGRAPHS = (
 )
 _ASCII_PUNCTUATION = list(rb"""!"#$%&'()*+,-./:;<=>?@[\]^_`{|}~""")
 # Hugging Face takes categories, decompositions and case from three libraries of different ages.
-_DECOMPOSITION_AND_CASE = {"8.0": ("9.0", "17.0"), "15.1": ("15.1", "15.1")}
+# "8.0" stands for tokenizers 0.23, and "18.0" for 1.0, which has kept the old categories.
+_DECOMPOSITION_AND_CASE = {"8.0": ("9.0", "17.0"), "15.1": ("15.1", "15.1"), "18.0": ("17.0", "18.0")}
+_CATEGORIES = {"8.0": "8.0", "15.1": "15.1", "18.0": "8.0"}
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class BertRules:
         cleaning = _cleaning(self)
         text = "".join(f" {chr(code)} " if cleaning[code] == PAD else chr(code) for code in codes if not marks[code])
         if self.lowercase:
-            text = text.replace("\u0130", "i\u0307") if self.unicode == "8.0" else text
+            text = text.replace("\u0130", "i\u0307") if self.unicode != "15.1" else text
             text = text.translate(unicode.lowercase(case_version))
         return text.encode("utf-8", "surrogatepass")
 
@@ -107,7 +109,7 @@ def kinds(version: str, *, ideographs: bool = True) -> NDArray[np.uint8]:
 
 @cache
 def _cleaning(rules: BertRules) -> NDArray[np.uint16]:
-    table = unicode.in_categories(rules.unicode, "Cc", "Cf", "Co", "Cs") * np.uint16(DROP)
+    table = unicode.in_categories(_CATEGORIES[rules.unicode], "Cc", "Cf", "Co", "Cs") * np.uint16(DROP)
     table[list(unicode.WHITESPACE)] = TO_SPACE
     table[ord("\ufffd")] = DROP
     if rules.drop_control_spaces:
@@ -121,4 +123,6 @@ def _cleaning(rules: BertRules) -> NDArray[np.uint16]:
 
 @cache
 def _dropped_marks(rules: BertRules) -> NDArray[np.bool_]:
-    return unicode.in_categories(rules.unicode, *{"none": (), "nonspacing": ("Mn",), "all": ("M",)}[rules.drop_marks])
+    return unicode.in_categories(
+        _CATEGORIES[rules.unicode], *{"none": (), "nonspacing": ("Mn",), "all": ("M",)}[rules.drop_marks]
+    )
