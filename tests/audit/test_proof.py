@@ -165,12 +165,6 @@ def proof_of(first, second, *flags):
     return prover.prove(first, second, add_special=flags[0], parse_special=flags[1], separates=separates), separates
 
 
-@pytest.fixture(autouse=True)
-def time_enough(monkeypatch):
-    """The verdicts are tested here, and the time in the benchmark."""
-    monkeypatch.setattr(prover, "SECONDS_ALLOWED", 60)
-
-
 def test_no_text_that_a_proof_covers_separates_two_random_recipes():
     seen = Counter()
     for seed in range(4000 if EXHAUSTIVE else 200):
@@ -256,9 +250,11 @@ def test_a_step_or_a_setting_that_is_not_understood_leaves_the_proof_open(fixtur
         assert proof.step in proof.statement
 
 
-def test_a_proof_that_runs_out_of_time_is_open(fixture_recipe, monkeypatch):
-    monkeypatch.setattr(prover, "SECONDS_ALLOWED", -1)
-    assert "takes too long" in proof_of(fixture_recipe, fixture_recipe)[0].statement
+def test_a_proof_that_runs_out_of_steps_is_open(fixture_recipe, monkeypatch):
+    other = replace(fixture_recipe, split=(split.Digits(True), *fixture_recipe.split))
+    assert proof_of(fixture_recipe, other)[0].status != "open"
+    monkeypatch.setattr(prover, "STEPS_ALLOWED", 10)
+    assert "takes too long" in proof_of(fixture_recipe, other)[0].statement
 
 
 def source_with(pattern, folder):

@@ -1,4 +1,4 @@
-"""Whether two BPE models give the same ids for every word, and for the words of two splitters that part."""
+"""Whether two BPE models give the same ids for every word, and for text that two splitters cut differently."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from ggufvocab import unicode
 from ggufvocab.audit.proof.crossing import crossing_texts
-from ggufvocab.audit.proof.findings import Characters, Finding, Obstacle
+from ggufvocab.audit.proof.report import Caveat, ExcludedCharacters, Obstacle, ProofBudget
 from ggufvocab.audit.proof.splitters import STEP as PATTERNS
 from ggufvocab.audit.proof.splitters import automaton_of, leading_splits
 from ggufvocab.engine.assembly import engine_for
@@ -30,27 +30,28 @@ _MOST_SUSPECTS = 200
 
 
 def compare_bpe(
-    recipes: Sequence[Recipe], first: Bpe, second: Bpe, disputes: Disputes | None, tick: Callable[[], None]
-) -> Iterator[Finding]:
-    """`disputes` are the cuts that only one of the recipes makes."""
+    recipes: Sequence[Recipe], first: Bpe, second: Bpe, disputes: Disputes | None, budget: ProofBudget
+) -> Iterator[Caveat]:
+    """Yields the caveats of two BPE models. `disputes` are the cuts that only one of their recipes makes."""
     others = replace(first, **{name: getattr(second, name) for name in _UNDERSTOOD})
     if others != second or first.continuation or first.word_end:
         yield Obstacle(first.describe(), "it has a setting that is not covered, such as a prefix or a suffix on pieces")
         return
-    comparison = _Comparison(recipes, (first, second), disputes, tick)
+    comparison = _BpeComparison(recipes, (first, second), disputes, budget)
     for part in comparison.characters, comparison.merges, comparison.cuts, comparison.whole_words:
-        tick()
-        if finding := part():
-            yield finding
-        if isinstance(finding, Obstacle):  # Each part builds on those before it.
+        if caveat := part():
+            yield caveat
+        if isinstance(caveat, Obstacle):  # Each part builds on those before it.
             return
 
 
-class _Comparison:
+class _BpeComparison:
+    """The four parts of the comparison. Each returns a caveat, or None if it finds the two models alike."""
+
     def __init__(
-        self, recipes: Sequence[Recipe], models: tuple[Bpe, Bpe], disputes: Disputes | None, tick: Callable[[], None]
+        self, recipes: Sequence[Recipe], models: tuple[Bpe, Bpe], disputes: Disputes | None, budget: ProofBudget
     ) -> None:
-        self.recipes, self.models, self.disputes, self.tick = recipes, models, disputes, tick
+        self.recipes, self.models, self.disputes, self.budget = recipes, models, disputes, budget
         self.examples = disputes.examples() if disputes else []
         self.byte_level = all(map(_only_cuts_and_spells_bytes, recipes))
         first, second = models
@@ -63,11 +64,12 @@ class _Comparison:
         return quoted(shown(token, byte_level=self.byte_level))
 
     def texts(self, tokens: Iterable[bytes]) -> list[str]:
+        """Returns the texts that the first few of these tokens stand for."""
         spelt = ((from_letters(token) or b"") if self.byte_level else with_spaces(token) for token in tokens)
         return [text.decode(errors="ignore") for text in islice(spelt, _MOST_SUSPECTS)]
 
-    def characters(self) -> Finding | None:
-        """What merging starts from."""
+    def characters(self) -> Caveat | None:
+        """Compares the tokens of single characters, from which merging starts, and what happens where there is none."""
         first, second = self.models
         has_twins = any(len(ids) < len(model.tokens) for model, ids in zip(self.models, self.ids, strict=True))
         if has_twins and (first.tokens != second.tokens or not np.array_equal(first.pieces, second.pieces)):
@@ -80,20 +82,20 @@ class _Comparison:
             return None
         if self.byte_level:
             lacking = bytes(byte for byte, letter in enumerate(LETTERS) if letter.encode() not in self.pieces[0])
-            return Characters(_with_any_byte(lacking), "with a byte that has no token")
+            return ExcludedCharacters(_with_any_byte(lacking), "with a byte that has no token")
         if self.disputes:
             return Obstacle(PATTERNS, "they cut some texts differently", self.examples)
         return Obstacle(first.describe(), "the two treat a character with no token differently")
 
     def merges(self) -> Obstacle | None:
+        """Compares the order of the merges, and the ids of the tokens that they name."""
         first, second = self.models
         lines = list(first.merges)
         same_list = (first.merges, first.separator) == (second.merges, second.separator)
         if not same_list or (first.last_merge_wins != second.last_merge_wins and len(set(lines)) < len(lines)):
             ours, theirs = _ranked(first), _ranked(second)
-            self.tick()
             if ours != theirs:
-                at = next(at for at, (one, other) in enumerate(zip_longest(ours, theirs)) if one != other)
+                at = next(at for at, (left, right) in enumerate(zip_longest(ours, theirs)) if left != right)
                 suspects = _merge_suspects(ours[at:], theirs[at:], self.texts)
                 return Obstacle("merges", f"they differ from rank {at:,} on", suspects)
         named = _named(first, lines)
@@ -106,9 +108,10 @@ class _Comparison:
         return None
 
     def cuts(self) -> Obstacle | None:
+        """Checks that no merge can join text across a cut that only one recipe makes."""
         if not self.disputes:
             return None
-        if any(one.dropped for one in self.disputes.found):
+        if any(dispute.dropped for dispute in self.disputes.found):
             return Obstacle(PATTERNS, "only one of them drops some text", self.examples)
         crossing = crossing_texts(_ranked(self.models[0]), self.disputes)
         if some := [*islice(crossing, 1)]:
@@ -117,13 +120,13 @@ class _Comparison:
         return None
 
     def whole_words(self) -> Obstacle | None:
-        """Skipping the merges changes nothing for a word that merges to its own token."""
+        """Checks that a word for which only one side skips the merges would merge to the same token anyway."""
         whole = [_whole_words(model, pieces) for model, pieces in zip(self.models, self.pieces, strict=True)]
         # Where the words are the same, so are the ids of one that both sides take whole.
         unequal = _unequal(*whole)
         for recipe, model, own in zip(self.recipes, self.models, whole, strict=True):
             tokens = own if self.disputes else {token: own[token] for token in sorted(unequal & own.keys())}
-            if stray := _never_merged(recipe, model, tokens, self.byte_level, self.tick):
+            if stray := _never_merged(recipe, model, tokens, self.byte_level, self.budget):
                 reason = f"they do not lead to {self.quote(stray[0])}, and a word that is a token may skip them"
                 words = self.texts(stray)
                 return Obstacle("merges", reason, chain(words, (f"{word}\n" for word in words), self.examples))
@@ -131,11 +134,12 @@ class _Comparison:
 
 
 def _unequal(first: dict[bytes, int], second: dict[bytes, int]) -> set[bytes]:
+    """Returns the tokens that only one side has, or that have different ids."""
     return set() if first is second else {token for token, _ in first.items() ^ second.items()}
 
 
 def _named(model: Bpe, lines: list[bytes]) -> set[bytes]:
-    """The parts and the results of the merges."""
+    """Returns the parts and the results of the merges."""
     results = [line.replace(model.separator, b"", 1) for line in lines]
     parts = model.separator.join(lines).split(model.separator)
     # This way is three times as fast, and right if each merge has one separator with text on both sides.
@@ -145,7 +149,7 @@ def _named(model: Bpe, lines: list[bytes]) -> set[bytes]:
 
 
 def _ids(model: Bpe) -> dict[bytes, int]:
-    """Of two equal tokens, the first counts."""
+    """Returns the id of each token by its text. Of two equal tokens, the first counts."""
     return dict(zip([*model.tokens][::-1], reversed(range(len(model.tokens))), strict=True))
 
 
@@ -162,7 +166,7 @@ def _only_cuts_and_spells_bytes(recipe: Recipe) -> bool:
 
 
 def _with_any_byte(wanted: bytes) -> ranges.Ranges:
-    """The characters whose UTF-8 holds one of these bytes."""
+    """Returns the characters whose UTF-8 holds one of these bytes."""
     is_wanted = np.isin(np.arange(256), list(wanted))
     if not is_wanted[[*range(0xC0), *range(0xC2, 0xF5)]].any():
         return ()
@@ -176,7 +180,7 @@ def _with_any_byte(wanted: bytes) -> ranges.Ranges:
 
 
 def _ranked(model: Bpe) -> list[Merge]:
-    """The merges from first to last, each once."""
+    """Returns the merges from first to last, each once."""
     pairs = [pair for pair in model.pairs() if pair[1]]
     return [*dict.fromkeys(reversed(pairs))][::-1] if model.last_merge_wins else [*dict.fromkeys(pairs)]
 
@@ -184,13 +188,10 @@ def _ranked(model: Bpe) -> list[Merge]:
 def _merge_suspects(
     first: list[Merge], second: list[Merge], texts: Callable[[Iterable[bytes]], list[str]]
 ) -> Iterator[str]:
-    """The tokens of the merges that one side lacks or ranks otherwise, alone and where two of them overlap."""
+    """Yields the tokens of the merges that one side lacks or ranks otherwise, alone and where two of them overlap."""
     lone = sorted(set(first) ^ set(second))[:_MOST_SUSPECTS]
-    moved = [
-        one
-        for pair in islice((pair for pair in zip(first, second, strict=False) if pair[0] != pair[1]), 30)
-        for one in pair
-    ]
+    mismatches = (pair for pair in zip(first, second, strict=False) if pair[0] != pair[1])
+    moved = list(chain.from_iterable(islice(mismatches, 30)))
     for text in texts(left + right for left, right in lone + moved):
         yield from (text, f"{text}zq")  # the second is no whole word
     yield from texts(a + b + d for a, b in moved for c, d in moved if b == c)
@@ -200,30 +201,33 @@ def _merge_suspects(
 
 
 def _whole_words(model: Bpe, ids: dict[bytes, int]) -> dict[bytes, int]:
+    """Returns the tokens that the model takes as whole words, without merging."""
     if model.whole_words == "no":
         return {}
     return ids if model.whole_words == "all" else {token: ids[token] for token in ids if token.startswith(b"\n")}
 
 
 def _never_merged(
-    recipe: Recipe, model: Bpe, tokens: dict[bytes, int], byte_level: bool, tick: Callable[[], None]
+    recipe: Recipe, model: Bpe, tokens: dict[bytes, int], byte_level: bool, budget: ProofBudget
 ) -> list[bytes]:
-    """Those of `tokens` that can be a word, and whose text merges into something else."""
+    """Returns those of `tokens` that can be a word, and whose text merges into something else."""
     tokens = {token: tokens[token] for token in tokens if is_utf8(token) and token}
     if not tokens:
         return []
     engine = engine_for(Recipe(model=replace(model, whole_words="no", on_unknown="drop")))
     merged, starts = engine.encode_rows(tuple(tokens), False, False)
-    stray = [*compress(tokens, (np.diff(starts) != 1) | (np.append(merged, -1)[starts[:-1]] != [*tokens.values()]))]
+    first_ids = np.append(merged, -1)[starts[:-1]]  # The -1 is read if the last word has no ids.
+    is_stray = (np.diff(starts) != 1) | (first_ids != list(tokens.values()))
+    stray = list(compress(tokens, is_stray))
     if not byte_level or recipe.find(AddSpace):
         return stray
     try:
-        splitter = automaton_of(leading_splits(recipe.split), tick)
+        splitter = automaton_of(leading_splits(recipe.split), budget)
     except TooComplex:
         return stray
 
     def possible(token: bytes) -> bool:
-        tick()
+        budget.spend(1)
         word = from_letters(token)
         return word is not None and is_utf8(word) and can_be_word(splitter, word.decode())
 

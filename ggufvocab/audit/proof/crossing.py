@@ -25,15 +25,18 @@ _TRIES_FOR_A_PAIR = 40
 
 
 def crossing_texts(merges: Sequence[tuple[bytes, bytes]], disputes: Disputes) -> Iterator[str]:
-    """Texts that put a merge across a disputed cut. It gives none only if no merge can lie across one."""
-    by_pair = {(one.before[-1], one.after[0]): one for one in reversed(disputes.found)}
+    """Yields texts that put a merge across a disputed cut. It yields none only if no merge can lie across one."""
+    by_pair = {(dispute.before[-1], dispute.after[0]): dispute for dispute in reversed(disputes.found)}
     lefts = {left for left, _ in by_pair}
     rights = {right for _, right in by_pair}
     classes = disputes.alphabet.table()
 
     def examples(codes: range, wanted: set[int]) -> dict[int, str]:
+        """Returns one of `codes` for each wanted class of characters that has one."""
         found, firsts = np.unique(classes[codes.start : codes.stop : codes.step], return_index=True)
-        return {one: chr(codes[at]) for one, at in zip(found.tolist(), firsts.tolist(), strict=True) if one in wanted}
+        return {
+            kind: chr(codes[at]) for kind, at in zip(found.tolist(), firsts.tolist(), strict=True) if kind in wanted
+        }
 
     ending_in = cache(lambda tail: examples(_ending_in(tail.encode("latin-1")), lefts))
     starting_with = cache(lambda head: examples(_starting_with(head.encode("latin-1")), rights))
@@ -57,15 +60,17 @@ def crossing_texts(merges: Sequence[tuple[bytes, bytes]], disputes: Disputes) ->
 
 
 def _whole(part: str) -> str:
+    """Returns the whole characters among the bytes of a merge's part."""
     return part.encode("latin-1").decode(errors="ignore")
 
 
 def _bits(continuation: bytes) -> int:
+    """Returns the bits of a code point that these continuation bytes of UTF-8 hold."""
     return sum((byte & 0x3F) << 6 * at for at, byte in enumerate(reversed(continuation)))
 
 
 def _starting_with(head: bytes) -> range:
-    """The code points whose UTF-8 starts so."""
+    """Returns the code points whose UTF-8 starts with `head`."""
     if head[0] < 0x80:
         return range(head[0], head[0] + 1)
     size = 2 + (head[0] >= 0xE0) + (head[0] >= 0xF0)
@@ -77,9 +82,12 @@ def _starting_with(head: bytes) -> range:
 
 
 def _ending_in(tail: bytes) -> range:
-    """The code points whose UTF-8 ends so, and perhaps a few more."""
+    """Returns the code points whose UTF-8 ends with `tail`, and perhaps a few more."""
     if tail[0] & 0xC0 != 0x80:
         codes = _starting_with(tail)
         return codes if len(codes) == 1 else range(0)
     step = 64 ** len(tail)
-    return range(_bits(tail) + (step if len(tail) > 1 else 0x80) * (_bits(tail) < 0x80), 0x110000, step)
+    first = _bits(tail)
+    if first < 0x80:  # ASCII has no continuation bytes.
+        first += max(step, 0x80)
+    return range(first, 0x110000, step)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ggufvocab import unicode
-from ggufvocab.audit.proof.findings import Characters, Finding, Obstacle
+from ggufvocab.audit.proof.report import Caveat, ExcludedCharacters, Obstacle
 from ggufvocab.engine.front import normalizer
 from ggufvocab.patterns.syntax import parse
 from ggufvocab.patterns.tree import Chars
@@ -16,36 +16,40 @@ from ggufvocab.unicode import normal_forms, ranges
 _SEPARATOR = "\N{SNOWMAN}"
 
 
-class Normalized(NamedTuple):
-    findings: list[Finding]
+class NormalizerComparison(NamedTuple):
+    caveats: list[Caveat]
     # What both recipes make of each character that they change, apart from the excluded. None if that is not known.
     changes: dict[int, str] | None
 
 
-def compare_normalizers(first: Sequence[Normalizer], second: Sequence[Normalizer]) -> Normalized:
-    findings: list[Finding] = []
+def compare_normalizers(first: Sequence[Normalizer], second: Sequence[Normalizer]) -> NormalizerComparison:
+    """Returns the caveats of two lists of normalizers, and what both do to the characters that are left."""
+    caveats: list[Caveat] = []
     rests = []
     for steps in first, second:
         if steps and type(form := steps[0]) is Nfc and form == Nfc(unicode=form.unicode):
             entries = normal_forms.form_tables(form.unicode, compose=True, compatibility=False).entries
             touched = entries & (normal_forms.MAY_CHANGE | 0xFF) != 0  # The low byte is the combining class.
-            findings.append(Characters(ranges.of_table(touched), "that NFC can change or move"))
+            caveats.append(ExcludedCharacters(ranges.of_table(touched), "that NFC can change or move"))
             steps = steps[1:]
         rests.append(tuple(steps))
     tables = [_changes(steps) for steps in dict.fromkeys(rests)]
     ours, theirs = tables[0], tables[-1]
     if ours is None or theirs is None:
         if rests[0] == rests[1]:
-            return Normalized([] if tuple(first) == tuple(second) else findings, None)
+            return NormalizerComparison([] if tuple(first) == tuple(second) else caveats, None)
         steps = [step for step in rests[0] + rests[1] if not _acts_on_characters(step)] or [*rests[0], *rests[1]]
         step = next((step for step in steps if (step in rests[0]) != (step in rests[1])), steps[0])
-        return Normalized([Obstacle(step.describe(), "it differs, and acts on more than single characters")], None)
+        return NormalizerComparison(
+            [Obstacle(step.describe(), "it differs, and acts on more than single characters")], None
+        )
     if unequal := {code for code in ours.keys() | theirs.keys() if ours.get(code) != theirs.get(code)}:
-        findings.append(Characters(ranges.of_codes(unequal), "that are normalized differently"))
-    return Normalized(findings, {code: text for code, text in ours.items() if code not in unequal})
+        caveats.append(ExcludedCharacters(ranges.of_codes(unequal), "that are normalized differently"))
+    return NormalizerComparison(caveats, {code: text for code, text in ours.items() if code not in unequal})
 
 
 def _acts_on_characters(step: Normalizer) -> bool:
+    """Whether the step changes each character by itself, whatever stands beside it."""
     if type(step) is Replace:
         wanted, is_regex = step.pattern
         return isinstance(parse(wanted, "16.0"), Chars) if is_regex else len(wanted) == 1
@@ -53,7 +57,7 @@ def _acts_on_characters(step: Normalizer) -> bool:
 
 
 def _changes(steps: tuple[Normalizer, ...]) -> dict[int, str] | None:
-    """What the steps make of each character that they change, or None unless they act on each by itself."""
+    """Returns what the steps make of each character that they change, or None unless they act on each by itself."""
     if not steps:
         return {}
     if not all(map(_acts_on_characters, steps)) or any(len(getattr(step, "content", "")) > 8 for step in steps):

@@ -1,11 +1,16 @@
-"""What a proof came to. Its attributes are the fields of `proof` in the JSON of `verify` and `diff`."""
+"""The result of a proof, the caveats that it is put together from, and the budget that limits its work."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from ggufvocab.unicode.ranges import Ranges
 
 
 @dataclass(frozen=True, kw_only=True)
 class Proof:
+    """Whether two tokenizers give the same ids on every text. Its fields are those of `proof` in the JSON."""
+
     status: Literal["proved", "differs", "open"]
     statement: str
     excluded: tuple[tuple[int, int], ...] = ()  # where it is proved: the first and last code point of each range
@@ -27,3 +32,48 @@ class Proof:
             and not any(first <= code <= last for first, last in self.excluded for code in codes)
             and not any(spelling in text for spelling in self.excluded_tokens)
         )
+
+
+class ExcludedCharacters(NamedTuple):
+    """A stage acts alike in both recipes on text that has none of these characters."""
+
+    members: Ranges
+    which: str  # words that can follow "the 12 characters"
+
+
+class ExcludedSpelling(NamedTuple):
+    """A stage acts alike in both recipes on text that does not contain this string."""
+
+    text: str
+
+
+class Obstacle(NamedTuple):
+    """A stage could not be shown to act alike in both recipes."""
+
+    step: str  # words that can follow "the"
+    reason: str  # a clause
+    suspects: Iterable[str] = ()  # texts on which the ids may differ, the likeliest first
+
+
+# What the comparison of one stage reports. A stage with no caveat acts alike in both recipes on every text.
+Caveat = ExcludedCharacters | ExcludedSpelling | Obstacle
+
+
+class OutOfSteps(Exception):
+    """The proof has used up its budget."""
+
+
+class ProofBudget:
+    """Limits the work of one proof. It counts steps and not seconds, so every machine comes to the same result.
+
+    A step is about the work of encoding one short text with both tokenizers.
+    """
+
+    def __init__(self, steps: int) -> None:
+        self.steps_left = steps
+
+    def spend(self, steps: int) -> None:
+        """Takes `steps` from the budget before that work is done. Raises `OutOfSteps` if too few are left."""
+        self.steps_left -= steps
+        if self.steps_left < 0:
+            raise OutOfSteps

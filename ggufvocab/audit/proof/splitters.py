@@ -1,12 +1,12 @@
 """Whether two recipes make the same words of every text. Patterns are decided by their automata."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
 from ggufvocab import unicode
-from ggufvocab.audit.proof.findings import Characters, Finding, Obstacle
+from ggufvocab.audit.proof.report import Caveat, ExcludedCharacters, Obstacle, ProofBudget
 from ggufvocab.engine.normalizers import bert_rules
 from ggufvocab.patterns.automaton import Automaton
 from ggufvocab.patterns.chains import chain, compose
@@ -18,64 +18,68 @@ from ggufvocab.unicode import ranges
 from ggufvocab.unicode.ranges import Ranges, of_categories
 
 STEP = "split patterns"
-_LONG_S = Characters(ranges.of_codes([0x17F]), "")  # Hugging Face takes it for an s where a pattern ignores case
+_AUTOMATON_STEPS = 1_000  # the cost of composing or comparing two automata, whose size has a limit of its own
+_LONG_S = ExcludedCharacters(
+    ranges.of_codes([0x17F]), ""
+)  # Hugging Face takes it for an s where a pattern ignores case
 
 
-class Words(NamedTuple):
-    findings: list[Finding]
+class SplitterComparison(NamedTuple):
+    caveats: list[Caveat]
     disputes: Disputes | None = None  # cuts that only one recipe makes, which a model may be unable to feel
 
 
-def compare_splitters(first: Sequence[Splitter], second: Sequence[Splitter], tick: Callable[[], None]) -> Words:
-    """`tick` is called now and then, and raises once time is up."""
+def compare_splitters(first: Sequence[Splitter], second: Sequence[Splitter], budget: ProofBudget) -> SplitterComparison:
+    """Returns the caveats of two lists of splitters, and the cuts that only one of them makes."""
     if tuple(first) == tuple(second):
-        return Words([])
-    shared = len(
-        [*takewhile(lambda pair: pair[0] == pair[1] and not as_split(pair[0]), zip(first, second, strict=False))]
-    )
+        return SplitterComparison([])
+    shared = 0  # leading steps that are equal, and that are no patterns
+    while shared < min(len(first), len(second)) and first[shared] == second[shared] and not as_split(first[shared]):
+        shared += 1
     chains = [leading_splits(steps[shared:]) for steps in (first, second)]
     rests = [tuple(steps[shared + len(own) :]) for steps, own in zip((first, second), chains, strict=True)]
     if rests[0] != rests[1]:
-        step = next((one for one in (*rests[0], *rests[1]) if one not in rests[0] or one not in rests[1]), None)
-        return Words(
-            [Obstacle((step or max(rests, key=len)[0]).describe(), "the other side lacks it, or has other settings")]
-        )
+        lone = [step for step in (*rests[0], *rests[1]) if step not in rests[0] or step not in rests[1]]
+        step = lone[0] if lone else max(rests, key=len)[0]
+        return SplitterComparison([Obstacle(step.describe(), "the other side lacks it, or has other settings")])
     try:
-        automata = [automaton_of(steps, tick) for steps in chains]
+        automata = [automaton_of(steps, budget) for steps in chains]
 
-        def found_without(groups: Sequence[Characters], *, only_one: bool = False) -> Disputes:
-            tick()
+        def found_without(groups: Sequence[ExcludedCharacters], *, only_one: bool = False) -> Disputes:
+            budget.spend(_AUTOMATON_STEPS)
             excluded = ranges.union(*(group.members for group in groups))
             return disputes(automata[0], automata[1], excluded, only_one=only_one)
 
         # An earlier step could bring in a character that the text does not have.
-        groups = [] if shared else [one for one in _known_exceptions([*first, *second], chains) if one.members]
+        groups = [] if shared else [group for group in _known_exceptions([*first, *second], chains) if group.members]
         left = found_without(groups)
         for group in list(groups):
-            fewer = [one for one in groups if one is not group]
+            fewer = [other for other in groups if other is not group]
             with suppress(TooComplex):  # The group stays out.
                 found = found_without(fewer, only_one=not left.found)
                 if len(found.found) <= len(left.found):
                     groups, left = fewer, found
     except TooComplex:
-        return Words([Obstacle(STEP, "they have no automata that are small enough to compare")])
-    return Words([*groups], left if left.found else None)
+        return SplitterComparison([Obstacle(STEP, "they have no automata that are small enough to compare")])
+    return SplitterComparison([*groups], left if left.found else None)
 
 
-def automaton_of(steps: Sequence[Split], tick: Callable[[], None]) -> Automaton:
+def automaton_of(steps: Sequence[Split], budget: ProofBudget) -> Automaton:
+    """Returns one automaton that cuts text as these steps do one after another."""
     automaton = chain(steps[:1])
     for step in steps[1:]:
-        tick()
+        budget.spend(_AUTOMATON_STEPS)
         automaton = compose(automaton, chain([step]))
     return automaton
 
 
 def leading_splits(steps: Sequence[Splitter]) -> list[Split]:
+    """Returns the steps as `Split`s, up to the first that is not a pattern."""
     return [step for step in takewhile(bool, map(as_split, steps)) if step]
 
 
 def as_split(step: Splitter) -> Split | None:
-    """The `Split` that does what the step does, if there is one. The checks keep a new setting from being missed."""
+    """Returns the `Split` that does what the step does, or None. The checks keep a new setting from being missed."""
     if type(step) is Split and step == Split(step.pattern, step.keep, step.invert, step.unicode):
         return step
     if type(step) is Digits and step == Digits(step.individual):
@@ -95,21 +99,25 @@ def _punctuation() -> Ranges:
     return ranges.of_table(bert_rules.kinds("8.0") == bert_rules.PUNCTUATION)
 
 
-def _known_exceptions(steps: Sequence[Splitter], chains: Sequence[Sequence[Split]]) -> Iterator[Characters]:
-    """The characters on which runtimes part however right the pattern is. A proof may leave out only these."""
+def _known_exceptions(steps: Sequence[Splitter], chains: Sequence[Sequence[Split]]) -> Iterator[ExcludedCharacters]:
+    """Yields the characters on which runtimes differ even with the right pattern. A proof may exclude only these."""
     yield _LONG_S
     versions = sorted({step.unicode for own in chains for step in own}, key=float)
     if not versions:
         return
     old, new = versions[0], versions[-1]
     unassigned = of_categories(old, "Cn")
-    yield Characters(ranges.without(unassigned, of_categories(new, "Cn")), f"new in Unicode {new.removesuffix('.0')}")
+    yield ExcludedCharacters(
+        ranges.without(unassigned, of_categories(new, "Cn")), f"new in Unicode {new.removesuffix('.0')}"
+    )
     changed = ranges.of_table(unicode.categories(old) != unicode.categories(new))
-    yield Characters(ranges.without(changed, unassigned), f"whose category has changed since Unicode {old}")
+    yield ExcludedCharacters(ranges.without(changed, unassigned), f"whose category has changed since Unicode {old}")
     if any(isinstance(step, Digits) for step in steps):
         newer = ranges.without(ranges.of_table(unicode.numbers()), of_categories(new, "N"))
-        yield Characters(newer, "that are new numbers in Unicode 17")
+        yield ExcludedCharacters(newer, "that are new numbers in Unicode 17")
     if any(isinstance(step, Punctuation) for step in steps):
         ours, theirs = _punctuation(), of_categories(old, "P")
         either = ranges.union(ranges.without(ours, theirs), ranges.without(theirs, ours))
-        yield Characters(ranges.without(either, (0, 0x80)), "that are punctuation in only one version of Unicode")
+        yield ExcludedCharacters(
+            ranges.without(either, (0, 0x80)), "that are punctuation in only one version of Unicode"
+        )

@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ggufvocab.audit.proof.findings import Obstacle
+from ggufvocab.audit.proof.report import Obstacle
 from ggufvocab.escape import quoted
 from ggufvocab.recipe.model import Spm
 from ggufvocab.spelling import shown, with_spaces
 from ggufvocab.strings import as_bytes, as_text
 
 
-class Piece(NamedTuple):
+class _ScoredPiece(NamedTuple):
     id: int
     is_split_again: bool
     score: float
 
 
 def compare_spm(first: Spm, second: Spm, absent: set[bytes]) -> Iterator[Obstacle]:
-    """No word holds any of the texts in `absent`."""
+    """Yields the obstacles between two SPM models, given that no word contains a text that is in `absent`."""
     lists = {name: getattr(second, name) for name in ("tokens", "pieces", "scores", "frozen", "unused")}
     if replace(first, **lists) != second:
         yield Obstacle(first.describe(), "the two treat a character with no token differently")
@@ -50,10 +50,11 @@ def _texts(pieces: list[bytes]) -> list[str]:
     return [with_spaces(piece).decode(errors="ignore") for piece in pieces]
 
 
-def _pieces(model: Spm) -> dict[bytes, Piece] | None:
+def _pieces(model: Spm) -> dict[bytes, _ScoredPiece] | None:
+    """Returns the model's pieces by their text, or None if two have the same text or a score is not a number."""
     tokens, scores, unused = list(model.tokens), model.scores.tolist(), set(model.unused)
     ids = np.flatnonzero(model.pieces).tolist()
-    found = {tokens[token]: Piece(token, token in unused, scores[token]) for token in ids}
+    found = {tokens[token]: _ScoredPiece(token, token in unused, scores[token]) for token in ids}
     return found if len(found) == len(ids) and not np.isnan(model.scores[ids]).any() else None
 
 
