@@ -37,7 +37,7 @@ def answers(file: str, texts: list[str], rows: list[list[int]]) -> dict[str, Any
         "saved": saved,
         "ids": ids,
         "plain": [attempt(real.encode, text, add_special_tokens=False, encode_special_tokens=True) for text in texts],
-        "pair": pair and [list(pair.ids), list(pair.type_ids)],
+        "pair": None if pair is None else [list(pair.ids), list(pair.type_ids)],
         "rows": rows,
         "shown": [attempt(real.decode, row, skip_special_tokens=False) for row in rows],
         "skipped": [attempt(real.decode, row, skip_special_tokens=True) for row in rows],

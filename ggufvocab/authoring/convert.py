@@ -37,6 +37,7 @@ from ggufvocab.fields import STOP_LIST
 from ggufvocab.formats.config_files import config_of
 from ggufvocab.formats.disputes import as_trained
 from ggufvocab.formats.files import parse_object
+from ggufvocab.formats.hf_options import sides_in
 from ggufvocab.formats.hub_sources import is_hub_source, unread_cause
 from ggufvocab.formats.pipeline import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
@@ -126,7 +127,7 @@ def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
     if target == "folder" and stops and (force or not (path / _GENERATION).exists()):
         generation["eos_token_id"] = stops if stops[1:] else stops[0]
         files[_GENERATION] = json_bytes(generation, indent=2)
-    config = config_of(settings if target == "folder" else {})
+    config = config_of(settings if target == "folder" else sides_in(document))
     config = dataclasses.replace(config, model={"vocab_size": len(vocab)}, generation=generation)
     written = from_tokenizer_json(document, source=vocab.source, config=config)
     if target == "json":  # which names no roles, whatever a reader may guess from the spelling

@@ -4,7 +4,7 @@ from ggufvocab.dialects import load
 from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.errors import VocabError
 from ggufvocab.fields import STOP_LIST
-from ggufvocab.formats.hf_options import INPUT_NAMES, options_of, usual_input_names
+from ggufvocab.formats.hf_options import INPUT_NAMES, options_of, sides_in, usual_input_names
 from ggufvocab.formats.tokenizer_json.rows import Json
 from ggufvocab.formats.tokenizer_json.writer import write_recipe
 from ggufvocab.tokens import HF_ROLES, TokenType
@@ -21,6 +21,7 @@ def convertible(vocab: Vocab, dialect: str) -> Loaded:
 class Export:
     def __init__(self, vocab: Vocab) -> None:
         self.vocab, self.loaded = vocab, convertible(vocab, "hf")
+        self._original: str = vocab.facts.huggingface_json or vocab.get("huggingface_json") or ""
 
     def tokenizer_json(self) -> str:
         if role := self.loaded.missing_role:
@@ -28,7 +29,7 @@ class Export:
                 f"{self.vocab.source} adds a {role} token to each text, but names none.\n"
                 f"Name it with `ggufvocab edit --set {role}=ID`."
             )
-        return write_recipe(self.loaded.recipe, self.vocab.source) + "\n"
+        return write_recipe(self.loaded.recipe, self.vocab.source, self._original) + "\n"
 
     def stop_ids(self) -> list[int]:
         """Those for generation_config.json. A GGUF with no list of them counts on llama.cpp to know some by name."""
@@ -57,7 +58,8 @@ class Export:
             config["extra_special_tokens"] = named
         if loaded.algorithm == "wpm":
             config[INPUT_NAMES] = usual_input_names(vocab)
-        config |= options_of(vocab)
+        # The sides of tokenizer.json count unless the config names one, so there the default must be written too.
+        config |= dict.fromkeys(sides_in(self._original), "right") | options_of(vocab)
         if isinstance(length := vocab.metadata.get(context_length_key(vocab).name), int):
             config["model_max_length"] = length
         if not loaded.parse_special:

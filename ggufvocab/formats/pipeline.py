@@ -40,7 +40,7 @@ USUAL_SPELLINGS = {
 }
 _SANITIZING = (
     f"The source sets {SANITIZES}, so transformers encodes a special token in a chat message as plain text. "
-    "llama.cpp and ggufvocab take it for the token."
+    "A GGUF has no key for that, so llama.cpp takes it for the token."
 )
 
 

@@ -262,3 +262,17 @@ def test_a_refusal_writes_nothing(tmp_path):
     for output in ("out", "out.model"):
         assert "Token 599" in refusal(tmp_path / "bad.gguf", "-o", tmp_path / output)
     assert [path.name for path in tmp_path.iterdir()] == ["bad.gguf"]
+
+
+@pytest.mark.parametrize("output", ["out.json", "folder"])
+def test_an_export_pads_and_truncates_as_its_source_does(output, tmp_path):
+    from tokenizers import Tokenizer
+
+    real = Tokenizer.from_file(str(FIXTURES / "wordpiece/tokenizer.json"))
+    real.enable_padding(direction="left", length=8)
+    real.enable_truncation(8)
+    real.save(str(tmp_path / "source.json"))
+    assert not any("padding_side" in lost for lost in convert(tmp_path / "source.json", tmp_path / output)["lost"])
+    written = Tokenizer.from_file(str(tmp_path / ("folder/tokenizer.json" if output == "folder" else output)))
+    for text in "a", "one two three four five six seven eight nine":
+        assert written.encode(text).ids == real.encode(text).ids

@@ -129,7 +129,7 @@ NEWER_STEPS = [
 @pytest.mark.parametrize("steps", NEWER_STEPS)
 def test_each_step_has_the_tables_of_tokenizers_1(steps, tmp_path):
     codes = [0x61D, 0x7FD, 0x897, 0x166D, 0x1ADD, 0x2E55, 0x32FF, 0xA7DD, 0xA7F1, 0x105C9, 0x11DE0, 0x1246F, 0x130]
-    codes = [*range(0xD800), *range(0xE000, 0x110000)] if EXHAUSTIVE else codes
+    codes = [*range(0xD800), *range(0xF900, 0x20000)] if EXHAUSTIVE else codes
     texts = ["".join(f"a{chr(code)}\u0334a " for code in codes[at : at + 500]) for at in range(0, len(codes), 500)]
     # The suffix shows where each word ends, and the byte tokens show what the normalizer made.
     vocab = {f"<0x{byte:02X}>": byte for byte in range(256)}

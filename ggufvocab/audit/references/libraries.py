@@ -167,7 +167,7 @@ class JsonReference(_HuggingFace):
         self._as_loaded = vocab.replace(clean_spaces=None)
         self._stand_in: Tokenizer | None = None
         if self._is_release_1 and not has_release_1:
-            self.name = "ggufvocab's hf dialect, standing in for tokenizers 1.0, which is not installed"
+            self.name = "ggufvocab standing in for tokenizers 1.0, which is not installed"
             self._stand_in = Tokenizer(self._as_loaded, dialect="hf")
         else:
             self.name = f"tokenizers {version('tokenizers')}"

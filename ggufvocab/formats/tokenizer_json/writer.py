@@ -25,9 +25,17 @@ from ggufvocab.spelling import shown
 from ggufvocab.tokens import ABSENT, ADDED_SCORE
 
 
-def write_recipe(recipe: Recipe, source: str) -> str:
-    """The text of a tokenizer.json. Padding at the end is left out."""
-    return dumps(_Writer(recipe, source).document())
+def write_recipe(recipe: Recipe, source: str, original: str = "") -> str:
+    """The text of a tokenizer.json. Padding tokens at the end are left out.
+
+    No recipe holds `padding` and `truncation`, so they are copied from `original`, the source's own tokenizer.json.
+    """
+    document = _Writer(recipe, source).document()
+    for key in "padding", "truncation":
+        # No string can hold a bare quote, and parsing the whole vocabulary again would take long.
+        if found := re.search(rf'"{key}"\s*:\s*(?=\{{)', original):
+            document[key] = json.JSONDecoder().raw_decode(original, found.end())[0]
+    return dumps(document)
 
 
 def dumps(document: Json) -> str:
