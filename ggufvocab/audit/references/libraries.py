@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -174,12 +175,11 @@ class JsonReference(_HuggingFace):
             self._load(content)
 
     def _load(self, content: str) -> None:
-        import tokenizers
-
+        tokenizers: Any = import_module("tokenizers")  # its two releases have different interfaces
         as_text = self._as_loaded.facts.split_special_tokens
         try:
-            self._loaded: Any = tokenizers.Tokenizer.from_str(content)
-            self._tokenizer: Any = self._loaded.compile() if self._is_release_1 else self._loaded
+            self._loaded = tokenizers.Tokenizer.from_str(content)
+            self._tokenizer = self._loaded.compile() if self._is_release_1 else self._loaded
         except Exception as error:  # it raises the bare kind
             if self._is_release_1 and not is_version_2(content):
                 raise refusal(self, error, "Run `pip install 'tokenizers<1'`, which loads more such files.") from None
