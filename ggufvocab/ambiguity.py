@@ -13,7 +13,7 @@ from ggufvocab.recipe.specials import Special
 def ambiguous_tokens(recipe: Recipe) -> list[list[Special]]:
     """Each group in the order of its ids. ggufvocab gives the last."""
     tokens = sorted(one for one in recipe.specials.tokens if one.options.normalized)
-    if len(tokens) < 2 or not recipe.normalize:
+    if len(tokens) < 2 or not recipe.normalize or recipe.specials.searches_anew:  # tokenizers 1.0 takes the lowest id
         return []
     normalize = normalizer(recipe.normalize)
     by_text = defaultdict(list)

@@ -6,16 +6,18 @@ For a model like Qwen the chain is:
     LeftmostFirst -> ReadUtf8Stage -> NormalFormStage -> DfaSplitter -> BpeStage
 """
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ggufvocab import unicode
 from ggufvocab.bpe import BpeStage
@@ -51,6 +53,7 @@ from ggufvocab.spelling import BYTE_TOKEN_START, MARK, byte_of
 from ggufvocab.spm import SpmStage
 from ggufvocab.strings import Strings, as_text
 from ggufvocab.ugm import UnigramStage
+from ggufvocab.unicode import ranges
 from ggufvocab.wpm import WordPieceStage
 
 
@@ -369,7 +372,18 @@ def _digits(step: split.Digits) -> list[Stage]:
 
 
 def _special_matcher(step: MatchSpecials) -> list[Stage]:
-    return [(LongestFirst if step.order == "longest" else LeftmostFirst)(step.tokens)]
+    if step.order == "longest":
+        return [LongestFirst(step.tokens)]
+    if not step.searches_anew:
+        return [LeftmostFirst(step.tokens, unicode.word_characters, searches_anew=False)]
+    lowest_by_text = {special.text: special for special in sorted(step.tokens, reverse=True)}
+    return [LeftmostFirst(list(lowest_by_text.values()), _newer_word_characters, searches_anew=True)]
+
+
+@cache
+def _newer_word_characters() -> NDArray[np.bool_]:
+    members = tuple(json.loads((unicode.TABLES / "word-ranges-18.0.json").read_bytes()))
+    return ranges.holds(members, np.arange(unicode.CODE_POINTS))
 
 
 _BUILDERS: dict[type[Step], Callable[[Any], list[Stage]]] = {

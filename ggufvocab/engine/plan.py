@@ -138,7 +138,12 @@ def _must_track_start(steps: Sequence[Step]) -> bool:
     """Whether a step can drop the start of the text before a `Metaspace` that marks only that start."""
     may_have_moved = False
     for step in steps:
-        if may_have_moved and isinstance(step, Metaspace) and step.prefix and not step.after_special:
+        if (
+            may_have_moved
+            and isinstance(step, Metaspace)
+            and step.prefix
+            and not (step.after_special or step.by_position)
+        ):
             return True
         may_have_moved |= not (isinstance(step, _KEEPS_START) or (isinstance(step, Charsmap) and step.by_grapheme))
     return False

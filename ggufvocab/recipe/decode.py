@@ -1,5 +1,6 @@
 """Decoders. The first step gives each id's text, and each of the others rewrites the list of texts."""
 
+from dataclasses import KW_ONLY
 from typing import Literal
 
 import numpy as np
@@ -25,6 +26,10 @@ class Pieces(Decoder):
 
     tokens: Strings
     types: NDArray[np.int32]
+    _: KW_ONLY
+    # As in tokenizers 1.0: a special token is skipped however it normalizes, and a byte-level model's added tokens
+    # are plain text, not letters of the byte alphabet.
+    by_id: bool = False
 
     def describe(self) -> str:
         return "text or the special flag of some tokens"

@@ -37,3 +37,8 @@ class MatchSpecials(Step):
         Aspect("longest-special-first", "which of two overlapping special tokens wins", by_runtime=True),
         default="leftmost",
     )
+    # As in tokenizers 1.0: the search goes on inside a `single_word` token that is refused, and not inside the spaces
+    # that `rstrip` took. Words have its newer letters, and of tokens that normalize to one text the lowest id wins.
+    searches_anew: bool = setting(
+        Aspect("specials", "which added token is found where several overlap", by_runtime=True), default=False
+    )

@@ -130,6 +130,11 @@ class Metaspace(Splitter):
     replacement: str = MARK
     # Under a byte-level pre-tokenizer, llama.cpp adds the prefix and leaves the text's own spaces alone.
     marks_spaces: bool = setting(SPELLING, default=True)
+    # As in tokenizers 1.0: without `after_special`, the first piece gets the prefix even if its start was deleted.
+    by_position: bool = setting(
+        Aspect("prefix-after-special", "the space before a text whose start a normalizer deletes", by_runtime=True),
+        default=False,
+    )
 
 
 @step

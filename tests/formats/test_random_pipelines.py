@@ -1,15 +1,18 @@
 """Any tokenizer.json runs exactly: as it is, inside a GGUF, and exported again."""
 
+import json
 import random
 import warnings
 
 import pytest
 from parity import EXHAUSTIVE, assert_same, random_ids
-from pipelines import answer, random_pipeline, texts
+from pipelines import answer, random_pipeline, texts, with_version_2_steps
+from support import ask_tokenizers_1
 from tokenizers import AddedToken, Tokenizer
 
 import ggufvocab
 from ggufvocab.authoring.convert import convert
+from ggufvocab.errors import VocabError
 
 SEEDS = range(1000 if EXHAUSTIVE else 48)
 
@@ -83,3 +86,61 @@ def test_each_difference_from_llama_cpp_has_a_named_cause(seed, tmp_path):
         assert any(one.stage == "encode" for one in report.differences)
     if any(one.blame == "format" for one in report.differences):
         assert conversion.lost
+
+
+def assert_as_tokenizers_1(ours, real, seed):
+    def compare(questions, answers, function, **options):
+        known = [(question, found) for question, found in zip(questions, answers, strict=True) if found is not None]
+        assert len(known) > 10
+        questions, answers = zip(*known, strict=True)
+        assert_same(questions, function(questions, **options), answers)
+
+    def encode(batch, **options):
+        return ours.encode_batch(batch, **options).tolist()
+
+    compare(texts(seed), real["ids"], encode)
+    compare(texts(seed), real["ids"], lambda batch: [ours.encode_with_offsets(text)[0].tolist() for text in batch])
+    compare(texts(seed), real["plain"], encode, add_special=False, parse_special=False)
+    compare(real["rows"], real["shown"], ours.decode_batch)
+    compare(real["rows"], real["skipped"], ours.decode_batch, skip_special=True)
+    if real["pair"]:
+        pair = ours(*texts(seed)[:2])
+        assert [pair["input_ids"].tolist(), pair["token_type_ids"].tolist()] == real["pair"]
+
+
+def saved_by_tokenizers_1(seed):
+    """Its answers for the seed's pipeline. It cannot load about one in three, and then another seed's is taken."""
+    for attempt in range(seed, seed + 100_000, 1000):
+        file = random_pipeline(attempt)
+        rows = random_ids(40, range(len(json.loads(file)["model"]["vocab"])), seed)
+        real = ask_tokenizers_1(file, texts(seed), rows)
+        # Of two Metaspace steps it saves the second in the old form, and then loses the first as it loads.
+        if "saved" in real and '"Metaspace"' not in json.dumps(json.loads(real["saved"])["pre_tokenizer"]):
+            return real
+    raise AssertionError(real)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_version_2_runs_as_in_tokenizers_1(seed, tmp_path):
+    real = saved_by_tokenizers_1(seed)
+    (source := tmp_path / "source.json").write_text(real["saved"], encoding="utf-8")
+    assert_as_tokenizers_1(ggufvocab.Tokenizer(source, dialect="hf"), real, seed)
+
+    # What is written is of version 1.0. Unless that loses something, tokenizers 0.23 gives the same ids for it.
+    lost = convert(source, tmp_path / "back.json").lost
+    if not any("tokenizers 1.0" in sentence for sentence in lost):
+        older = Tokenizer.from_file(str(tmp_path / "back.json"))
+        for text, ids in zip(texts(seed), real["ids"], strict=True):
+            if ids is not None and (found := answer(older.encode, text)) is not None:
+                assert found.ids == ids, text
+
+    real = ask_tokenizers_1(with_version_2_steps(real["saved"], seed), texts(seed), real["rows"])
+    source.write_text(real["saved"], encoding="utf-8")
+    document = json.loads(real["saved"])
+    try:
+        ours = ggufvocab.Tokenizer(source, dialect="hf")
+    except VocabError:  # the one refusal that docs/dialects.md names for these steps
+        assert document["piece_normalizer"]["whitespace_match"] == "any_unicode"
+        assert any(token["normalized"] for token in document["added_tokens"]) or not document["pre_tokenizer"]
+    else:
+        assert_as_tokenizers_1(ours, real, seed)

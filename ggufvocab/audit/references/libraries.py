@@ -103,7 +103,8 @@ class _HuggingFace(Reference):
 
     @cached_property
     def _ambiguous(self) -> list[list[Special]]:
-        return ambiguous_tokens(read_pipeline(self._as_loaded.facts.huggingface_json or "", self.source).recipe)
+        recipe = read_pipeline(self._as_loaded.facts.huggingface_json or "", self.source).recipe
+        return ambiguous_tokens(self.as_run(recipe))
 
     @cached_property
     def _our_picks(self) -> dict[int, int]:

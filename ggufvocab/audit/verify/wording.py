@@ -191,6 +191,12 @@ SETTINGS: Mapping[str, Words | tuple[Words, ...]] = {
         "keep": "keeps bytes that are not UTF-8",
     },
     "MatchSpecials.tokens": (_special, _matching),
+    "searches_anew": _either(
+        "looks for added tokens inside a refused one, and not inside stripped spaces",
+        "looks for added tokens inside stripped spaces, and not inside a refused one",
+    ),
+    "by_position": _either("puts a space before a text whose start a normalizer deletes"),
+    "by_id": _either("decodes an added token by its id and flags", "decodes an added token by its spelling"),
     "order": {
         "leftmost": "takes the first of two special tokens that overlap",
         "longest": "takes the longer of two special tokens that overlap",

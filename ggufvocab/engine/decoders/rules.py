@@ -13,8 +13,9 @@ from ggufvocab.engine.decoders.streaming import DecodeRules
 from ggufvocab.errors import InputError
 from ggufvocab.recipe import Recipe, decode
 from ggufvocab.recipe.normalize import Charsmap
+from ggufvocab.recipe.split import ByteLevel
 from ggufvocab.recipe.step import Pattern
-from ggufvocab.spelling import MARK, SPACE_MARK, byte_of, from_letters, rwkv_bytes, with_spaces
+from ggufvocab.spelling import MARK, SPACE_MARK, byte_of, from_letters, rwkv_bytes, to_letters, with_spaces
 from ggufvocab.tokens import ABSENT, TokenType
 
 _SPECIAL = (TokenType.CONTROL, TokenType.UNKNOWN)
@@ -170,13 +171,21 @@ def _as_matched(pieces: decode.Pieces, recipe: Recipe) -> decode.Pieces:
     late = [
         special for special in recipe.specials.tokens if special.options.normalized and special.id < len(pieces.tokens)
     ]
-    if not (late and recipe.normalize):
-        return pieces
-    normalize = normalizer(recipe.normalize)
-    texts = {special.id: text for special in late if (text := normalize(special.text)) != special.text}
-    controls, types = {special.text for special in recipe.specials.tokens if special.control}, pieces.types.copy()
-    types[list(texts)] = [TokenType.CONTROL if text in controls else TokenType.NORMAL for text in texts.values()]
-    return decode.Pieces(pieces.tokens.with_items(texts), types)
+    texts = {}
+    if late and recipe.normalize:
+        normalize = normalizer(recipe.normalize)
+        texts = {special.id: text for special in late if (text := normalize(special.text)) != special.text}
+    types = pieces.types
+    if texts and not pieces.by_id:  # a token is then special only if its normalized text is that of a special one
+        controls, types = {special.text for special in recipe.specials.tokens if special.control}, types.copy()
+        types[list(texts)] = [TokenType.CONTROL if text in controls else TokenType.NORMAL for text in texts.values()]
+    if pieces.by_id and recipe.find(ByteLevel):
+        for special in recipe.specials.tokens:
+            data = texts.get(special.id, special.text)
+            if recipe.model.pieces[special.id]:  # the model's own entry wins, and is read letter by letter
+                data = b"".join(from_letters(char) or char for char in map(str.encode, special.text.decode()))
+            texts[special.id] = to_letters(data)
+    return decode.Pieces(pieces.tokens.with_items(texts), types) if texts else pieces
 
 
 def _unspaced(*texts: str) -> tuple[tuple[str, str], ...]:

@@ -32,6 +32,7 @@ class MetaspaceStage(Stage):
     prefix: cython.bint
     suffix: cython.bint
     after_special: cython.bint
+    by_position: cython.bint
     before_space: cython.bint
     on_blank: cython.bint
     on_deleted: cython.bint
@@ -45,6 +46,7 @@ class MetaspaceStage(Stage):
     def __init__(self, step: split.Metaspace) -> None:
         self.prefix, self.suffix = step.prefix, step.suffix
         self.after_special, self.before_space = step.after_special, step.before_space
+        self.by_position = step.by_position
         self.on_blank, self.on_deleted, self.marks_spaces = step.on_blank, step.on_deleted, step.marks_spaces
         mark: bytes = chr(ord(step.replacement)).encode()
         self.mark_size = len(mark)
@@ -105,7 +107,9 @@ class MetaspaceStage(Stage):
     @cython.nogil
     @cython.exceptval(check=False)
     def wants_prefix(self, work: Workspace, text: Bytes, size: cython.Py_ssize_t) -> cython.bint:
-        is_first: cython.bint = spans_at(work, text).start == 0 if work.spans else work.at_start
+        is_first: cython.bint = work.at_start
+        if work.spans and not self.by_position:
+            is_first = spans_at(work, text).start == 0
         if not self.prefix or not (is_first or self.after_special):
             return False
         spaces: cython.Py_ssize_t = 0

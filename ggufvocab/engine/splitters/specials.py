@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cython
 import numpy as np
@@ -115,16 +115,21 @@ class LeftmostFirst(SpecialMatcher):
     """Takes the leftmost token, and the longest of those that start there.
 
     If that token is then refused, by `single_word` or as a control token, no other is looked for within its text.
+    `searches_anew` is that of `MatchSpecials`, and `word_characters` gives the table that `single_word` goes by.
     """
 
+    searches_anew: cython.bint
     classes: object
     is_space: Bytes
     is_word: Bytes
 
-    def __init__(self, specials: Sequence[Special]) -> None:
+    def __init__(
+        self, specials: Sequence[Special], word_characters: Callable[[], object], *, searches_anew: bool
+    ) -> None:
         super().__init__(specials)
+        self.searches_anew = searches_anew
         spaces = unicode.whitespace()
-        words = unicode.word_characters() if any(special.options.single_word for special in specials) else spaces
+        words = word_characters() if any(special.options.single_word for special in specials) else spaces
         self.classes = spaces, words
         self.is_space, self.is_word = cython.cast(Bytes, items_of(spaces)), cython.cast(Bytes, items_of(words))
 
@@ -146,6 +151,8 @@ class LeftmostFirst(SpecialMatcher):
             if entry.single_word and (
                 size_before(self.is_word, text, start) or size_after(self.is_word, text, end, size)
             ):
+                if self.searches_anew:
+                    at = start + 1
                 continue
             while entry.lstrip and start > done and size_before(self.is_space, text, start):
                 start -= size_before(self.is_space, text, start)
@@ -153,6 +160,8 @@ class LeftmostFirst(SpecialMatcher):
                 end = max(end, done)  # spaces that an earlier token took need no second look
                 while size_after(self.is_space, text, end, size):
                     end += size_after(self.is_space, text, end, size)
+                if self.searches_anew:
+                    at = end
             if entry.lstrip and end <= done:  # it is all spaces, and an earlier token took them
                 continue
             start = max(start, done) if entry.lstrip else start
