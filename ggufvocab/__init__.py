@@ -12,7 +12,7 @@ require_fresh_build(Path(__file__).parent)
 
 if TYPE_CHECKING:
     from ggufvocab.audit.check.checker import check
-    from ggufvocab.audit.compare.diff import diff
+    from ggufvocab.audit.diff import diff
     from ggufvocab.audit.verify.verifier import verify
     from ggufvocab.authoring.bridge import to_transformers
     from ggufvocab.authoring.convert import convert
@@ -49,7 +49,7 @@ __all__ = [
 # Each name is imported when it is first used, so that a command pays only for what it needs.
 _MODULES = {
     "audit.check.checker": ("check",),
-    "audit.compare.diff": ("diff",),
+    "audit.diff": ("diff",),
     "audit.verify.verifier": ("verify",),
     "authoring.bridge": ("to_transformers",),
     "authoring.convert": ("convert",),

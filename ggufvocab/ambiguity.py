@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ggufvocab.engine.front import normalizer
+from ggufvocab.engine.build import normalizer
 from ggufvocab.escape import quoted
 from ggufvocab.phrases import first_few
 from ggufvocab.recipe import Recipe

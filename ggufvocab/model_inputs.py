@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.batch import Batch
-from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.escape import quoted
 from ggufvocab.formats.hf_options import options_of
@@ -18,7 +18,7 @@ from ggufvocab.recipe.post import TEXT
 from ggufvocab.vocab import Vocab, context_length_key
 
 if TYPE_CHECKING:
-    from ggufvocab.engine.offsets import Placed, Placer
+    from ggufvocab.engine.offsets import OffsetEncoder, SpannedTokens
 
 Texts = str | bytes | Iterable[str | bytes]
 Padding = bool | Literal["longest", "max_length", "do_not_pad"]
@@ -43,7 +43,7 @@ class Encoder(Protocol):
     @property
     def special_ids(self) -> Mapping[str, int]: ...
 
-    def _placer(self) -> Placer: ...
+    def _offset_encoder(self) -> OffsetEncoder: ...
 
     def encode_batch(
         self, texts: Iterable[str | bytes], *, add_special: bool | None, parse_special: bool | None, threads: int | None
@@ -104,7 +104,7 @@ def model_inputs(
     single = isinstance(texts, str | bytes)
     loaded, given = tokenizer.loaded, _columns(texts, pairs)
     parse = loaded.parse_special if parse_special is None else parse_special
-    placed = [tokenizer._placer().place(rows, parse) for rows in given] if return_offsets_mapping else []
+    placed = [tokenizer._offset_encoder().place(rows, parse) for rows in given] if return_offsets_mapping else []
     batches = [Batch(column.ids, column.starts) for column in placed] or [
         tokenizer.encode_batch(rows, add_special=False, parse_special=parse, threads=threads) for rows in given
     ]
@@ -136,7 +136,7 @@ def model_inputs(
     indents = widths - lengths if padding_side == "left" else 0
     columns = _joined(parts, widths, indents, pad_id)
     if placed:
-        columns |= _joined_places(parts, widths, indents, tokenizer._placer(), placed)
+        columns |= _joined_places(parts, widths, indents, tokenizer._offset_encoder(), placed)
     if single:
         return columns
     if pad_to and count and (widths == widths[0]).all():
@@ -149,7 +149,7 @@ def model_inputs(
 def _side(tokenizer: Encoder, name: str, side: Side) -> Side:
     """Returns the side that was given, or else the source's in the `hf` dialect, or else the right."""
     if isinstance(side, _Default):
-        stated = options_of(tokenizer.vocab) if tokenizer.loaded.dialect == "hf" else {}
+        stated = options_of(tokenizer.vocab) if tokenizer.loaded.runtime.reads_config else {}
         return "left" if stated.get(name) == "left" else "right"
     if side not in ("right", "left"):
         raise InputError(f'{name} cannot be {quoted(str(side))}.\nUse "right" or "left".')
@@ -241,13 +241,17 @@ def _joined(parts: list[_Part], widths: Counts, indents: Counts | int, pad_id: i
 
 
 def _joined_places(
-    parts: list[_Part], widths: Counts, indents: Counts | int, placer: Placer, placed: list[Placed]
+    parts: list[_Part],
+    widths: Counts,
+    indents: Counts | int,
+    offset_encoder: OffsetEncoder,
+    placed: list[SpannedTokens],
 ) -> dict[str, NDArray[np.int32]]:
     size = int(widths.sum())
     offsets, words = np.zeros((size, 2), np.int32), np.full(size, -1, np.int32)
     for part, sources, targets in _moves(parts, widths, indents):
         if part.text is not None:
-            offsets[targets] = placer.offsets(placed[part.text], part.starts.tolist())[sources]
+            offsets[targets] = offset_encoder.offsets(placed[part.text], part.starts.tolist())[sources]
             words[targets] = placed[part.text].word_ids[sources]
     return {"offset_mapping": offsets, "word_ids": words}
 

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from ggufvocab.audit.alignment import shown_text
 from ggufvocab.audit.probes import probes
+from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.verification import Difference, reach
 from ggufvocab.audit.verify.verifier import Corpus, verify
 from ggufvocab.container import Source
 from ggufvocab.container.atomic import new_files
+from ggufvocab.dialects import DEFAULT_DIALECT
 from ggufvocab.errors import DamagedFileError, InputError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats.files import read_bytes
@@ -34,7 +36,7 @@ def assert_parity(
     against: Callable[[str], Iterable[int]],
     *,
     corpus: Corpus = (),
-    dialect: str = "llama.cpp",
+    dialect: str = DEFAULT_DIALECT,
     add_special: bool | None = None,
     parse_special: bool | None = None,
 ) -> None:
@@ -59,11 +61,13 @@ def assert_parity(
         raise AssertionError("\n".join([head, *(line for one in failures for line in _described(one))]))
 
 
-def make_cases(source: Vocab | Source, texts: Iterable[str] | None = None, *, dialect: str = "llama.cpp") -> list[Case]:
+def make_cases(
+    source: Vocab | Source, texts: Iterable[str] | None = None, *, dialect: str = DEFAULT_DIALECT
+) -> list[Case]:
     """The ids of `texts`, or of `verify`'s probes. As in llama.cpp's tests, no special token is added or parsed."""
     vocab = as_vocab(source)
     tokenizer = Tokenizer(vocab, dialect=dialect)
-    chosen = probes(vocab) if texts is None else [texts] if isinstance(texts, str) else texts
+    chosen = probes(Session(), vocab) if texts is None else [texts] if isinstance(texts, str) else texts
     return [Case(text, tokenizer.encode(text, add_special=False, parse_special=False).tolist()) for text in chosen]
 
 

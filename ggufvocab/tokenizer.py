@@ -17,14 +17,12 @@ from numpy.typing import NDArray
 from ggufvocab.ambiguity import ambiguity_warnings, ambiguous_tokens
 from ggufvocab.batch import Batch
 from ggufvocab.container import Source
-from ggufvocab.dialects import load
-from ggufvocab.dialects.loaded import Loaded
-from ggufvocab.engine.assembly import engine_for
-from ggufvocab.engine.decoders.decoding import Decoder
+from ggufvocab.dialects import DEFAULT_DIALECT, runtime_named
+from ggufvocab.dialects.runtime import Loaded
+from ggufvocab.engine.build import engine_for, normalizer, observer, text_stages
+from ggufvocab.engine.decoders.detokenizer import Detokenizer
 from ggufvocab.engine.decoders.rules import decode_rules
 from ggufvocab.engine.decoders.streaming import Stream, checked_id
-from ggufvocab.engine.front import front, normalizer
-from ggufvocab.engine.observing import observer
 from ggufvocab.engine.threads import encode_on_threads
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.fields import KEYS
@@ -40,7 +38,7 @@ from ggufvocab.vocab import Vocab, context_length_key
 if TYPE_CHECKING:
     from ggufvocab.chat.rendering import Prompt, Prompter
     from ggufvocab.chunking import Chunk
-    from ggufvocab.engine.offsets import Placer
+    from ggufvocab.engine.offsets import OffsetEncoder
 
 Text = str | bytes
 Ids = Iterable[SupportsIndex]
@@ -53,28 +51,27 @@ class Tokenizer:
         self,
         source: Vocab | Source,
         *,
-        dialect: str = "llama.cpp",
+        dialect: str = DEFAULT_DIALECT,
         never_split: Iterable[str] = (),
         cache_bytes: int | None = None,
     ) -> None:
         if cache_bytes is not None and not (isinstance(cache_bytes, int) and cache_bytes >= 0):
             raise InputError(f"cache_bytes is {cache_bytes!r}.\nGive a whole number from 0 up, or None for 64 MiB.")
         vocab = as_vocab(source)
-        self._build(vocab, dialect, load(vocab, dialect), _checked_words(never_split), cache_bytes)
+        self._build(vocab, dialect, runtime_named(dialect).load(vocab), _checked_words(never_split), cache_bytes)
         for warning in (*self.loaded.warnings, *ambiguity_warnings(ambiguous_tokens(self.loaded.recipe))):
             warnings.warn(warning, GGUFVocabWarning, stacklevel=2)
 
     def _build(
         self, vocab: Vocab, dialect: str, loaded: Loaded, never_split: tuple[str, ...], cache_bytes: int | None = None
     ) -> None:
-        for refusal in loaded.refusals:
-            raise VocabError(f"{vocab.source} cannot be run: {refusal.cause}.\n{refusal.step}")
+        require_runnable(vocab.source, loaded)
         self.vocab, self.dialect, self.loaded, self._never_split = vocab, dialect, loaded, never_split
         self.recipe, self._missing_role = simplified(loaded.recipe), loaded.missing_role
         self._engine, self._cache_bytes = engine_for(self.recipe, never_split, cache_bytes), cache_bytes
         self._can_cut = cache(partial(_can_cut, self.recipe))
-        self._built_placer: Placer | None = None
-        self._decoders: dict[tuple[bool | None, bool | None], Decoder] = {}
+        self._built_offset_encoder: OffsetEncoder | None = None
+        self._decoders: dict[tuple[bool | None, bool | None], Detokenizer] = {}
         self._prompter: Prompter | None = None
 
     def __len__(self) -> int:
@@ -170,7 +167,9 @@ class Tokenizer:
         add = self.loaded.add_special if add_special is None else add_special
         if add and self._missing_role:
             self._refuse_missing_role()
-        return self._placer().encode(text, add, self.loaded.parse_special if parse_special is None else parse_special)
+        return self._offset_encoder().encode(
+            text, add, self.loaded.parse_special if parse_special is None else parse_special
+        )
 
     def count(self, text: Text, *, add_special: bool | None = None, parse_special: bool | None = None) -> int:
         """How many ids `encode` gives.
@@ -200,7 +199,9 @@ class Tokenizer:
 
         parse = self.loaded.parse_special if parse_special is None else parse_special
         encode = partial(self.encode, add_special=add_special, parse_special=parse)
-        return chunks_of(text, encode, partial(self._placer().token_starts, parse_special=parse), max_tokens, overlap)
+        return chunks_of(
+            text, encode, partial(self._offset_encoder().token_starts, parse_special=parse), max_tokens, overlap
+        )
 
     def chat(
         self,
@@ -286,7 +287,7 @@ class Tokenizer:
         >>> tok.normalize("Él")
         'el'
         """
-        stages = front(self.recipe, self._never_split)
+        stages = text_stages(self.recipe, self._never_split)
         return b"".join(self._spelt(observer(stages.normalize)(text, False))).decode(errors="replace")
 
     def trace(
@@ -299,7 +300,7 @@ class Tokenizer:
         [b'el', b',', b'no']
         """
         parse = self.loaded.parse_special if parse_special is None else parse_special
-        stages = front(self.recipe, self._never_split)
+        stages = text_stages(self.recipe, self._never_split)
         groups, steps = (stages.special_tokens, stages.normalize, stages.pre_tokenize), []
         for count, name in enumerate(("special tokens", "normalize", "pre-tokenize"), 1):
             observe = observer([stage for group in groups[:count] for stage in group])
@@ -315,21 +316,23 @@ class Tokenizer:
         vocab = Vocab(fields, token_options=self.vocab.token_options, facts=self.vocab.facts)
         return _unpickle, (zlib.compress(pickle.dumps((vocab, self.dialect, self._never_split, self._cache_bytes)), 1),)
 
-    def _placer(self) -> Placer:
-        if self._built_placer is None:
-            from ggufvocab.engine.offsets import Placer
+    def _offset_encoder(self) -> OffsetEncoder:
+        if self._built_offset_encoder is None:
+            from ggufvocab.engine.offsets import OffsetEncoder
 
-            to_next = self.loaded.dialect == "sentencepiece"
-            self._built_placer = Placer(self.recipe, self._never_split, self._engine.model, to_next=to_next)
-        return self._built_placer
+            to_next = self.loaded.runtime.offsets_to_next
+            self._built_offset_encoder = OffsetEncoder(
+                self.recipe, self._never_split, self._engine.model, to_next=to_next
+            )
+        return self._built_offset_encoder
 
     def _spelt(self, parts: list[int | bytes]) -> list[bytes]:
         return [part if isinstance(part, bytes) else self.loaded.tokens[part] for part in parts]
 
-    def _decoder(self, skip_special: bool | None, clean_spaces: bool | None) -> Decoder:
+    def _decoder(self, skip_special: bool | None, clean_spaces: bool | None) -> Detokenizer:
         if (skip_special, clean_spaces) not in self._decoders:
             skip = self.loaded.skip_special if skip_special is None else skip_special
-            self._decoders[skip_special, clean_spaces] = Decoder(
+            self._decoders[skip_special, clean_spaces] = Detokenizer(
                 decode_rules(self.recipe, skip_special=skip, clean_spaces=clean_spaces)
             )
         return self._decoders[skip_special, clean_spaces]
@@ -342,10 +345,16 @@ class Tokenizer:
         )
 
 
+def require_runnable(label: str, loaded: Loaded) -> None:
+    """Raises VocabError if the runtime refuses the vocabulary that messages call `label`."""
+    if loaded.refusals:
+        raise VocabError(f"{label} cannot be run: {loaded.refusals[0].cause}.\n{loaded.refusals[0].advice}")
+
+
 def tokenizer_for(loaded: Loaded) -> Tokenizer:
     """A tokenizer with no file behind it, for experiments on a recipe."""
     tokenizer = Tokenizer.__new__(Tokenizer)
-    tokenizer._build(Vocab(), loaded.dialect, loaded, ())
+    tokenizer._build(Vocab(), loaded.runtime.dialect, loaded, ())
     return tokenizer
 
 

@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from ggufvocab import read
+from ggufvocab.audit.references import References
 from ggufvocab.cli import main
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -112,6 +113,11 @@ def auto_tokenizer(source):
     tokenizer.backend_tokenizer.no_padding()
     tokenizer.backend_tokenizer.no_truncation()
     return tokenizer
+
+
+def open_reference(against, vocab):
+    """A context manager that gives the real tokenizer which `against` names, ready for `vocab`."""
+    return References(against).opened(vocab)
 
 
 def run(*arguments, input=None):

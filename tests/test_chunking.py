@@ -120,7 +120,7 @@ def test_chunking_encodes_each_character_only_a_few_times(name, unit, monkeypatc
         sizes.append(len(part))
         return tok.encode(part)
 
-    chunks = chunking.chunks_of(text, encode, lambda part: tok._placer().token_starts(part, True), 32, 0)
+    chunks = chunking.chunks_of(text, encode, lambda part: tok._offset_encoder().token_starts(part, True), 32, 0)
     assert "".join(chunk.text for chunk in chunks) == text and sum(sizes) < 5 * len(text)
 
 

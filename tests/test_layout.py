@@ -13,7 +13,20 @@ PACKAGE = Path(ggufvocab.__file__).parent
 # A module imports only from its own row and those above it.
 ROWS = (
     ("errors", "escape", "phrases", "limits", "stamp", "spelling", "child"),
-    ("native", "memory", "lookup", "strings", "lines", "trie", "fields", "tokens", "additions", "vocab", "showing"),
+    (
+        "native",
+        "memory",
+        "lookup",
+        "strings",
+        "lines",
+        "trie",
+        "fields",
+        "tokens",
+        "additions",
+        "vocab",
+        "diagnostics",
+        "showing",
+    ),
     ("unicode", "patterns"),
     ("recipe",),
     ("container",),

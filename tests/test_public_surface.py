@@ -8,6 +8,7 @@ import click
 from support import FIXTURES, run
 
 import ggufvocab
+from ggufvocab.audit.allow import kind_labels
 from ggufvocab.audit.check.rules import RULES
 from ggufvocab.cli import main
 from ggufvocab.dialects import DIALECTS
@@ -64,6 +65,7 @@ def python():
     yield from (f"type {kind.name} = {kind.value}" for kind in ggufvocab.TokenType)
     yield from (f"setting {name}" for name in KEYS)
     yield from (f"dialect {name}" for name in DIALECTS)
+    yield from (f"kind {label}" for label in kind_labels())
     yield from (f"rule {rule.code} {rule.name}" for rule in RULES)
 
 

@@ -4,16 +4,14 @@ from itertools import pairwise
 from typing import NamedTuple
 from unicodedata import category, normalize
 
-from ggufvocab.audit.compare.arrays import shared_start
+from ggufvocab.audit.delta import shared_start
+from ggufvocab.diagnostics import Offsets, Output
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.escape import json_text, printable
 from ggufvocab.showing import shown_token
 from ggufvocab.strings import as_text
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.vocab import Vocab
-
-Output = tuple[int, ...] | str | None  # ids, or decoded text; None where there is no example, or the tokenizer aborts
-Offsets = tuple[tuple[int, int], ...]  # each id's start and end in the example's text; empty where they are not known
 
 _PIECE_CHARACTERS = 24
 _TEXT_CHARACTERS = 60

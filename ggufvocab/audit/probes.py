@@ -1,16 +1,20 @@
-"""Texts on which tokenizers are apt to part: some fixed, some made from the vocabulary."""
+"""Texts on which tokenizers are apt to part: some fixed, some made from the vocabulary, and each cut short."""
 
 import random
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, product
 
 import numpy as np
 
-from ggufvocab.audit.compare.arrays import Table
-from ggufvocab.dialects import load
+from ggufvocab.audit.delta import Table
+from ggufvocab.audit.session import Session
+from ggufvocab.chat.hf import Transformers
+from ggufvocab.chat.samples import PLAIN as PLAIN_CHAT
+from ggufvocab.chat.samples import WITH_RESULT
+from ggufvocab.chat.sandbox import MAX_AUDIT_TEMPLATES
 from ggufvocab.spelling import MARK, byte_of, from_letters
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
@@ -65,11 +69,11 @@ _IDS_PER_DIFFERENCE = 40
 _RIVALS = 200
 
 
-def probes(vocab: Vocab) -> list[str]:
-    """The same vocabulary always gives the same texts."""
+def probes(session: Session, vocab: Vocab) -> list[str]:
+    """The texts with which to test a vocabulary. The same one always gives the same texts."""
     texts = [*_PROSE, *_SCRIPTS, *_CHARACTERS, *(f"a{separator}b" for separator in _SEPARATORS)]
     texts += [char * length for char in _REPEATED for length in (*range(2, 13), 17, 33)]
-    texts += [*_chat(vocab), *_added(vocab), *_ordinary(vocab)]
+    texts += [*_chat(session, vocab), *_added(vocab), *_ordinary(vocab)]
     return list(dict.fromkeys(texts))
 
 
@@ -150,14 +154,32 @@ def _ordinary(vocab: Vocab) -> Iterator[str]:
     yield from ("".join(texts[at : at + 5]).lstrip(" ") for at in range(0, len(texts), 5))
 
 
-def _chat(vocab: Vocab) -> Iterator[str]:
-    if vocab.chat_templates:
-        from ggufvocab.chat.hf import Transformers
-        from ggufvocab.chat.samples import PLAIN, WITH_RESULT
-        from ggufvocab.chat.sandbox import MAX_AUDIT_SECONDS, MAX_AUDIT_TEMPLATES, Sandbox
+def _chat(session: Session, vocab: Vocab) -> Iterator[str]:
+    renderer = Transformers(vocab, session.load(vocab), session.sandbox)
+    for name, sample in product(list(vocab.chat_templates)[:MAX_AUDIT_TEMPLATES], (PLAIN_CHAT, WITH_RESULT)):
+        # `check` reports a template that does not render.
+        prompt = renderer.render(replace(sample.request, template=name)).prompt or ""
+        yield as_bytes(prompt[:_CHAT_CHARACTERS]).decode(errors="replace")
 
-        runtime = Transformers(vocab, load(vocab), Sandbox(MAX_AUDIT_SECONDS))
-        for name, sample in product(list(vocab.chat_templates)[:MAX_AUDIT_TEMPLATES], (PLAIN, WITH_RESULT)):
-            # `check` reports a template that does not render.
-            prompt = runtime.render(replace(sample.request, template=name)).prompt or ""
-            yield as_bytes(prompt[:_CHAT_CHARACTERS]).decode(errors="replace")
+
+def shrink(text: str, holds: Callable[[str], bool], *, budget: int = 2000) -> str:
+    """A part of `text` for which `holds` is still true, and from which no character can go, if the budget lasts."""
+    seen: dict[str, bool] = {}
+
+    def test(candidate: str) -> bool:
+        if candidate not in seen:
+            seen[candidate] = len(seen) < budget and holds(candidate)
+        return seen[candidate]
+
+    before = None
+    while text != before and len(seen) < budget:
+        before, size = text, len(text)
+        while size and len(seen) < budget:
+            at = 0
+            while at < len(text):
+                if test(shorter := text[:at] + text[at + size :]):
+                    text = shorter
+                else:
+                    at += size if size > 4 else 1  # short cuts are tried at every offset
+            size = size // 2 if size > 4 else size - 1
+    return text

@@ -1,17 +1,17 @@
 """The `fix` commands that `verify` prints. Each is tried in memory first, so it is known what it will leave."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, count
 
-from ggufvocab.audit.compare.vocabs import foreign_tokens
-from ggufvocab.audit.verify.beyond_text import STOP
-from ggufvocab.audit.verify.gate import Gate, Group, Repair
-from ggufvocab.audit.verify.grouping import Member
-from ggufvocab.audit.verify.verification import Verification
-from ggufvocab.audit.verify.verifier import verify
+from ggufvocab.audit import kinds
+from ggufvocab.audit.allow import Allow
+from ggufvocab.audit.compare.data import foreign_tokens
+from ggufvocab.audit.report.outline import Remedy
+from ggufvocab.audit.verify.release import FileGroup, Member, ReleaseReport
+from ggufvocab.audit.verify.verifier import Options, Outcome, verify_file
 from ggufvocab.authoring.fix import fix
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.container.writer import own_path
@@ -19,13 +19,16 @@ from ggufvocab.errors import OutputError, VocabError
 from ggufvocab.formats.reading import read
 
 
-def repairs(gate: Gate, allow: Collection[str] = ()) -> Iterator[Repair]:
-    """A lone file is repaired as a copy. Among several, a copy would leave the broken one to be shipped too."""
-    alone = len(gate.names) == 1
+def remedies(release: ReleaseReport, allow: Allow) -> Iterator[Remedy]:
+    """How to repair each group of files that has a fault.
+
+    A lone file is repaired as a copy. Among several, a copy would leave the broken one to be shipped too.
+    """
+    alone = len(release.names) == 1
     outputs = _free_names()
-    for group in gate.groups:
-        faults = _faults(group.report)
-        if not faults or foreign_tokens(group.report.differences, group.report.tokens):
+    for group in release.groups:
+        outcome, faults = group.outcome, _faults(group.outcome)
+        if not faults or foreign_tokens(outcome.diagnostics, len(outcome.file)):
             continue
         files = tuple(member.name for member in group.members)
         try:
@@ -33,39 +36,55 @@ def repairs(gate: Gate, allow: Collection[str] = ()) -> Iterator[Repair]:
         except VocabError:  # the source does not fit the weights
             unsafe, left = False, faults
         if left >= faults:
-            yield Repair(files, left, unsafe, ())
+            yield Remedy(files, left, unsafe, ())
             continue
-        options = ["--from", _word(str(group.source.against), group.report.against), *["--unsafe"] * unsafe]
-        options += (word for kind in allow for word in ("--allow", kind))
+        options = ["--from", _word(str(group.references.against), outcome.report.against)]
+        if unsafe:
+            options.append("--unsafe")
+        for word in allow.words:
+            options += ["--allow", word]
         commands = (
             ("ggufvocab", "fix", _word(*member), *options, *_target(member, outputs, alone=alone))
             for member in group.members
         )
-        yield Repair(files, left, unsafe, tuple(commands))
+        yield Remedy(files, left, unsafe, tuple(commands))
 
 
-def _faults(report: Verification) -> set[str]:
-    """Kinds of difference, and codes of `check`."""
-    kinds = {one.kind for one in report.differences if one.blame == "file" or one.kind == STOP}
-    return (kinds | {finding.code for finding in report.findings}) - {*report.allowed}
+def _faults(outcome: Outcome) -> set[str]:
+    """The labels of the differences and findings that `fix` is there to repair."""
+    faults = (found for found in outcome.diagnostics if found.blame == "file" or found.kind is kinds.STOP_IDS)
+    return {found.label for found in faults if not found.allowed}
 
 
-def _tried(group: Group, allow: Collection[str]) -> tuple[bool, set[str]]:
+def _tried(group: FileGroup, allow: Allow) -> tuple[bool, set[str]]:
     """Whether the repair needs --unsafe, and the faults that it leaves."""
-    repair = partial(fix, group.vocab, reference=group.reference, seen_to_matter=group.report.differences, allow=allow)
+    outcome = group.outcome
+    repair = partial(
+        fix,
+        group.vocab,
+        original=outcome.original,
+        seen_to_matter=outcome.diagnostics,
+        allow=allow,
+        session=group.session,
+    )
     fixed, unsafe = repair(), False
-    if fixed.withheld or any(one.fix == "unsafe" and one.severity == "error" for one in fixed.remaining):
+    if fixed.withheld or any(found.fix == "unsafe" and found.severity == "error" for found in fixed.remaining):
         bolder = repair(unsafe=True)
         fixed, unsafe = bolder, bolder.changes != fixed.changes
-    return unsafe, _faults(verify(fixed.vocab, against=group.source, allow=allow) if fixed.changes else group.report)
+    if fixed.changes:
+        outcome = verify_file(group.session, fixed.vocab, group.references, Options(allow=allow))
+    return unsafe, _faults(outcome)
 
 
 def _word(location: str, name: str) -> str:
-    """A URL may hold a password, which its name leaves out."""
-    return name if scheme_of(location) else f"./{location}" if location.startswith("-") else location
+    """A location as a word of a command. A URL may hold a password, which its `name` leaves out."""
+    if scheme_of(location):
+        return name
+    return f"./{location}" if location.startswith("-") else location
 
 
 def _target(member: Member, outputs: Iterator[str], *, alone: bool) -> tuple[str, ...]:
+    """The options that say where the repaired file goes."""
     if not alone and not scheme_of(member.location):
         with suppress(OutputError):
             own_path(read(member.location))

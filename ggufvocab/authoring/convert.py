@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ggufvocab.audit.compare.keys import shown, token_label
+from ggufvocab.audit.compare.data import beyond_cause
 from ggufvocab.audit.compare.stops import with_stops
-from ggufvocab.audit.compare.vocabs import beyond_cause
+from ggufvocab.audit.delta import shown_value, token_label
+from ggufvocab.audit.session import Session
 from ggufvocab.authoring.export import Export, convertible
 from ggufvocab.authoring.losses import as_version_1, dropped, losses, needs_json
 from ggufvocab.authoring.outputs import (
@@ -30,7 +31,7 @@ from ggufvocab.container import Source, write
 from ggufvocab.container.guard import guarding_inputs, note_inputs
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.container.source import unreadable
-from ggufvocab.dialects import load
+from ggufvocab.dialects import HF, LLAMA_CPP, SENTENCEPIECE
 from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, InputError, VocabError
 from ggufvocab.escape import gist, printable, quoted
 from ggufvocab.fields import STOP_LIST
@@ -109,8 +110,8 @@ def convert(
 def _to_model(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
     data = _model_bytes(vocab)
     written = from_model_bytes(data, vocab.source)
-    lost, kept = losses(vocab, written, "sentencepiece"), [one.special_ids.get("eos") for one in (vocab, written)]
-    lost += _lost_stops(vocab, load(vocab, "hf").stop_ids, kept, "a .model has one EOS")
+    lost, kept = losses(vocab, written, SENTENCEPIECE), [one.special_ids.get("eos") for one in (vocab, written)]
+    lost += _lost_stops(vocab, HF.load(vocab).stop_ids, kept, "a .model has one EOS")
     write_files({path: data}, force=force)
     return Conversion(str(path), "sentencepiece", len(vocab), tuple(lost))
 
@@ -132,10 +133,10 @@ def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
     written = from_tokenizer_json(document, source=vocab.source, config=config)
     if target == "json":  # which names no roles, whatever a reader may guess from the spelling
         written = written.replace(special_ids=dict.fromkeys(written.special_ids))
-    lost = losses(vocab, written, "hf")
+    lost = losses(vocab, written, HF)
     if target == "folder":
         lost += _lost_stops(
-            vocab, stops, load(written, "hf").stop_ids, f"the folder's own {_GENERATION} is changed only with --force"
+            vocab, stops, HF.load(written).stop_ids, f"the folder's own {_GENERATION} is changed only with --force"
         )
         lost += _overruled(written, files, path / "config.json")
     else:
@@ -188,7 +189,7 @@ def _warn_of_faults(vocab: Vocab) -> None:
 
 def _warn_of_source(vocab: Vocab) -> None:
     for name, _, cause in vocab.facts.disputed:
-        taken = "AutoTokenizer's" if name == "chat_template" else f"{name} {shown(vocab.get(name))}"
+        taken = "AutoTokenizer's" if name == "chat_template" else f"{name} {shown_value(vocab.get(name))}"
         warnings.warn(f"{cause} The output has {taken}.", GGUFVocabWarning, 3)
     for warning in vocab.facts.warnings:
         warnings.warn(warning, GGUFVocabWarning, 3)
@@ -210,23 +211,25 @@ def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conv
     vocab = _without(vocab, beyond) if beyond else vocab
     fields = {key: found for key, found in vocab.fields.items() if not key.startswith("split.")}
     stored = Vocab(fields, vocab.source)
-    convertible(stored, "llama.cpp")
+    convertible(stored, LLAMA_CPP)
     if vocab.shards and not vocab.token_options:  # a GGUF keeps all its keys
         weights = (f"The model's {counted(len(vocab.tensors), 'tensor')}.",) if vocab.tensors else ()
         write(stored, path, force=force)
         return Conversion(str(path), "gguf", len(stored), weights)
     stops = vocab.facts.stop_ids
-    stored = with_stops(stored, stops)
+    stored = with_stops(Session(), stored, stops)
     if {*stops} - {stored.special_ids.get("eos")}:
         stored = stored.replace_fields({STOP_LIST.name: STOP_LIST.field(stops)})
-    lost = losses(vocab, stored, "llama.cpp")
-    lost += _lost_stops(vocab, stops, load(stored).stop_ids, "llama.cpp stops at EOS, EOT and EOM, and reads no list")
+    lost = losses(vocab, stored, LLAMA_CPP)
+    lost += _lost_stops(
+        vocab, stops, LLAMA_CPP.load(stored).stop_ids, "llama.cpp stops at EOS, EOT and EOM, and reads no list"
+    )
     lost += [f"{beyond_cause(whole, beyond)} The output leaves {'them' if beyond[1:] else 'it'} out."] if beyond else []
     lost += ["The pre-tokenizer in tokenizer.json, which AutoTokenizer ignores too."] * any(
         dispute[:2] == ("pre", None) for dispute in vocab.facts.disputed
     )
     # The key is meant to hold a whole tokenizer.json, and other programs read it so.
-    if embedded := embed_json and vocab.facts.dialect == "hf" and needs_json(vocab, stored):
+    if embedded := embed_json and vocab.facts.dialect == HF.dialect and needs_json(vocab, stored):
         stored = stored.replace(huggingface_json=Export(vocab).tokenizer_json())
     write(stored, path, force=force)
     return Conversion(str(path), "gguf", len(stored), tuple(lost), embedded)
@@ -254,7 +257,7 @@ def _model_bytes(vocab: Vocab) -> bytes:
             f"{vocab.source} is a {quoted(vocab.model or '')} tokenizer, and SentencePiece runs only Unigram and SPM.\n"
             "Give a folder as the output."
         )
-    loaded = convertible(vocab, "sentencepiece")
+    loaded = convertible(vocab, SENTENCEPIECE)
     if (unknown_id := loaded.recipe.model.unknown_id) is None:
         raise VocabError(f"{vocab.source} has no unknown token.\nName one with `ggufvocab edit --set unk=ID`.")
     types = np.where(np.isin(loaded.types, list(TokenType)), loaded.types, TokenType.UNUSED)

@@ -4,12 +4,15 @@ import io
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
+from ggufvocab.audit.allow import Allow
 from ggufvocab.audit.check.checker import Finding, report_on
-from ggufvocab.audit.check.rules import RULES, Subject
-from ggufvocab.audit.check.rules.repairs import respelling, retyping, with_declared_size
+from ggufvocab.audit.check.rule import respelling, retyping, with_declared_size
+from ggufvocab.audit.check.rules import RULES
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.audit.session import Session
 from ggufvocab.dialects import llama_names
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import printable, quoted
@@ -57,7 +60,7 @@ def template_settings(file: TextFile) -> dict[str, str]:
         if os.fspath(file).lower().endswith(".json") or re.match(r'(?s)\s*\{\s*".*?chat_template"\s*:', text):
             raise InputError(f"{name} is not valid JSON: {error}.\nMend it, or give a file of Jinja alone.") from None
         # Line endings become LF, as they do when transformers reads such a file.
-        templates = {"default": io.StringIO(text, newline=None).read()}
+        templates: Mapping[str, str] = {"default": io.StringIO(text, newline=None).read()}
     else:
         templates = _templates_in_json(document, name)
     settings = {}
@@ -148,9 +151,9 @@ def _shown_as(vocab: Vocab, value: str) -> int | None:
     return found[0] if found else None
 
 
-def added_findings(before: Vocab, after: Vocab) -> list[Finding]:
+def added_findings(session: Session, before: Vocab, after: Vocab) -> list[Finding]:
     """Returns the errors and warnings of `check` that `after` has and `before` does not."""
-    old, new = Subject(before), Subject(after)
+    old, new = Subject(session, before), Subject(session, after)
     # What a wrong label hid is not the doing of the edit that corrects the label.
     rules = [rule for rule in RULES if rule.applies(old)]
     findings = [finding for finding in report_on(new, rules).findings if finding.severity != "info"]
@@ -159,7 +162,7 @@ def added_findings(before: Vocab, after: Vocab) -> list[Finding]:
     return [finding for finding in findings if not any(_covers(earlier, finding, before, after) for earlier in known)]
 
 
-def refuse_findings(added: Iterable[Finding], allowed: Collection[str], *, action: str, advice: str) -> None:
+def refuse_findings(added: Iterable[Finding], allowed: Allow, *, action: str, advice: str) -> None:
     """Raises VocabError for the first finding in `added` whose code is not `allowed`."""
     for finding in added:
         if finding.code not in allowed:

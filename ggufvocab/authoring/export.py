@@ -1,7 +1,7 @@
 """A Vocab as the files that AutoTokenizer loads. They give the ids of the `hf` dialect."""
 
-from ggufvocab.dialects import load
-from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.dialects import HF, LLAMA_CPP
+from ggufvocab.dialects.runtime import Loaded, Runtime
 from ggufvocab.errors import VocabError
 from ggufvocab.fields import STOP_LIST
 from ggufvocab.formats.hf_options import INPUT_NAMES, options_of, sides_in, usual_input_names
@@ -11,16 +11,19 @@ from ggufvocab.tokens import HF_ROLES, TokenType
 from ggufvocab.vocab import Vocab, context_length_key
 
 
-def convertible(vocab: Vocab, dialect: str) -> Loaded:
-    loaded = load(vocab, dialect)
+def convertible(vocab: Vocab, runtime: Runtime) -> Loaded:
+    """`vocab` as the runtime loads it. Raises VocabError if the runtime refuses it."""
+    loaded = runtime.load(vocab)
     if loaded.refusals:
-        raise VocabError(f"{vocab.source} cannot be converted: {loaded.refusals[0].cause}.\n{loaded.refusals[0].step}")
+        raise VocabError(
+            f"{vocab.source} cannot be converted: {loaded.refusals[0].cause}.\n{loaded.refusals[0].advice}"
+        )
     return loaded
 
 
 class Export:
     def __init__(self, vocab: Vocab) -> None:
-        self.vocab, self.loaded = vocab, convertible(vocab, "hf")
+        self.vocab, self.loaded = vocab, convertible(vocab, HF)
         self._original: str = vocab.facts.huggingface_json or vocab.get("huggingface_json") or ""
 
     def tokenizer_json(self) -> str:
@@ -35,7 +38,7 @@ class Export:
         """Those for generation_config.json. A GGUF with no list of them counts on llama.cpp to know some by name."""
         vocab, stops = self.vocab, set(self.loaded.stop_ids)
         if not vocab.facts.dialect and STOP_LIST.name not in vocab.fields:
-            loaded = load(vocab)
+            loaded = LLAMA_CPP.load(vocab)
             filling_in = {token for role, token in loaded.special_ids.items() if role.startswith("fim_")}
             stops |= {at for at in {*loaded.stop_ids} - filling_in if self.loaded.types[at] == TokenType.CONTROL}
         return [] if self.loaded.algorithm == "wpm" else sorted(stops)

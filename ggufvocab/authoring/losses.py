@@ -8,7 +8,8 @@ from itertools import groupby
 import numpy as np
 
 from ggufvocab.authoring.export import convertible
-from ggufvocab.dialects import LIBRARY_NAMES, load
+from ggufvocab.dialects import HF, LLAMA_CPP, RUNTIMES, source_runtime
+from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats.hf_options import CLEANS_BPE, INPUT_NAMES, OPTIONS, options_of, usual_input_names
 from ggufvocab.formats.splitting import patterns_of, same_patterns
@@ -28,25 +29,34 @@ from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions
 from ggufvocab.vocab import Vocab, context_length_key
 
+_WORDS = {
+    "on-unknown": {
+        "fuse": "gives one unknown token for a run of them",
+        "each": "gives the unknown token",
+        "drop": "drops it",
+        "fail": "aborts",
+    }
+}
 
-def losses(source: Vocab, written: Vocab, runtime: str) -> list[str]:
+
+def losses(source: Vocab, written: Vocab, runtime: Runtime) -> list[str]:
     """A sentence for each thing that `runtime` will not do with `written`, the output as it reads back.
 
     First the source's own library runs both, which shows what the format dropped. Then `runtime` and that library
     both run the output, which shows what is stored and never used.
     """
-    own = source.facts.dialect or "hf"
-    loaded, kept, target = load(source, own), load(written, own).recipe, load(written, runtime)
+    own = source_runtime(source)
+    loaded, kept, target = own.load(source), own.load(written).recipe, runtime.load(written)
     meant, run = simplified(loaded.recipe), simplified(target.recipe)
     found = [*_dropped(meant, simplified(kept), source)]
     for one in _effective(kept, run):
         # A step that only the runtime has stands in for one of the library's, as does splitting for collapsing.
         is_replaced = not one.first or (isinstance(one.first, CollapseSpaces) and run.find(WhitespaceSplit))
-        if not (one.aspect.by_runtime or is_replaced):
-            found.append(_sentence(one, LIBRARY_NAMES[runtime], source))
-    found += _options(meant.specials.tokens, run, normalizes=bool(meant.normalize) and runtime != "hf")
+        if not (one.kind.by_runtime or is_replaced):
+            found.append(_sentence(one, runtime.library, source))
+    found += _options(meant.specials.tokens, run, normalizes=bool(meant.normalize) and runtime is not HF)
     if source.shards:  # llama.cpp sets some options by the model's name
-        guessed = _options(load(source).specials, run, normalizes=False)
+        guessed = _options(LLAMA_CPP.load(source).specials, run, normalizes=False)
         found += (f"{sentence[:-1]}, which llama.cpp infers from the model's name." for sentence in guessed)
     if loaded.add_special and not target.add_special and (added := [*loaded.prefix, *loaded.suffix]):
         found.append(f"Adding {' and '.join(added).upper()} to each text: SentencePiece leaves that to its caller.")
@@ -61,11 +71,11 @@ def as_version_1(source: Vocab, *, for_hugging_face: bool) -> tuple[Vocab, list[
     content = source.facts.huggingface_json or source.get("huggingface_json")
     if not content or not is_version_2(content):
         return source, []
-    meant = convertible(source, "hf").recipe
+    meant = convertible(source, HF).recipe
     older = source.replace(facts=replace(source.facts, huggingface_json=in_version_1(content, source.source)))
     topics = {
         UNICODE.topic if difference.setting == "unicode" else difference.topic: None
-        for difference in differences(meant, load(older, "hf").recipe)
+        for difference in differences(meant, HF.load(older).recipe)
         if for_hugging_face or difference.setting != "unicode"
     }
     lost = [f"The way of tokenizers 1.0 in {topic}: the hf dialect runs the output as 0.23 does." for topic in topics]
@@ -76,13 +86,13 @@ def as_version_1(source: Vocab, *, for_hugging_face: bool) -> tuple[Vocab, list[
 
 def dropped(source: Vocab, other: Vocab) -> list[str]:
     """A sentence for each step or setting that Hugging Face runs for `source` and not for `other`."""
-    meant, kept = (simplified(load(vocab, "hf").recipe) for vocab in (source, other))
+    meant, kept = (simplified(HF.load(vocab).recipe) for vocab in (source, other))
     return list(_dropped(meant, kept, source))
 
 
 def needs_json(source: Vocab, stored: Vocab) -> bool:
     """Whether the `hf` dialect would act otherwise on GGUF's keys alone."""
-    return bool(differences(*(canonical(load(vocab, "hf").recipe) for vocab in (source, stored))))
+    return bool(differences(*(canonical(HF.load(vocab).recipe) for vocab in (source, stored))))
 
 
 def _effective(first: Recipe, second: Recipe) -> Iterator[StepDifference]:
@@ -95,7 +105,7 @@ def _effective(first: Recipe, second: Recipe) -> Iterator[StepDifference]:
 def _dropped(meant: Recipe, kept: Recipe, source: Vocab) -> Iterator[str]:
     ours, theirs = patterns_of(meant), patterns_of(kept)
     if ours is not None and theirs is not None and same_patterns(ours, theirs):
-        kept = swapped(kept, meant, [PATTERNS.kind])
+        kept = swapped(kept, meant, [PATTERNS.name])
     yield from _added_tokens(meant.specials.tokens, kept.specials.tokens)
     added = [one.id for recipe in (meant, kept) for one in recipe.specials.tokens]
     for one in _effective(_apart_from(meant, added), _apart_from(kept, added)):
@@ -127,18 +137,22 @@ def _apart_from(recipe: Recipe, added: list[int]) -> Recipe:
 
 
 def _sentence(difference: StepDifference, target: str, source: Vocab) -> str:
-    first, second, words = difference.first, difference.second, difference.aspect.words
+    first, second, words = difference.first, difference.second, _WORDS.get(difference.kind.name)
     if first is None:
         return f"The source has no {second.describe() if second else ''}, and {target} has one."
     if difference.setting is None:
         if second is not None:
             return f"The {first.describe()}: {target} has the {second.describe()}."
-        unused = f": it is stored, but {target} does not apply it" if target in LIBRARY_NAMES.values() else ""
+        unused = (
+            f": it is stored, but {target} does not apply it"
+            if any(target == known.library for known in RUNTIMES)
+            else ""
+        )
         return f"The {first.describe()}{unused}."
     topic, (ours, theirs) = difference.topic[0].upper() + difference.topic[1:], difference.values
     if words:
         return f"{topic}: the source {words[ours]}, and {target} {words[theirs]}."
-    if not difference.has_own_aspect and difference.stage in ("normalize", "split", "decode"):
+    if not difference.has_own_kind and difference.stage in ("normalize", "split", "decode"):
         return f"The {first.describe()}: {target} has it with another {difference.setting}."
     if all(value is None or isinstance(value, int | str | bytes) for value in (ours, theirs)):
         return f"{topic}: {_shown(ours)} in the source, {_shown(theirs)} in {target}."

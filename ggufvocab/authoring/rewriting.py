@@ -8,11 +8,12 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ggufvocab.audit.allow import Allow
 from ggufvocab.audit.check.checker import Finding
-from ggufvocab.audit.check.rules import chosen_rules, rules_named
-from ggufvocab.audit.references.sharing import SharedReference
+from ggufvocab.audit.check.rules import chosen_rules
+from ggufvocab.audit.delta import Change, changes_between
+from ggufvocab.audit.session import Session
 from ggufvocab.authoring import edit as edits
-from ggufvocab.authoring.changes import Change, changes_between
 from ggufvocab.authoring.fix import Fixed
 from ggufvocab.authoring.fix import fix as repaired
 from ggufvocab.authoring.outputs import format_of
@@ -69,16 +70,15 @@ def fix(
     >>> report.ok, [change.kind for change in report.changes], report.written
     (True, ['add_space_prefix'], ('repaired.gguf',))
     """
-    rules = chosen_rules(select, ignore)
+    session, rules, allowed = Session(), chosen_rules(select, ignore), Allow(allow)
     _recovered(model, output, in_place=in_place, dry_run=dry_run)
     vocab = as_vocab(model)
     target = _Target(vocab, output, in_place=in_place, dry_run=dry_run, force=force)
-    allow = _listed(allow)
-    repair = partial(repaired, vocab, unsafe=unsafe, rules=rules, allow=allow)
-    fixed, verified = (repair(), None) if source is None else _from_source(vocab, source, repair, allow)
+    repair = partial(repaired, vocab, session=session, unsafe=unsafe, rules=rules, allow=allowed)
+    fixed, verified = (repair(), None) if source is None else _from_source(session, vocab, source, repair, allowed)
     ok = not fixed.remaining and (verified is None or verified.ok)
     if in_place and not dry_run and fixed.changes:  # there is no way back from this, as there is from a copy
-        _require_no_worse(vocab, fixed.vocab, allow)
+        _require_no_worse(session, vocab, fixed.vocab, allowed)
     # A copy that still has the very fault that it was to repair would only take up room.
     written = () if fixed.withheld and not fixed.changes else target.save(fixed.vocab, progress)
     return FixReport(ok, fixed.changes, fixed.remaining, verified, written, fixed.withheld)
@@ -109,7 +109,7 @@ def edit(
     >>> [change.message for change in report.changes]
     ['tokenizer.ggml.add_bos_token: false -> true']
     """
-    added, removed, allow = _listed(add_tokens), _listed(unset), _listed(allow)
+    added, removed, allowed = _listed(add_tokens), _listed(unset), Allow(allow)
     texts, types, values = _pairs(set_text, "set_text"), _pairs(set_type, "set_type"), _pairs(set, "set")
     if chat_template is not None:
         templates = edits.template_settings(chat_template)
@@ -123,7 +123,6 @@ def edit(
         if recovered:
             return EditReport((), (), recovered)
         raise InputError("There is nothing to change.\nGive --set, --add-token or another edit.")
-    allowed = {rule.code for rule in rules_named(allow)}
     vocab = original = as_vocab(model)
     target = _Target(vocab, output, in_place=in_place, dry_run=dry_run, force=force)
     if added:
@@ -136,7 +135,7 @@ def edit(
         vocab = edits.unset(vocab, name)
     for name, value in values:
         vocab = edits.set_value(vocab, name, value)
-    findings = edits.added_findings(original, vocab)
+    findings = edits.added_findings(Session(), original, vocab)
     edits.refuse_findings(_errors(findings), allowed, action="edit", advice="Change the edit")
     return EditReport(tuple(changes_between(original, vocab, "edit")), tuple(findings), target.save(vocab, progress))
 
@@ -176,10 +175,10 @@ def _recovered(model: Vocab | Source, output: Source | None, *, in_place: bool, 
     return ()
 
 
-def _require_no_worse(before: Vocab, after: Vocab, allowed: list[str]) -> None:
+def _require_no_worse(session: Session, before: Vocab, after: Vocab, allowed: Allow) -> None:
     """Refuses a repair that adds an error, or that adds a warning without removing an error."""
-    added = edits.added_findings(before, after)
-    if added and _errors(edits.added_findings(after, before)):
+    added = edits.added_findings(session, before, after)
+    if added and _errors(edits.added_findings(session, after, before)):
         added = _errors(added)
     edits.refuse_findings(added, allowed, action="repair", advice="Give -o OUT to look at the result")
 
@@ -189,24 +188,27 @@ def _errors(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _from_source(
-    vocab: Vocab, source: Source, repair: Callable[..., Fixed], allow: list[str]
+    session: Session, vocab: Vocab, source: Source, repair: Callable[..., Fixed], allow: Allow
 ) -> tuple[Fixed, "Verification"]:
-    from ggufvocab.audit.verify.verifier import verify
+    """Repairs `vocab` from its source and verifies the result. What that shows to matter is repaired too."""
+    from ggufvocab.audit.references import References
+    from ggufvocab.audit.references.base import SourceReference
+    from ggufvocab.audit.verify.verifier import Options, verify_file
 
-    shared = SharedReference(source)
-    with shared.opened(vocab) as reference:
-        if reference.vocab is vocab:
+    references, options = References(source), Options(allow=allow)
+    with references.opened(vocab) as reference:
+        if not isinstance(reference, SourceReference):
             raise InputError(
                 f"{printable(str(source))} has no vocabulary to restore from.\n"
                 "Give the model's .model file, tokenizer.json, folder or Hub name."
             )
-    fixed = repair(reference=reference.vocab)
-    verified = verify(fixed.vocab, against=shared, allow=allow)
-    if not verified.ok:
-        again = repair(reference=reference.vocab, seen_to_matter=verified.differences)
+    fixed = repair(original=reference.vocab)
+    outcome = verify_file(session, fixed.vocab, references, options)
+    if not outcome.report.ok:
+        again = repair(original=reference.vocab, seen_to_matter=outcome.diagnostics)
         if again.changes != fixed.changes:
-            return again, verify(again.vocab, against=shared, allow=allow)
-    return fixed, verified
+            return again, verify_file(session, again.vocab, references, options).report
+    return fixed, outcome.report
 
 
 def _listed(texts: Iterable[str]) -> list[str]:

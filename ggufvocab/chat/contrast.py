@@ -1,51 +1,42 @@
 """Why llama-server's prompt is not transformers'. Each of its ways is undone in turn, to see which ones count."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from ggufvocab.chat.jobs import Job
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.sandbox import Sandbox
 from ggufvocab.chat.server import KEEPING_REASONING, Server
 from ggufvocab.chat.server.messages import parsed, text_of
+from ggufvocab.diagnostics import Diagnostic, Kind, new_kind
 from ggufvocab.escape import printable
 
+ROLE_TOKENS = new_kind("chat-role-tokens", "which special tokens a template is given", "chat")
+ENGINE = new_kind("chat-engine", "how the template engine writes values", "chat")
+MESSAGES = new_kind("chat-messages", "how messages are prepared for the template", "chat")
+TOOLS = new_kind("chat-tools", "how tools are prepared for the template", "chat")
+REASONING = new_kind("chat-reasoning", "whether earlier reasoning is kept by default", "chat")
+THINKING = new_kind("chat-thinking", "whether thinking is on by default", "chat")
+VARIABLES = new_kind("chat-variables", "the default of another variable of the template", "chat")
 
-class Cause(NamedTuple):
-    kind: str
-    words: str  # a sentence
-
-
-ROLE_TOKENS = Cause(
-    "chat-role-tokens", "llama-server gives the template only bos_token and eos_token, as it reads them."
-)
-_ENGINE = Cause("chat-engine", "llama.cpp's template engine writes the same values differently from Jinja2.")
-_MESSAGES = Cause(
-    "chat-messages",
-    "llama-server prepares messages differently: it merges a system prompt away, joins parts, drops keys or rewrites "
-    "tool calls, as it judges the template to need.",
-)
-_KEEPS_REASONING = Cause("chat-reasoning", "llama-server keeps earlier reasoning by default; the source does not.")
-_BY_VARIABLE = {
-    "messages": _MESSAGES,
-    "tools": Cause("chat-tools", "llama-server rebuilds the tools, and leaves them undefined where there are none."),
-    **dict.fromkeys(KEEPING_REASONING, _KEEPS_REASONING),
-}
+_Way = tuple[Kind, str]  # something that llama-server does, with a sentence on it
+_OWN_ENGINE = ENGINE, "llama.cpp's template engine writes the same values differently from Jinja2."
 
 
-def causes(sandbox: Sandbox, source: Job, server: Job) -> list[Cause]:
-    """For two jobs with one template and unlike prompts."""
-    prompt, names_by_cause = sandbox.render(server).prompt, dict[Cause, list[str]]()
+def causes(sandbox: Sandbox, source: Job, server: Job) -> list[Diagnostic]:
+    """Why two jobs with one template, the source's and the server's, give different prompts."""
+    prompt, names_by_way = sandbox.render(server).prompt, dict[_Way, list[str]]()
     for name in {**server.variables, **source.variables}:
         if (
             name not in source.variables
             or name not in server.variables
             or source.variables[name] != server.variables[name]
         ):
-            names_by_cause.setdefault(_cause_of(name, server.variables), []).append(name)
-    undone = {cause: _with(server, names, source.variables) for cause, names in names_by_cause.items()}
-    undone[_ENGINE] = server._replace(engine=source.engine)
-    return [cause for cause, job in undone.items() if sandbox.render(job).prompt not in (None, prompt)] or [_ENGINE]
+            names_by_way.setdefault(_way_of(name, server.variables), []).append(name)
+    undone = {way: _with(server, names, source.variables) for way, names in names_by_way.items()}
+    undone[_OWN_ENGINE] = server._replace(engine=source.engine)
+    ways = [way for way, job in undone.items() if sandbox.render(job).prompt not in (None, prompt)] or [_OWN_ENGINE]
+    return [Diagnostic(cause, kind=way, blame="runtime") for way, cause in ways]
 
 
 def older_jobs(server: Server, request: Request) -> Iterator[Job]:
@@ -54,16 +45,26 @@ def older_jobs(server: Server, request: Request) -> Iterator[Job]:
     yield job
     given = [*map(parsed, request.messages)]
     yield _with(job, ["messages"], {"messages": given})
-    yield _with(job, ["messages"], {"messages": [{**one, "content": text_of(one["content"])} for one in given]})
+    yield _with(job, ["messages"], {"messages": [{**said, "content": text_of(said["content"])} for said in given]})
 
 
-def _cause_of(name: str, variables: Mapping[str, Any]) -> Cause:
+def _way_of(name: str, variables: Mapping[str, Any]) -> _Way:
+    """What llama-server does that gives this variable another value than the source's."""
     if name == "enable_thinking":
         state = "on" if variables[name] else "off"
-        return Cause("chat-thinking", f"llama-server turns thinking {state} by default; the source does not.")
+        return THINKING, f"llama-server turns thinking {state} by default; the source does not."
     if name.endswith("_token"):
-        return ROLE_TOKENS
-    return _BY_VARIABLE.get(name) or Cause("chat-variables", f"llama-server sets {printable(name)} differently.")
+        return ROLE_TOKENS, "llama-server gives the template only bos_token and eos_token, as it reads them."
+    if name == "messages":
+        return MESSAGES, (
+            "llama-server prepares messages differently: it merges a system prompt away, joins parts, drops keys or "
+            "rewrites tool calls, as it judges the template to need."
+        )
+    if name == "tools":
+        return TOOLS, "llama-server rebuilds the tools, and leaves them undefined where there are none."
+    if name in KEEPING_REASONING:
+        return REASONING, "llama-server keeps earlier reasoning by default; the source does not."
+    return VARIABLES, f"llama-server sets {printable(name)} differently."
 
 
 def _with(job: Job, names: list[str], values: Mapping[str, Any]) -> Job:

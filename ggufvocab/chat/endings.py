@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from ggufvocab.chat import samples
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.server import Server
-from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 

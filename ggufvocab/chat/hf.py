@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from ggufvocab.chat.jobs import Job, Rendering
+from ggufvocab.chat.renderer import Renderer
 from ggufvocab.chat.requests import Message, Request
-from ggufvocab.chat.runtime import Runtime
 from ggufvocab.strings import as_text
 from ggufvocab.tokens import HF_ROLES
 
@@ -15,7 +15,7 @@ _CUT = "CONTINUE_FINAL_MESSAGE_TAG"
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 
-class Transformers(Runtime):
+class Transformers(Renderer):
     name = "transformers"
     add_special = False
 

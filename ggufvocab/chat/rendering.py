@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from ggufvocab.chat.hf import Transformers
 from ggufvocab.chat.jobs import Rendering
+from ggufvocab.chat.renderer import Renderer
 from ggufvocab.chat.requests import Request
-from ggufvocab.chat.runtime import Runtime
 from ggufvocab.chat.server import Server
-from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.formats.hf_options import CONTROL_TOKENS, SANITIZES, options_of
@@ -52,61 +52,60 @@ class Prompter:
         encode: Callable[..., NDArray[np.int32]],
         plain_encoder: Callable[[], Callable[[str], list[int]]],
     ) -> None:
-        # SentencePiece has no templates, so its models chat through transformers.
-        self.runtime = (Server if loaded.dialect == "llama.cpp" else Transformers)(vocab, loaded)
+        self.renderer = Server(vocab, loaded) if loaded.runtime.serves_chat else Transformers(vocab, loaded)
         self._encode, self._plain_encoder = encode, plain_encoder
 
     def options(self, add_special: bool | None, parse_special: bool | None) -> dict[str, bool]:
         """Returns these two options of `encode`, with the runtime's default in place of None."""
         if add_special is None:
-            add_special = self.runtime.add_special
+            add_special = self.renderer.add_special
         if parse_special is None:
-            parse_special = isinstance(self.runtime, Server) or not self.runtime.vocab.facts.split_special_tokens
+            parse_special = isinstance(self.renderer, Server) or not self.renderer.vocab.facts.split_special_tokens
         return {"add_special": add_special, "parse_special": parse_special}
 
     def prompt(self, request: Request, *, add_special: bool, parse_special: bool) -> Prompt:
-        rendering = _checked_rendering(self.runtime, request)
-        for warning in (*rendering.warnings, *_request_warnings(self.runtime, request)):
+        rendering = _checked_rendering(self.renderer, request)
+        for warning in (*rendering.warnings, *_request_warnings(self.renderer, request)):
             warnings.warn(warning, GGUFVocabWarning, stacklevel=3)
         text = self._to_encode(rendering, add_special)
         if self._sanitizer is None:
             return Prompt(text, self._encode(as_bytes(text), add_special=add_special, parse_special=parse_special))
-        marked = self._sanitizer.marked(request, self.runtime.source(self.runtime.template_name(request)))
+        marked = self._sanitizer.marked(request, self.renderer.source(self.renderer.template_name(request)))
         if marked != request:
-            rendering = _checked_rendering(self.runtime, marked)
+            rendering = _checked_rendering(self.renderer, marked)
         ids = self._sanitizer.ids(
             self._to_encode(rendering, add_special),
             lambda piece: self._encode(as_bytes(piece), add_special=False, parse_special=parse_special).tolist(),
         )
         added = self._encode(b"", add_special=add_special).tolist()
-        before = len(self.runtime.loaded.recipe.post.sides[0])
+        before = len(self.renderer.loaded.recipe.post.sides[0])
         return Prompt(text, np.array([*added[:before], *ids, *added[before:]], np.int32))
 
     def _to_encode(self, rendering: Rendering, add_special: bool) -> str:
-        return self.runtime.without_added_tokens(rendering.text) if add_special else rendering.text
+        return self.renderer.without_added_tokens(rendering.text) if add_special else rendering.text
 
     @cached_property
     def _sanitizer(self) -> Sanitizer | None:
-        options = options_of(self.runtime.vocab)
-        if isinstance(self.runtime, Server) or not options.get(SANITIZES):
+        options = options_of(self.renderer.vocab)
+        if isinstance(self.renderer, Server) or not options.get(SANITIZES):
             return None
         from ggufvocab.chat.sanitizing import Sanitizer
 
-        return Sanitizer(self.runtime.loaded.specials, options.get(CONTROL_TOKENS), self._plain_encoder())
+        return Sanitizer(self.renderer.loaded.specials, options.get(CONTROL_TOKENS), self._plain_encoder())
 
 
-def _checked_rendering(runtime: Runtime, request: Request) -> Rendering:
+def _checked_rendering(renderer: Renderer, request: Request) -> Rendering:
     """Returns a rendering that has a prompt, or raises the error that says why there is none."""
-    rendering = runtime.render(request)
-    if isinstance(runtime, Server):
-        rendering = _with_warnings(runtime, request, rendering)
+    rendering = renderer.render(request)
+    if isinstance(renderer, Server):
+        rendering = _with_warnings(renderer, request, rendering)
     if rendering.outcome == "declined":
         raise InputError(
             f"The chat template turns the conversation down: {printable(rendering.text)}\nChange the messages."
         )
     if rendering.prompt is None:
         raise VocabError(
-            f"The chat template of {runtime.vocab.source} cannot be rendered: {printable(rendering.text)}.\n"
+            f"The chat template of {renderer.vocab.source} cannot be rendered: {printable(rendering.text)}.\n"
             "Check the messages, or replace it with `ggufvocab edit --chat-template FILE`."
         )
     return rendering
@@ -137,11 +136,11 @@ def _with_warnings(server: Server, request: Request, rendering: Rendering) -> Re
     return rendering._replace(warnings=notes)
 
 
-def _request_warnings(runtime: Runtime, request: Request) -> Iterator[str]:
+def _request_warnings(renderer: Renderer, request: Request) -> Iterator[str]:
     """Yields what is probably a slip in the request, though the runtime takes it without a word."""
     for role in dict.fromkeys(message["role"] for message in request.messages):
         meant = unicodedata.normalize("NFKC", role).lower().strip(" \t\r\n.:")
         if meant != role and meant in _USUAL_ROLES:
             yield f'The role {quoted(role)} reaches the template as it is written, and is not "{meant}" there.'
-    if request.tools and "tools" not in runtime.outline(runtime.source(runtime.template_name(request))).names:
+    if request.tools and "tools" not in renderer.outline(renderer.source(renderer.template_name(request))).names:
         yield "The chat template has no place for tools, so the prompt leaves them out."

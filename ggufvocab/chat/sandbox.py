@@ -5,12 +5,7 @@ run in a child process, which the system ends when it passes a limit. One child 
 first use, and again only after it was ended. Threads take turns, a fork starts its own, and no object holds on to it,
 so that everything else can be pickled.
 
-A `Sandbox` is a budget of that child's CPU time. To limit a whole run, make one and give it to every runtime:
-
-    sandbox = Sandbox(MAX_AUDIT_SECONDS)
-    server = Server(file, load(file), sandbox)
-    source = Transformers(original, load(original, "hf"), sandbox)
-
+A `Sandbox` is a budget of that child's CPU time. A `Session` makes one and gives it to every renderer of its run.
 It needs no closing. `Sandbox()` limits each rendering but has no budget, and so serves `Tokenizer.chat` for good.
 """
 

@@ -51,7 +51,7 @@ class ChatInput:
         parse_special: bool | None,
     ) -> None:
         self._prompter, self._template, self._lines = prompter_for(tokenizer), template, lines
-        self._runtime = self._prompter.runtime
+        self._renderer = self._prompter.renderer
         self.options = self._prompter.options(add_special, parse_special)
         self._lines_are_json: bool | None = None  # the first line decides
 
@@ -99,7 +99,7 @@ class ChatInput:
         if not isinstance(effort, str | None):
             raise InputError(f'reasoning_effort is {quoted(repr(effort))}.\nGive a level, such as "low".')
         variables = body.get("chat_template_kwargs", {})
-        if "documents" in body and isinstance(variables, dict) and not isinstance(self._runtime, Server):
+        if "documents" in body and isinstance(variables, dict) and not isinstance(self._renderer, Server):
             variables = {"documents": body.pop("documents"), **variables}
         request = checked_request(
             body.get("messages"),

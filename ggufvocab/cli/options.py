@@ -4,6 +4,8 @@ from pathlib import Path
 
 import click
 
+from ggufvocab.dialects import DEFAULT_DIALECT
+
 encoding_option = click.option(
     "--encoding", metavar="NAME", help="The text's encoding, such as cp1252.  [default: UTF-8, or as its BOM says]"
 )
@@ -18,7 +20,7 @@ parse_special_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dialect_option = click.option(
-    "--dialect", metavar="NAME", default="llama.cpp", show_default=True, help="llama.cpp, sentencepiece or hf."
+    "--dialect", metavar="NAME", default=DEFAULT_DIALECT, show_default=True, help="llama.cpp, sentencepiece or hf."
 )
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from ggufvocab.audit.check.checker import Finding
-from ggufvocab.authoring.changes import Change
+from ggufvocab.audit.delta import Change
 from ggufvocab.escape import printable
 from ggufvocab.phrases import counted
 
@@ -21,7 +21,7 @@ allow_option = click.option(
     "--allow",
     multiple=True,
     metavar="KIND",
-    help="Accept a known difference from the source, by its kind, or a finding by its code. May be repeated.",
+    help="Accept a difference by its kind, or a finding by its rule's code or name. May be repeated.",
 )
 
 

@@ -3,7 +3,8 @@
 from rich.console import Console
 from rich.text import Text
 
-from ggufvocab.audit.pages.outline import Outline, Part, Section
+from ggufvocab.audit.report.outline import Outline, Part, Section
+from ggufvocab.audit.verify.verdict import Verdict
 from ggufvocab.cli.sidebyside import print_paragraph, print_sides
 from ggufvocab.escape import printable
 
@@ -42,7 +43,7 @@ def _print_section(out: Console, section: Section) -> None:
         out, Text(), Text.assemble((", ".join(section.files), "bold"), " against ", section.against), indent=0
     )
     if section.remarks:
-        _print_verdict(out, " ".join(section.remarks), good=section.safe is not False)
+        _print_verdict(out, " ".join(section.remarks), good=section.verdict in (None, Verdict.SAFE))
     for part in section.parts:
         _print_part(out, part)
     _print_heading(out, "What was compared", "bold")

@@ -1,26 +1,35 @@
-"""Each dialect is one pure function from a `Vocab` to its recipe and report. None raises: see `Loaded.refusals`."""
+"""The runtimes that ggufvocab reproduces. A dialect is a runtime's name, as users give it."""
 
-import importlib
-
-from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
 from ggufvocab.vocab import Vocab
 
-# The module of each, which is imported when it is first used. A bare name follows upstream from release to release;
-# one with a version stays as it is.
-DIALECTS = {
-    "llama.cpp": "llama_cpp",
-    "sentencepiece": "sentencepiece",
-    "hf": "hf",
-    "llama.cpp@f5e6915": "llama_cpp",
-    "sentencepiece@0.2.3": "sentencepiece",
-}
-LIBRARY_NAMES = {"llama.cpp": "llama.cpp", "sentencepiece": "SentencePiece", "hf": "Hugging Face"}
+LLAMA_CPP = Runtime("llama.cpp", "f5e6915", "llama.cpp", "llama_cpp", serves_chat=True, decodes_to_bytes=True)
+SENTENCEPIECE = Runtime(
+    "sentencepiece",
+    "0.2.3",
+    "SentencePiece",
+    "sentencepiece",
+    always_skips_special=True,
+    offsets_to_next=True,
+    knows_added_tokens=False,
+)
+HF = Runtime("hf", "", "Hugging Face", "hf", reads_config=True)
+RUNTIMES = (LLAMA_CPP, SENTENCEPIECE, HF)
+
+# A bare name follows upstream from release to release. One with a version stays as it is.
+DIALECTS = {runtime.dialect: runtime for runtime in RUNTIMES} | {runtime.name: runtime for runtime in RUNTIMES}
+DEFAULT_DIALECT = LLAMA_CPP.dialect
 
 
-def load(vocab: Vocab, dialect: str = "llama.cpp") -> Loaded:
+def runtime_named(dialect: str) -> Runtime:
+    """The runtime that a dialect's name stands for, such as `hf` or `llama.cpp@f5e6915`."""
     if dialect not in DIALECTS:
         raise InputError(f"{quoted(str(dialect))} is not a dialect.\nUse one of: {', '.join(DIALECTS)}.")
-    loaded: Loaded = importlib.import_module(f"{__name__}.{DIALECTS[dialect]}").load(vocab)
-    return loaded
+    return DIALECTS[dialect]
+
+
+def source_runtime(vocab: Vocab) -> Runtime:
+    """The runtime that reproduces the library of the source that `vocab` was read from. For a GGUF it is `hf`."""
+    return DIALECTS[vocab.facts.dialect] if vocab.facts.dialect else HF

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ggufvocab.dialects.hf_families import usual_steps, usual_template
 from ggufvocab.dialects.hf_tokens import Tokens
-from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.dialects.runtime import BAD_HUGGINGFACE_JSON, Loaded, Runtime
 from ggufvocab.dialects.source_loading import SourceLoader
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.fields import KEYS
@@ -28,8 +28,8 @@ from ggufvocab.vocab import Vocab
 _STEP_KEYS = ("nfc", "lowercase", "strip_accents", "add_space_prefix", "remove_extra_whitespaces", "prepend_scheme")
 
 
-def load(vocab: Vocab) -> Loaded:
-    loader = _loader(vocab)
+def load(vocab: Vocab, runtime: Runtime) -> Loaded:
+    loader = _loader(vocab, runtime)
     pipeline = _pipeline(loader)
     tokens = Tokens(loader, pipeline)
     model = tokens.model()
@@ -55,8 +55,8 @@ def load(vocab: Vocab) -> Loaded:
     return loader.loaded(as_tokenizers_1(recipe) if pipeline.is_version_2 else recipe, parse_special=parse_special)
 
 
-def _loader(vocab: Vocab) -> SourceLoader:
-    loader = SourceLoader(vocab, "hf", ("ugm", "spm", "wpm", "bpe"))
+def _loader(vocab: Vocab, runtime: Runtime) -> SourceLoader:
+    loader = SourceLoader(vocab, runtime, ("ugm", "spm", "wpm", "bpe"))
     if loader.model.algorithm == "wpm":
         for role, spelling in ("bos", "[CLS]"), ("sep", "[SEP]"), ("mask", "[MASK]"), ("pad", "[PAD]"):
             if loader.origins.get(role) == "default" and spelling.encode() in loader.tokens:
@@ -75,7 +75,7 @@ def _pipeline(loader: SourceLoader) -> Pipeline | None:
         return read_pipeline(content, f"its {key}")
     except GGUFVocabError as error:
         cause = str(error).partition("\n")[0].rstrip(".")
-        loader.refuse("bad-huggingface-json", cause, "Convert the model again, or use another dialect.", key=key)
+        loader.refuse(BAD_HUGGINGFACE_JSON, cause, "Convert the model again, or use another dialect.", key=key)
         return None
 
 
@@ -120,7 +120,9 @@ def _edited(recipe: Recipe, loader: SourceLoader, pipeline: Pipeline) -> Recipe:
         edits.append("pre")
     if not edits:
         return recipe
-    before = _with_usual_steps(recipe, _loader(vocab.replace(**{name: implied.get(name) for name in edits})))
+    before = _with_usual_steps(
+        recipe, _loader(vocab.replace(**{name: implied.get(name) for name in edits}), loader.runtime)
+    )
     after = _with_usual_steps(recipe, loader)
     recipe = swapped(simplified(recipe), after, {one.name for one in differences(before, after)})
     now = settings_of(simplified(recipe))

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.dialects import llama_names, llama_tokens
-from ggufvocab.dialects.loaded import Loaded
 from ggufvocab.dialects.loading import CONVERT_AGAIN, Loader
+from ggufvocab.dialects.runtime import BAD_BYTE_TOKENS, BAD_PREPEND_SCHEME, WRONG_TYPE, Loaded, Runtime
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS, ValueType, role_key
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
@@ -27,8 +27,8 @@ _UNREAD = ("chat_template", "huggingface_json")
 _ALSO_ACCEPTED = {KEYS["scores"].name: ValueType.INT32, KEYS["charsmap"].name: ValueType.INT8}
 
 
-def load(vocab: Vocab) -> Loaded:
-    loader = Loader(vocab, "llama.cpp", _as_loaded(vocab.tokens))
+def load(vocab: Vocab, runtime: Runtime) -> Loaded:
+    loader = Loader(vocab, runtime, _as_loaded(vocab.tokens))
     _check_types(loader)
     kind, stored_types = loader.model, loader.types.copy()
     row = loader.pretokenizer() if kind.has_merges else Pretokenizer((), (), clean_spaces=kind.clean_spaces)
@@ -57,6 +57,25 @@ def load(vocab: Vocab) -> Loaded:
         decode=(_pieces(loader, row, texts, scheme), CleanSpaces("llama.cpp", cleans)),
     )
     return loader.loaded(recipe, stop_ids=stop_ids)
+
+
+def older_releases(loaded: Loaded) -> dict[str, Recipe]:
+    """What build 9222 runs. It ignores the keys on case, accents, NFC and cleaning spaces."""
+    recipe = loaded.recipe
+    steps = tuple(
+        replace(step, lowercase=True, decompose="first", drop_marks="none")
+        if isinstance(step, normalize.BertNormalizer)
+        else step
+        for step in recipe.normalize
+        if not isinstance(step, normalize.Nfc)
+    )
+    cleans = loaded.clean_spaces
+    if loaded.algorithm in ("wpm", "ugm", "spm"):
+        cleans = loaded.algorithm == "wpm"
+    elif loaded.origins.get("clean_spaces") == "file":  # it ignores the key, so the default may be the other value
+        cleans = not cleans
+    decode = (*recipe.decode[:-1], CleanSpaces("llama.cpp", cleans))
+    return {"llama.cpp b9222": replace(recipe, normalize=steps, decode=decode)}
 
 
 def _by_algorithm(loader: Loader, row: Pretokenizer, scheme: str, stored_types: NDArray[np.int32]) -> Recipe:
@@ -112,10 +131,10 @@ def _check_types(loader: Loader) -> None:
         ):
             wanted = f"{key.item_type.name}[]" if key.item_type is not None else key.type.name
             cause = f"{key.name} is stored as {found.type_name}, and llama.cpp takes only {wanted.lower()}"
-            loader.refuse("wrong-type", cause, "Run `ggufvocab fix` on it.", key=key.name)
+            loader.refuse(WRONG_TYPE, cause, "Run `ggufvocab fix` on it.", key=key.name)
             wrong.append(key.name)
     # A key of the wrong type reads as absent, which is not a second fault.
-    loader.refusals[:] = [one for one in loader.refusals if one.kind == "wrong-type" or one.key not in wrong]
+    loader.refusals[:] = [found for found in loader.refusals if found.kind is WRONG_TYPE or found.key not in wrong]
 
 
 def _check_byte_tokens(loader: Loader) -> None:
@@ -124,7 +143,7 @@ def _check_byte_tokens(loader: Loader) -> None:
         typed = loader.ids_of_type(TokenType.BYTE)
         if ids := [token for token in typed if loader.model.algorithm == "wpm" or len(loader.tokens[token]) < 3]:
             cause = f"token {ids[0]} {quoted_token(loader.vocab, ids[0])} cannot be a byte token here"
-            loader.refuse("bad-byte-tokens", cause, "Change its type with `ggufvocab edit`.", ids=ids)
+            loader.refuse(BAD_BYTE_TOKENS, cause, "Change its type with `ggufvocab edit`.", ids=ids)
 
 
 def _specials(loader: Loader, texts: Strings) -> tuple[Special, ...]:
@@ -144,7 +163,7 @@ def _prepend_scheme(loader: Loader) -> str:
     if scheme is not None and scheme not in allowed:
         cause = f"its prepend scheme {quoted(scheme)} is not one that llama.cpp takes for this model"
         step = f"Set prepend_scheme to {' or '.join(allowed)} with `ggufvocab edit`."
-        loader.refuse("bad-prepend-scheme", cause, step, key=KEYS["prepend_scheme"].name)
+        loader.refuse(BAD_PREPEND_SCHEME, cause, step, key=KEYS["prepend_scheme"].name)
     return scheme or "never"
 
 
@@ -244,6 +263,6 @@ def _plamo_bytes(loader: Loader) -> tuple[int, ...]:
             ids[byte] = token
     if not ids.all():  # llama.cpp takes id 0 for "absent"
         loader.refuse(
-            "bad-byte-tokens", f"it has no byte token for {byte_token(int(ids.argmin())).decode()}", CONVERT_AGAIN
+            BAD_BYTE_TOKENS, f"it has no byte token for {byte_token(int(ids.argmin())).decode()}", CONVERT_AGAIN
         )
     return tuple(ids.tolist())

@@ -2,6 +2,7 @@
 
 from ggufvocab.dialects import llama_names as names
 from ggufvocab.dialects.loading import Loader
+from ggufvocab.dialects.runtime import NAME_NEEDS_TOKENS
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.strings import as_bytes
@@ -43,7 +44,7 @@ def stripping(loader: Loader, specials: list[int]) -> dict[int, TokenOptions]:
                     f"its name contains {quoted(trigger)}, so llama.cpp looks up {', '.join(absent)}, which it lacks"
                 )
                 step = "Give it another name with `ggufvocab edit --set name=NAME`."
-                loader.refuse("name-needs-tokens", cause, step, key=KEYS["name"].name)
+                loader.refuse(NAME_NEEDS_TOKENS, cause, step, key=KEYS["name"].name)
             if rule.left:
                 return dict.fromkeys(_ids(loader, (rule.left,)), TokenOptions(lstrip=True))
             return dict.fromkeys({*specials} - {*_ids(loader, rule.all_right_except)}, TokenOptions(rstrip=True))

@@ -7,8 +7,21 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.dialects.loaded import Loaded, Origin, Refusal, RefusalKind
+from ggufvocab.diagnostics import Diagnostic, Kind
 from ggufvocab.dialects.models import MODELS
+from ggufvocab.dialects.runtime import (
+    BAD_CHARSMAP,
+    BAD_SCORES,
+    DUPLICATE_TOKEN,
+    MISSING_MERGES,
+    NO_TOKENIZER,
+    SHORT_ARRAY,
+    UNKNOWN_MODEL,
+    UNKNOWN_PRE,
+    Loaded,
+    Origin,
+    Runtime,
+)
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.charsmap_format import parse_charsmap
@@ -27,10 +40,10 @@ CONVERT_AGAIN = "Convert the model again, or restore it with `ggufvocab fix --fr
 
 
 class Loader:
-    def __init__(self, vocab: Vocab, dialect: str, tokens: Strings | None = None) -> None:
-        self.vocab, self.dialect = vocab, dialect
+    def __init__(self, vocab: Vocab, runtime: Runtime, tokens: Strings | None = None) -> None:
+        self.vocab, self.runtime = vocab, runtime
         self.tokens = vocab.tokens if tokens is None else tokens
-        self.refusals: list[Refusal] = []
+        self.refusals: list[Diagnostic] = []
         self.warnings: list[str] = []
         self.origins: dict[str, Origin] = {}
         self.special_ids: dict[str, int] = {}
@@ -46,11 +59,11 @@ class Loader:
             cause = f"tokens {first} and {second} are both {quoted_token(vocab.replace(tokens=self.tokens), first)}"
             more = f", and {len(duplicates) - 1:,} more repeat" if len(duplicates) > 1 else ""
             ids = sorted({token for pair in duplicates for token in pair})
-            self.refuse("duplicate-token", cause + more, "Rename one with `ggufvocab edit`.", ids=ids)
+            self.refuse(DUPLICATE_TOKEN, cause + more, "Rename one with `ggufvocab edit`.", ids=ids)
 
     def loaded(self, recipe: Recipe, **rest: Any) -> Loaded:
         return Loaded(
-            dialect=self.dialect,
+            runtime=self.runtime,
             recipe=recipe,
             algorithm=self.model.algorithm,
             tokens=self.tokens,
@@ -79,10 +92,8 @@ class Loader:
         missing = tuple(role for role in (*self.prefix, *self.suffix) if role not in self.special_ids)
         return replace(around(before, after, between, 0 if doubled or model == "t5" else 1), missing=missing)
 
-    def refuse(
-        self, kind: RefusalKind, cause: str, step: str, *, ids: Iterable[int] = (), key: str | None = None
-    ) -> None:
-        self.refusals.append(Refusal(kind, cause, step, tuple(ids), key))
+    def refuse(self, kind: Kind, cause: str, advice: str, *, ids: Iterable[int] = (), key: str | None = None) -> None:
+        self.refusals.append(Diagnostic(cause, advice, kind=kind, severity="error", ids=tuple(ids), key=key))
 
     def setting(self, name: str, default: T, origin: Origin = "default") -> T:
         value: T | None = self.vocab.get(name)
@@ -108,7 +119,7 @@ class Loader:
         try:
             parse_charsmap(self.vocab.charsmap)
         except ValueError as error:
-            self.refuse("bad-charsmap", f"its charsmap {error}", CONVERT_AGAIN, key=KEYS["charsmap"].name)
+            self.refuse(BAD_CHARSMAP, f"its charsmap {error}", CONVERT_AGAIN, key=KEYS["charsmap"].name)
             return None
         return self.vocab.charsmap
 
@@ -116,7 +127,7 @@ class Loader:
         if self.vocab.merges is None and required:
             key = KEYS["merges"].name
             self.refuse(
-                "missing-merges",
+                MISSING_MERGES,
                 f"it has {len(self.tokens):,} tokens but 0 merges: {key} is missing",
                 CONVERT_AGAIN,
                 key=key,
@@ -133,7 +144,7 @@ class Loader:
             )
         if name and name not in PRETOKENIZERS and warn:
             cause = f"its pre-tokenizer {quoted(name)} is unknown"
-            self.refuse("unknown-pre", cause, _suggestion("pre", name, PRETOKENIZERS), key=KEYS["pre"].name)
+            self.refuse(UNKNOWN_PRE, cause, _suggestion("pre", name, PRETOKENIZERS), key=KEYS["pre"].name)
         return PRETOKENIZERS.get(name or "default", PRETOKENIZERS["default"])
 
     def require_ordered_scores(self, pieces: NDArray[np.bool_]) -> None:
@@ -141,7 +152,7 @@ class Loader:
         unusable = ~np.isfinite(self.scores) if self.model.algorithm == "ugm" else np.isnan(self.scores)
         if ids := np.flatnonzero(unusable & pieces).tolist():
             cause = f"token {ids[0]} has the score {self.scores[ids[0]]} ({len(ids):,} such in all)"
-            self.refuse("bad-scores", cause, CONVERT_AGAIN, ids=ids, key=KEYS["scores"].name)
+            self.refuse(BAD_SCORES, cause, CONVERT_AGAIN, ids=ids, key=KEYS["scores"].name)
 
     def unknown_score(self) -> float:
         """SentencePiece's, which llama.cpp shares: single precision, from the lowest normal score."""
@@ -152,19 +163,19 @@ class Loader:
         name, key = self.vocab.model, KEYS["model"].name
         if name is not None and name not in MODELS:
             self.refuse(
-                "unknown-model", f"its model {quoted(name)} is unknown", _suggestion("model", name, MODELS), key=key
+                UNKNOWN_MODEL, f"its model {quoted(name)} is unknown", _suggestion("model", name, MODELS), key=key
             )
         elif name is None:
-            self.refuse("no-tokenizer", f"{key} is missing", "Set it with `ggufvocab edit --set model=NAME`.", key=key)
+            self.refuse(NO_TOKENIZER, f"{key} is missing", "Set it with `ggufvocab edit --set model=NAME`.", key=key)
         elif self.model.algorithm == "none":
             self.refuse(
-                "no-tokenizer",
+                NO_TOKENIZER,
                 f"its model is {quoted(name)}: it has no tokenizer",
                 "Give a file that has one.",
                 key=key,
             )
         elif not self.tokens:
-            self.refuse("no-tokenizer", "it has no tokens", CONVERT_AGAIN, key=KEYS["tokens"].name)
+            self.refuse(NO_TOKENIZER, "it has no tokens", CONVERT_AGAIN, key=KEYS["tokens"].name)
 
     def _per_token(self, name: str, default: np.generic) -> NDArray[Any]:
         values = np.full(len(self.tokens), default)
@@ -173,7 +184,7 @@ class Loader:
             if len(stored) < len(values):
                 key = KEYS[name].name
                 self.refuse(
-                    "short-array", f"{key} has {len(stored):,} items for {len(values):,} tokens", CONVERT_AGAIN, key=key
+                    SHORT_ARRAY, f"{key} has {len(stored):,} items for {len(values):,} tokens", CONVERT_AGAIN, key=key
                 )
         return values
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ggufvocab.dialects.loaded import Algorithm
+from ggufvocab.dialects.runtime import Algorithm
 
 
 class Model(NamedTuple):

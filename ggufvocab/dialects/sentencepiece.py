@@ -1,10 +1,11 @@
 """The `sentencepiece` dialect, as of version 0.2.3."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.dialects.runtime import Loaded, Runtime
 from ggufvocab.dialects.source_loading import SourceLoader
 from ggufvocab.recipe import Recipe, decode, normalize
 from ggufvocab.recipe.model import Model, Spm, Unigram
@@ -17,8 +18,8 @@ from ggufvocab.vocab import Vocab
 _UNK_SURFACE = " ⁇ ".encode()
 
 
-def load(vocab: Vocab) -> Loaded:
-    loader, facts = SourceLoader(vocab, "sentencepiece", ("ugm", "spm")), vocab.facts
+def load(vocab: Vocab, runtime: Runtime) -> Loaded:
+    loader, facts = SourceLoader(vocab, runtime, ("ugm", "spm")), vocab.facts
     add_space, collapse = loader.space_flags()
     controls = loader.ids_of_type(TokenType.CONTROL, TokenType.UNKNOWN)
     marking = Metaspace(
@@ -82,3 +83,15 @@ def _model(loader: SourceLoader) -> Model:
 def _denormalizer(vocab: Vocab) -> Iterator[decode.Decoder]:
     if vocab.facts.denormalizer:
         yield decode.Denormalize(vocab.facts.denormalizer)
+
+
+def older_releases(loaded: Loaded) -> dict[str, Recipe]:
+    """What version 0.2.1 runs. Its Unigram sums scores, and scores user-defined pieces, in other ways."""
+    recipe, model = loaded.recipe, loaded.recipe.model
+    if not isinstance(model, Unigram):
+        return {}
+    scores, user_defined = model.scores.copy(), loaded.types == TokenType.USER_DEFINED
+    # Its highest score starts from the least positive float, not from the lowest.
+    highest = scores[loaded.types == TokenType.NORMAL].max(initial=np.finfo(np.float32).tiny)
+    scores[user_defined] = model.tokens.lengths[user_defined] * highest - 0.1
+    return {"sentencepiece 0.2.1": replace(recipe, model=replace(model, sums="mixed", scores=scores))}

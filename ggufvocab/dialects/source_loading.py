@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ggufvocab.dialects.loaded import Algorithm, Loaded
 from ggufvocab.dialects.loading import Loader
+from ggufvocab.dialects.runtime import UNKNOWN_MODEL, Algorithm, Loaded, Runtime
 from ggufvocab.escape import quoted
 from ggufvocab.fields import STOP_LIST
 from ggufvocab.recipe import Recipe
@@ -15,11 +15,11 @@ from ggufvocab.vocab import Vocab, padding_ids
 
 
 class SourceLoader(Loader):
-    def __init__(self, vocab: Vocab, dialect: str, algorithms: tuple[Algorithm, ...]) -> None:
-        super().__init__(vocab, dialect)
+    def __init__(self, vocab: Vocab, runtime: Runtime, algorithms: tuple[Algorithm, ...]) -> None:
+        super().__init__(vocab, runtime)
         if self.model.algorithm not in (*algorithms, "none"):
-            cause = f"the {dialect} dialect has no algorithm for its model {quoted(vocab.model or '')}"
-            self.refuse("unknown-model", cause, "Use the llama.cpp dialect.")
+            cause = f"the {runtime.dialect} dialect has no algorithm for its model {quoted(vocab.model or '')}"
+            self.refuse(UNKNOWN_MODEL, cause, "Use the llama.cpp dialect.")
         self.types[~np.isin(self.types, list(TokenType))] = TokenType.NORMAL
         self.types[[token for token in padding_ids(vocab) if token not in vocab.token_options]] = ABSENT
         if not self.model.has_merges:

@@ -19,7 +19,7 @@ from ggufvocab.strings import Strings, as_text
 Numbers = NDArray[np.int32]
 
 
-class Placed(NamedTuple):
+class SpannedTokens(NamedTuple):
     """The tokens of some texts, end to end, with no special token added."""
 
     texts: Sequence[str | bytes]
@@ -32,7 +32,7 @@ class Placed(NamedTuple):
         return self.places[:, 2]
 
 
-class Placer:
+class OffsetEncoder:
     """Encodes with offsets. It has a chain of its own, so that plain encoding pays nothing, and shares only `model`."""
 
     def __init__(self, recipe: Recipe, never_split: Sequence[str], model: Stage, *, to_next: bool) -> None:
@@ -56,12 +56,12 @@ class Placer:
         ids, offsets = self._singly.encode(text, add_special, parse_special)
         return ids, offsets if isinstance(text, str) else _in_bytes(offsets, text)
 
-    def place(self, texts: Sequence[str | bytes], parse_special: bool) -> Placed:
+    def place(self, texts: Sequence[str | bytes], parse_special: bool) -> SpannedTokens:
         """The tokens of all the texts with their untrimmed spans, for `offsets` to finish."""
         (ids, places), starts = self._engine.encode_rows(tuple(texts), False, parse_special)
-        return Placed(texts, ids, places, starts)
+        return SpannedTokens(texts, ids, places, starts)
 
-    def offsets(self, placed: Placed, firsts: Sequence[int]) -> Numbers:
+    def offsets(self, placed: SpannedTokens, firsts: Sequence[int]) -> Numbers:
         """Each token's start and end. `firsts` has the index of each text's first token that truncation has left."""
         offsets = offsets_of(placed.places, firsts, self._trims)
         for row, text in enumerate(placed.texts):

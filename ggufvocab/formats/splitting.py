@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import lru_cache
 
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.patterns.automaton import TooComplex
 from ggufvocab.patterns.chains import chain
 from ggufvocab.patterns.equality import split_alike
-from ggufvocab.patterns.program import TooComplex
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.split import AddSpace, ByteLevel, Digits, Punctuation, Split, Splitter
 from ggufvocab.recipe.step import Pattern

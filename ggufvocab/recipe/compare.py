@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from ggufvocab.diagnostics import Kind
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import Model
-from ggufvocab.recipe.step import PIPELINE_STEP, Aspect, Step, equal
+from ggufvocab.recipe.step import PIPELINE_STEP, Step, equal
 
 _STAGES = tuple(stage.name for stage in dataclasses.fields(Recipe))
 Pair = tuple[Step | None, Step | None]
@@ -17,7 +18,7 @@ class StepDifference(NamedTuple):
     """A step that only one recipe has, a model in place of another, or one setting of a step that both have."""
 
     stage: str  # a field of `Recipe`
-    aspect: Aspect
+    kind: Kind
     first: Step | None
     second: Step | None
     setting: str | None = None
@@ -26,18 +27,18 @@ class StepDifference(NamedTuple):
     @property
     def name(self) -> str:
         """Differences of one name are swapped together."""
-        return self.topic if self.aspect.kind == PIPELINE_STEP else self.aspect.kind
+        return self.topic if self.kind == PIPELINE_STEP else self.kind.name
 
     @property
     def topic(self) -> str:
         step = self.first or self.second
-        return self.aspect.topic or (f"the {step.describe()}" if step else "")
+        return f"the {step.describe()}" if step and self.kind == PIPELINE_STEP else self.kind.topic
 
     @property
-    def has_own_aspect(self) -> bool:
+    def has_own_kind(self) -> bool:
         """Whether it is a setting with words of its own, rather than a step or a part of what the step is."""
         fields = dataclasses.fields(self.first or Step)
-        return any(one.name == self.setting and "aspect" in one.metadata for one in fields)
+        return any(one.name == self.setting and "kind" in one.metadata for one in fields)
 
     @property
     def values(self) -> tuple[Any, Any]:
@@ -68,21 +69,21 @@ def _merged(stage: str, ours: Step | None, theirs: Step | None, names: Collectio
 
 def _between(stage: str, first: Step | None, second: Step | None) -> Iterator[StepDifference]:
     if first is None or second is None:
-        yield StepDifference(stage, (first or second or Step).aspect, first, second)
+        yield StepDifference(stage, (first or second or Step).kind, first, second)
         # A step is added in its plain form. The runtime's own way of doing it is a difference of its own.
         for one in dataclasses.fields(second) if second else ():
-            aspect = one.metadata.get("aspect")
-            if aspect and aspect.by_runtime and one.default not in (dataclasses.MISSING, getattr(second, one.name)):
+            kind = one.metadata.get("kind")
+            if kind and kind.by_runtime and one.default not in (dataclasses.MISSING, getattr(second, one.name)):
                 plain: Any = dataclasses.replace(second, **{one.name: one.default}) if second else None
-                yield StepDifference(stage, aspect, plain, second, one.name, is_new=True)
+                yield StepDifference(stage, kind, plain, second, one.name, is_new=True)
         return
     if type(first) is not type(second):
-        yield StepDifference(stage, first.aspect if first.aspect == second.aspect else Model.aspect, first, second)
+        yield StepDifference(stage, first.kind if first.kind == second.kind else Model.kind, first, second)
     # Two models of different kinds still share the settings of their common base.
     base = next(cls for cls in type(first).__mro__ if isinstance(second, cls))
     for one in dataclasses.fields(base):
         if not equal(getattr(first, one.name), getattr(second, one.name)):
-            yield StepDifference(stage, one.metadata.get("aspect", first.aspect), first, second, one.name)
+            yield StepDifference(stage, one.metadata.get("kind", first.kind), first, second, one.name)
 
 
 def _pairs(first: Recipe, second: Recipe, stage: str) -> Sequence[Pair]:
@@ -112,4 +113,4 @@ def _likeness(first: Step, second: Step) -> int:
     if type(first) is not type(second):
         return 0
     unequal = list(_between("", first, second))
-    return 3 if not unequal else 0 if any(one.aspect.kind == PIPELINE_STEP for one in unequal) else 2
+    return 3 if not unequal else 0 if any(one.kind == PIPELINE_STEP for one in unequal) else 2

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.recipe.step import Aspect, Pattern, Step, setting, step
+from ggufvocab.diagnostics import new_kind
+from ggufvocab.recipe.step import Pattern, Step, setting, step
 from ggufvocab.spelling import MARK
 from ggufvocab.strings import Strings
 
@@ -14,7 +15,7 @@ from ggufvocab.strings import Strings
 @step
 class Decoder(Step):
     stage = "decoder"
-    aspect = Aspect("decoding", "how tokens are turned into text", by_runtime=True)
+    kind = new_kind("decoding", "how tokens are turned into text", by_runtime=True)
 
     def name(self) -> str:
         return type(self).__name__.removeprefix("Decode")
@@ -51,14 +52,14 @@ class SentencePieces(Pieces):
     unknown_id: int | None
     strip_space: bool
     strip_all_spaces: bool
-    unk_surface: bytes = setting(Aspect("unk-surface", "the text that an unknown token decodes to (unk_surface)"))
+    unk_surface: bytes = setting(new_kind("unk-surface", "the text that an unknown token decodes to (unk_surface)"))
 
 
 @step
 class Denormalize(Decoder):
     """SentencePiece's charsmap for decoded text."""
 
-    aspect = Aspect("denormalizer", "the rules applied after decoding")
+    kind = new_kind("denormalizer", "the rules applied after decoding")
 
     charsmap: bytes
 
@@ -142,5 +143,5 @@ class CleanSpaces(Decoder):
 
     rules: Literal["llama.cpp", "transformers"]
     on: bool = setting(
-        Aspect("clean-spaces", "whether decoding drops the space before punctuation", by_runtime=True), default=False
+        new_kind("clean-spaces", "whether decoding drops the space before punctuation", by_runtime=True), default=False
     )

@@ -7,28 +7,29 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.diagnostics import new_kind
 from ggufvocab.recipe.split import SUMS, KeepWhole
-from ggufvocab.recipe.step import Aspect, Step, setting, step
+from ggufvocab.recipe.step import Step, setting, step
 from ggufvocab.strings import Strings
 
 # An unknown character scores this far below the lowest piece.
 UNKNOWN_PENALTY = 10.0
 
-_BYTE_IDS = Aspect("byte-ids", "byte fallback, which spells unknown characters in byte tokens")
-_SCORES = Aspect("scores", "the scores", by_runtime=True)
-_WORD_STARTS = Aspect("mark-starts-word", "how the start of a word is marked", by_runtime=True)
-_MERGE_BY_LIST = Aspect("merge-by-list", "whether pieces merge by score or by a list of pairs", by_runtime=True)
+_BYTE_IDS = new_kind("byte-ids", "byte fallback, which spells unknown characters in byte tokens")
+_SCORES = new_kind("scores", "the scores", by_runtime=True)
+_WORD_STARTS = new_kind("mark-starts-word", "how the start of a word is marked", by_runtime=True)
+_MERGE_BY_LIST = new_kind("merge-by-list", "whether pieces merge by score or by a list of pairs", by_runtime=True)
 
 
 @step
 class Model(Step):
     stage = "model"
-    aspect = Aspect("algorithm", "the algorithm")
+    kind = new_kind("algorithm", "the algorithm")
 
-    tokens: Strings = setting(Aspect("tokens", "which text each token stands for", by_runtime=True))
-    pieces: NDArray[np.bool_] = setting(Aspect("pieces", "which tokens the algorithm may produce", by_runtime=True))
+    tokens: Strings = setting(new_kind("tokens", "which text each token stands for", by_runtime=True))
+    pieces: NDArray[np.bool_] = setting(new_kind("pieces", "which tokens the algorithm may produce", by_runtime=True))
     _: KW_ONLY
-    unknown_id: int | None = setting(Aspect("unknown-id", "which token is the unknown token"), default=None)
+    unknown_id: int | None = setting(new_kind("unknown-id", "which token is the unknown token"), default=None)
     byte_ids: tuple[int, ...] | None = setting(_BYTE_IDS, default=None)  # by byte; -1 where there is no token
 
 
@@ -45,7 +46,7 @@ class Unigram(Model):
     """
 
     scores: NDArray[np.floating[Any]] = setting(_SCORES)  # float32 unless that would round them
-    unknown_score: float = setting(Aspect("unknown-score", "the score of an unknown character", by_runtime=True))
+    unknown_score: float = setting(new_kind("unknown-score", "the score of an unknown character", by_runtime=True))
     sums: Literal["float32", "mixed", "float64"] = setting(SUMS, default="float64")
     bytes_by_run: bool = setting(_BYTE_IDS._replace(by_runtime=True), default=False)
 
@@ -55,15 +56,9 @@ class Merging(Model):
     _: KW_ONLY
     byte_ids: tuple[int, ...] | None = setting(_BYTE_IDS._replace(by_runtime=True), default=None)
     on_unknown: Literal["fuse", "each", "drop", "fail"] = setting(
-        Aspect(
+        new_kind(
             "on-unknown",
             "what a character with no token becomes",
-            words={
-                "fuse": "gives one unknown token for a run of them",
-                "each": "gives the unknown token",
-                "drop": "drops it",
-                "fail": "aborts",
-            },
         ),
         default="fuse",
     )
@@ -73,46 +68,46 @@ class Merging(Model):
 class Spm(Merging):
     """`frozen` pieces are matched first and never merge. `unused` ones merge, and are then split again."""
 
-    aspect = _MERGE_BY_LIST
+    kind = _MERGE_BY_LIST
 
     scores: NDArray[np.float32] = setting(_SCORES)
-    frozen: tuple[int, ...] = setting(KeepWhole.aspect, default=())
+    frozen: tuple[int, ...] = setting(KeepWhole.kind, default=())
     unused: tuple[int, ...] = setting(
-        Aspect("split-unused", "whether unused pieces are split up again", by_runtime=True), default=()
+        new_kind("split-unused", "whether unused pieces are split up again", by_runtime=True), default=()
     )
 
     def name(self) -> str:
         return "SPM"
 
 
-_MERGE_ORDER = Aspect("merge-order", "the list of merges, where it is not in the order of the scores")
+_MERGE_ORDER = new_kind("merge-order", "the list of merges, where it is not in the order of the scores")
 
 
 @step
 class Bpe(Merging):
     """Each merge is its two parts with `separator` between them: a space, or the byte 0xFF if a part can hold one."""
 
-    aspect = _MERGE_BY_LIST
+    kind = _MERGE_BY_LIST
 
     merges: Strings = setting(_MERGE_ORDER)
     separator: bytes = setting(_MERGE_ORDER, default=b" ")
     whole_words: Literal["no", "newlines", "all"] = setting(
-        Aspect("whole-words", "whether a word that is a token skips merging (ignore_merges)", by_runtime=True),
+        new_kind("whole-words", "whether a word that is a token skips merging (ignore_merges)", by_runtime=True),
         default="no",
     )
     last_merge_wins: bool = setting(
-        Aspect("last-merge-wins", "which of two equal merges sets the rank", by_runtime=True), default=True
+        new_kind("last-merge-wins", "which of two equal merges sets the rank", by_runtime=True), default=True
     )
     # If not, as in Hugging Face, the unknown token or the byte tokens stand in for such text before merging.
     unknown_merges: bool = setting(
-        Aspect("unknown-merges", "whether text that has no token can take part in a merge", by_runtime=True),
+        new_kind("unknown-merges", "whether text that has no token can take part in a merge", by_runtime=True),
         default=False,
     )
     continuation: bytes = setting(
-        Aspect("continuation-prefix", "the prefix of pieces inside a word (continuing_subword_prefix)"), default=b""
+        new_kind("continuation-prefix", "the prefix of pieces inside a word (continuing_subword_prefix)"), default=b""
     )
     word_end: bytes = setting(
-        Aspect("word-suffix", "the suffix of pieces that end a word (end_of_word_suffix)"), default=b""
+        new_kind("word-suffix", "the suffix of pieces that end a word (end_of_word_suffix)"), default=b""
     )
 
     def name(self) -> str:
@@ -133,7 +128,7 @@ class WordPiece(Model):
     word_start: bytes = setting(_WORD_STARTS, default=b"")
     continuation: bytes = setting(_WORD_STARTS, default=b"")
     max_word_chars: int | None = setting(
-        Aspect("max-word-chars", "the length above which a word is unknown", by_runtime=True), default=None
+        new_kind("max-word-chars", "the length above which a word is unknown", by_runtime=True), default=None
     )
 
 

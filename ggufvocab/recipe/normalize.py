@@ -2,10 +2,13 @@
 
 from typing import ClassVar, Literal
 
-from ggufvocab.recipe.step import UNICODE, Aspect, Pattern, Step, setting, step
+from ggufvocab.diagnostics import new_kind
+from ggufvocab.recipe.step import UNICODE, Pattern, Step, setting, step
 
-REWRITES = Aspect("rewrites", "Unicode normalization before splitting")
-BY_PIECE = Aspect("collapse-by-piece", "how a trailing U+2581 and spaces inside a piece are collapsed", by_runtime=True)
+REWRITES = new_kind("rewrites", "Unicode normalization before splitting")
+BY_PIECE = new_kind(
+    "collapse-by-piece", "how a trailing U+2581 and spaces inside a piece are collapsed", by_runtime=True
+)
 
 
 @step
@@ -26,7 +29,7 @@ class NormalForm(Normalizer):
 
 @step
 class Nfc(NormalForm):
-    aspect = REWRITES
+    kind = REWRITES
     compose, compatibility = True, False
 
 
@@ -101,17 +104,17 @@ class Replace(Normalizer):
 class BertNormalizer(Normalizer):
     """Cleans, puts spaces round ideographs, decomposes, drops marks and lower-cases, in that order."""
 
-    clean: bool = setting(Aspect("clean-text", "whether control characters are dropped"), default=True)
-    pad_ideographs: bool = setting(Aspect("ideographs", "whether each ideograph is a word"), default=True)
-    lowercase: bool = setting(Aspect("lowercase", "whether text is lower-cased"), default=True)
+    clean: bool = setting(new_kind("clean-text", "whether control characters are dropped"), default=True)
+    pad_ideographs: bool = setting(new_kind("ideographs", "whether each ideograph is a word"), default=True)
+    lowercase: bool = setting(new_kind("lowercase", "whether text is lower-cased"), default=True)
     decompose: Literal["no", "first", "full"] = setting(
-        Aspect("decompose", "how much of a decomposed character is kept", by_runtime=True), default="full"
+        new_kind("decompose", "how much of a decomposed character is kept", by_runtime=True), default="full"
     )
     drop_marks: Literal["none", "nonspacing", "all"] = setting(
-        Aspect("drop-marks", "which combining marks are dropped", by_runtime=True), default="nonspacing"
+        new_kind("drop-marks", "which combining marks are dropped", by_runtime=True), default="nonspacing"
     )
     drop_control_spaces: bool = setting(
-        Aspect("drop-control-spaces", "whether U+000B, U+000C and U+0085 are deleted or end a word", by_runtime=True),
+        new_kind("drop-control-spaces", "whether U+000B, U+000C and U+0085 are deleted or end a word", by_runtime=True),
         default=True,
     )
     unicode: str = setting(UNICODE, default="8.0")
@@ -121,11 +124,11 @@ class BertNormalizer(Normalizer):
 class Shield(Normalizer):
     """Keeps these texts from the next steps, where those are a `Charsmap` by prefix and `CollapseSpaces` by piece."""
 
-    aspect = Aspect("shielded", "which tokens are shielded from the charsmap", by_runtime=True)
+    kind = new_kind("shielded", "which tokens are shielded from the charsmap", by_runtime=True)
 
     texts: tuple[bytes, ...]
     prefixes: bool = setting(
-        Aspect(
+        new_kind(
             "shield-prefixes", "whether a mere prefix of a user-defined token escapes the charsmap", by_runtime=True
         ),
         default=False,
@@ -136,11 +139,11 @@ class Shield(Normalizer):
 class Charsmap(Normalizer):
     """SentencePiece's precompiled rules. By prefix, it leaves alone the U+FFFD that stands for an invalid byte."""
 
-    aspect = Aspect("charsmap", "whether the charsmap is applied")
+    kind = new_kind("charsmap", "whether the charsmap is applied")
 
     blob: bytes
     by_grapheme: bool = setting(
-        Aspect(
+        new_kind(
             "charsmap-by-grapheme", "whether the charsmap reads grapheme clusters or longest prefixes", by_runtime=True
         ),
         default=False,
@@ -158,7 +161,7 @@ class CollapseSpaces(Normalizer):
     and the end also loses any U+2581, even the one that `Metaspace` has put before the text.
     """
 
-    aspect = Aspect("collapse-spaces", "whether runs of spaces are collapsed")
+    kind = new_kind("collapse-spaces", "whether runs of spaces are collapsed")
 
     by_piece: bool = setting(BY_PIECE, default=False)
 
@@ -170,7 +173,7 @@ class CollapseSpaces(Normalizer):
 class Rewrite(Normalizer):
     """A rule that llama.cpp has in its code for one family."""
 
-    aspect = REWRITES._replace(by_runtime=True)
+    kind = REWRITES._replace(by_runtime=True)
 
     rule: Literal["soprano", "drop-zwnj", "refuse-spaces"]
 

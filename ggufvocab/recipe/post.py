@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ggufvocab.recipe.step import Aspect, Step, setting, step
+from ggufvocab.diagnostics import new_kind
+from ggufvocab.recipe.step import Step, setting, step
 
 # These stand in a template where an id would.
 TEXT, SECOND_TEXT = -1, -2
 
-_OFFSETS = Aspect("trim-offsets", "whether offsets leave out a token's spaces (trim_offsets)", by_runtime=True)
+_OFFSETS = new_kind("trim-offsets", "whether offsets leave out a token's spaces (trim_offsets)", by_runtime=True)
 
 
 class Item(NamedTuple):
@@ -19,11 +20,11 @@ class Item(NamedTuple):
 @step
 class Template(Step):
     stage = "post-processor"
-    aspect = Aspect("prefix", "which special tokens are added")
+    kind = new_kind("prefix", "which special tokens are added")
 
     single: tuple[Item, ...] = (Item(TEXT),)
     pair: tuple[Item, ...] = setting(
-        Aspect("prefix", "the template for a pair of texts", by_runtime=True),
+        new_kind("prefix", "the template for a pair of texts", by_runtime=True),
         default=(Item(TEXT), Item(SECOND_TEXT, 1)),
     )
     # An entry for each time that spaces are trimmed off the offsets: whether a text's first space is spared.

@@ -2,7 +2,8 @@
 
 from typing import Literal, NamedTuple
 
-from ggufvocab.recipe.step import Aspect, Step, setting, step
+from ggufvocab.diagnostics import new_kind
+from ggufvocab.recipe.step import Step, setting, step
 from ggufvocab.tokens import TokenOptions
 
 
@@ -11,7 +12,7 @@ class ReadUtf8(Step):
     """`replace` puts U+FFFD for each bad byte, `allow-surrogates` lets those through, and `keep` changes nothing."""
 
     stage = "input step"
-    aspect = Aspect("invalid-utf8", "how invalid UTF-8 is read", by_runtime=True)
+    kind = new_kind("invalid-utf8", "how invalid UTF-8 is read", by_runtime=True)
 
     on_invalid: Literal["replace", "allow-surrogates", "keep"] = "replace"
 
@@ -30,15 +31,15 @@ class MatchSpecials(Step):
     """Tokens with the `normalized` option are normalized themselves, and matched after the normalizers."""
 
     stage = "special-token step"
-    aspect = Aspect("specials", "how special tokens are cut out of the text", by_runtime=True)
+    kind = new_kind("specials", "how special tokens are cut out of the text", by_runtime=True)
 
     tokens: tuple[Special, ...] = ()
     order: Literal["leftmost", "longest"] = setting(
-        Aspect("longest-special-first", "which of two overlapping special tokens wins", by_runtime=True),
+        new_kind("longest-special-first", "which of two overlapping special tokens wins", by_runtime=True),
         default="leftmost",
     )
     # As in tokenizers 1.0: the search goes on inside a `single_word` token that is refused, and not inside the spaces
     # that `rstrip` took. Words have its newer letters, and of tokens that normalize to one text the lowest id wins.
     searches_anew: bool = setting(
-        Aspect("specials", "which added token is found where several overlap", by_runtime=True), default=False
+        new_kind("specials", "which added token is found where several overlap", by_runtime=True), default=False
     )

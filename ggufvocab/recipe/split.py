@@ -2,17 +2,18 @@
 
 from typing import Literal
 
+from ggufvocab.diagnostics import new_kind
 from ggufvocab.recipe.normalize import BY_PIECE, REWRITES
-from ggufvocab.recipe.step import UNICODE, Aspect, Pattern, Step, setting, step
+from ggufvocab.recipe.step import UNICODE, Pattern, Step, setting, step
 from ggufvocab.spelling import MARK
 from ggufvocab.strings import Strings
 
 # What becomes of each match.
 Keep = Literal["isolated", "removed", "merged-with-previous", "merged-with-next", "contiguous"]
 
-PATTERNS = Aspect("patterns", "the pattern that splits text into words", by_runtime=True)
-SPELLING = Aspect("escape-spaces", "how text is spelt before it is looked up")
-SUMS = Aspect("sums", "how scores are summed and rounded", by_runtime=True)
+PATTERNS = new_kind("patterns", "the pattern that splits text into words", by_runtime=True)
+SPELLING = new_kind("escape-spaces", "how text is spelt before it is looked up")
+SUMS = new_kind("sums", "how scores are summed and rounded", by_runtime=True)
 
 
 @step
@@ -24,7 +25,7 @@ class Splitter(Step):
 class Split(Splitter):
     """With `invert`, the stretches between the matches count as the matches."""
 
-    aspect = PATTERNS
+    kind = PATTERNS
 
     pattern: Pattern
     keep: Keep = "isolated"
@@ -37,7 +38,7 @@ class Split(Splitter):
 
 @step
 class WhitespaceSplit(Splitter):
-    aspect = Aspect("any-whitespace", "whether all Unicode whitespace ends a word, or the space alone", by_runtime=True)
+    kind = new_kind("any-whitespace", "whether all Unicode whitespace ends a word, or the space alone", by_runtime=True)
 
 
 @step
@@ -47,7 +48,7 @@ class Whitespace(Splitter):
 
 @step
 class Digits(Splitter):
-    aspect = PATTERNS
+    kind = PATTERNS
 
     individual: bool = False
     unicode: str = setting(UNICODE, default="17.0")
@@ -55,7 +56,7 @@ class Digits(Splitter):
 
 @step
 class Punctuation(Splitter):
-    aspect = PATTERNS
+    kind = PATTERNS
 
     keep: Keep = "isolated"
     unicode: str = setting(UNICODE, default="8.0")
@@ -93,7 +94,7 @@ class KeepWhole(Splitter):
     Right before an SPM, it makes them frozen pieces.
     """
 
-    aspect = Aspect("frozen", "whether user-defined pieces are kept whole while merging", by_runtime=True)
+    kind = new_kind("frozen", "whether user-defined pieces are kept whole while merging", by_runtime=True)
 
     texts: tuple[bytes, ...]
 
@@ -108,22 +109,22 @@ class Metaspace(Splitter):
     Without `after_special`, only a piece whose first character comes from the very start of the input gets one.
     """
 
-    aspect = SPELLING
+    kind = SPELLING
 
-    prefix: bool = setting(Aspect("space-prefix", "whether a space is put before the text"), default=True)
+    prefix: bool = setting(new_kind("space-prefix", "whether a space is put before the text"), default=True)
     after_special: bool = setting(
-        Aspect("prefix-after-special", "whether a space is put after a special token", by_runtime=True), default=True
+        new_kind("prefix-after-special", "whether a space is put after a special token", by_runtime=True), default=True
     )
     before_space: bool = setting(
-        Aspect("prefix-before-space", "whether text that starts with a space gets another", by_runtime=True),
+        new_kind("prefix-before-space", "whether text that starts with a space gets another", by_runtime=True),
         default=False,
     )
     on_blank: bool = setting(
-        Aspect("prefix-blank", "whether text that is all spaces gets another", by_runtime=True), default=True
+        new_kind("prefix-blank", "whether text that is all spaces gets another", by_runtime=True), default=True
     )
     on_deleted: bool = setting(BY_PIECE, default=False)  # text of which the charsmap leaves nothing; needs `on_blank`
     suffix: bool = setting(
-        Aspect("space-as-suffix", "whether the added space goes after the text (treat_whitespace_as_suffix)"),
+        new_kind("space-as-suffix", "whether the added space goes after the text (treat_whitespace_as_suffix)"),
         default=False,
     )
     split: bool = setting(SUMS._replace(topic="whether each space starts a word"), default=False)
@@ -132,7 +133,7 @@ class Metaspace(Splitter):
     marks_spaces: bool = setting(SPELLING, default=True)
     # As in tokenizers 1.0: without `after_special`, the first piece gets the prefix even if its start was deleted.
     by_position: bool = setting(
-        Aspect("prefix-after-special", "the space before a text whose start a normalizer deletes", by_runtime=True),
+        new_kind("prefix-after-special", "the space before a text whose start a normalizer deletes", by_runtime=True),
         default=False,
     )
 
@@ -141,7 +142,7 @@ class Metaspace(Splitter):
 class AddSpace(Splitter):
     """Puts a space before each piece that does not start with one."""
 
-    aspect = Aspect("byte-level-prefix", "whether a space is put before byte-level text")
+    kind = new_kind("byte-level-prefix", "whether a space is put before byte-level text")
 
     def describe(self) -> str:
         return 'space that the pre-tokenizer "ByteLevel" puts before a text'
@@ -151,21 +152,21 @@ class AddSpace(Splitter):
 class ByteLevel(Splitter):
     """Spells each byte as its letter in GPT-2's alphabet."""
 
-    aspect = SPELLING
+    kind = SPELLING
 
 
 @step
 class MarkLines(Splitter):
     """Puts U+2581 before each line that lacks one, as llama.cpp does for mmBERT."""
 
-    aspect = REWRITES._replace(by_runtime=True)
+    kind = REWRITES._replace(by_runtime=True)
 
 
 @step
 class Dna(Splitter):
     """Turns what lies between `<dna>` tags into the ids of its 6-mers."""
 
-    aspect = Aspect("dna-auto-tags", "how DNA is cut out of the text")
+    kind = new_kind("dna-auto-tags", "how DNA is cut out of the text")
 
     tokens: Strings
     auto_tags: bool = False

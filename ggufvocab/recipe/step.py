@@ -1,6 +1,5 @@
 """What all steps share: frozen settings, each with the words in which a difference in it is reported."""
 
-from collections.abc import Mapping
 from dataclasses import MISSING, FrozenInstanceError, dataclass, field, fields
 from functools import cache
 from inspect import Parameter, Signature
@@ -8,25 +7,16 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
+from ggufvocab.diagnostics import Kind, new_kind
 from ggufvocab.escape import quoted
 
 T = TypeVar("T")
 # The kind of a step that no GGUF key describes. Each such step is reported by itself.
-PIPELINE_STEP = "pipeline-step"
+PIPELINE_STEP = new_kind("pipeline-step", "a step of a tokenizer.json for which GGUF has no key")
 
 
-class Aspect(NamedTuple):
-    """One way in which two tokenizers can differ. Steps and settings of one kind are swapped together."""
-
-    kind: str  # public: `verify --json` prints it
-    topic: str  # words that can follow "they differ in"
-    # Each runtime has its own way here, whatever a file says, so a conversion does not count it as lost.
-    by_runtime: bool = False
-    words: Mapping[object, str] | None = None  # for values that do not speak for themselves
-
-
-def setting(aspect: Aspect, *, default: Any = MISSING) -> Any:
-    return field(default=default, metadata={"aspect": aspect})
+def setting(kind: Kind, *, default: Any = MISSING) -> Any:
+    return field(default=default, metadata={"kind": kind})
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(setting,))
@@ -37,28 +27,28 @@ def step(cls: type[T]) -> type[T]:
 
 
 @cache
-def _signature(kind: Any) -> Signature:
+def _signature(cls: Any) -> Signature:
     parameters = [
         Parameter(
             one.name,
             Parameter.KEYWORD_ONLY if one.kw_only else Parameter.POSITIONAL_OR_KEYWORD,
             default=Parameter.empty if one.default is MISSING else one.default,
         )
-        for one in fields(kind)
+        for one in fields(cls)
     ]
     return Signature(sorted(parameters, key=lambda one: one.kind))
 
 
 @step
 class Step:
-    """A field that has no `setting` of its own belongs to the step's `aspect`, as does whether the step is there."""
+    """A field that has no `setting` of its own belongs to the step's `kind`, as does whether the step is there."""
 
-    aspect: ClassVar[Aspect] = Aspect(PIPELINE_STEP, "")
+    kind: ClassVar[Kind] = PIPELINE_STEP
     stage: ClassVar[str]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kind: type = type(self)
-        bound = _signature(kind).bind(*args, **kwargs)
+        cls: type = type(self)
+        bound = _signature(cls).bind(*args, **kwargs)
         bound.apply_defaults()
         vars(self).update(bound.arguments)
 
@@ -102,7 +92,7 @@ class Pattern(NamedTuple):
     is_regex: bool = True
 
 
-UNICODE = Aspect("unicode", "the version of Unicode", by_runtime=True)
+UNICODE = new_kind("unicode", "the version of Unicode", by_runtime=True)
 
 
 # Where one difference has several kinds, they are joined in this order, which programs may rely on.
@@ -114,5 +104,6 @@ whole-words max-word-chars mark-starts-word unknown-id unknown-score byte-ids on
 decoding unk-surface clean-spaces""".split()  # noqa: SIM905
 
 
-def kind_order(kind: str) -> tuple[int, str]:
-    return _KIND_ORDER.index(kind) if kind in _KIND_ORDER else len(_KIND_ORDER), kind
+def kind_order(kind: Kind) -> tuple[int, str]:
+    """A key by which to sort the kinds that are to be joined."""
+    return _KIND_ORDER.index(kind.name) if kind.name in _KIND_ORDER else len(_KIND_ORDER), kind.name

@@ -2,11 +2,16 @@ import pytest
 from support import FIXTURES, fixture, llama_cpp_pinned
 
 import ggufvocab
-from ggufvocab.audit.compare.diff import diff
-from ggufvocab.audit.compare.fingerprint import fingerprint
+from ggufvocab.audit import fingerprint as hashing
+from ggufvocab.audit.diff import diff
 from ggufvocab.audit.references.llama_cpp import LibLlama
+from ggufvocab.dialects import LLAMA_CPP
 
 NAMES = ("unigram", "spm", "bpe", "wordpiece")
+
+
+def fingerprint(vocab):
+    return hashing.fingerprint(vocab, LLAMA_CPP.load(vocab))
 
 
 def changed(vocab, name, values):

@@ -2,10 +2,10 @@ import signal
 import sys
 
 import pytest
-from support import FIXTURES, llama_cpp_pinned, llama_cpp_release
+from support import FIXTURES, llama_cpp_pinned, llama_cpp_release, open_reference
 
 from ggufvocab import read, verify
-from ggufvocab.audit.references import llama_cpp, llama_server, open_reference, program
+from ggufvocab.audit.references import llama_cpp, llama_server, program
 from ggufvocab.audit.references.llama_cpp import LibLlama, LlamaTokenize
 from ggufvocab.child import ChildStoppedError
 from ggufvocab.errors import ReferenceFailedError
@@ -92,7 +92,7 @@ def test_a_stopped_program_is_reported_as_that(name, script, cause, tmp_path, mo
         for module in llama_cpp, llama_server, program:
             monkeypatch.setattr(module, "MAX_WAIT_SECONDS", 0.1)
     with pytest.raises(ChildStoppedError, match=cause):
-        open_reference(f"cmd:{path}" if name == "engine" else path, read(FIXTURES / "bpe.gguf"))
+        open_reference(f"cmd:{path}" if name == "engine" else path, read(FIXTURES / "bpe.gguf")).__enter__()
 
 
 @posix_only

@@ -8,7 +8,7 @@ from support import FIXTURES, llama_cpp_pinned
 from tiny_models import WIDTH, bert_shapes, llama_shapes, loaded_by, model_keys, u32, write_tiny
 
 from ggufvocab import check, read, write
-from ggufvocab.audit.check.rules.architecture import ARCHITECTURES
+from ggufvocab.audit.check.rules.file import ARCHITECTURES
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.authoring.fix import fix
 from ggufvocab.container.tensors import BLOCKS, REMOVED_TYPES

@@ -9,11 +9,11 @@ import pytest
 from support import FIXTURES
 
 import ggufvocab
-from ggufvocab.audit.compare.arrays import Table
-from ggufvocab.audit.pages import inspect_page, verify_page
-from ggufvocab.audit.pages.outline import outline
-from ggufvocab.audit.pages.plots import length_bars, score_plot, script_bars
-from ggufvocab.audit.verify.gate import run_gate
+from ggufvocab.audit.delta import Table
+from ggufvocab.audit.report.outline import outline
+from ggufvocab.audit.report.pages import inspect_page, length_bars, score_plot, script_bars, verify_page
+from ggufvocab.audit.verify.release import verify_release
+from ggufvocab.audit.verify.verifier import Options
 
 MARKUP = "<img src=x>&lt;"
 
@@ -55,8 +55,8 @@ def browse(tmp_path):
 
 def test_the_verify_page_shows_markup_as_text(browse, tmp_path):
     (path,) = ggufvocab.write(ggufvocab.read(FIXTURES / "spm.gguf").add_tokens([MARKUP]), tmp_path / "spm.gguf")
-    gate = run_gate([str(path)], str(FIXTURES / "spm.model"))
-    report, page = gate.groups[0].report, verify_page(outline(gate, shared=True))
+    release = verify_release([str(path)], str(FIXTURES / "spm.model"), (), Options())
+    report, page = release.groups[0].outcome.report, verify_page(outline(release, shared=True))
     document = browse(page)
     assert {MARKUP.replace(" ", "␣"), "600", report.summary, "spm.gguf"} <= set(document.texts)
     assert document.tags.count("section") + document.tags.count("details") == len(report.differences)

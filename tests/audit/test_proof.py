@@ -13,16 +13,16 @@ import pytest
 from families import family
 from parity import EXHAUSTIVE, random_texts
 from pattern_samples import steps_of
-from support import FIXTURES, run
+from support import FIXTURES, open_reference, run
 
 import ggufvocab
-from ggufvocab.audit.compare.vocabs import compare
+from ggufvocab.audit.compare.data import compare
 from ggufvocab.audit.proof import prover
 from ggufvocab.audit.proof.crossing import crossing_texts
-from ggufvocab.audit.references import open_reference
+from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments
 from ggufvocab.audit.verify.proving import attempt_proof
-from ggufvocab.engine.assembly import engine_for
+from ggufvocab.engine.build import engine_for
 from ggufvocab.errors import InputError
 from ggufvocab.patterns.chains import chain
 from ggufvocab.patterns.equality import disputes
@@ -315,10 +315,11 @@ def test_the_other_algorithms(model, source, status):
 def test_the_real_tokenizers_agree_with_a_familys_proof(name):
     file = ggufvocab.read(family(name) / "official.gguf")
     with open_reference(family(name) / "source/tokenizer.json", file) as reference:
-        experiments = Experiments(file, compare(file, reference.vocab, conventional=True), reference)
-        proof = attempt_proof(experiments, reference, own_data=True)
+        session = Session()
+        experiments = Experiments(session, file, compare(session, file, reference.vocab), reference, reference.mode)
+        proof = attempt_proof(experiments)
         texts = random_texts(3000, "\x04", "</s>", "<|im_end|>", "\U00010d40")
-        answers = experiments.answers("llama.cpp", NOTHING, texts)
+        answers = experiments.replies(experiments.target, NOTHING, texts)
         unequal = [text for text, ids in zip(texts, answers, strict=True) if ids != reference.encode(text)]
     assert sum(map(proof.covers, texts)) > 500
     assert unequal
@@ -345,7 +346,7 @@ def test_diff_proves_files_alike_whose_fingerprints_differ():
 
 
 def test_diff_finds_a_text_that_no_probe_has(monkeypatch):
-    monkeypatch.setattr("ggufvocab.audit.compare.diff.probes", lambda _: [])
+    monkeypatch.setattr("ggufvocab.audit.diff.probes", lambda *_: [])
     vocab = ggufvocab.read(FIXTURES / "bpe.gguf")
     report = ggufvocab.diff(vocab, vocab.replace(pre="smollm"))
     assert (report.same_tokenization, report.proof.status) == (False, "differs")

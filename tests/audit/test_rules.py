@@ -322,9 +322,10 @@ def test_select_and_ignore():
         codes(select=["pre-rong"])
 
 
-def test_the_page_of_rules_is_current():
-    script = runpy.run_path(Path(__file__).parents[2] / "scripts/make_rule_docs.py")
-    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "run scripts/make_rule_docs.py"
+def test_the_pages_of_rules_and_kinds_are_current():
+    script = runpy.run_path(Path(__file__).parents[2] / "scripts/make_docs.py")
+    for path, text in script["pages"]().items():
+        assert path.read_text(encoding="utf-8") == text, "run scripts/make_docs.py"
 
 
 ODD_FIELDS = st.sampled_from(
@@ -353,6 +354,6 @@ def test_any_nonsense_is_reported_and_repaired_without_a_crash(vocab, changes):
     vocab = vocab.replace_fields(changes)
     report = check(vocab)
     assert all(line.isprintable() for finding in report.findings for line in finding.message.split("\n"))
-    if ggufvocab.dialects.load(vocab).refusals and vocab.model != "none":
+    if ggufvocab.dialects.LLAMA_CPP.load(vocab).refusals and vocab.model != "none":
         assert report.findings[0].severity == "error"
     assert not [finding for finding in fix(vocab, unsafe=True).remaining if finding.fix]

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ggufvocab.audit.alignment import Side, columns, marked_text, shown_text
-from ggufvocab.audit.shrink import shrink
+from ggufvocab.audit.probes import shrink
 
 
 @given(st.text("abc", max_size=60), st.text("abc", max_size=60))

@@ -8,11 +8,11 @@ import shutil
 import numpy as np
 import pytest
 import sentencepiece
-from support import FIXTURES, auto_tokenizer, fixture, llama_cpp_pinned, llama_cpp_release
+from support import FIXTURES, auto_tokenizer, fixture, llama_cpp_pinned, llama_cpp_release, open_reference
 
 import ggufvocab
-from ggufvocab.audit.compare.vocabs import compare
-from ggufvocab.audit.references import open_reference
+from ggufvocab.audit.compare import data
+from ggufvocab.audit.session import Session
 from ggufvocab.audit.references.libraries import SentencePieceReference
 from ggufvocab.audit.verify.verifier import verify
 from ggufvocab.errors import GGUFVocabError, InputError
@@ -20,6 +20,10 @@ from ggufvocab.fields import KEYS
 from ggufvocab.tokens import TokenType
 
 SOURCES = {"unigram": "unigram.model", "spm": "spm.model", "bpe": "bpe", "wordpiece": "wordpiece"}
+
+
+def compare(vocab, original):
+    return [found for found in data.compare(Session(), vocab, original) if not found.benign]
 
 
 def blamed(report, blame):
@@ -100,7 +104,7 @@ def test_applying_the_differences_leaves_none(name):
     with open_reference(FIXTURES / SOURCES[name], fixture(name)) as reference:
         for mutant, _, _ in mutations(fixture(name), random.Random(name)):
             for difference in compare(mutant, reference.vocab):
-                mutant = difference.apply(mutant)
+                mutant = difference.repaired(mutant)
             assert compare(mutant, reference.vocab) == []
 
 
@@ -221,7 +225,7 @@ def test_a_step_that_no_dialect_runs_is_found_by_leaving_it_out(tmp_path, source
         in causes
     )
     assert any(cause.endswith('GGUF cannot store the normalizer "NFKC".') for cause in causes)
-    assert report.ok and not report.safe and "plain English" in report.summary
+    assert not report.ok and not report.safe and "plain English" in report.summary
 
 
 def test_scores_on_another_scale_are_no_fault_but_flat_ones_are(tmp_path):
@@ -232,7 +236,7 @@ def test_scores_on_another_scale_are_no_fault_but_flat_ones_are(tmp_path):
     assert verify(vocab.replace(scores=vocab.scores * 2), against=tmp_path).ok
     with open_reference(tmp_path, vocab) as reference:
         flat = vocab.replace(scores=[-1000.0] * len(vocab))
-        assert [one.kind for one in compare(flat, reference.vocab) if one.storable and one.blame == "file"] == [
+        assert [one.kind.name for one in compare(flat, reference.vocab) if one.storable and one.blame == "file"] == [
             "scores"
         ]
 
@@ -280,7 +284,9 @@ def test_a_repositorys_code_is_not_run(tmp_path):
 
 def test_wrong_decoding_is_noticed(monkeypatch):
     real = SentencePieceReference._decode
-    monkeypatch.setattr(SentencePieceReference, "_decode", lambda self, ids: real(self, ids).replace(b"x", b"y"))
+    monkeypatch.setattr(
+        SentencePieceReference, "_decode", lambda self, ids, **how: real(self, ids, **how).replace(b"x", b"y")
+    )
     (odd,) = blamed(verify(fixture("spm"), against=FIXTURES / "spm.model"), "unexplained")
     assert (odd.stage, odd.text, odd.expected, odd.actual) == ("decode", "x", "y", "x")
 

@@ -61,14 +61,14 @@ def kinds(report, blame):
 @on_first(5)
 def test_llama_cpps_conversion_is_safe_and_needs_no_repair(name, source):
     vocab = ggufvocab.read(family(name) / "official.gguf")
-    assert fix(vocab, reference=ggufvocab.read(source)).changes == ()
+    assert fix(vocab, original=ggufvocab.read(source)).changes == ()
     report = verify(vocab, against=source)
     assert (report.ok, report.safe, kinds(report, "reference")) == (True, True, FAMILIES[name][0])
     if name == "qwen3":
         assert any(one.blame == "runtime" and "NFC" in one.cause for one in report.differences)
     if name == "deepseek-v3":
         other = vocab.replace(add_bos=not vocab.get("add_bos"))
-        assert fix(other, reference=ggufvocab.read(source)).changes == () and verify(other, against=source).safe
+        assert fix(other, original=ggufvocab.read(source)).changes == () and verify(other, against=source).safe
 
 
 @on_first(1)

@@ -121,7 +121,7 @@ def test_stops_go_into_a_gguf_and_come_back(tmp_path):
     assert llama_stops(tmp_path / "out.gguf") == {597, 599, 600, 602}
     report = verify(tmp_path / "out.gguf", against=folder)
     assert [(one.blame, one.ids) for one in found(report, stage="stop")] == [("format", (601,))]
-    assert report.ok and not report.safe
+    assert not report.ok and not report.safe
     assert convert(tmp_path / "out.gguf", tmp_path / "back").lost == ()
     assert json.loads((tmp_path / "back/generation_config.json").read_bytes()) == {"eos_token_id": stops}
 
@@ -132,7 +132,7 @@ def test_a_stop_that_is_needed_and_has_no_key_is_not_safe(tmp_path):
     folder = source(tmp_path, added=added, settings={"chat_template": template}, generation_config=stops)
     convert(folder, tmp_path / "out.gguf")
     report = verify(tmp_path / "out.gguf", against=folder)
-    assert (report.ok, report.safe, [one.ids for one in found(report, kind="stop-ids")]) == (True, False, [(602,)])
+    assert (report.ok, report.safe, [one.ids for one in found(report, kind="stop-ids")]) == (False, False, [(602,)])
 
 
 def test_a_folders_own_generation_config_keeps_its_settings(tmp_path):

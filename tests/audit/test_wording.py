@@ -9,13 +9,13 @@ import pytest
 from support import FIXTURES
 
 import ggufvocab
-from ggufvocab.audit.verify.ways import contrast, ways_of
-from ggufvocab.audit.verify.wording import SETTINGS, STEPS
 from ggufvocab.recipe import decode, model, normalize, split
 from ggufvocab.recipe.compare import StepDifference
+from ggufvocab.recipe.contrast import contrast, ways_of
 from ggufvocab.recipe.post import TEXT, Item
 from ggufvocab.recipe.specials import Special
 from ggufvocab.recipe.step import Pattern, Step
+from ggufvocab.recipe.wording import SETTINGS, STEPS
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions
 
@@ -64,12 +64,12 @@ def values_of(field):
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 def test_each_step_and_each_value_of_each_setting_has_words_of_its_own(kind):
     step = kind(**{field.name: values_of(field)[0] for field in dataclasses.fields(kind)})
-    [sentence] = contrast([StepDifference("", kind.aspect, None, step)], ("the file", "the source"), str)
+    [sentence] = contrast([StepDifference("", kind.kind, None, step)], ("the file", "the source"), str)
     assert sentence.startswith("The source ") and sentence.endswith(", and the file does not.")
     for field in dataclasses.fields(kind):
         for values in combinations(values_of(field), 2):
             first, second = (dataclasses.replace(step, **{field.name: value}) for value in values)
-            assert ways_of(StepDifference("", kind.aspect, first, second, field.name), str), (field.name, values)
+            assert ways_of(StepDifference("", kind.kind, first, second, field.name), str), (field.name, values)
 
 
 def test_no_words_are_left_over_or_shared():
@@ -81,7 +81,7 @@ def test_no_words_are_left_over_or_shared():
 def test_a_sentence_is_about_a_token_of_the_example():
     tokens = BY_TYPE[Strings][0]
     first, second = (model.WordLevel(tokens, np.full(4, flag)) for flag in (False, True))
-    difference = StepDifference("model", first.aspect, first, second, "pieces")
+    difference = StepDifference("model", first.kind, first, second, "pieces")
     assert contrast([difference], ("llama.cpp", "Hugging Face"), "token {}".format, [2]) == [
         "Hugging Face can make token 2 out of ordinary text, and llama.cpp does not."
     ]

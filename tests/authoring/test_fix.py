@@ -111,37 +111,37 @@ def test_what_the_converter_lost(shared, tmp_path, name, text, ids, how):
 @pytest.mark.parametrize("name", ["scores-short", "types-short", "charsmap-cut"])
 def test_a_source_restores_what_no_rule_can(faults, shared, name):
     good = ggufvocab.read(shared / "models/t5-small.gguf")
-    fixed = fix(ggufvocab.read(faults / f"{name}.gguf"), reference=good).vocab
+    fixed = fix(ggufvocab.read(faults / f"{name}.gguf"), original=good).vocab
     assert dict(fixed.replace_fields({"ggufvocab.confirmed": None}).fields) == dict(good.fields)
 
 
 def test_a_guess_never_contradicts_the_source():
     plain = ggufvocab.read(FIXTURES / "unigram.gguf").replace(charsmap=None)
     assert fix(plain, unsafe=True).changes
-    assert [one.key for one in fix(plain, reference=plain, unsafe=True).changes] == ["ggufvocab.confirmed"]
+    assert [one.key for one in fix(plain, original=plain, unsafe=True).changes] == ["ggufvocab.confirmed"]
 
 
 def test_a_source_takes_no_token_away_unasked():
     grown = SPM.add_tokens(["<tool>"])
-    assert fix(grown, reference=SPM).vocab.tokens == grown.tokens
-    assert b"<tool>" not in fix(grown, reference=SPM, unsafe=True).vocab.tokens
+    assert fix(grown, original=SPM).vocab.tokens == grown.tokens
+    assert b"<tool>" not in fix(grown, original=SPM, unsafe=True).vocab.tokens
 
 
 def test_a_source_does_not_replace_a_pre_tokenizer_that_fits_better(shared):
     vocab = ggufvocab.read(shared / "upstream/ggml-vocab-starcoder.gguf")
-    assert not fix(vocab, reference=vocab.replace(pre="gpt-2")).changes
+    assert not fix(vocab, original=vocab.replace(pre="gpt-2")).changes
 
 
 def test_tokenizer_json_outranks_what_auto_tokenizer_runs():
     vocab = ggufvocab.read(FIXTURES / "bpe.gguf")
     reference = vocab.replace(facts=SourceFacts(overruled_pre="smollm"))
     for pre in ("smollm", "gpt-2"):
-        assert fix(vocab.replace(pre=pre), reference=reference, unsafe=True).vocab.pre == "smollm"
+        assert fix(vocab.replace(pre=pre), original=reference, unsafe=True).vocab.pre == "smollm"
 
 
 def test_another_models_source_is_refused():
     with pytest.raises(VocabError, match="does not look like the source"):
-        fix(SPM, reference=ggufvocab.read(FIXTURES / "unigram.gguf"))
+        fix(SPM, original=ggufvocab.read(FIXTURES / "unigram.gguf"))
 
 
 def write_tiny_llama(path, **options):

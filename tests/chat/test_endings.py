@@ -3,11 +3,11 @@ from chat_cases import BPE, real_templates, with_template
 
 from ggufvocab.chat.endings import endings_in
 from ggufvocab.chat.server import Server
-from ggufvocab.dialects import load
+from ggufvocab.dialects import LLAMA_CPP
 
 
 def endings(vocab):
-    return endings_in(Server(vocab, load(vocab)))
+    return endings_in(Server(vocab, LLAMA_CPP.load(vocab)))
 
 
 def closings(vocab):

@@ -9,7 +9,7 @@ from chat_cases import BPE, TOOLS, call, release_server, said, servers
 from ggufvocab.audit.references.llama_server import TemplateRefusedError, open_server
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.server import Server
-from ggufvocab.dialects import load
+from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.errors import InputError
 
 VARIABLES = {"s": " Éa b\u3000", "n": 3, "x": 2.5, "l": ["b", "A", "b"], "d": {"k": "v", "items": [1]}, "z": None}
@@ -41,7 +41,7 @@ SNIPPETS = [f"{{{{ {one} }}}}" for one in re.split(r"\s+#\s|\n\s+", EXPRESSIONS.
 
 
 def ours(vocab, request):
-    server = Server(vocab, load(vocab))
+    server = Server(vocab, LLAMA_CPP.load(vocab))
     try:
         prompt = server.render(request).prompt
     except InputError:
@@ -53,7 +53,7 @@ def ours(vocab, request):
 def test_values_are_handled_as_in_the_real_engine(program):
     source = "".join(f"{{% if which == {at} %}}[{one}]{{% endif %}}" for at, one in enumerate(SNIPPETS))
     vocab = BPE.replace(chat_template=source)
-    model = Server(vocab, load(vocab))
+    model = Server(vocab, LLAMA_CPP.load(vocab))
     requests = [Request([said("user", "a")], variables={**VARIABLES, "which": at}) for at in range(len(SNIPPETS))]
     with open_server(program(), vocab) as real:
         answers = [(real.render(request).prompt, model.render(request).prompt) for request in requests]
@@ -80,7 +80,7 @@ def test_syntax_that_keeps_the_server_from_starting(program, snippet):
     vocab = BPE.replace(chat_template=f"{{% if never %}}{snippet}{{% endif %}}")
     with pytest.raises(TemplateRefusedError), open_server(program(), vocab):
         pass
-    assert Server(vocab, load(vocab)).refusal.outcome == "syntax"
+    assert Server(vocab, LLAMA_CPP.load(vocab)).refusal.outcome == "syntax"
 
 
 @pytest.mark.parametrize("program", servers())

@@ -5,8 +5,9 @@ import json
 import pytest
 from chat_cases import BPE, EXHAUSTIVE, real_templates
 
-from ggufvocab.audit.check.rules import Subject
 from ggufvocab.audit.check.rules.escaping import template_still_json
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.audit.session import Session
 from ggufvocab.formats.templates import with_templates
 
 CHATML = BPE.chat_templates["default"]
@@ -15,7 +16,7 @@ ONE_LINE = "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.conten
 
 def problems(template, name="default"):
     vocab = with_templates(BPE, {name: template})
-    return vocab, template_still_json.problems(Subject(vocab))
+    return vocab, template_still_json.diagnostics(Subject(Session(), vocab))
 
 
 @pytest.mark.parametrize("name", ["default", "tool_use", "rag"])

@@ -13,7 +13,7 @@ from ggufvocab.chat.hf import Transformers
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.samples import SAMPLES
 from ggufvocab.chat.server import Server
-from ggufvocab.dialects import load
+from ggufvocab.dialects import HF, LLAMA_CPP
 
 SAMPLE = (
     "CohereForAI-c4ai-command-r-plus-tool_use",
@@ -53,7 +53,7 @@ def test_hf_renders_and_raises_as_transformers_does():
     unfinished = replace(PREFILL, add_generation_prompt=False, continue_final_message=True)
     for name, template in chosen().items():
         vocab = BPE.replace(chat_template=template)
-        ours = Transformers(vocab, load(vocab, "hf"))
+        ours = Transformers(vocab, HF.load(vocab))
         for about, request in {**CONVERSATIONS, "finished": PREFILL, "unfinished": unfinished}.items():
             try:
                 expected = real.apply_chat_template(
@@ -82,7 +82,7 @@ def test_llama_cpp_renders_as_the_server_does_and_check_flags_where_it_fails(pro
     )
     for name, template in chosen().items():
         vocab = with_template(template)
-        ours = Server(vocab, load(vocab))
+        ours = Server(vocab, LLAMA_CPP.load(vocab))
         try:
             with open_server(program(), vocab) as real:
                 answers = {about: real.render(request) for about, request in conversations.items()}

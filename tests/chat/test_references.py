@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 import pytest
 from chat_cases import BPE, release_server
-from support import FIXTURES, run
+from support import FIXTURES, open_reference, run
 
 import ggufvocab
-from ggufvocab.audit.references import open_reference, program
+from ggufvocab.audit.references import program
 from ggufvocab.audit.references.llama_server import TemplateRefusedError, open_server
 from ggufvocab.errors import InputError, ReferenceFailedError
 
@@ -54,7 +54,7 @@ def test_a_running_server_is_asked_and_left_running():
         with pytest.raises(ReferenceFailedError, match="has another chat template"):
             ggufvocab.verify(BPE.replace(chat_template="{{ messages[0].content }}"), against=url)
         with pytest.raises(ReferenceFailedError, match="does not answer as llama-server does: /other/props gives"):
-            open_reference(f"{url}/other", BPE)
+            open_reference(f"{url}/other", BPE).__enter__()
     assert not is_listening(url)
 
 
@@ -86,9 +86,9 @@ with open_server(sys.argv[1], ggufvocab.read(sys.argv[2])) as server:
 
 def test_a_server_that_cannot_start_says_why(tmp_path):
     with pytest.raises(TemplateRefusedError, match="Unknown statement: with"):
-        open_reference(release_server(), BPE.replace(chat_template="{% with %}{% endwith %}"))
+        open_reference(release_server(), BPE.replace(chat_template="{% with %}{% endwith %}")).__enter__()
     with pytest.raises(ReferenceFailedError, match="unknown pre-tokenizer"):
-        open_reference(release_server(), BPE.replace(pre="unheard-of"))
+        open_reference(release_server(), BPE.replace(pre="unheard-of")).__enter__()
     result = run("verify", MODEL, "--against", FIXTURES / "bpe", "--server", tmp_path / "llama-server")
     assert (result.exit_code, "is not a program that can be run" in result.stderr) == (2, True)
 
@@ -111,8 +111,8 @@ for line in sys.stdin:
     print(json.dumps({"error": "no"} if text == "fail" else [len(text)]), flush=True)
 """
     with open_reference(command(script), BPE) as reference:
-        assert (reference.encode("fail"), reference.last_failure) == (None, "no")
-        assert (reference.encode("end"), reference.last_failure) == (None, "out of luck")
+        assert (reference.encode("fail"), reference.failure("fail")) == (None, "no")
+        assert (reference.encode("end"), reference.failure("end")) == (None, "out of luck")
         assert reference.encode("é\n\u2028") == (3,)
 
 
@@ -132,4 +132,4 @@ def test_a_program_that_breaks_the_protocol(against, cause, monkeypatch):
     if cause == "gives no answer":
         monkeypatch.setattr(program, "MAX_WAIT_SECONDS", 0.2)
     with pytest.raises((InputError, ReferenceFailedError), match=cause):
-        open_reference(against, BPE)
+        open_reference(against, BPE).__enter__()

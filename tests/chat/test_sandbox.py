@@ -154,7 +154,8 @@ from ggufvocab.audit.probes import probes
 vocab, check = ggufvocab.read(sys.argv[1]), ggufvocab.check
 cap = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + (100 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (cap, resource.RLIM_INFINITY))
-probes(vocab)
+from ggufvocab.audit.session import Session
+probes(Session(), vocab)
 print(*(finding.message for finding in check(vocab).findings))
 """
     environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}

@@ -5,12 +5,11 @@ import json
 import jinja2
 import numpy as np
 import pytest
-from support import FIXTURES, llama_cpp_pinned, run
+from support import FIXTURES, llama_cpp_pinned, open_reference, run
 from tiny_models import write_tiny
 
 from ggufvocab import Tokenizer, check, read, write
 from ggufvocab.audit.check.rules import rules_named
-from ggufvocab.audit.references import open_reference
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.authoring.fix import fix
 from ggufvocab.errors import DamagedFileError, OutputError, SourceError

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
+from ggufvocab.dialects.variants import older_references
 from support import shared_data
 
 import ggufvocab
 from ggufvocab import TokenOptions, TokenType, dialects
-from ggufvocab.dialects.variants import older_references
 from ggufvocab.errors import InputError
 from ggufvocab.recipe.compare import swapped
 from ggufvocab.tokenizer import tokenizer_for

@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 
 import ggufvocab
 from ggufvocab.engine.build import observer, text_stages
-from ggufvocab.engine.offsets import Placer
+from ggufvocab.engine.offsets import OffsetEncoder
 from ggufvocab.engine.python_stages import PythonStage
 from ggufvocab.engine.stage import link
 from ggufvocab.errors import InputError, LimitError, VocabError
@@ -165,19 +165,19 @@ def test_a_token_of_spaces_may_lie_in_the_spaces_that_another_stripped(options):
         assert [part if part == 1 else 0 for part in words(text)] == real.encode(text).ids
 
 
-def word_placer(recipe):
-    return Placer(replace(recipe, model=WORDS), (), link([PythonStage(lambda word: [0])]), to_next=False)
+def word_offset_encoder(recipe):
+    return OffsetEncoder(replace(recipe, model=WORDS), (), link([PythonStage(lambda word: [0])]), to_next=False)
 
 
 def test_any_steps_in_any_order_keep_the_offsets_of_tokenizers():
     for seed in range(5000 if EXHAUSTIVE else 250):
         rng = random.Random(seed)
         recipe, real = random_pipeline(rng)
-        placer = word_placer(recipe)
+        offset_encoder = word_offset_encoder(recipe)
         for text in (random_text(rng) for _ in range(30)):
             encoding = real.encode(text)
             expected = [[*span, word] for span, word in zip(encoding.offsets, encoding.word_ids, strict=True)]
-            assert placer.place([text], True).places[:, :3].tolist() == expected, (seed, text)
+            assert offset_encoder.place([text], True).places[:, :3].tolist() == expected, (seed, text)
 
 
 def every_character(between):
@@ -244,14 +244,14 @@ def test_fusing_changes_no_word_even_in_invalid_utf8():
     for seed in range(5000 if EXHAUSTIVE else 250):
         rng = random.Random(seed)
         recipe = random_mixture(rng)
-        fused, unfused, placer = words_of(recipe), words_of(recipe, fuse=False), word_placer(recipe)
+        fused, unfused, offset_encoder = words_of(recipe), words_of(recipe, fuse=False), word_offset_encoder(recipe)
         for _ in range(30):
             text = random_text(rng).encode()
             if rng.random() < 0.3:
                 at = rng.randint(0, len(text))
                 text = text[:at] + rng.choice([b"\xe2", b"\x96", b"\xf0\x9f", b"\xed\xa0\x80", b""]) + text[at + 1 :]
             assert spelt(fused(text)) == spelt(unfused(text)), (seed, text)
-            spans = placer.place([text], True).places[:, :2]
+            spans = offset_encoder.place([text], True).places[:, :2]
             assert len(spans) == len(unfused(text)) and ((spans >= 0) & (spans <= len(text))).all(), (seed, text)
 
 

@@ -17,7 +17,7 @@ from support import FIXTURES, llama_cpp_pinned, run
 
 from ggufvocab import Tokenizer, check, read, verify, write
 from ggufvocab.audit.references.llama_cpp import LibLlama
-from ggufvocab.dialects import load
+from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.errors import DamagedFileError, GGUFVocabError, ReferenceFailedError
 from ggufvocab.formats.ranks import merges_agree, tokenizer_json
 from ggufvocab.spelling import from_letters
@@ -220,7 +220,7 @@ def test_llama3s_rank_file(tmp_path):
         Tokenizer(out, dialect="hf"),
     )
     assert (len(ours.vocab), ours.vocab.special_ids["bos"]) == (128256, 128000)
-    assert set(load(ours.vocab).stop_ids) == {128001, 128008, 128009}
+    assert set(LLAMA_CPP.load(ours.vocab).stop_ids) == {128001, 128008, 128009}
     assert_tiktokens_offsets(ours, real)
     for text in corpus_lines():
         ids = real.encode(text)

@@ -1,20 +1,27 @@
 """Runs the rules on a file, and makes the report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ggufvocab.audit.check.consequences import root_causes
-from ggufvocab.audit.check.rules import Problem, Rule, Severity, Subject, chosen_rules
-from ggufvocab.audit.check.rules.base import gravity
+from ggufvocab.audit.check.rule import Rule
+from ggufvocab.audit.check.rules import RULE_OF, chosen_rules
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.audit.session import Session
 from ggufvocab.container import Source
+from ggufvocab.diagnostics import Diagnostic, Severity, gravity
 from ggufvocab.escape import json_text
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.vocab import Vocab
 
+# Each trial of a repair loads the vocabulary again. Past these, consequences are reported too.
+_MOST_TRIALS = 6
+
 
 @dataclass(frozen=True)
 class Finding:
+    """The public view of a `Diagnostic` that a rule yields."""
+
     code: str
     name: str
     severity: Severity
@@ -22,6 +29,19 @@ class Finding:
     ids: tuple[int, ...]
     key: str | None
     fix: Literal["safe", "unsafe"] | None  # whether `fix` repairs it, and whether that needs --unsafe
+
+    @classmethod
+    def of(cls, found: Diagnostic) -> "Finding":
+        rule = RULE_OF[found.kind]
+        return cls(
+            code=rule.code,
+            name=rule.name,
+            severity=found.severity or rule.severity,
+            message=f"{found.cause}\n{found.advice}",
+            ids=tuple(map(int, found.ids)),
+            key=found.key and json_text(found.key),
+            fix=found.repair and ("safe" if found.safe else "unsafe"),
+        )
 
 
 @dataclass(frozen=True)
@@ -34,23 +54,35 @@ class CheckReport:
 def check(source: Vocab | Source, *, select: Iterable[str] = (), ignore: Iterable[str] = ()) -> CheckReport:
     """Runs the rules of docs/rules.md. `select` and `ignore` take codes, beginnings of codes, and names."""
     rules = chosen_rules(select, ignore)
-    return report_on(Subject(as_vocab(source)), rules)
+    return report_on(Subject(Session(), as_vocab(source)), rules)
 
 
 def report_on(subject: Subject, rules: Iterable[Rule]) -> CheckReport:
-    found = [(rule, problem) for rule in rules for problem in rule.problems(subject)]
-    findings = [_finding(rule, problem) for rule, problem in root_causes(subject, found)]
-    findings.sort(key=lambda finding: -gravity(finding.severity))
-    return CheckReport(subject.vocab.source, all(one.severity == "info" for one in findings), tuple(findings))
+    findings = tuple(map(Finding.of, diagnose(subject, rules)))
+    return CheckReport(subject.vocab.source, all(finding.severity == "info" for finding in findings), findings)
 
 
-def _finding(rule: Rule, problem: Problem) -> Finding:
-    return Finding(
-        code=rule.code,
-        name=rule.name,
-        severity=problem.severity or rule.severity,
-        message=f"{problem.cause}\n{problem.step}",
-        ids=tuple(map(int, problem.ids)),
-        key=problem.key and json_text(problem.key),
-        fix=problem.repair and ("safe" if problem.safe else "unsafe"),
-    )
+def diagnose(subject: Subject, rules: Iterable[Rule]) -> list[Diagnostic]:
+    """What the rules find, the gravest first, without the faults that only follow from another."""
+    found = [diagnostic for rule in rules for diagnostic in rule.diagnostics(subject)]
+    return sorted(_root_causes(subject, found), key=gravity, reverse=True)
+
+
+def _root_causes(subject: Subject, found: Sequence[Diagnostic]) -> list[Diagnostic]:
+    """Drops each fault that goes away when an earlier one is repaired. Rules are ordered so that causes come first."""
+    causes, left, trials = [], list(found), 0
+    while left:
+        cause = left.pop(0)
+        causes.append(cause)
+        # A graver fault is never hidden behind a milder one.
+        suspects = [other for other in left if other.kind != cause.kind and gravity(other) <= gravity(cause)]
+        if cause.repair and suspects and trials < _MOST_TRIALS:
+            repaired, trials = subject.with_vocab(cause.repair(subject.vocab)), trials + 1
+            gone = {other for other in suspects if _is_gone(other, repaired)}
+            left = [other for other in left if other not in gone]
+    return causes
+
+
+def _is_gone(found: Diagnostic, repaired: Subject) -> bool:
+    rule = RULE_OF[found.kind]
+    return rule.applies(repaired) and all(other.key != found.key for other in rule.diagnostics(repaired))

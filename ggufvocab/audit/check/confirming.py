@@ -3,49 +3,56 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ggufvocab.audit.check.rules import Rule, Subject
-from ggufvocab.audit.check.rules.base import CONFIRMED, notes_in
-from ggufvocab.audit.compare.difference import DataDifference
+from ggufvocab.audit import kinds
+from ggufvocab.audit.check.rule import CONFIRMED, Rule, notes_in
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.audit.compare.data import compare
 from ggufvocab.audit.compare.stops import missing_stops
-from ggufvocab.audit.compare.vocabs import compare
+from ggufvocab.audit.session import Session
+from ggufvocab.diagnostics import Diagnostic, Kind
+from ggufvocab.dialects import source_runtime
 from ggufvocab.formats.disputes import as_trained
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
 
-def confirmed(subject: Subject, source: Vocab, rules: Iterable[Rule]) -> tuple[Subject, list[str]]:
-    """The subject with a note on each problem whose repair would part it from its source, and the rules' codes."""
-    vocab = subject.vocab
-    found = [(rule, problem) for rule in rules for problem in rule.problems(subject) if problem.repair]
-    if not found:
+def confirmed(subject: Subject, original: Vocab, rules: Iterable[Rule]) -> tuple[Subject, list[str]]:
+    """The subject with a note on each fault whose repair would part it from its source, and those rules' codes."""
+    session, vocab = subject.session, subject.vocab
+    repairable = [(rule, found) for rule in rules for found in rule.diagnostics(subject) if found.repair]
+    if not repairable:
         return subject, []
     # Where a source names two pre-tokenizers, the one that the file has is the one to depart from.
-    source = as_trained(source) if vocab.pre == source.facts.overruled_pre else source
-    disputed = tuple(one for one in source.facts.disputed if one[0] != "pre")
-    source = source.replace(facts=replace(source.facts, disputed=disputed))
-    known = _faults(vocab, source)
+    if vocab.pre == original.facts.overruled_pre:
+        original = as_trained(original)
+    disputed = tuple(dispute for dispute in original.facts.disputed if dispute[0] != "pre")
+    original = original.replace(facts=replace(original.facts, disputed=disputed))
+    known = _faults(session, vocab, original)
     notes = {
-        rule.note(problem, vocab): rule.code
-        for rule, problem in found
-        if problem.repair and _faults(problem.repair(vocab), source) - known
+        rule.note(found, vocab): rule.code
+        for rule, found in repairable
+        if _faults(session, found.repaired(vocab), original) - known
     }
     if not notes:
         return subject, []
     noted = vocab.replace_fields({CONFIRMED.name: CONFIRMED.field([*notes_in(vocab), *notes])})
-    return Subject(noted), list(dict.fromkeys(notes.values()))
+    return subject.with_vocab(noted), list(dict.fromkeys(notes.values()))
 
 
-def _faults(vocab: Vocab, source: Vocab) -> set[str | int]:
+def _faults(session: Session, vocab: Vocab, original: Vocab) -> set[Kind | int]:
     """The kinds of the differences that `verify` would blame on the file, and the stop tokens that it would miss."""
-    found = (one for one in compare(vocab, source) if one.storable and one.blame == "file")
-    stops = (one.token for one in missing_stops(vocab, source.facts.stop_ids) if one.reach in ("reached", "unknown"))
-    return {*(one.kind for one in found if not _is_unsaid(one, source)), *stops}
+    faults: set[Kind | int] = set()
+    for found in compare(session, vocab, original):
+        if found.storable and not found.benign and found.blame == "file" and not _is_unsaid(found, original):
+            faults.add(found.kind)
+    stops = missing_stops(session, vocab, original.facts.stop_ids)
+    return faults | {stop.token for stop in stops if stop.reach in ("reached", "unknown")}
 
 
-def _is_unsaid(difference: DataDifference, source: Vocab) -> bool:
-    """A .model or a rank file says nothing of added tokens, roles or patterns, so its reference took the file's."""
-    if source.facts.dialect != "sentencepiece" and not source.facts.ranks_only:
+def _is_unsaid(difference: Diagnostic, original: Vocab) -> bool:
+    """Whether the source only seems to differ: a .model or a rank file takes added tokens and roles from the file."""
+    if source_runtime(original).knows_added_tokens and not original.facts.ranks_only:
         return False
-    if difference.kind == "types" and source.types is not None:
-        return TokenType.UNUSED in source.types[list(difference.ids)]
-    return difference.kind in ("pre", "special-id", "extra-tokens")
+    if difference.kind is kinds.TYPES and original.types is not None:
+        return TokenType.UNUSED in original.types[list(difference.ids)]
+    return difference.kind in (kinds.SETTINGS["pre"], kinds.SPECIAL_ID, kinds.EXTRA_TOKENS)

@@ -1,1 +1,1 @@
-"""How two vocabularies differ, for `diff`, `verify` and `fix`."""
+"""A file's data and stop tokens against those of the source that it was converted from."""

@@ -1,19 +1,21 @@
 """The tokens at which only one of a source and llama.cpp stops generating, and the keys that can hold them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
-from ggufvocab.dialects import load
-from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.audit import kinds
+from ggufvocab.audit.delta import token_label
+from ggufvocab.audit.session import Session
+from ggufvocab.chat.endings import endings_in, specials_in
+from ggufvocab.chat.requests import Request
+from ggufvocab.chat.samples import ANSWER, ARGUMENT, PLAIN, QUESTION, WITH_RESULT
+from ggufvocab.chat.server import Server
+from ggufvocab.diagnostics import Blame, Diagnostic
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
-
-if TYPE_CHECKING:
-    from ggufvocab.chat.requests import Request
-    from ggufvocab.chat.server import Server
 
 # Whether the model is likely to write the token, the gravest first:
 #   reached    the template ends the assistant's words with it, or may, or there is no template
@@ -31,52 +33,74 @@ class MissingStop(NamedTuple):
     role: str | None  # "eot" or "eom", if one is free to hold it
 
 
-def missing_stops(vocab: Vocab, wanted: Sequence[int]) -> list[MissingStop]:
+def stop_differences(session: Session, vocab: Vocab, wanted: Sequence[int]) -> Iterator[Diagnostic]:
+    """A difference for each of the source's stop tokens, `wanted`, that llama.cpp generates past."""
+    for stop in missing_stops(session, vocab, wanted):
+        blame, reason = _blamed(stop, has_template=bool(vocab.chat_templates))
+        cause = f"The source stops generating at token {token_label(vocab, stop.token)}, and llama.cpp does not."
+        kind = kinds.STOP_IDS if stop.reach in ("reached", "unknown") else kinds.IDLE_STOP
+        yield Diagnostic(f"{cause} {reason}", kind=kind, blame=blame, ids=(stop.token,), stage="stop")
+
+
+def _blamed(stop: MissingStop, *, has_template: bool) -> tuple[Blame, str]:
+    if stop.reach == "ordinary":
+        return "reference", "It is an ordinary token, so the source's eos_token_id is likely a slip."
+    if stop.reach == "preceded":
+        return "runtime", "The chat template never has the model write it before another stop token."
+    if stop.reach == "reserved":
+        return "runtime", "It is a placeholder that no chat template mentions."
+    if not stop.role:
+        return "format", "GGUF has keys for EOS, EOT and EOM alone, and all are taken. Pass it as a stop string."
+    if stop.reach == "unknown":
+        return "runtime", "The chat template does not mention it. `ggufvocab fix --from` stores it all the same."
+    use = "The chat template can have the model write it, and the" if has_template else "The"
+    return "file", f"{use} file should name it as {stop.role.upper()}."
+
+
+def missing_stops(session: Session, vocab: Vocab, wanted: Sequence[int]) -> list[MissingStop]:
     """Those of `wanted` that llama.cpp generates past, the gravest first."""
-    if not wanted or (loaded := load(vocab)).refusals or loaded.algorithm == "wpm":
+    if not wanted or (loaded := session.load(vocab)).refusals or loaded.algorithm == "wpm":
         return []
     missing = [token for token in wanted if token < len(vocab) and token not in loaded.stop_ids]
     if not missing:
         return []
-    reaches, free = _reaches(vocab, loaded, missing), iter(_free_roles(vocab, loaded))
+    reaches, free = _reaches(session.server(vocab), missing), iter(_free_roles(session, vocab))
     return [
         MissingStop(token, reaches[token], None if reaches[token] == "ordinary" else next(free, None))
         for token in sorted(missing, key=lambda token: get_args(Reach).index(reaches[token]))
     ]
 
 
-def with_stops(vocab: Vocab, wanted: Sequence[int], *, reserved: bool = True) -> Vocab:
-    """llama.cpp reads no list of stop tokens, but it does stop at EOT and EOM."""
-    due = [one for one in missing_stops(vocab, wanted) if reserved or one.reach != "reserved"]
-    return vocab.replace(special_ids={one.role: one.token for one in due if one.role})
+def with_stops(session: Session, vocab: Vocab, wanted: Sequence[int], *, reserved: bool = True) -> Vocab:
+    """`vocab` with the stop tokens that it misses stored as EOT and EOM, since llama.cpp reads no list of them."""
+    due = [stop for stop in missing_stops(session, vocab, wanted) if reserved or stop.reach != "reserved"]
+    return vocab.replace(special_ids={stop.role: stop.token for stop in due if stop.role})
 
 
-def early_stops(vocab: Vocab, source: Vocab) -> list[str]:
+def early_stops(session: Session, vocab: Vocab, original: Vocab) -> list[str]:
     """Which of EOT and EOM make llama.cpp stop inside an answer, at a token at which the source goes on."""
-    known = {*source.facts.stop_ids, *map(source.special_ids.get, ("eos", "eot", "eom"))}
+    known = {*original.facts.stop_ids, *map(original.special_ids.get, ("eos", "eot", "eom"))}
     own = {role: token for role, token in vocab.special_ids.items() if role in ("eot", "eom") and token not in known}
     if not own or not vocab.chat_templates:
         return []
-    loaded = load(vocab.replace(special_ids=dict.fromkeys(own)))
+    without = vocab.replace(special_ids=dict.fromkeys(own))
+    loaded = session.load(without)
     own = {role: token for role, token in own.items() if 0 <= token < len(vocab) and token not in loaded.stop_ids}
     if not own or loaded.refusals:
         return []
-    inside = _inside_answers(vocab, loaded)
+    inside = _inside_answers(session.server(without))
     return [role for role, token in own.items() if token in inside]
 
 
-def _inside_answers(vocab: Vocab, loaded: Loaded) -> set[int]:
+def _inside_answers(server: Server) -> set[int]:
     """The special tokens that the template writes before an answer's last words, and those that clients see."""
-    from ggufvocab.chat.endings import endings_in, specials_in
-    from ggufvocab.chat.samples import ANSWER, ARGUMENT, PLAIN, QUESTION, WITH_RESULT
+    loaded = server.loaded
 
-    server = _server(vocab, loaded)
-
-    def after_question(request: "Request", messages: int) -> str:
+    def after_question(request: Request, messages: int) -> str:
         start = replace(request, messages=request.messages[:messages], add_generation_prompt=messages == 1)
         return _prompt(server, start).partition(QUESTION)[2]
 
-    inside = {one.id for one in loaded.specials if not one.control}
+    inside = {special.id for special in loaded.specials if not special.control}
     inside -= {token for ending in endings_in(server) for token in ending.tokens}
     for sample, last_words in (PLAIN, ANSWER), (WITH_RESULT, ARGUMENT):
         given, written = after_question(sample.request, 1), after_question(sample.request, 2).rpartition(last_words)[0]
@@ -84,38 +108,29 @@ def _inside_answers(vocab: Vocab, loaded: Loaded) -> set[int]:
     return inside
 
 
-def _server(vocab: Vocab, loaded: Loaded) -> "Server":
-    from ggufvocab.chat.sandbox import MAX_AUDIT_SECONDS, Sandbox
-    from ggufvocab.chat.server import Server
-
-    return Server(vocab, loaded, Sandbox(MAX_AUDIT_SECONDS))
-
-
-def _prompt(server: "Server", request: "Request") -> str:
-    """Empty where there is no template for the request, or it fails."""
+def _prompt(server: Server, request: Request) -> str:
+    """The server's prompt. It is empty where there is no template for the request, or it fails."""
     has_template = server.template_name(request) in server.vocab.chat_templates
     return (has_template and server.sandbox.render(server.job(request)).prompt) or ""
 
 
-def _free_roles(vocab: Vocab, loaded: Loaded) -> list[str]:
-    """A role is free if its token would be a stop without it. One that llama.cpp leaves empty comes first."""
-    free = []
+def _free_roles(session: Session, vocab: Vocab) -> list[str]:
+    """Which of EOT and EOM can take another token without any stop being lost. An empty one comes first."""
+    loaded, free = session.load(vocab), []
     for role in sorted(("eot", "eom"), key=lambda role: (role in vocab.special_ids, role in loaded.special_ids)):
         without = vocab.replace(special_ids={role: None})
-        if role not in vocab.special_ids or set(loaded.stop_ids) <= set(load(without).stop_ids):
+        if role not in vocab.special_ids or set(loaded.stop_ids) <= set(session.load(without).stop_ids):
             vocab = without
             free.append(role)
     return free
 
 
-def _reaches(vocab: Vocab, loaded: Loaded, tokens: list[int]) -> dict[int, Reach]:
-    from ggufvocab.chat.endings import endings_in
-    from ggufvocab.chat.samples import PLAIN, WITH_RESULT
-
-    server = _server(vocab, loaded)
+def _reaches(server: Server, tokens: list[int]) -> dict[int, Reach]:
+    """How likely the model is to write each of the tokens, as its chat template shows."""
+    vocab, loaded = server.vocab, server.loaded
     templates = [as_bytes(template) for template in vocab.chat_templates.values()]
     endings = endings_in(server)
-    prompts = [as_bytes(_prompt(server, one.request)) for one in (PLAIN, WITH_RESULT)]
+    prompts = [as_bytes(_prompt(server, sample.request)) for sample in (PLAIN, WITH_RESULT)]
 
     def reach(token: int) -> Reach:
         text = loaded.tokens[token]
@@ -130,6 +145,8 @@ def _reaches(vocab: Vocab, loaded: Loaded, tokens: list[int]) -> dict[int, Reach
         # A mention that no sample brought out lies in a branch that other conversations take.
         if any(text in template for template in templates):
             return "reached"
-        return "reserved" if _PLACEHOLDER.search(text) else "unknown" if templates else "reached"
+        if _PLACEHOLDER.search(text):
+            return "reserved"
+        return "unknown" if templates else "reached"
 
     return {token: reach(token) for token in tokens}

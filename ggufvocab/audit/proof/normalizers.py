@@ -7,7 +7,7 @@ import numpy as np
 
 from ggufvocab import unicode
 from ggufvocab.audit.proof.report import Caveat, ExcludedCharacters, Obstacle
-from ggufvocab.engine.front import normalizer
+from ggufvocab.engine.build import normalizer
 from ggufvocab.patterns.syntax import parse
 from ggufvocab.patterns.tree import Chars
 from ggufvocab.recipe.normalize import Lowercase, Nfc, Nmt, Normalizer, Replace, StripAccents

@@ -24,6 +24,7 @@ from itertools import islice
 
 import numpy as np
 
+from ggufvocab.audit.probes import shrink
 from ggufvocab.audit.proof.bpe import compare_bpe
 from ggufvocab.audit.proof.normalizers import NormalizerComparison, compare_normalizers
 from ggufvocab.audit.proof.report import (
@@ -39,7 +40,6 @@ from ggufvocab.audit.proof.specials import compare_specials
 from ggufvocab.audit.proof.splitters import STEP as PATTERNS
 from ggufvocab.audit.proof.splitters import compare_splitters
 from ggufvocab.audit.proof.spm import compare_spm
-from ggufvocab.audit.shrink import shrink
 from ggufvocab.escape import quoted
 from ggufvocab.phrases import counted
 from ggufvocab.recipe import Recipe

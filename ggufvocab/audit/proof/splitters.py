@@ -8,10 +8,9 @@ from typing import NamedTuple
 from ggufvocab import unicode
 from ggufvocab.audit.proof.report import Caveat, ExcludedCharacters, Obstacle, ProofBudget
 from ggufvocab.engine.normalizers import bert_rules
-from ggufvocab.patterns.automaton import Automaton
+from ggufvocab.patterns.automaton import Automaton, TooComplex
 from ggufvocab.patterns.chains import chain, compose
 from ggufvocab.patterns.equality import Disputes, disputes
-from ggufvocab.patterns.program import TooComplex
 from ggufvocab.recipe.split import Digits, Punctuation, Split, Splitter
 from ggufvocab.recipe.step import Pattern
 from ggufvocab.unicode import ranges

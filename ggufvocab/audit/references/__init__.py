@@ -3,16 +3,15 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ggufvocab.audit.references.base import FunctionReference, Reference
+from ggufvocab.audit.references.base import EngineReference, FunctionReference, SourceReference
 from ggufvocab.container.locations import is_on_hub
 from ggufvocab.errors import ReferenceFailedError, SourceError, WrongFormatError
 from ggufvocab.escape import printable
 from ggufvocab.vocab import Vocab
-
-__all__ = ["Against", "Reference", "open_reference"]
 
 Against = str | os.PathLike[str] | Callable[[str], Iterable[int]]
 
@@ -21,38 +20,64 @@ _SOURCE_URL = re.compile(
 )
 
 
-def open_reference(against: Against, vocab: Vocab) -> Reference:
-    """The real tokenizer that `against` names, ready to be compared with `vocab`. Use it as a context manager."""
+class References:
+    """Opens what `against` names for each file in turn: a source is loaded once, and an engine started for each."""
+
+    def __init__(self, against: Against) -> None:
+        self.against = against
+        self._source: SourceReference | None = None
+
+    @contextmanager
+    def opened(self, file: Vocab) -> Iterator[SourceReference | EngineReference]:
+        """Yields the reference, ready to be compared with `file`."""
+        if self._source is None and (engine := _start_engine(self.against, file)):
+            with closing(engine):
+                yield engine
+            return
+        assert not callable(self.against)
+        self._source = self._source or _load_source(os.fspath(self.against), file)
+        yield self._source.aligned_to(file)
+
+
+def _start_engine(against: Against, file: Vocab) -> EngineReference | None:
+    """Starts the engine that `against` names on `file`. Returns None if it names no engine."""
     if callable(against):
-        return FunctionReference(against, vocab)
+        return FunctionReference(against, file)
     name = os.fspath(against)
     if name.startswith("cmd:"):
         from ggufvocab.audit.references.program import ProgramReference
 
-        return ProgramReference(name.removeprefix("cmd:"), vocab)
+        return ProgramReference(name.removeprefix("cmd:"), file)
     if _is_llama_server(name):
-        from ggufvocab.audit.references.served import ServerReference
+        from ggufvocab.audit.references.llama_server import ServerReference
 
-        return ServerReference(name, vocab)
+        return ServerReference(name, file)
     if program := _find_llama_cpp(name):
-        from ggufvocab.audit.references.installed import open_llama_cpp
+        from ggufvocab.audit.references.llama_cpp import InstalledReference
 
-        return open_llama_cpp(program, vocab)
+        return InstalledReference(program, file)
+    return None
 
+
+def _load_source(name: str, file: Vocab) -> SourceReference:
     from ggufvocab.formats.sources import located
 
     place = located(name)
-    reference = _open_source(place.name, vocab)
-    reference.follow(vocab)
-    reference.unread = place.unread or reference.vocab.facts.unread
+    source = _open_source(place.name, file)
+    source.unread = place.unread
     if not os.path.exists(name):  # noqa: PTH110 (a place on the Hub, rather than the path of its download)
-        reference.source = printable(name.partition("?")[0])
-    return reference
+        source.label = printable(name.partition("?")[0])
+    return source
 
 
-def _open_source(name: str, vocab: Vocab) -> Reference:
-    from ggufvocab.audit.references.libraries import AutoReference, JsonReference, SentencePieceReference
-    from ggufvocab.audit.references.ranked import TekkenReference, TiktokenReference
+def _open_source(name: str, vocab: Vocab) -> SourceReference:
+    from ggufvocab.audit.references.libraries import (
+        AutoReference,
+        JsonReference,
+        SentencePieceReference,
+        TekkenReference,
+        TiktokenReference,
+    )
     from ggufvocab.formats.sources import kind_of
 
     kind = kind_of(name)

@@ -1,13 +1,16 @@
-"""What `verify` needs of a real tokenizer."""
+"""What `verify` needs of a real tokenizer. It is either a source, with data of its own, or an engine."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from ggufvocab.dialects import LIBRARY_NAMES
+from ggufvocab.child import ChildStoppedError
+from ggufvocab.dialects import LLAMA_CPP
+from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import InputError, ReferenceFailedError
 from ggufvocab.escape import printable, quoted
 from ggufvocab.recipe import Recipe
@@ -19,39 +22,49 @@ if TYPE_CHECKING:
 Ids = tuple[int, ...]
 
 
+class Mode(NamedTuple):
+    """The dialect that reproduces a reference, and the flags with which the reference encodes."""
+
+    runtime: Runtime
+    add_special: bool = True
+    parse_special: bool = True
+
+
 class Reference:
+    """A real tokenizer. Its attributes never change once it is open."""
+
     name: str  # the library and its version
-    source: str  # what it loaded; already printable
-    dialect: str  # the dialect that reproduces it
-    vocab: Vocab  # its data, in the file's ids. One that reads the GGUF itself has the file's.
-    add_special = True
-    parse_special = True
+    label: str  # what it loaded, as messages call it
+    mode: Mode
+    vocab: Vocab  # its data, in the file's ids
     decodes = True
     skips = False  # it can decode with special tokens skipped, too
-    current = False  # known to be the release that the dialect follows
+    current = False  # it is known to be the release that the dialect follows
     restarts = False  # each failure costs a process
     slow = False  # each text costs a process
-    any_engine = False  # it is held to the dialect that the caller names, or that it comes closest to
-    server: LlamaServer | None = None  # if it is one, and so renders conversations
     called = "reference"  # in a cause
-    unread: tuple[str, ...] = ()  # files that its source may have on the Hub, and that could not be fetched
-    last_failure = ""
 
     @property
     def library(self) -> str:
         """What a cause calls the library whose ways the dialect stands for."""
-        return LIBRARY_NAMES[self.dialect]
+        return self.mode.runtime.library
 
     def encode(self, text: str) -> Ids | None:
-        """None where the reference fails on this text."""
-        if text not in self._failures:
-            try:
-                return tuple(self._encode(text))
-            except Exception as error:  # tokenizers raises the bare kind
-                reason = str(error) if isinstance(error, ReferenceFailedError) else f"{type(error).__name__}: {error}"
-                self._failures[text] = printable(reason.split("\n")[0][:200])
-        self.last_failure = self._failures[text]
-        return None
+        """The reference's ids, or None if it fails on this text. A child process that stalls or is killed raises."""
+        if text in self._failures:
+            return None
+        try:
+            return tuple(self._encode(text))
+        except ChildStoppedError:
+            raise
+        except Exception as error:  # tokenizers raises the bare kind
+            reason = str(error) if isinstance(error, ReferenceFailedError) else f"{type(error).__name__}: {error}"
+            self._failures[text] = printable(reason.split("\n")[0][:200])
+            return None
+
+    def failure(self, text: str) -> str:
+        """Why `encode` returned None for this text."""
+        return self._failures.get(text, "it aborts")
 
     @cached_property
     def _failures(self) -> dict[str, str]:
@@ -59,54 +72,68 @@ class Reference:
         return {}
 
     def decode(self, ids: Ids, *, skip_special: bool = False) -> bytes | None:
-        """With special tokens shown, where the library can show them. None where it fails."""
+        """The text of the ids, with special tokens shown where the library can show them. None if it fails."""
         try:
-            return self._decode_skipping(ids) if skip_special else self._decode(ids)
+            return self._decode(ids, skip_special=skip_special)
+        except ChildStoppedError:
+            raise
         except Exception:
             return None
 
-    def follow(self, file: Vocab) -> None:
-        """Fits the source to this file: to its ids, and to its word where the source is silent or in doubt."""
-
-    def as_run(self, recipe: Recipe) -> Recipe:
+    def adjust_recipe(self, recipe: Recipe) -> Recipe:
         """The dialect's recipe, changed where this way of running the library departs from it."""
         return recipe
 
-    def misreadings(self, recipe: Recipe) -> Mapping[str, Recipe]:
+    def known_bugs(self, recipe: Recipe) -> Mapping[str, Recipe]:
         """What the library may have made of its file in place of `recipe`, by a sentence that says so."""
         return {}
-
-    def close(self) -> None:
-        """Most references hold nothing that needs it."""
 
     def _encode(self, text: str) -> Iterable[int]:
         raise NotImplementedError
 
-    def _decode(self, ids: Ids) -> bytes:
+    def _decode(self, ids: Ids, *, skip_special: bool) -> bytes:
         raise NotImplementedError
 
-    def _decode_skipping(self, ids: Ids) -> bytes:
+
+class SourceReference(Reference):
+    """The tokenizer that a model was trained with. It is loaded once, and compared with any number of files."""
+
+    unread: tuple[str, ...] = ()  # files that the source may have on the Hub, and that could not be fetched
+
+    def aligned_to(self, file: Vocab) -> Self:
+        """A copy that is renumbered to the GGUF's ids, and that takes from the GGUF any setting which it lacks."""
+        aligned = copy(self)
+        aligned._align(file)
+        aligned.unread = self.unread or aligned.vocab.facts.unread
+        return aligned
+
+    def _align(self, file: Vocab) -> None:
+        """Sets `vocab`, and whatever else depends on the file, on a fresh copy."""
         raise NotImplementedError
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+class EngineReference(Reference):
+    """A program that reads the GGUF itself, so its `vocab` is the file's. It is started for each file."""
+
+    mode = Mode(LLAMA_CPP)
+    any_dialect = False  # it is held to the dialect that the caller names, or that it comes closest to
+    server: LlamaServer | None = None  # if it is one, and so renders conversations
+
+    def close(self) -> None:
+        """Ends any process that it started."""
 
 
-class FunctionReference(Reference):
+class FunctionReference(EngineReference):
     """Any function from text to ids."""
 
-    dialect = "llama.cpp"
     decodes = False
-    any_engine = True
+    any_dialect = True
     called = "function"
 
     def __init__(self, function: Callable[[str], Iterable[int]], vocab: Vocab) -> None:
         self._function = function
         self.name = printable(getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2])
-        self.source, self.vocab = self.name, vocab
+        self.label, self.vocab = self.name, vocab
         try:
             answer = function("Hello world")
         except Exception:  # the report says where it fails

@@ -1,4 +1,4 @@
-"""SentencePiece, AutoTokenizer and the tokenizers library as references."""
+"""The sources' own libraries as references: SentencePiece, AutoTokenizer, tokenizers, mistral-common and tiktoken."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -6,22 +6,28 @@ from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ggufvocab.ambiguity import ambiguity_warnings, ambiguous_tokens
-from ggufvocab.audit.compare.arrays import Table
-from ggufvocab.audit.references.base import Ids, Reference
+from ggufvocab.audit.delta import Table, copy_tokens
+from ggufvocab.audit.references.base import Ids, Mode, Reference, SourceReference
+from ggufvocab.dialects import HF, SENTENCEPIECE
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import gist, printable
 from ggufvocab.formats.disputes import as_file_reads
 from ggufvocab.formats.files import json_content, read_bytes
 from ggufvocab.formats.huggingface import read_auto, require_tokenizers
 from ggufvocab.formats.pipeline import read_pipeline
+from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.formats.rank_file import from_rank_file, read_ranks, unnamed_ids
+from ggufvocab.formats.ranks import Ranks, merges_agree
 from ggufvocab.formats.reading import read_source
 from ggufvocab.formats.sentencepiece_model import from_sentencepiece
+from ggufvocab.formats.tekken import from_tekken
 from ggufvocab.formats.tokenizer_json.scores import as_tokenizers_reads
 from ggufvocab.formats.tokenizer_json.version_2 import is_version_2, roles_in
 from ggufvocab.recipe import Recipe
@@ -29,7 +35,7 @@ from ggufvocab.recipe.decode import CleanSpaces
 from ggufvocab.recipe.model import Unigram
 from ggufvocab.recipe.specials import Special
 from ggufvocab.recipe.tokenizers_1 import as_tokenizers_1
-from ggufvocab.spelling import padding_token
+from ggufvocab.spelling import from_letters, padding_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.tokens import PADDING_SCORE, TokenType
@@ -40,14 +46,13 @@ _FAIRSEQ_START = [b"<s>", b"<pad>", b"</s>", b"<unk>"]
 _MODEL_START = [b"<unk>", b"<s>", b"</s>"]
 
 
-class SentencePieceReference(Reference):
-    dialect = "sentencepiece"
-    add_special = parse_special = False
+class SentencePieceReference(SourceReference):
+    mode = Mode(SENTENCEPIECE, add_special=False, parse_special=False)
 
     def __init__(self, path: Path) -> None:
         import sentencepiece
 
-        self.name, self.source = f"sentencepiece {sentencepiece.__version__}", printable(str(path))
+        self.name, self.label = f"sentencepiece {sentencepiece.__version__}", printable(str(path))
         self.current = sentencepiece.__version__ not in ("0.2.0", "0.2.1")
         self._model = from_sentencepiece(path)
         try:
@@ -55,7 +60,7 @@ class SentencePieceReference(Reference):
         except (RuntimeError, OSError, ValueError) as error:
             raise refusal(self, error) from None
 
-    def follow(self, file: Vocab) -> None:
+    def _align(self, file: Vocab) -> None:
         model = self._model
         self._file_ids = list(range(len(model)))
         if file.tokens[:4] == _FAIRSEQ_START and model.tokens[:3] == _MODEL_START and b"<pad>" not in model.tokens:
@@ -86,30 +91,29 @@ class SentencePieceReference(Reference):
     def _encode(self, text: str) -> Iterable[int]:
         return [self._file_ids[piece] for piece in self._processor.encode(as_bytes(text))]
 
-    def _decode(self, ids: Ids) -> bytes:
+    def _decode(self, ids: Ids, *, skip_special: bool) -> bytes:
         return as_bytes(self._processor.decode([self._model_ids[token] for token in ids]))
 
 
-class _HuggingFace(Reference):
-    dialect = "hf"
+class _HuggingFace(SourceReference):
     skips = True
     _as_loaded: Vocab
 
-    def follow(self, file: Vocab) -> None:
+    def _align(self, file: Vocab) -> None:
         self.vocab = as_file_reads(self._as_loaded, file)
-        self.parse_special = not self.vocab.facts.split_special_tokens
+        self.mode = Mode(HF, parse_special=not self.vocab.facts.split_special_tokens)
         if self._ambiguous:
             self.vocab = with_warnings(self.vocab, *ambiguity_warnings(self._ambiguous))
 
     @cached_property
     def _ambiguous(self) -> list[list[Special]]:
-        recipe = read_pipeline(self._as_loaded.facts.huggingface_json or "", self.source).recipe
-        return ambiguous_tokens(self.as_run(recipe))
+        recipe = read_pipeline(self._as_loaded.facts.huggingface_json or "", self.label).recipe
+        return ambiguous_tokens(self.adjust_recipe(recipe))
 
     @cached_property
     def _our_picks(self) -> dict[int, int]:
         """Any of the ambiguous tokens is right, so the verdict must not turn on which the library drew this time."""
-        return {one.id: group[-1].id for group in self._ambiguous for one in group}
+        return {special.id: group[-1].id for group in self._ambiguous for special in group}
 
     def _encode(self, text: str) -> Iterable[int]:
         ids = self._ids(text)
@@ -123,11 +127,8 @@ class _HuggingFace(Reference):
                     ids.insert(0 if role == "bos" else len(ids), self.vocab.special_ids[role])
         return ids
 
-    def _decode(self, ids: Ids) -> bytes:
-        return as_bytes(self._text(list(ids), skip_special=False))
-
-    def _decode_skipping(self, ids: Ids) -> bytes:
-        return as_bytes(self._text(list(ids), skip_special=True))
+    def _decode(self, ids: Ids, *, skip_special: bool) -> bytes:
+        return as_bytes(self._text(list(ids), skip_special=skip_special))
 
     def _ids(self, text: str) -> list[int]:
         raise NotImplementedError
@@ -139,7 +140,7 @@ class _HuggingFace(Reference):
 class AutoReference(_HuggingFace):
     def __init__(self, source: str) -> None:
         self._tokenizer, vocab = read_auto(source)
-        self.name, self.source = f"transformers {version('transformers')}", printable(source)
+        self.name, self.label = f"transformers {version('transformers')}", printable(source)
         self._as_loaded = vocab.replace(clean_spaces=bool(vocab.get("clean_spaces")))
 
     def _ids(self, text: str) -> list[int]:
@@ -156,11 +157,11 @@ class JsonReference(_HuggingFace):
     """The tokenizers library that is installed. Before 1.0 it cannot read version 2.0, and the hf dialect stands in."""
 
     def __init__(self, path: Path) -> None:
-        self.source, content = printable(str(path)), json_content(path)
+        self.label, content = printable(str(path)), json_content(path)
         has_release_1 = _has_tokenizers_1()
         self._is_release_1 = has_release_1 or is_version_2(content)
         if not self._is_release_1:
-            require_tokenizers(f"Running {self.source}")
+            require_tokenizers(f"Running {self.label}")
         vocab = read_source(path)
         if not (path.parent / "tokenizer_config.json").is_file() or path.name != "tokenizer.json":
             # Roles were guessed from spelling, save those that the pipeline uses or the file names.
@@ -170,7 +171,7 @@ class JsonReference(_HuggingFace):
         self._stand_in: Tokenizer | None = None
         if self._is_release_1 and not has_release_1:
             self.name = "ggufvocab standing in for tokenizers 1.0, which is not installed"
-            self._stand_in = Tokenizer(self._as_loaded, dialect="hf")
+            self._stand_in = Tokenizer(self._as_loaded, dialect=HF.dialect)
         else:
             self.name = f"tokenizers {version('tokenizers')}"
             self._load(content)
@@ -193,12 +194,12 @@ class JsonReference(_HuggingFace):
             self._tokenizer.no_truncation()
             self._tokenizer.encode_special_tokens = as_text
 
-    def as_run(self, recipe: Recipe) -> Recipe:
+    def adjust_recipe(self, recipe: Recipe) -> Recipe:
         """Cleaning up spaces is the work of transformers."""
         recipe = as_tokenizers_1(recipe) if self._is_release_1 else recipe
         return replace(recipe, decode=(*recipe.decode[:-1], CleanSpaces("transformers")))
 
-    def misreadings(self, recipe: Recipe) -> Mapping[str, Recipe]:
+    def known_bugs(self, recipe: Recipe) -> Mapping[str, Recipe]:
         if self._stand_in or not isinstance(model := recipe.model, Unigram):
             return {}
         # Release 1.0 reads the numbers a second time as it compiles.
@@ -228,4 +229,117 @@ def _has_tokenizers_1() -> bool:
 
 
 def refusal(reference: Reference, error: Exception, step: str = "Fetch or save it again.") -> ReferenceFailedError:
-    return ReferenceFailedError(f"{reference.name} cannot load {reference.source}: {gist(error)}.\n{step}")
+    return ReferenceFailedError(f"{reference.name} cannot load {reference.label}: {gist(error)}.\n{step}")
+
+
+class TekkenReference(SourceReference):
+    library = "mistral-common"
+    mode = Mode(HF, parse_special=False)  # mistral-common never takes a special token from text
+    skips = True
+
+    def __init__(self, path: Path) -> None:
+        self.label = printable(str(path))
+        module = _library("mistral_common.tokens.tokenizers.tekken", "mistral-common", "tekken", self.label)
+        self.name = f"mistral-common {version('mistral-common')}"
+        self._as_loaded = from_tekken(path).replace(clean_spaces=None)
+        try:
+            self._tokenizer = module.Tekkenizer.from_file(path)
+        except Exception as error:  # it checks with assert
+            raise refusal(self, error) from None
+        self._policies = module.SpecialTokenPolicy
+
+    def _align(self, file: Vocab) -> None:
+        self.vocab = _with_merges_of(file, self._as_loaded)
+
+    def _encode(self, text: str) -> Iterable[int]:
+        ids: list[int] = self._tokenizer.encode(text, bos=True, eos=False)
+        return ids
+
+    def _decode(self, ids: Ids, *, skip_special: bool) -> bytes:
+        policy = self._policies.IGNORE if skip_special else self._policies.KEEP
+        return as_bytes(self._tokenizer.decode(list(ids), special_token_policy=policy))
+
+
+class TiktokenReference(SourceReference):
+    """The ranks, run with the file's own pattern and special tokens, of which a rank file says nothing."""
+
+    library = "tiktoken"
+    mode = Mode(HF, add_special=False)
+
+    def __init__(self, path: Path) -> None:
+        self.label = printable(str(path))
+        self._module = _library("tiktoken", "tiktoken", "tiktoken", self.label)
+        self.name = f"tiktoken {version('tiktoken')}"
+        self._ranks = read_ranks(path)
+        self._as_loaded = from_rank_file(path, self._ranks)
+
+    def _align(self, file: Vocab) -> None:
+        self.vocab = _completed_by(file, _with_merges_of(file, self._as_loaded), self._ranks)
+        ranked = set(self._ranks.values())
+        specials = {special.text.decode(errors="replace"): special.id for special in HF.load(self.vocab).specials}
+        self._specials = {text: token for text, token in specials.items() if token not in ranked}
+        self._patterns = PRETOKENIZERS[self.vocab.pre or "default"].published
+        try:
+            # tiktoken takes one pattern. Where there are several, it is given words that they have split already.
+            pattern = self._patterns[0] if len(self._patterns) == 1 else r"[\s\S]+"
+            self._encoding = self._module.Encoding(
+                self.label, pat_str=pattern, mergeable_ranks=self._ranks, special_tokens=self._specials
+            )
+        except ValueError as error:
+            raise refusal(self, error) from None
+
+    def _encode(self, text: str) -> Iterable[int]:
+        if len(self._patterns) == 1:
+            return list(self._encoding.encode(text, allowed_special="all"))
+        return [token for word in self._words(text) for token in self._encoding.encode(word, allowed_special="all")]
+
+    def _words(self, text: str) -> Iterable[str]:
+        import regex
+
+        specials = "|".join(map(regex.escape, sorted(self._specials, key=len, reverse=True))) or "(?!)"
+        words = [text]
+        for pattern in (specials, *self._patterns):
+            split = regex.compile(f"({pattern})")
+            cut = ([word] if word in self._specials else _pieces(split, word) for word in words)
+            words = [piece for pieces in cut for piece in pieces if piece]
+        return words
+
+    def _decode(self, ids: Ids, *, skip_special: bool) -> bytes:
+        return as_bytes(self._encoding.decode(list(ids)))
+
+
+def _pieces(pattern: Any, word: str) -> list[str]:
+    cuts = [0, *(end for found in pattern.finditer(word) for end in found.span()), len(word)]
+    return [word[start:end] for start, end in pairwise(cuts)]
+
+
+def _library(module: str, package: str, extra: str, label: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ReferenceFailedError(
+            f"Running {label} needs {package}.\nRun `pip install {package}`, which is the extra ggufvocab[{extra}]."
+        ) from None
+
+
+def _with_merges_of(file: Vocab, vocab: Vocab) -> Vocab:
+    """Converters derive different lists of merges from the same ranks. Any that acts as the ranks do is right."""
+    if file.merges is None or file.merges == vocab.merges:
+        return vocab
+    normal = (token for token, kind in enumerate(Table(vocab).types.tolist()) if kind == TokenType.NORMAL)
+    ranks = {from_letters(vocab.tokens[token]) or b"": token for token in normal}
+    return vocab.replace(merges=file.merges) if merges_agree(file.merges, ranks) else vocab
+
+
+def _completed_by(file: Vocab, vocab: Vocab, ranks: Ranks) -> Vocab:
+    """Where neither the ranks nor a config name a token, the file's special token stands, and so do its settings."""
+    table, unnamed = Table(file), unnamed_ids(vocab)
+    known = {*ranks.values(), *vocab.token_options} - {*unnamed}
+    special = (token for token, kind in enumerate(table.types.tolist()) if kind != TokenType.NORMAL)
+    if borrowed := tuple(token for token in special if token not in known and table.text(token) is not None):
+        vocab = copy_tokens(vocab, source=table, ids=borrowed)
+    pre = file.pre if file.pre in PRETOKENIZERS and PRETOKENIZERS[file.pre].byte_level else None
+    # A config that gives only ids does not say which of its stop tokens is the EOS.
+    roles = {role: None for role, token in vocab.special_ids.items() if token in unnamed and role == "eos"}
+    options = {token: matching for token, matching in vocab.token_options.items() if token in known}
+    return vocab.replace(pre=pre, special_ids=roles, clean_spaces=None, token_options=options)

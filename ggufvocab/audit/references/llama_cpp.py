@@ -6,18 +6,27 @@ import os
 import pickle
 import re
 import sys
+import tempfile
 from collections.abc import Iterable
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
-from ggufvocab.child import Child, ChildEndedError
-from ggufvocab.errors import ReferenceFailedError
+from ggufvocab.audit.references.base import EngineReference, Ids
+from ggufvocab.child import Child, ChildEndedError, ChildStoppedError
+from ggufvocab.container import ollama_changes, write
+from ggufvocab.container.locations import is_in_ollama
+from ggufvocab.errors import GGUFVocabError, ReferenceFailedError
 from ggufvocab.escape import printable
+from ggufvocab.formats.reading import read
 from ggufvocab.strings import as_bytes
+from ggufvocab.vocab import Vocab
 
 MAX_WAIT_SECONDS = 120  # for one answer, which for the first includes loading the file
 _SECONDS_PER_BYTE = 1e-4  # a long request gets more
 _VERSION_SECONDS = 30
+_LIBRARY_NAMES = ("libllama.so", "libllama.dylib", "llama.dll")
 _WORKER = Path(__file__).with_name("libllama_worker.py")
 _COMPLAINT = re.compile(rb"error|assert|what\(\)", re.IGNORECASE)
 
@@ -110,7 +119,7 @@ def _run_once(command: list[str], text: bytes, seconds: float) -> tuple[bytes, C
 
 
 def _version_of(program: Path) -> str:
-    """Returns the build of llama-tokenize. Older builds have no --version, but llama-cli beside them has."""
+    """Returns the build of llama-tokenize. Older builds have no `--version`, but llama-cli beside them has."""
     for path in program, program.with_name("llama-cli"):
         try:
             output, ended = _run_once([str(path), "--version"], b"", _VERSION_SECONDS)
@@ -132,3 +141,62 @@ def _failure(program: Path, gguf: Path, ended: ChildEndedError, *, loading: bool
             "Run `ggufvocab check` on the file; if it is sound, try a newer llama.cpp."
         )
     return ReferenceFailedError(f"{name} crashed: {reason}\nRun `ggufvocab check` on {file}.")
+
+
+class InstalledReference(EngineReference):
+    """Runs `vocab` in the libllama or the llama-tokenize at `path`."""
+
+    restarts = True
+
+    def __init__(self, path: Path, vocab: Vocab) -> None:
+        with ExitStack() as stack:
+            gguf = _local_file(vocab, stack)
+            runner = _program(path, gguf) if path.name.startswith("llama-tokenize") else LibLlama(path, gguf)
+            if isinstance(runner, LibLlama):
+                self.skips = True
+                stack.enter_context(runner)
+            else:
+                self.mode, self.decodes, self.slow = self.mode._replace(add_special=False), False, True
+            self._runner, self._stack = runner, stack.pop_all()
+        self.name, self.label, self.vocab = f"llama.cpp {printable(runner.version)}", printable(str(path)), vocab
+        self.current = self.mode.runtime.release in runner.version
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _encode(self, text: str) -> Iterable[int]:
+        return self._runner.encode(text)
+
+    def _decode(self, ids: Ids, *, skip_special: bool) -> bytes:
+        assert isinstance(self._runner, LibLlama)  # `decodes` is false for the program
+        return self._runner.decode_bytes(ids, skip_special)
+
+
+def _program(path: Path, gguf: Path) -> LibLlama | LlamaTokenize:
+    """Opens the library that belongs to llama-tokenize, which is far quicker and decodes, or else the program."""
+    folder = path.resolve().parent
+    for place, name in product((folder, folder.parent / "lib"), _LIBRARY_NAMES):
+        if (place / name).is_file():
+            try:
+                return LibLlama(place / name, gguf)
+            except ChildStoppedError:
+                raise
+            except ReferenceFailedError:
+                break  # the program may still work, and if not it says why
+    return LlamaTokenize(path, gguf)
+
+
+def _local_file(vocab: Vocab, stack: ExitStack) -> Path:
+    """Returns the vocabulary's file if it is on this machine and unchanged, or else a temporary copy of its keys."""
+    architecture = ollama_changes.ARCHITECTURES.get(vocab.get("architecture"))
+    if architecture and is_in_ollama(vocab.source):
+        vocab = vocab.replace(architecture=architecture)
+    if vocab.shards and (path := Path(vocab.shards[0].location)).is_file():
+        try:
+            if read(path).fields == vocab.fields:
+                return path
+        except GGUFVocabError:
+            pass
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "vocabulary.gguf"
+    write(Vocab({key: field for key, field in vocab.fields.items() if not key.startswith("split.")}), path)
+    return path

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shutil
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import requests
 from urllib3.util import parse_url
 
-from ggufvocab.audit.references.stand_in import write_stand_in
+from ggufvocab.audit.references.base import EngineReference
 from ggufvocab.chat.jobs import Rendering
 from ggufvocab.chat.requests import Request
 from ggufvocab.child import Child, ChildEndedError, ChildStoppedError, stalled
+from ggufvocab.container.serialize import header_bytes
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.escape import printable
-from ggufvocab.vocab import Vocab
+from ggufvocab.fields import KEYS, Field, ValueType
+from ggufvocab.vocab import Tensor, Vocab
 
 _GUARD = Path(__file__).with_name("guarded.py")
 MAX_WAIT_SECONDS = 120  # to start, and for each answer
@@ -31,6 +34,20 @@ _MOST_STARTS = 5
 _LOAD_ERROR = re.compile(r"error loading model: (.+)\n")
 _PARSER_ERROR = re.compile(r"common_chat_templates_init: error: (.+)")
 _TEMPLATE_ERROR = re.compile(r"chat template parsing error: (.*?)please consider", re.DOTALL)
+
+# llama-server loads no file without weights, and runs a tokenizer on any. The stand-in is a model of zeros.
+_WIDTH = 32
+_F32, _F32_BYTES = 0, 4
+_COUNTS = {
+    "context_length": 4096,
+    "block_count": 1,
+    "attention.head_count": 1,
+    "embedding_length": _WIDTH,
+    "feed_forward_length": _WIDTH,
+}
+_VECTORS = ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm")
+_MATRICES = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
+_ALIGNMENT = 32
 
 
 class TemplateRefusedError(ReferenceFailedError):
@@ -73,7 +90,7 @@ class LlamaServer:
     """Renders and encodes through a running llama-server. `open_server` returns one."""
 
     def __init__(self, client: _Client, program: str | None) -> None:
-        self._client, self.source = client, printable(program or client.shown)
+        self._client, self.label = client, printable(program or client.shown)
         self.is_running_already = program is None
         self.properties = self._answer("props")
         self.version = printable(str(self.properties.get("build_info", "of an unknown build")))
@@ -94,7 +111,7 @@ class LlamaServer:
         try:
             return self._client.call(path, body)
         except requests.ReadTimeout:
-            raise stalled(self.source, MAX_WAIT_SECONDS) from None
+            raise stalled(self.label, MAX_WAIT_SECONDS) from None
         except requests.RequestException:
             # A server that is gone would fail on every later text too, so the run ends here.
             if self._client.child is None:
@@ -102,7 +119,7 @@ class LlamaServer:
             else:
                 reason = self._client.child.ending(_GRACE_SECONDS).reason
                 cause = f"crashed: {reason}.\nRun `ggufvocab check` on the file, or verify against libllama."
-            raise ChildStoppedError(f"{self.source} {cause}") from None
+            raise ChildStoppedError(f"{self.label} {cause}") from None
 
     def _answer(self, path: str, body: Any = None) -> dict[str, Any]:
         return self._parsed(self._send(path, body))
@@ -121,9 +138,27 @@ class LlamaServer:
 
     def _not_a_server(self, cause: str) -> ReferenceFailedError:
         return ReferenceFailedError(
-            f"{self.source} does not answer as llama-server does: {cause}.\n"
+            f"{self.label} does not answer as llama-server does: {cause}.\n"
             "Give the address of one that has loaded this model and wants no API key, or the program's path."
         )
+
+
+class ServerReference(EngineReference):
+    """The server at a URL, or the program at a path, as a reference."""
+
+    decodes = False  # /detokenize joins the tokens' texts, which is not what llama.cpp's decoder does
+
+    def __init__(self, location: str, vocab: Vocab) -> None:
+        self._stack, self.vocab = ExitStack(), vocab
+        self.server: LlamaServer = self._stack.enter_context(open_server(location, vocab))
+        self.name, self.label = f"llama-server {self.server.version}", self.server.label
+        self.current = self.mode.runtime.release in self.server.version
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _encode(self, text: str) -> Iterable[int]:
+        return self.server.encode(text)
 
 
 def is_address(location: str) -> bool:
@@ -179,6 +214,29 @@ def _running(program: str, model: Path, port: str) -> Iterator[Child]:
         yield guard
     finally:
         guard.close(_GRACE_SECONDS, farewell=b"\n")  # closing its input is not enough once a fork shares the pipe
+
+
+def write_stand_in(vocab: Vocab, path: Path) -> None:
+    """Writes a one-layer llama with the vocabulary's keys, and its name, which some of llama.cpp's load rules read."""
+    name_key = KEYS["name"].name
+    fields = {
+        KEYS["architecture"].name: Field(ValueType.STRING, "llama"),
+        **{f"llama.{name}": Field(ValueType.UINT32, count) for name, count in _COUNTS.items()},
+        "llama.attention.layer_norm_rms_epsilon": Field(ValueType.FLOAT32, 1e-5),
+        **{key: field for key, field in vocab.fields.items() if key.startswith("tokenizer.") or key == name_key},
+    }
+    shapes = {
+        "token_embd": (_WIDTH, len(vocab)),
+        **dict.fromkeys(_VECTORS, (_WIDTH,)),
+        **{f"blk.0.{name}": (_WIDTH, _WIDTH) for name in _MATRICES},
+    }
+    tensors, size = [], 0
+    for name, shape in shapes.items():
+        tensors.append(Tensor(f"{name}.weight", shape, _F32, size))
+        size += math.prod(shape) * _F32_BYTES
+    with path.open("wb") as file:
+        header = file.write(header_bytes(fields, tensors))
+        file.truncate(header + -header % _ALIGNMENT + size)
 
 
 def _free_port() -> str:

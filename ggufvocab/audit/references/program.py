@@ -5,7 +5,7 @@ import shlex
 import sys
 from contextlib import suppress
 
-from ggufvocab.audit.references.base import Ids, Reference
+from ggufvocab.audit.references.base import EngineReference, Ids
 from ggufvocab.child import Child, ChildEndedError, ChildStoppedError, read_line
 from ggufvocab.errors import InputError, ReferenceFailedError
 from ggufvocab.escape import printable, quoted
@@ -13,14 +13,14 @@ from ggufvocab.vocab import Vocab
 
 MAX_WAIT_SECONDS = 60  # for one answer, which for the first includes loading the model
 _GRACE_SECONDS = 1  # to end by itself, once its input is closed
+_GREETING = "Hello world"
 _PROTOCOL = 'For each line {"text": "…"} it must print one line {"ids": [1, 2]}, and flush it.'
 
 
-class ProgramReference(Reference):
-    dialect = "llama.cpp"
+class ProgramReference(EngineReference):
     decodes = False
     restarts = True
-    any_engine = True
+    any_dialect = True
 
     def __init__(self, command: str, vocab: Vocab) -> None:
         try:
@@ -30,10 +30,10 @@ class ProgramReference(Reference):
         if not words:
             raise InputError("cmd: names no program.\nWrite it as 'cmd:python engine.py model.gguf'.")
         self._command = command if sys.platform == "win32" else words
-        self.name, self.source, self.vocab = printable(words[0]), printable(f"cmd:{command}"), vocab
+        self.name, self.label, self.vocab = printable(words[0]), printable(f"cmd:{command}"), vocab
         self._child: Child | None = None
-        if self.encode("Hello world") is None and self._child is None:
-            raise ReferenceFailedError(f"{self.source} ends without an answer: {self.last_failure}.\n{_PROTOCOL}")
+        if self.encode(_GREETING) is None and self._child is None:
+            raise ReferenceFailedError(f"{self.label} ends without an answer: {self.failure(_GREETING)}.\n{_PROTOCOL}")
 
     def encode(self, text: str) -> Ids | None:
         """Returns the program's ids, or None if it reports an error or ends. The next text then starts it again.
@@ -41,14 +41,14 @@ class ProgramReference(Reference):
         Raises if it breaks the protocol, stalls or is killed from outside.
         """
         try:
-            self._child = self._child or Child(self._command, self.source)
+            self._child = self._child or Child(self._command, self.label)
         except OSError as error:
             raise ReferenceFailedError(f"{self.name} cannot be run: {error.strerror}.\nCheck its path.") from None
         request = json.dumps({"text": text}).encode() + b"\n"
         try:
-            return self._ids_in(self._child.ask(request, read_line, MAX_WAIT_SECONDS))
+            return self._ids_in(self._child.ask(request, read_line, MAX_WAIT_SECONDS), text)
         except ChildEndedError as ended:
-            self.last_failure, self._child = ended.reason, None
+            self._failures[text], self._child = ended.reason, None
             return None
         except ChildStoppedError as error:
             self.close()
@@ -63,13 +63,13 @@ class ProgramReference(Reference):
         if child:
             child.close(_GRACE_SECONDS)
 
-    def _ids_in(self, line: bytes) -> Ids | None:
+    def _ids_in(self, line: bytes, text: str) -> Ids | None:
         with suppress(ValueError, RecursionError):
             answer = json.loads(line)
             if isinstance(answer, dict) and answer.get("error"):
-                self.last_failure = printable(str(answer["error"])[:200])
+                self._failures[text] = printable(str(answer["error"])[:200])
                 return None
             ids = answer.get("ids") if isinstance(answer, dict) else answer
             if isinstance(ids, list) and all(type(token) is int for token in ids):
                 return tuple(ids)
-        raise ReferenceFailedError(f"{self.source} answers {quoted(line.strip())}, not a list of ids.\n{_PROTOCOL}")
+        raise ReferenceFailedError(f"{self.label} answers {quoted(line.strip())}, not a list of ids.\n{_PROTOCOL}")

@@ -1,1 +1,1 @@
-"""`verify`: a file against the real tokenizer, with a cause for each difference."""
+"""`verify`. docs/architecture.md follows one run from start to end; verifier.py is where it begins."""

@@ -1,26 +1,23 @@
-"""Turns a survey's findings into differences that a person can read."""
+"""Turns the swaps that texts needed into diagnostics that a person can read, each with its shortest example."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
-from typing import get_args
 
-from ggufvocab.audit.alignment import Offsets, Output, offsets_of, shown_text, stored_pieces
-from ggufvocab.audit.compare.difference import DataDifference
-from ggufvocab.audit.models import runnable
-from ggufvocab.audit.references.base import Reference
-from ggufvocab.audit.verify.beyond_text import disputes, left_out, stop_differences
-from ggufvocab.audit.verify.experiments import NOTHING, Answer, Blame, Experiments, Swap, Swaps, ask
-from ggufvocab.audit.verify.survey import Example, Survey, Tally
-from ggufvocab.audit.verify.verification import Difference
-from ggufvocab.audit.verify.ways import Ways, contrast, sentence
-from ggufvocab.dialects import LIBRARY_NAMES, load
+from ggufvocab.audit import kinds
+from ggufvocab.audit.alignment import offsets_of, shown_text, stored_pieces
+from ggufvocab.audit.session import runnable
+from ggufvocab.audit.verify.experiments import NOTHING, Experiments, Reply, Swap, Swaps, encoded
+from ggufvocab.audit.verify.texts import ProbeRun, Tally, Witness
+from ggufvocab.diagnostics import Answer, Diagnostic, Example, joined
+from ggufvocab.dialects import RUNTIMES
+from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.escape import json_text
 from ggufvocab.phrases import counted, first_few
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
+from ggufvocab.recipe.contrast import contrast, sentence
 from ggufvocab.recipe.decode import Decoder, Pieces
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.split import PATTERNS
@@ -34,103 +31,95 @@ _STEP_LISTS = ("normalize", "split", "decode")
 
 
 class Causes:
-    def __init__(
-        self,
-        file: Vocab,
-        data: Sequence[DataDifference],
-        reference: Reference,
-        experiments: Experiments,
-        survey: Survey,
-    ) -> None:
-        self._file, self._data, self._reference = file, data, reference
-        self._experiments, self._survey = experiments, survey
-        self._faults = {change for change in experiments.repairs if data[change.data].blame == "file"}
+    """Words the findings of a `ProbeRun`, once all of its texts have been run."""
 
-    def differences(self, probes: Tally, corpus: Tally) -> list[Difference]:
-        """The gravest first, and among equals the one that touches most text."""
+    def __init__(self, experiments: Experiments, run: ProbeRun) -> None:
+        self._experiments, self._run = experiments, run
+        self._file, self._data, self._reference = experiments.file, experiments.data, experiments.reference
+        self._mode = experiments.mode
+        self._faults = {swap for swap in experiments.repairs if self._data[swap.data].blame == "file"}
+
+    def diagnostics(self, probes: Tally, corpus: Tally) -> list[Diagnostic]:
+        """The differences in data that no text shows, and then a diagnostic for each cause that some text has."""
         found = [
-            Difference(blame=difference.blame, cause=difference.cause, kind=difference.kind, ids=difference.ids)
+            difference
             for at, difference in enumerate(self._data)
-            if difference.storable and not difference.conventional
-            if Swap("file", data=at) not in self._survey.examples
+            if difference.storable and not difference.benign and Swap("file", data=at) not in self._run.witnesses
         ]
-        for changes, example in self._groups():
-            in_corpus = corpus.count(changes)
-            shown = self._with_example(self._described(changes, example), example)
-            found.append(replace(shown, count=probes.count(changes) + in_corpus, corpus_count=in_corpus))
-        if self._reference.vocab is not self._file:
-            told = {self._data[swap.data].cause for swap in self._survey.examples if swap.blame == "file"}
-            found += disputes(self._reference.vocab, told)
-            found += left_out(self._reference)
-            found += stop_differences(self._file, self._data, self._reference.vocab)
-        blames = get_args(Blame)
-        return sorted(
-            found, key=lambda one: (blames.index(one.blame), one.stage != "encode", -one.corpus_count, -one.count)
-        )
+        for swaps, witness in self._groups():
+            diagnostic, in_corpus = self._described(swaps, witness), corpus.count(swaps)
+            example = self._example(witness, needs_fix=diagnostic.blame != "file")
+            example = example._replace(cases=probes.count(swaps) + in_corpus, corpus_cases=in_corpus)
+            found.append(replace(diagnostic, stage=witness.direction, example=example))
+        return found
 
-    def _groups(self) -> Iterator[tuple[Swaps, Example]]:
-        """Settings whose least examples need the very same changes are one cause."""
-        groups: dict[object, list[tuple[Swap, Example]]] = defaultdict(list)
-        for change in sorted(self._survey.examples):
-            example = self._survey.shrunk(change)
-            groups[change if change.blame == "file" else (change.blame, example.changes)].append((change, example))
+    def _groups(self) -> Iterator[tuple[Swaps, Witness]]:
+        """Each cause, with its clearest witness. Settings whose witnesses need the very same swaps are one cause."""
+        groups: dict[object, list[tuple[Swap, Witness]]] = defaultdict(list)
+        for swap in sorted(self._run.witnesses):
+            witness = self._run.shrunk(swap)
+            groups[swap if swap.blame == "file" else (swap.blame, witness.swaps)].append((swap, witness))
         for members in groups.values():
-            changes, examples = zip(*members, strict=True)
-            yield frozenset(changes), min(examples, key=lambda example: example.rank)
+            swaps, witnesses = zip(*members, strict=True)
+            yield frozenset(swaps), min(witnesses, key=self._run.rank)
 
-    def _described(self, changes: Swaps, example: Example) -> Difference:
-        first, when = min(changes), " It shows when special tokens are skipped." * (example.action == "skip")
+    def _described(self, swaps: Swaps, witness: Witness) -> Diagnostic:
+        first = min(swaps)
+        when = " It shows when special tokens are skipped." if witness.action == "skip" else ""
         if first.blame == "file":
-            data = self._data[first.data]
-            return Difference(blame=data.blame, cause=data.cause + when, kind=data.kind, ids=data.ids)
+            return replace(self._data[first.data], cause=self._data[first.data].cause + when)
         if first.blame == "unexplained":
-            return Difference(blame="unexplained", cause=self._unexplained(example) + when, kind=first.setting)
-        steps = [one for swap in sorted(changes) for one in self._experiments.steps[swap]]
-        steps.sort(key=lambda one: kind_order(one.aspect.kind))
-        kinds = list(dict.fromkeys(one.aspect.kind for one in steps))
-        kind = "+".join(kinds)
+            kind = kinds.UNEXPLAINED[first.setting]
+            return Diagnostic(self._unexplained(witness) + when, kind=kind, blame="unexplained")
+        steps = [step for swap in sorted(swaps) for step in self._experiments.steps[swap]]
+        steps.sort(key=lambda step: kind_order(step.kind))
+        kind = joined(step.kind for step in steps)
         if first.blame == "runtime":
-            cause = self._contrast(steps, ("llama.cpp", self._reference.library), changes, example)
-        elif first.blame == "reference" and kinds == ["scores"] and self._reference.dialect == "hf":
-            kind, cause = "score-parsing", first.release
+            sides = self._experiments.target.library, self._reference.library
+            cause = self._contrast(steps, sides, swaps, witness)
+        elif first.blame == "reference" and first.release in self._known_bugs():
+            kind, cause = kinds.SCORE_PARSING, first.release
         elif first.blame == "reference":
-            ways = self._contrast(steps, ("the current release", "that release"), changes, example)
+            ways = self._contrast(steps, ("the current release", "that release"), swaps, witness)
             cause = f"This reference acts as {first.release}. {ways}"
         else:
-            options = next((data for data in self._data if data.kind == "token-options" and data.ids), None)
-            if options and kinds == ["specials"]:
-                return Difference(blame="format", cause=options.cause, kind=options.kind, ids=options.ids)
-            # The space before the text goes only because one is put after it.
-            lost = [one for one in steps if one.aspect.kind != "space-prefix" or "space-as-suffix" not in kinds]
-            ways = self._contrast(lost, ("the file", "the source"), changes, example)
-            cause = f"{ways} GGUF cannot store {_unstored(lost)}."
-        return Difference(blame=first.blame, cause=cause, kind=kind)
+            options = next((data for data in self._data if data.kind is kinds.TOKEN_OPTIONS and data.ids), None)
+            if options and kind.name == "specials":
+                return replace(options, blame="format")
+            if "space-as-suffix" in kind.name:  # the space before the text goes only because one is put after it
+                steps = [step for step in steps if step.kind.name != "space-prefix"]
+            ways = self._contrast(steps, ("the file", "the source"), swaps, witness)
+            cause = f"{ways} GGUF cannot store {_unstored(steps)}."
+        return Diagnostic(cause, kind=kind, blame=first.blame)
 
-    def _contrast(self, steps: Sequence[StepDifference], sides: Ways, changes: Swaps, example: Example) -> str:
-        """Which side does what. The first side is the dialect without `changes`, and the second has them."""
-        needed = example.changes | (self._experiments.complete if min(changes).blame == "reference" else NOTHING)
-        before, after = (self._survey.observe(example, one)[1] for one in (needed - changes, needed))
+    def _known_bugs(self) -> list[str]:
+        return list(self._reference.known_bugs(self._experiments.prediction.recipe))
+
+    def _contrast(self, steps: Sequence[StepDifference], sides: tuple[str, str], swaps: Swaps, witness: Witness) -> str:
+        """Sentences on which side does what. The first side is the runtime without `swaps`, and the second has them."""
+        needed = witness.swaps | (self._experiments.all_swaps if min(swaps).blame == "reference" else NOTHING)
+        before, after = (self._run.observe(witness, applied)[1] for applied in (needed - swaps, needed))
         # Patterns and decoders come in chains that are swapped whole, so their effect says more than they do.
-        seen, text = [], shown_text(example.text)
+        seen, text = [], shown_text(witness.text)
         if isinstance(before, bytes) and isinstance(after, bytes):
-            steps = [one for one in steps if one.aspect.kind != Decoder.aspect.kind]
+            steps = [step for step in steps if step.kind != Decoder.kind]
             ways = f"decodes the tokens of {text} as {shown_text(as_text(before))}", f"as {shown_text(as_text(after))}"
             subjects = (f"So {sides[0]}", sides[1]) if steps else sides
-            seen = [sentence(subjects, ways, ", when special tokens are skipped" if example.action == "skip" else "")]
-        elif any(one.aspect == PATTERNS for one in steps):
-            words = [self._words(example, one) for one in (needed - changes, needed)]
+            seen = [sentence(subjects, ways, ", when special tokens are skipped" if witness.action == "skip" else "")]
+        elif any(step.kind == PATTERNS for step in steps):
+            words = [self._words(witness, applied) for applied in (needed - swaps, needed)]
             if all(words) and words[0] != words[1]:
-                steps = [one for one in steps if one.aspect != PATTERNS]
+                steps = [step for step in steps if step.kind != PATTERNS]
                 seen = [sentence(sides, (f"splits {text} into {words[0]}", f"into {words[1]}"))]
-        ours, theirs = (Counter(answer if isinstance(answer, tuple) else ()) for answer in (before, after))
+        ours, theirs = (Counter(reply if isinstance(reply, tuple) else ()) for reply in (before, after))
         ids = sorted(theirs | ours, key=lambda token: ours[token] == theirs[token])
         return " ".join([*contrast(steps, sides, self._token, ids), *seen])
 
-    def _words(self, example: Example, changes: Swaps) -> str:
-        """What the pre-tokenizer makes of the example, or nothing if the tokenizer fails on it."""
+    def _words(self, witness: Witness, swaps: Swaps) -> str:
+        """What the pre-tokenizer makes of the witness, or nothing if the tokenizer fails on it."""
         with suppress(GGUFVocabError):
-            if tokenizer := self._experiments.tokenizer(example.dialect, changes):
-                words = dict(tokenizer.trace(example.text, parse_special=self._reference.parse_special))["pre-tokenize"]
+            if tokenizer := self._experiments.tokenizer(witness.runtime, swaps):
+                words = dict(tokenizer.trace(witness.text, parse_special=self._mode.parse_special))["pre-tokenize"]
                 listed = first_few(words, lambda word: shown_text(as_text(with_spaces(word))), most=5)
                 return f"{counted(len(words), 'word')} ({listed})"
         return ""
@@ -138,71 +127,58 @@ class Causes:
     def _token(self, token: int) -> str:
         return quoted_token(self._reference.vocab if token < len(self._reference.vocab) else self._file, token)
 
-    def _unexplained(self, example: Example) -> str:
-        expected, _ = self._survey.observe(example)
-        who = self._reference.called
+    def _unexplained(self, witness: Witness) -> str:
+        """A lead for whoever looks into it: one option of `encode`, or one borrowed setting, that fits the text."""
+        expected, _ = self._run.observe(witness)
+        who, mode, prediction = self._reference.called, self._mode, self._experiments.prediction
         if expected is None:
-            return f"The {who} fails on this text ({self._reference.last_failure.rstrip('.')})."
+            return f"The {who} fails on this text ({self._reference.failure(witness.text).rstrip('.')})."
         cause = f"The {who}'s answer follows from no change of data or setting."
-        if example.stage == "decode":
+        if witness.direction == "decode":
             return cause
-        # A lead for whoever looks into it: one option of `encode`, or one borrowed setting, that fits this text.
-        truth = self._experiments.loaded(self._reference.dialect, self._experiments.complete)
-        tokenizer = runnable(truth)
-        for flag in ("add_special", "parse_special"):
-            flipped = copy(self._reference)
-            setattr(flipped, flag, not getattr(flipped, flag))
-            if ask(tokenizer, example.text, flipped) == expected:
-                return f"The {who} acts as with {flag}={getattr(flipped, flag)}."
-        for dialect, name in LIBRARY_NAMES.items():
-            other = load(self._reference.vocab, dialect)
+        tokenizer = runnable(prediction)
+        if encoded(tokenizer, witness.text, mode._replace(add_special=not mode.add_special)) == expected:
+            return f"The {who} acts as with add_special={not mode.add_special}."
+        if encoded(tokenizer, witness.text, mode._replace(parse_special=not mode.parse_special)) == expected:
+            return f"The {who} acts as with parse_special={not mode.parse_special}."
+        for runtime in RUNTIMES:
+            other = self._experiments.session.load(self._reference.vocab, runtime)
             theirs = simplified(other.recipe)
-            found = [] if other.refusals else differences(truth.recipe, theirs)
-            for setting in dict.fromkeys(one.name for one in found):
-                mixed = replace(truth, recipe=swapped(truth.recipe, theirs, [setting]))
-                if ask(runnable(mixed), example.text, self._reference) == expected:
-                    steps, sides = [one for one in found if one.name == setting], (self._reference.library, name)
+            found = [] if other.refusals else differences(prediction.recipe, theirs)
+            for setting in dict.fromkeys(step.name for step in found):
+                mixed = replace(prediction, recipe=swapped(prediction.recipe, theirs, [setting]))
+                if encoded(runnable(mixed), witness.text, mode) == expected:
+                    steps = [step for step in found if step.name == setting]
+                    sides = mode.runtime.library, runtime.library
                     (ways,) = contrast(steps, sides, self._token, expected if isinstance(expected, tuple) else ())
-                    return f"The {who} departs from its dialect, and follows {name} here. {ways}"
+                    return f"The {who} departs from its dialect, and follows {runtime.library} here. {ways}"
         return cause
 
-    def _with_example(self, difference: Difference, example: Example) -> Difference:
-        def offsets(dialect: str, swaps: Swaps, answer: Answer) -> Offsets:
-            tokenizer = self._experiments.tokenizer(dialect, swaps) if isinstance(answer, tuple) else None
-            add, parse = self._reference.add_special, self._reference.parse_special
-            return offsets_of(tokenizer, example.text, answer, add_special=add, parse_special=parse)
+    def _example(self, witness: Witness, *, needs_fix: bool) -> Example:
+        """Both replies to the witness. With `needs_fix`, also the reply once the faults that it meets are repaired."""
 
-        expected, actual = self._survey.observe(example, NOTHING)
-        if difference.blame != "file" and (repairs := example.changes & self._faults):
-            fixed = self._survey.observe(example, repairs)[1]
-            spelt = stored_pieces(self._reference.vocab, fixed)
-            difference = replace(
-                difference,
-                needs_fix=True,
-                once_fixed=_output(fixed),
-                once_fixed_pieces=spelt,
-                once_fixed_offsets=offsets(example.dialect, repairs, fixed),
-            )
-        return replace(
-            difference,
-            stage=example.stage,
-            dialect=example.dialect,
-            text=example.text,
-            expected=_output(expected),
-            actual=_output(actual),
-            expected_pieces=stored_pieces(self._reference.vocab, expected),
-            actual_pieces=stored_pieces(self._file, actual),
-            expected_offsets=offsets(self._reference.dialect, self._experiments.complete, expected),
-            actual_offsets=offsets(example.dialect, NOTHING, actual),
+        def answer(reply: Reply, vocab: Vocab, runtime: Runtime, swaps: Swaps) -> Answer:
+            if not isinstance(reply, tuple):
+                return Answer(None if reply is None else json_text(reply))
+            tokenizer, mode = self._experiments.tokenizer(runtime, swaps), self._mode
+            flags = {"add_special": mode.add_special, "parse_special": mode.parse_special}
+            return Answer(reply, stored_pieces(vocab, reply), offsets_of(tokenizer, witness.text, reply, **flags))
+
+        original, once_fixed = self._reference.vocab, None
+        expected, actual = self._run.observe(witness)
+        if needs_fix and (repairs := witness.swaps & self._faults):
+            once_fixed = answer(self._run.observe(witness, repairs)[1], original, witness.runtime, repairs)
+        return Example(
+            witness.text,
+            witness.runtime.dialect,
+            answer(expected, original, self._mode.runtime, self._experiments.all_swaps),
+            answer(actual, self._file, witness.runtime, NOTHING),
+            once_fixed,
         )
 
 
 def _unstored(steps: Sequence[StepDifference]) -> str:
-    """The source's own steps by their names. A mere setting has been named already."""
-    whole = (one.second for one in steps if one.stage in _STEP_LISTS and not one.has_own_aspect)
+    """The names of the source's own steps among the differences. A mere setting has been named already."""
+    whole = (step.second for step in steps if step.stage in _STEP_LISTS and not step.has_own_kind)
     names = dict.fromkeys(f"the {step.describe()}" for step in whole if step and not isinstance(step, Pieces))
     return ", nor ".join(names) or "that"
-
-
-def _output(answer: Answer) -> Output:
-    return json_text(answer) if isinstance(answer, bytes) else answer

@@ -1,19 +1,24 @@
-"""Finds why two tokenizations differ, by changing data and settings until they agree."""
+"""Finds why two tokenizations differ, by changing data and settings until they agree.
+
+Say that the source gives `12` `3` for "123" and llama.cpp gives `123`. With all of the source's data copied into the
+file and all of its steps swapped in, the two agree. The changes are then dropped, half at a time, for as long as they
+still agree. If only "copy the key `pre`" is left, that is the cause, and the file is to blame.
+"""
 
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from enum import Enum
+from functools import cached_property, lru_cache
 from itertools import combinations
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from ggufvocab.audit.compare.difference import DataDifference
-from ggufvocab.audit.models import runnable
-from ggufvocab.audit.references.base import Ids, Reference
-from ggufvocab.dialects import load
-from ggufvocab.dialects.loaded import Loaded
-from ggufvocab.dialects.variants import older_references
-from ggufvocab.engine.decoders.decoding import Decoder
+from ggufvocab.audit import kinds
+from ggufvocab.audit.references.base import Ids, Mode, Reference, SourceReference
+from ggufvocab.audit.session import Session, runnable
+from ggufvocab.diagnostics import Blame, Diagnostic
+from ggufvocab.dialects.runtime import Loaded, Runtime
+from ggufvocab.engine.decoders.detokenizer import Detokenizer
 from ggufvocab.engine.decoders.rules import decode_rules
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.recipe import Recipe
@@ -23,11 +28,9 @@ from ggufvocab.strings import as_bytes
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.vocab import Vocab
 
-Blame = Literal["file", "unexplained", "format", "runtime", "reference"]
 Question = str | Ids  # a text to encode, or ids to decode
-Answer = Ids | bytes | None  # None where the tokenizer refuses the file or aborts
+Reply = Ids | bytes | None  # None where the tokenizer refuses the file or aborts
 
-_LACKING = ("lost-tokens", "beyond-vocab-size")
 _CACHED_TOKENS = 8_000_000  # the tokenizers kept at one time hold this many tokens between them
 
 
@@ -36,15 +39,15 @@ class Skipping(tuple[int, ...]):
 
 
 class Swap(NamedTuple):
-    """One thing to try.
+    """One change to try. Its blame says what it takes, and from where.
 
-    `file` copies a piece of the reference's data; `runtime` takes a setting from the reference's dialect; `format`
-    takes it from that dialect once it knows what GGUF cannot store; `reference` takes it from an older release.
+    `file` copies a piece of the source's data. `runtime` takes a setting from the reference's dialect. `format` takes
+    it from that dialect once it knows what GGUF cannot store. `reference` takes it from an older or faulty release.
     """
 
     blame: Blame
     setting: str = ""  # the name of a difference between two recipes
-    data: int = -1  # an index into the differences
+    data: int = -1  # an index into the differences in data
     release: str = ""
 
 
@@ -52,200 +55,221 @@ Swaps = frozenset[Swap]
 NOTHING: Swaps = frozenset()
 
 
-class Goal(NamedTuple):
-    """A question with the answer that a set of changes has to bring about."""
+class Case(NamedTuple):
+    """A question, with the reply that a set of swaps has to bring about."""
 
-    case: int
+    number: int  # of its text
     question: Question
-    wanted: Answer
+    wanted: Reply
+
+
+class _Knowing(Enum):
+    """How much a dialect is told of the vocabulary."""
+
+    KEYS = "GGUF's own keys"
+    FILE = "those, and any tokenizer.json inside the file"
+    SOURCE = "those, and what the source says that GGUF cannot store"
 
 
 class Experiments:
-    def __init__(self, file: Vocab, data: Sequence[DataDifference], reference: Reference) -> None:
-        self._file, self._differences, self._reference = file, data, reference
+    """Runs a file in a runtime with any set of swaps. `data` is how the file's data differs from the reference's."""
+
+    def __init__(
+        self, session: Session, file: Vocab, data: Sequence[Diagnostic], reference: Reference, mode: Mode
+    ) -> None:
+        self.session, self.file, self.data, self.reference, self.mode = session, file, data, reference, mode
+        self.target = session.runtime  # the runtime that the file is judged for
         room = min(64, max(12, _CACHED_TOKENS // max(len(file), 1)))
-        self._tokenizer = lru_cache(room)(self._build)
+        self._tokenizer = lru_cache(room)(self._build_tokenizer)
         self._decoder = lru_cache(2 * room)(self._build_decoder)
-        self._plain = lru_cache(room)(self._read)
-        self._with_data = lru_cache(4 * room)(self._apply)
-        self._variants = cache(self._other_recipes)
-        self._useful: dict[str, Swaps] = defaultdict(frozenset)
+        self._unswapped = lru_cache(room)(self._load)
+        self._with_data = lru_cache(4 * room)(self._copy_data)
+        self._useful: dict[Runtime, Swaps] = defaultdict(frozenset)  # the swaps that have explained some case
         self.steps: dict[Swap, list[StepDifference]] = defaultdict(list)  # what each swap of a setting exchanges
 
         copies = [Swap("file", data=at) for at, difference in enumerate(data) if difference.storable]
         self.repairs = frozenset(copies)
         # Nothing else can give a token that the file lacks, so where one of these is enough, no search is needed.
-        self._restoring = [frozenset({swap}) for swap in copies if data[swap.data].kind in _LACKING]
-        as_stored, by_keys, informed = (
-            self._plain(reference.dialect, self.repairs, knowing).recipe for knowing in ("file", "keys", "source")
-        )
+        lacking = (kinds.LOST_TOKENS, kinds.BEYOND_VOCAB_SIZE)
+        self._restoring = [frozenset({swap}) for swap in copies if data[swap.data].kind in lacking]
+        by_keys, as_stored, informed = (self._unswapped(mode.runtime, self.repairs, told).recipe for told in _Knowing)
         unstored = self._swaps("format", by_keys, informed)
         needed = self._swaps("format", as_stored, informed)  # fewer, where the file has a tokenizer.json
-        runtime = self._swaps("runtime", self._plain("llama.cpp", self.repairs, "file").recipe, by_keys)
-        self.complete = self.repairs | frozenset(needed)
+        runtime = self._swaps("runtime", self._unswapped(self.target, self.repairs, _Knowing.FILE).recipe, by_keys)
+        # With these, the reference's dialect on the file should act just as the reference does.
+        self.all_swaps = self.repairs | frozenset(needed)
         # Swaps are dropped in this order, so where two would each do, the later one gets the blame.
-        conventional = [swap for swap in copies if data[swap.data].conventional]
-        self._order = list(dict.fromkeys([*unstored, *needed, *conventional, *runtime, *copies]))
+        benign = [swap for swap in copies if data[swap.data].benign]
+        self._order = list(dict.fromkeys([*unstored, *needed, *benign, *runtime, *copies]))
 
-    def loaded(self, dialect: str, changes: Swaps) -> Loaded:
-        data = changes & self.repairs
-        loaded = self._plain(dialect, data, "file")
+    def loaded(self, runtime: Runtime, swaps: Swaps) -> Loaded:
+        """The file as `runtime` loads it, after the swaps."""
+        data = swaps & self.repairs
+        loaded = self._unswapped(runtime, data, _Knowing.FILE)
         recipe = loaded.recipe
-        for blame, knowing in ("runtime", "keys"), ("format", "source"):
-            if names := {swap.setting for swap in changes if swap.blame == blame}:
-                recipe = swapped(recipe, self._plain(self._reference.dialect, data, knowing).recipe, names)
-        for swap in changes:
+        for blame, told in ("runtime", _Knowing.KEYS), ("format", _Knowing.SOURCE):
+            if names := {swap.setting for swap in swaps if swap.blame == blame}:
+                recipe = swapped(recipe, self._unswapped(self.mode.runtime, data, told).recipe, names)
+        for swap in swaps:
             if swap.blame == "reference":
-                recipe = swapped(recipe, self._variants()[swap.release], [swap.setting])
+                recipe = swapped(recipe, self._other_releases[swap.release], [swap.setting])
         return dataclasses.replace(loaded, recipe=recipe)
 
-    def answers(self, dialect: str, changes: Swaps, questions: Sequence[Question]) -> list[Answer]:
-        """The questions are all of one kind."""
-        if not questions or isinstance(questions[0], str):
-            tokenizer = self.tokenizer(dialect, changes) if questions else None
-            return [ask(tokenizer, str(text), self._reference) for text in questions]
-        skips = isinstance(questions[0], Skipping) or self._reference.dialect == "sentencepiece"
-        decoder = self._decoder(dialect, self._apart_from(changes, {"read", "split", "model", "post"}), skips)
-        return [_decoded(decoder, ids, as_text=self._reference.dialect != "llama.cpp") for ids in questions]
+    @cached_property
+    def prediction(self) -> Loaded:
+        """Our model of the reference: its dialect, given all of its data."""
+        return self.loaded(self.mode.runtime, self.all_swaps)
 
-    def tokenizer(self, dialect: str, changes: Swaps) -> Tokenizer | None:
-        """For encoding."""
-        return self._tokenizer(dialect, self._apart_from(changes, {"decode"}))
+    def tokenizer(self, runtime: Runtime, swaps: Swaps) -> Tokenizer | None:
+        """A tokenizer to encode with, or None if the runtime refuses the file."""
+        return self._tokenizer(runtime, self._apart_from(swaps, {"decode"}))
 
-    def truths(self, questions: Sequence[Question]) -> list[Answer]:
-        """What the reference should say: its dialect's answers, given all of its data."""
-        return self.answers(self._reference.dialect, self.complete, questions)
+    def replies(self, runtime: Runtime, swaps: Swaps, questions: Sequence[Question]) -> list[Reply]:
+        """What `runtime` replies to each question after the swaps. The questions are all of one type."""
+        if not questions:
+            return []
+        if isinstance(questions[0], str):
+            tokenizer = self.tokenizer(runtime, swaps)
+            return [encoded(tokenizer, str(text), self.mode) for text in questions]
+        skips = isinstance(questions[0], Skipping) or self.mode.runtime.always_skips_special
+        decoder = self._decoder(runtime, self._apart_from(swaps, {"read", "split", "model", "post"}), skips)
+        return [_decoded(decoder, ids, self.mode) for ids in questions]
 
-    def explain(self, dialect: str, goals: list[Goal]) -> Iterator[tuple[Swaps, list[Goal]]]:
-        """The least changes to `dialect` on the file that give each goal its answer. `NOTHING` where none do."""
-        everything = self.complete if dialect == self._reference.dialect else frozenset(self._order)
-        for start in dict.fromkeys((*self._restoring, self.repairs, self.repairs | self._useful[dialect], everything)):
-            cured, goals = self._split(dialect, start, goals) if start else ([], goals)
-            for changes, group in self._least(dialect, start, NOTHING, cured):
-                self._useful[dialect] |= changes
-                yield changes, group
-        if goals:
-            yield NOTHING, goals
+    def predicted(self, questions: Sequence[Question]) -> list[Reply]:
+        """What the reference should reply, by our model of it."""
+        return self.replies(self.mode.runtime, self.all_swaps, questions)
 
-    def explain_reference(self, goals: list[Goal]) -> Iterator[tuple[Swaps, list[Goal]]]:
-        """The same for answers in which the real reference departs from its dialect."""
-        dialect = self._reference.dialect
-        for release, other in self._variants().items() if goals else ():
-            start = self.complete | {
-                *self._swaps("reference", self.loaded(dialect, self.complete).recipe, other, release)
-            }
-            cured, goals = self._split(dialect, start, goals)
-            for changes, group in self._least(dialect, start, self.complete, cured):
-                yield changes - self.complete, group
-        if goals:
-            yield NOTHING, goals
-
-    def _least(self, dialect: str, start: Swaps, fixed: Swaps, goals: list[Goal]) -> Iterator[tuple[Swaps, list[Goal]]]:
-        order = [change for change in self._order if change in start - fixed]
-        order += sorted(start - fixed - set(order))
-        for kept, group in self._drop(dialect, start, order, goals).items():
-            if kept != start and len(kept - fixed) > 1:  # a change may have been needed only by one now gone
-                yield from self._least(dialect, kept, fixed, group)
+    def explain(self, runtime: Runtime, cases: list[Case]) -> Iterator[tuple[Swaps, list[Case]]]:
+        """Groups the cases by the fewest swaps with which `runtime` gives the wanted reply: `NOTHING` if none do."""
+        everything = self.all_swaps if runtime is self.mode.runtime else frozenset(self._order)
+        for start in dict.fromkeys((*self._restoring, self.repairs, self.repairs | self._useful[runtime], everything)):
+            if not start:
                 continue
-            # Two changes can undo each other, so that neither can go alone.
-            for pair in combinations(order, 2) if kept == start and 2 < len(order) < 8 else ():
-                cured, group = self._split(dialect, kept.difference(pair), group)
-                if cured:
-                    yield from self._least(dialect, kept.difference(pair), fixed, cured)
+            cured, cases = self._split(runtime, start, cases)
+            for swaps, group in self._least(runtime, start, NOTHING, cured):
+                self._useful[runtime] |= swaps
+                yield swaps, group
+        if cases:
+            yield NOTHING, cases
+
+    def explain_reference(self, cases: list[Case]) -> Iterator[tuple[Swaps, list[Case]]]:
+        """The same, for cases in which the real reference departs from our model of it."""
+        if not cases:
+            return
+        for release, other in self._other_releases.items():
+            start = self.all_swaps | {*self._swaps("reference", self.prediction.recipe, other, release)}
+            cured, cases = self._split(self.mode.runtime, start, cases)
+            for swaps, group in self._least(self.mode.runtime, start, self.all_swaps, cured):
+                yield swaps - self.all_swaps, group
+        if cases:
+            yield NOTHING, cases
+
+    def _least(
+        self, runtime: Runtime, start: Swaps, fixed: Swaps, cases: list[Case]
+    ) -> Iterator[tuple[Swaps, list[Case]]]:
+        """Groups cases that `start` cures by the part of it that each needs. The `fixed` swaps are never dropped."""
+        order = [swap for swap in self._order if swap in start - fixed]
+        order += sorted(start - fixed - set(order))
+        for kept, group in self._drop(runtime, start, order, cases).items():
+            if kept != start and len(kept - fixed) > 1:  # a swap may have been needed only by one now gone
+                yield from self._least(runtime, kept, fixed, group)
+                continue
+            if kept == start and 2 < len(order) < 8:  # two swaps can undo each other, so that neither can go alone
+                for pair in combinations(order, 2):
+                    cured, group = self._split(runtime, kept.difference(pair), group)
+                    if cured:
+                        yield from self._least(runtime, kept.difference(pair), fixed, cured)
             if group:
                 yield kept, group
 
-    def _drop(self, dialect: str, kept: Swaps, candidates: list[Swap], goals: list[Goal]) -> dict[Swaps, list[Goal]]:
-        """Drops the candidates all at once where that works, and otherwise half by half."""
-        groups: dict[Swaps, list[Goal]] = defaultdict(list)
-        fewer = kept.difference(candidates)
-        cured, goals = self._split(dialect, fewer, goals) if fewer else ([], goals)
-        if cured:
-            groups[fewer] += cured
-        if goals and len(candidates) <= 1:
-            groups[kept] += goals
-        elif goals:
-            half = len(candidates) // 2
-            for between, group in self._drop(dialect, kept, candidates[:half], goals).items():
-                for least, subgroup in self._drop(dialect, between, candidates[half:], group).items():
+    def _drop(self, runtime: Runtime, kept: Swaps, idle: list[Swap], cases: list[Case]) -> dict[Swaps, list[Case]]:
+        """Drops the swaps that may be `idle` all at once where that works, and otherwise half by half."""
+        groups: dict[Swaps, list[Case]] = defaultdict(list)
+        if fewer := kept.difference(idle):
+            cured, cases = self._split(runtime, fewer, cases)
+            if cured:
+                groups[fewer] += cured
+        if cases and len(idle) <= 1:
+            groups[kept] += cases
+        elif cases:
+            half = len(idle) // 2
+            for between, group in self._drop(runtime, kept, idle[:half], cases).items():
+                for least, subgroup in self._drop(runtime, between, idle[half:], group).items():
                     groups[least] += subgroup
         return groups
 
-    def _split(self, dialect: str, changes: Swaps, goals: list[Goal]) -> tuple[list[Goal], list[Goal]]:
-        sides: tuple[list[Goal], list[Goal]] = [], []
-        for goal, answer in zip(goals, self.answers(dialect, changes, [one.question for one in goals]), strict=True):
-            sides[answer != goal.wanted].append(goal)
-        return sides
+    def _split(self, runtime: Runtime, swaps: Swaps, cases: list[Case]) -> tuple[list[Case], list[Case]]:
+        """The cases that the swaps cure, and the rest."""
+        cured: list[Case] = []
+        left: list[Case] = []
+        for case, reply in zip(cases, self.replies(runtime, swaps, [case.question for case in cases]), strict=True):
+            (cured if reply == case.wanted else left).append(case)
+        return cured, left
 
-    def _apart_from(self, changes: Swaps, stages: set[str]) -> Swaps:
-        """Less the swaps that touch only these stages, so that sets which act alike are built once."""
-        return frozenset(swap for swap in changes if swap.data >= 0 or {one.stage for one in self.steps[swap]} - stages)
+    def _apart_from(self, swaps: Swaps, stages: set[str]) -> Swaps:
+        """The swaps less those that touch only these stages, so that sets which act alike are built once."""
+        return frozenset(swap for swap in swaps if swap.data >= 0 or {step.stage for step in self.steps[swap]} - stages)
 
     def _swaps(self, blame: Blame, ours: Recipe, theirs: Recipe, release: str = "") -> list[Swap]:
-        found = [(Swap(blame, one.name, release=release), one) for one in differences(ours, theirs)]
-        for swap, one in found:
-            self.steps[swap].append(one)
+        """A swap for each way in which two recipes differ."""
+        found = [(Swap(blame, step.name, release=release), step) for step in differences(ours, theirs)]
+        for swap, step in found:
+            self.steps[swap].append(step)
         return list(dict.fromkeys(swap for swap, _ in found))
 
-    def _other_recipes(self) -> dict[str, Recipe]:
-        """By the name of an older release, or by a sentence on how this one may misread its file."""
-        truth = self.loaded(self._reference.dialect, self.complete)
-        return {
-            **({} if self._reference.current else older_references(truth)),
-            **self._reference.misreadings(truth.recipe),
-        }
+    @cached_property
+    def _other_releases(self) -> dict[str, Recipe]:
+        """What the reference may run in place of our model: by an older release's name, or by a sentence on a bug."""
+        older = {} if self.reference.current else self.mode.runtime.older_releases(self.prediction)
+        return {**older, **self.reference.known_bugs(self.prediction.recipe)}
 
-    def _read(self, dialect: str, data: Swaps, knowing: str) -> Loaded:
-        """`knowing` is "keys" for GGUF's keys alone, "file" for its tokenizer.json too, and "source" for all."""
+    def _load(self, runtime: Runtime, copies: Swaps, told: _Knowing) -> Loaded:
         chosen = (
             at
-            for at, one in enumerate(self._differences)
-            if Swap("file", data=at) in data or (knowing == "source" and not one.storable)
+            for at, difference in enumerate(self.data)
+            if Swap("file", data=at) in copies or (told is _Knowing.SOURCE and not difference.storable)
         )
         vocab = self._with_data(tuple(chosen))
-        if knowing == "keys" and self._reference.vocab is not self._file:
-            if vocab.get("huggingface_json") is None and not vocab.facts.dialect:
-                return self._plain(dialect, data, "file")
+        if told is _Knowing.KEYS and isinstance(self.reference, SourceReference):
             vocab = vocab.replace(huggingface_json=None, facts=None, token_options=None)
-        loaded = load(vocab, dialect)
+        loaded = self.session.load(vocab, runtime)
         recipe = simplified(loaded.recipe)
-        is_own = dialect == self._reference.dialect
-        return dataclasses.replace(loaded, recipe=self._reference.as_run(recipe) if is_own else recipe)
+        if runtime is self.mode.runtime:
+            recipe = self.reference.adjust_recipe(recipe)
+        return dataclasses.replace(loaded, recipe=recipe)
 
-    def _apply(self, differences: tuple[int, ...]) -> Vocab:
-        """The costly differences, those of the tokens, come first, so most sets share them through the cache."""
-        return (
-            self._differences[differences[-1]].apply(self._with_data(differences[:-1])) if differences else self._file
-        )
+    def _copy_data(self, chosen: tuple[int, ...]) -> Vocab:
+        """The file with these differences repaired. The costly ones come first, so that most sets share them."""
+        return self.data[chosen[-1]].repaired(self._with_data(chosen[:-1])) if chosen else self.file
 
-    def _build(self, dialect: str, changes: Swaps) -> Tokenizer | None:
-        return runnable(self.loaded(dialect, changes))
+    def _build_tokenizer(self, runtime: Runtime, swaps: Swaps) -> Tokenizer | None:
+        return runnable(self.loaded(runtime, swaps))
 
-    def _build_decoder(self, dialect: str, changes: Swaps, skips: bool) -> Decoder | None:
-        if (loaded := self.loaded(dialect, changes)).refusals:
+    def _build_decoder(self, runtime: Runtime, swaps: Swaps, skips: bool) -> Detokenizer | None:
+        if (loaded := self.loaded(runtime, swaps)).refusals:
             return None
         try:
-            return Decoder(decode_rules(simplified(loaded.recipe), skip_special=skips, clean_spaces=None))
+            return Detokenizer(decode_rules(simplified(loaded.recipe), skip_special=skips, clean_spaces=None))
         except GGUFVocabError:
             return None
 
 
-def ask(tokenizer: Tokenizer | None, text: str, reference: Reference) -> Answer:
-    """The tokenizer's answer, with the flags that the reference runs under."""
+def encoded(tokenizer: Tokenizer | None, text: str, mode: Mode) -> Ids | None:
+    """The ids of a text under the mode's flags, or None if there is no tokenizer or it aborts."""
     if tokenizer is None:
         return None
     try:
-        ids = tokenizer.encode(text, add_special=reference.add_special, parse_special=reference.parse_special)
+        ids = tokenizer.encode(text, add_special=mode.add_special, parse_special=mode.parse_special)
     except GGUFVocabError:
         return None
     return tuple(ids.tolist())
 
 
-def _decoded(decoder: Decoder | None, ids: Question, *, as_text: bool) -> Answer:
-    """llama.cpp answers with bytes. The other libraries answer with text, where invalid bytes have become U+FFFD."""
+def _decoded(decoder: Detokenizer | None, ids: Question, mode: Mode) -> bytes | None:
+    """The text of the ids. Where the reference replies with a string, invalid bytes become U+FFFD."""
     if decoder is None:
         return None
     try:
-        return as_bytes(decoder.to_text(ids)) if as_text else decoder.to_bytes(ids)
+        return decoder.to_bytes(ids) if mode.runtime.decodes_to_bytes else as_bytes(decoder.to_text(ids))
     except GGUFVocabError:
         return None

@@ -1,26 +1,24 @@
 """The report that `verify` returns. Its attributes are the fields of `verify --json`."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-from ggufvocab.audit.alignment import Offsets, Output
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.proof.report import Proof
-from ggufvocab.audit.verify.experiments import Blame
+from ggufvocab.diagnostics import Answer, Blame, Diagnostic, Offsets, Output, Stage
 from ggufvocab.phrases import counted
-
-UNDECIDED = "Not known to be safe"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Difference:
+    """The public view of a `Diagnostic` that a comparison yields."""
+
     blame: Blame
     cause: str
     kind: str  # the piece of data or the setting
     ids: tuple[int, ...] = ()  # the tokens whose data differs
     count: int = 0  # cases affected; data can differ where no case shows it
     corpus_count: int = 0  # how many of those are corpus lines
-    stage: Literal["data", "encode", "decode", "chat", "stop"] = "data"
+    stage: Stage = "data"
     dialect: str | None = None  # whose answer `actual` is
     text: str | None = None
     expected: Output = None
@@ -34,6 +32,34 @@ class Difference:
     once_fixed: Output = None
     once_fixed_pieces: tuple[str, ...] = ()
     once_fixed_offsets: Offsets = ()
+
+    @classmethod
+    def of(cls, found: Diagnostic) -> "Difference":
+        blame, cause, kind, ids, stage = found.blame, found.cause, found.kind.name, tuple(found.ids), found.stage
+        if (example := found.example) is None:
+            return cls(blame=blame, cause=cause, kind=kind, ids=ids, stage=stage)
+        once_fixed = example.once_fixed or Answer(None)
+        return cls(
+            blame=blame,
+            cause=cause,
+            kind=kind,
+            ids=ids,
+            count=example.cases,
+            corpus_count=example.corpus_cases,
+            stage=stage,
+            dialect=example.dialect,
+            text=example.text,
+            expected=example.expected.output,
+            actual=example.actual.output,
+            expected_pieces=example.expected.pieces,
+            actual_pieces=example.actual.pieces,
+            expected_offsets=example.expected.offsets,
+            actual_offsets=example.actual.offsets,
+            needs_fix=example.once_fixed is not None,
+            once_fixed=once_fixed.output,
+            once_fixed_pieces=once_fixed.pieces,
+            once_fixed_offsets=once_fixed.offsets,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +75,7 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Verification:
-    ok: bool
+    ok: bool  # the command exits 0
     safe: bool | None  # to ship; None if the reference has no data of its own
     undecided: bool  # `safe` is false because something could not be told, and nothing was shown to be wrong
     summary: str

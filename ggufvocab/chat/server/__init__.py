@@ -7,8 +7,8 @@ from os.path import commonprefix
 from typing import Any
 
 from ggufvocab.chat.jobs import Job, Rendering
+from ggufvocab.chat.renderer import Renderer, role_text
 from ggufvocab.chat.requests import Request
-from ggufvocab.chat.runtime import Runtime, role_text
 from ggufvocab.chat.server import messages as preparation
 from ggufvocab.chat.server.built_in import CHATML, NAMES, patched
 from ggufvocab.chat.server.support import Support
@@ -35,7 +35,7 @@ def dates(now: datetime) -> dict[str, str]:
     return {"datetime": f"{month} {now:%d %Y}", "date_string": f"{now:%d} {month} {now:%Y}"}
 
 
-class Server(Runtime):
+class Server(Renderer):
     name = "llama-server"
     add_special = True
 

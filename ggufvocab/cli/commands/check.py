@@ -9,8 +9,11 @@ from itertools import chain
 import click
 
 from ggufvocab.audit.check.checker import CheckReport, Finding, report_on
-from ggufvocab.audit.check.rules import Rule, Subject, chosen_rules, rules_named
-from ggufvocab.audit.check.rules.architecture import ARCHITECTURES
+from ggufvocab.audit.check.rule import Rule
+from ggufvocab.audit.check.rules import chosen_rules, rules_named
+from ggufvocab.audit.check.rules.file import ARCHITECTURES
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.audit.session import Session
 from ggufvocab.cli.options import json_option
 from ggufvocab.cli.output import print_error, print_json
 from ggufvocab.cli.repairing import print_finding, rule_options
@@ -73,7 +76,7 @@ def _outcomes(models: Sequence[str], rules: Sequence[Rule]) -> Iterator[tuple[st
             print_error(f"{display_name(location)} is {found.what}, and has no tokenizer.", "skipped")
             continue
         try:
-            outcome = report_on(Subject(found), rules) if isinstance(found, Vocab) else found
+            outcome = report_on(Subject(Session(), found), rules) if isinstance(found, Vocab) else found
         except GGUFVocabError as error:
             outcome = error
         yield display_name(location), outcome

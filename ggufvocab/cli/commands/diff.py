@@ -12,7 +12,7 @@ from ggufvocab.cli.options import json_option
 from ggufvocab.cli.output import console, print_json
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.compare.diff import Diff
+    from ggufvocab.audit.diff import Diff
     from ggufvocab.vocab import Vocab
 
 
@@ -26,7 +26,7 @@ def command(a: str, b: str, as_json: bool) -> None:
     Lists what changed from A to B, and gives a short text on which they part. Exits 1 unless llama.cpp turns every
     text into the same ids for both. Also says whether llama.cpp takes B as a draft model for A.
     """
-    from ggufvocab.audit.compare.diff import diff
+    from ggufvocab.audit.diff import diff
     from ggufvocab.formats.reading import read
 
     first, second = read(a), read(b)

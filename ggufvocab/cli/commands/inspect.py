@@ -9,14 +9,14 @@ from typing import Any
 import click
 import numpy as np
 
-from ggufvocab.audit.compare.fingerprint import fingerprint
+from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.cli.options import json_option, output_file
 from ggufvocab.cli.output import echo, json_number, print_json, print_text
 from ggufvocab.container import changed_by_ollama
 from ggufvocab.container.atomic import new_files
 from ggufvocab.container.tensors import misfits, missing_bytes
-from ggufvocab.dialects import load
-from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.dialects import LLAMA_CPP
+from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import Field, ValueType
 from ggufvocab.formats.reading import read
@@ -64,10 +64,10 @@ def command(model: str | None, template: str | None, keys: bool, html: Path | No
     if template is not None:
         _print_template(vocab, template or "default")
         return
-    loaded = load(vocab)
+    loaded = LLAMA_CPP.load(vocab)
     summary = _summary(vocab, loaded)
     if html:
-        from ggufvocab.audit.pages import inspect_page
+        from ggufvocab.audit.report.pages import inspect_page
 
         with new_files([html], force=force) as (page,):
             page.write(inspect_page(vocab).encode())
@@ -85,7 +85,7 @@ def command(model: str | None, template: str | None, keys: bool, html: Path | No
 
 
 def _print_template(vocab: Vocab, name: str) -> None:
-    from ggufvocab.chat.runtime import named_template
+    from ggufvocab.chat.renderer import named_template
 
     print_text(as_bytes(named_template(vocab, name)), newline=False)
 
@@ -111,7 +111,7 @@ def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:
         "charsmap_bytes": None if vocab.charsmap is None else len(vocab.charsmap),
         "chat_templates": list(map(json_text, vocab.chat_templates)),
         "embedding_rows": vocab.embedding_rows,
-        "fingerprint": fingerprint(vocab),
+        "fingerprint": fingerprint(vocab, loaded),
         "ollama_changes": changed_by_ollama(vocab),
         "refusals": [json_text(refusal.cause) for refusal in loaded.refusals],
         "warnings": list(map(json_text, _warnings(vocab, loaded))),
@@ -165,7 +165,7 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
     for warning in summary["warnings"]:
         yield "Warning", printable(warning.replace("\n", " "))
     for refusal in loaded.refusals:
-        yield "Will not load", printable(f"{refusal.cause}. {refusal.step}")
+        yield "Will not load", printable(f"{refusal.cause}. {refusal.advice}")
 
 
 def _word(text: str | None) -> str:

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from ggufvocab.cli.options import json_option
 from ggufvocab.cli.output import echo, json_number
-from ggufvocab.dialects import load
-from ggufvocab.dialects.loaded import Loaded
+from ggufvocab.dialects import LLAMA_CPP
+from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.formats.reading import read
@@ -49,7 +49,7 @@ def command(
         chosen[: len(kinds)] &= np.isin(kinds, [TYPES_BY_NAME[name] for name in types])
         chosen[len(kinds) :] = False
     if search is not None:
-        pattern = _pattern(as_bytes(search), load(vocab))
+        pattern = _pattern(as_bytes(search), LLAMA_CPP.load(vocab))
         chosen &= np.fromiter((bool(pattern.search(token)) for token in vocab.tokens), bool, len(vocab))
     found = np.flatnonzero(chosen)
     if not len(found):

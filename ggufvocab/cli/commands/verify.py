@@ -18,7 +18,8 @@ from ggufvocab.escape import quoted
 from ggufvocab.formats.text import read_lines
 
 if TYPE_CHECKING:
-    from ggufvocab.audit.verify.gate import FailOn, Gate
+    from ggufvocab.audit.allow import Allow
+    from ggufvocab.audit.verify.release import ReleaseReport
 
 
 @click.command("verify")
@@ -27,9 +28,8 @@ if TYPE_CHECKING:
 @click.option(
     "--fail-on",
     type=click.Choice(["blame", "unsafe", "any"]),
-    default="blame",
-    show_default=True,
-    help="Exit 1 if a file is to blame or a difference is unexplained, if a file is not safe, or on any difference.",
+    help="Exit 1 if a file is not known to be safe, if one is to blame for a difference, or on any difference.  "
+    "[default: unsafe]",
 )
 @allow_option
 @click.option("--server", metavar="PATH", help="A real llama-server, or its URL, to render the conversations.")
@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 def command(
     model: tuple[str, ...],
     against: str | None,
-    fail_on: FailOn,
+    allow: tuple[str, ...],
     corpora: tuple[str, ...],
     encoding: str | None,
     verbose: bool,
@@ -59,7 +59,7 @@ def command(
     html: Path | None,
     force: bool,
     as_json: bool,
-    **options: Any,
+    **given: Any,
 ) -> None:
     """Say whether GGUF files are safe to ship, and how to repair them.
 
@@ -67,59 +67,63 @@ def command(
     Hugging Face folder or Hub name that it was converted from, a tokenizer.json or a SentencePiece .model. To test an
     engine instead, give the path of llama-server, llama-tokenize or libllama, a llama-server's URL, or 'cmd:PROGRAM'.
     """
-    from ggufvocab.audit.verify.gate import run_gate
+    from ggufvocab.audit.allow import Allow
+    from ggufvocab.audit.verify.release import verify_release
+    from ggufvocab.audit.verify.verifier import Options
 
+    options = Options(allow=Allow(allow), **given)
     if markdown and as_json:
         raise click.UsageError("Give --markdown or --json, not both.")
     if html:
         require_writable(html, force=force, inputs=(*model, against or "", *corpora))
     with progress("Comparing") as advance:
         lines = (line for path in corpora for line in read_lines(path, encoding=encoding, progress=advance))
-        gate = run_gate(model, against, corpus=lines, fail_on=fail_on, **options)
+        release = verify_release(model, against, lines, options)
     if html or not as_json:
-        from ggufvocab.audit.pages import verify_page
-        from ggufvocab.audit.pages.markdown import as_markdown
-        from ggufvocab.audit.pages.outline import outline
-        from ggufvocab.authoring.advice import repairs
+        from ggufvocab.audit.report.markdown import as_markdown
+        from ggufvocab.audit.report.outline import outline
+        from ggufvocab.audit.report.pages import verify_page
+        from ggufvocab.authoring.advice import remedies
         from ggufvocab.cli.verdict import print_outline
 
-        advice = list(repairs(gate, options["allow"]))
+        advice = list(remedies(release, options.allow))
     if html:
         with new_files([html], force=force) as (file,):
-            file.write(verify_page(outline(gate, advice, shared=True)).encode())
+            file.write(verify_page(outline(release, advice, shared=True)).encode())
     if as_json:
-        _print_lines(gate)
+        _print_lines(release)
     elif markdown:
-        click.echo(as_markdown(outline(gate, advice, unfold=verbose, shared=True)))
+        click.echo(as_markdown(outline(release, advice, unfold=verbose, shared=True)))
     else:
-        print_outline(console(), outline(gate, advice, unfold=verbose))
+        print_outline(console(), outline(release, advice, unfold=verbose))
     if not as_json:
-        _explain_status(gate, "--strict" if options["strict"] else f"--fail-on {fail_on}")
-    _note_idle(gate, options["allow"])
-    sys.exit(2 if gate.unreadable else 0 if gate.ok else 1)
+        _explain_status(release, "--strict" if options.strict else f"--fail-on {options.fail_on}")
+    _note_unused(release, options.allow)
+    if release.unreadable:
+        sys.exit(2)
+    sys.exit(0 if release.ok else 1)
 
 
-def _print_lines(gate: Gate) -> None:
+def _print_lines(release: ReleaseReport) -> None:
     lines: dict[str, object] = {}
-    for group in gate.groups:
-        lines |= {one.name: dataclasses.asdict(group.report) | {"file": one.name} for one in group.members}
-    for name, error in gate.unreadable:
+    for group in release.groups:
+        report = dataclasses.asdict(group.outcome.report)
+        lines |= {member.name: report | {"file": member.name} for member in group.members}
+    for name, error in release.unreadable:
         print_error(error)
         lines[name] = {"file": name, "ok": False, "safe": False, "error": str(error)}
-    for name in gate.names:
+    for name in release.names:
         print_json(lines[name])
 
 
-def _explain_status(gate: Gate, option: str) -> None:
-    """Where the exit status and the verdict disagree."""
-    if gate.ok and gate.safe is False:
-        print_error("The exit status is 0, as no difference is the file's fault. --fail-on unsafe makes it 1.", "note")
-    elif not gate.ok and gate.safe:
+def _explain_status(release: ReleaseReport, option: str) -> None:
+    """Prints a note where an option makes the exit status disagree with the verdict."""
+    if release.ok and release.safe is False:
+        print_error(f"The exit status is 0 because of {option}: no difference is the file's fault.", "note")
+    elif not release.ok and release.safe:
         print_error(f"The exit status is 1 because of {option}: any difference fails.", "note")
 
 
-def _note_idle(gate: Gate, allow: tuple[str, ...]) -> None:
-    used = {part for group in gate.groups for kind in group.report.allowed for part in (kind, *kind.split("+"))}
-    for kind in allow:
-        if kind not in used:
-            print_error(f"--allow has no effect: no difference or finding is called {quoted(kind)}.", "note")
+def _note_unused(release: ReleaseReport, allow: Allow) -> None:
+    for word in allow.unused(label for group in release.groups for label in group.outcome.report.allowed):
+        print_error(f"--allow has no effect: no difference or finding is called {quoted(word)}.", "note")

@@ -3,28 +3,22 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from ggufvocab.audit.check.rule import Rule
 from ggufvocab.audit.check.rules import (
     algorithm,
-    architecture,
-    branches,
     escaping,
+    file,
     flags,
     keys,
-    layout,
     markers,
     ollama,
     pretokenizer,
     roles,
     template,
-    tensors,
     tokens,
 )
-from ggufvocab.audit.check.rules.base import Problem, Rule, Severity
-from ggufvocab.audit.check.rules.subject import Subject
 from ggufvocab.errors import InputError
 from ggufvocab.escape import quoted
-
-__all__ = ["GROUPS", "RULES", "Problem", "Rule", "Severity", "Subject", "chosen_rules", "rules_named"]
 
 # By the letter that their codes start with.
 GROUPS = {
@@ -36,8 +30,8 @@ GROUPS = {
     "M": ("Markers", [markers]),
     "S": ("Special ids", [roles]),
     "B": ("BOS, EOS and other flags", [flags]),
-    "C": ("Chat template", [template, branches, escaping]),
-    "F": ("File and tensors", [tensors, layout, architecture]),
+    "C": ("Chat template", [template, escaping]),
+    "F": ("File and tensors", [file]),
 }
 RULES = tuple(
     found
@@ -46,18 +40,28 @@ RULES = tuple(
     for found in vars(module).values()
     if isinstance(found, Rule)
 )
+RULE_OF = {rule.kind: rule for rule in RULES}
+
+
+def words_in(names: Iterable[str]) -> list[str]:
+    """The names in an option's values, each of which may hold several, separated by commas or spaces."""
+    return ",".join([names] if isinstance(names, str) else map(str, names)).replace(",", " ").split()
+
+
+def matching_rules(word: str) -> list[Rule]:
+    """The rules that a code, the beginning of a code, or a name stands for."""
+    return [rule for rule in RULES if rule.code.startswith(word.upper()) or rule.name == word.lower()]
 
 
 def rules_named(names: Iterable[str]) -> list[Rule]:
-    """The rules that codes, beginnings of codes or names stand for. An item may hold several, with commas."""
+    """The rules that any of the names stands for, in their own order. A name that stands for none raises."""
     wanted: set[Rule] = set()
-    for name in ",".join([names] if isinstance(names, str) else names).replace(",", " ").split():
-        found = {rule for rule in RULES if rule.code.startswith(name.upper()) or rule.name == name.lower()}
-        if not found:
-            near = get_close_matches(name.lower(), [rule.name for rule in RULES], n=1)
+    for word in words_in(names):
+        if not (found := matching_rules(word)):
+            near = get_close_matches(word.lower(), [rule.name for rule in RULES], n=1)
             hint = f"Did you mean {near[0]}? " if near else ""
-            raise InputError(f"{quoted(name)} names no rule.\n{hint}`ggufvocab check --rules` lists them.")
-        wanted |= found
+            raise InputError(f"{quoted(word)} names no rule.\n{hint}`ggufvocab check --rules` lists them.")
+        wanted.update(found)
     return [rule for rule in RULES if rule in wanted]
 
 

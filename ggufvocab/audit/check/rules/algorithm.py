@@ -2,14 +2,16 @@
 
 import unicodedata
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from ggufvocab.audit.check.rules.base import RESTORE, Problem, Severity, rule
-from ggufvocab.audit.check.rules.guess_model import ordinary_scores
-from ggufvocab.audit.check.rules.repairs import setting
-from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.audit.check.rule import RESTORE, rule, setting
+from ggufvocab.audit.check.subject import Subject, ordinary_scores
+from ggufvocab.audit.delta import stored_types
+from ggufvocab.diagnostics import Diagnostic, Severity
+from ggufvocab.dialects.runtime import BAD_CHARSMAP, MISSING_MERGES
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.phrases import counted
@@ -26,7 +28,7 @@ _LONGEST_LEARNT_TOKEN = 512  # rebuilding a merge takes quadratic time
 
 
 @rule("A001", "error")
-def scores_flat(subject: Subject) -> Iterator[Problem]:
+def scores_flat(subject: Subject) -> Iterator[Diagnostic]:
     """The scores are missing, or nearly all the same.
 
     The models `llama` and `t5` choose between splits by score, so llama.cpp silently splits words wrongly. For `llama`
@@ -46,15 +48,14 @@ def scores_flat(subject: Subject) -> Iterator[Problem]:
         return
     cause += ", so llama.cpp silently splits words wrongly."
     if subject.loaded.algorithm == "ugm":
-        yield Problem(cause, RESTORE, key=_SCORES)
+        yield Diagnostic(cause, RESTORE, key=_SCORES)
     else:
         order = "the merges" if subject.vocab.merges else "id"
-        step = f"Rank the tokens by {order}, or restore the scores with `ggufvocab fix --from REF`."
-        yield Problem(cause, step, _rank_scores, key=_SCORES)
+        advice = f"Rank the tokens by {order}, or restore the scores with `ggufvocab fix --from REF`."
+        yield Diagnostic(cause, advice, partial(_rank_scores, subject), key=_SCORES)
 
 
-def _rank_scores(vocab: Vocab) -> Vocab:
-    subject = Subject(vocab)
+def _rank_scores(subject: Subject, vocab: Vocab) -> Vocab:
     ranks = {left + right: rank for rank, (left, right) in reversed(list(enumerate(subject.merge_pairs())))}
     scores = np.zeros(len(vocab), np.float32)
     for token in subject.normal_ids:
@@ -67,7 +68,7 @@ def _rank_scores(vocab: Vocab) -> Vocab:
 
 
 @rule("A002", "error")
-def scores_not_finite(subject: Subject) -> Iterator[Problem]:
+def scores_not_finite(subject: Subject) -> Iterator[Diagnostic]:
     """A score is NaN or infinite.
 
     Comparisons with it mean nothing, so words near that token split arbitrarily. The repair gives it the score of the
@@ -80,11 +81,11 @@ def scores_not_finite(subject: Subject) -> Iterator[Problem]:
             nearest = np.maximum.accumulate(np.where(sound, np.arange(len(scores)), sound.argmax()))
             repair = setting(scores=np.where(sound, scores, scores[nearest])) if sound.any() else None
             cause = f"The score of {subject.name(ids)} is not finite, so llama.cpp splits words there arbitrarily."
-            yield Problem(cause, "Use a neighbour's score." if repair else RESTORE, repair, ids=ids, key=_SCORES)
+            yield Diagnostic(cause, "Use a neighbour's score." if repair else RESTORE, repair, ids=ids, key=_SCORES)
 
 
 @rule("A003", "error")
-def merges_missing(subject: Subject) -> Iterator[Problem]:
+def merges_missing(subject: Subject) -> Iterator[Diagnostic]:
     """A BPE vocabulary has no merges, or too few to build its tokens.
 
     llama.cpp refuses a file without the key. With too few, words come out in small pieces; that is a warning while
@@ -92,7 +93,7 @@ def merges_missing(subject: Subject) -> Iterator[Problem]:
     which is a guess.
     """
     vocab = subject.vocab
-    if any(subject.refusals("missing-merges")):
+    if any(subject.refusals(MISSING_MERGES)):
         cause = f"{_MERGES} is missing (0 merges for {counted(len(vocab), 'token')}), so llama.cpp refuses the file."
         ids, share = [], 1.0
     elif subject.loaded.algorithm == "bpe" and vocab.merges is not None:
@@ -107,17 +108,17 @@ def merges_missing(subject: Subject) -> Iterator[Problem]:
         )
     else:
         return
-    step = "Rebuild them from the order of the tokens, or restore them with `ggufvocab fix --from REF`."
+    advice = "Rebuild them from the order of the tokens, or restore them with `ggufvocab fix --from REF`."
     repair = _rebuild_merges if subject.loaded.byte_level else None
     severity: Severity | None = None if share > 0.5 else "warning"
-    yield Problem(cause, step if repair else RESTORE, repair, ids=ids, key=_MERGES, severity=severity)
+    yield Diagnostic(cause, advice if repair else RESTORE, repair, ids=ids, key=_MERGES, severity=severity)
 
 
 def _rebuild_merges(vocab: Vocab) -> Vocab:
     """A trainer adds one token for each merge, so the earlier tokens split each one into its two halves."""
     ranks: dict[str, int] = {}
     merges = []
-    for token in Subject(vocab).normal_ids:
+    for token in np.flatnonzero(stored_types(vocab) == TokenType.NORMAL).tolist():
         text = as_text(vocab.tokens[token])
         parts = list(text[:_LONGEST_LEARNT_TOKEN])
         while len(parts) > 2:
@@ -132,7 +133,7 @@ def _rebuild_merges(vocab: Vocab) -> Vocab:
 
 
 @rule("A004", "error")
-def merge_names_absent_token(subject: Subject) -> Iterator[Problem]:
+def merge_names_absent_token(subject: Subject) -> Iterator[Diagnostic]:
     """A merge is not two tokens that join into a third.
 
     When llama.cpp applies a merge whose result is no token, it falls back to single bytes and drops those it cannot
@@ -151,7 +152,7 @@ def merge_names_absent_token(subject: Subject) -> Iterator[Problem]:
         harmful = [rank for rank, (left, right) in broken.items() if right and left + right not in known]
         first = min(harmful or broken)
         effect = "gives wrong ids or drops text where one applies" if harmful else "may never apply such a merge"
-        yield Problem(
+        yield Diagnostic(
             f"{len(broken):,} of the entries in {_MERGES} name{'s' * (len(broken) == 1)} a token that is absent, "
             f"such as number {first}, {quoted(shown_merge(subject.vocab, merges[first]))}, so llama.cpp {effect}.",
             "Remove every such merge, or restore the tokens with `ggufvocab fix --from REF`.",
@@ -162,20 +163,20 @@ def merge_names_absent_token(subject: Subject) -> Iterator[Problem]:
 
 
 @rule("A005", "error")
-def charsmap_damaged(subject: Subject) -> Iterator[Problem]:
+def charsmap_damaged(subject: Subject) -> Iterator[Diagnostic]:
     """The charsmap is cut short or points outside itself.
 
     llama.cpp refuses the file, or aborts on text that reaches the damage. The repair stores SentencePiece's default
     charsmap, which is a guess.
     """
-    for refusal in subject.refusals("bad-charsmap"):
+    for refusal in subject.refusals(BAD_CHARSMAP):
         size = len(subject.vocab.charsmap or b"")
         cause = f"{_CHARSMAP} ({counted(size, 'byte')}) makes llama.cpp refuse the file or abort: {refusal.cause}."
-        yield Problem(cause, _STANDARD_CHARSMAP, _store_standard_charsmap, key=_CHARSMAP)
+        yield Diagnostic(cause, _STANDARD_CHARSMAP, _store_standard_charsmap, key=_CHARSMAP)
 
 
 @rule("A006", "warning")
-def charsmap_missing(subject: Subject) -> Iterator[Problem]:
+def charsmap_missing(subject: Subject) -> Iterator[Diagnostic]:
     """A Unigram vocabulary has no charsmap.
 
     Nearly every one was trained on normalized text. Without the charsmap, ligatures, full-width forms and newlines
@@ -188,13 +189,13 @@ def charsmap_missing(subject: Subject) -> Iterator[Problem]:
     unnormalized = sum("\t" in text or "\n" in text or not unicodedata.is_normalized("NFKC", text) for text in texts)
     if unnormalized > len(subject.vocab) // 2000:
         cause = f"{_CHARSMAP} is missing, so llama.cpp does not normalize text."
-        yield Problem(
+        yield Diagnostic(
             cause, "The tokens are not normalized either, so this looks right.", key=_CHARSMAP, severity="info"
         )
     else:
         cause = f"{_CHARSMAP} is missing, so llama.cpp turns characters such as ﬁ, ① and Ａ into unknown tokens."
-        step = f"{_STANDARD_CHARSMAP} For a model trained on raw text, which `verify` can confirm, ignore this."
-        yield Problem(cause, step, _store_standard_charsmap, key=_CHARSMAP)
+        advice = f"{_STANDARD_CHARSMAP} For a model trained on raw text, which `verify` can confirm, ignore this."
+        yield Diagnostic(cause, advice, _store_standard_charsmap, key=_CHARSMAP)
 
 
 def _store_standard_charsmap(vocab: Vocab) -> Vocab:
@@ -213,20 +214,24 @@ def _store_standard_charsmap(vocab: Vocab) -> Vocab:
 
 
 @rule("A007", "info")
-def setting_ignored(subject: Subject) -> Iterator[Problem]:
+def setting_ignored(subject: Subject) -> Iterator[Diagnostic]:
     """The file asks for something that llama.cpp does not do with this algorithm.
 
     It has no byte fallback for Unigram, and for SentencePiece BPE it neither applies a charsmap nor collapses spaces.
     The file is right, and no change to it helps.
     """
     vocab, loaded = subject.vocab, subject.loaded
-    step = "The `sentencepiece` and `hf` dialects honour it."
+    advice = "The `sentencepiece` and `hf` dialects honour it."
     if loaded.algorithm == "ugm" and loaded.recipe.model.byte_ids is None and (subject.types == TokenType.BYTE).any():
-        yield Problem("llama.cpp has no byte fallback for Unigram, so characters with no token become unknown.", step)
+        yield Diagnostic(
+            "llama.cpp has no byte fallback for Unigram, so characters with no token become unknown.", advice
+        )
     if loaded.algorithm == "spm":
         for name, used in (
             ("charsmap", loaded.recipe.find(Charsmap)),
             ("remove_extra_whitespaces", loaded.recipe.find(CollapseSpaces)),
         ):
             if np.any(vocab.get(name)) and not used:
-                yield Problem(f"llama.cpp ignores {KEYS[name].name} for this algorithm.", step, key=KEYS[name].name)
+                yield Diagnostic(
+                    f"llama.cpp ignores {KEYS[name].name} for this algorithm.", advice, key=KEYS[name].name
+                )

@@ -3,10 +3,9 @@
 import json
 from collections.abc import Iterator
 
-from ggufvocab.audit.check.rules.base import Problem, rule
-from ggufvocab.audit.check.rules.repairs import storing
-from ggufvocab.audit.check.rules.subject import Subject
-from ggufvocab.audit.check.rules.trials import Trial, Trials
+from ggufvocab.audit.check.rule import rule, storing
+from ggufvocab.audit.check.subject import Subject, Trial, Trials
+from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.escape import printable
 from ggufvocab.fields import Field, ValueType
 from ggufvocab.formats.templates import template_key
@@ -16,7 +15,7 @@ _COPY_AGAIN = "Store the model's own template with `ggufvocab edit --chat-templa
 
 
 @rule("C009", "error", always=True)
-def template_still_json(subject: Subject) -> Iterator[Problem]:
+def template_still_json(subject: Subject) -> Iterator[Diagnostic]:
     """A chat template still has JSON's escapes or quotes.
 
     It was copied from `tokenizer_config.json` as it is written there. The model then gets a backslash and an `n` for
@@ -34,7 +33,7 @@ def template_still_json(subject: Subject) -> Iterator[Problem]:
             yield problem
 
 
-def _parsable(trials: Trials, trial: Trial, source: str) -> Problem | None:
+def _parsable(trials: Trials, trial: Trial, source: str) -> Diagnostic | None:
     """Returns the problem of a template that is valid JSON, if parsing it as that mends what it renders."""
     text = source.strip().removesuffix(",")
     quoted_template = _template_in(text) or _template_in(f"{{{text}}}")
@@ -57,10 +56,10 @@ def _parsable(trials: Trials, trial: Trial, source: str) -> Problem | None:
     key = template_key(trial.name)
     cause = f"{printable(key)} is still written as JSON, so {effect}."
     repair = storing(key, Field(ValueType.STRING, parsed))
-    return Problem(cause, _PARSE, repair, safe=is_proved, key=key, severity=None if is_proved else "warning")
+    return Diagnostic(cause, _PARSE, repair, safe=is_proved, key=key, severity=None if is_proved else "warning")
 
 
-def _unparsable(trial: Trial) -> Problem | None:
+def _unparsable(trial: Trial) -> Diagnostic | None:
     """Returns the problem of a template whose prompt shows JSON's traces, though someone has edited it since."""
     prompt = (trial.rendering.prompt or "").strip()
     # A template with no line break of its own may write tools as JSON, with escapes that are meant.
@@ -72,7 +71,7 @@ def _unparsable(trial: Trial) -> Problem | None:
         return None
     key = template_key(trial.name)
     cause = f"{printable(key)} gives the model {traces}, as a template that was copied out of JSON does."
-    return Problem(cause, _COPY_AGAIN, key=key, severity="warning")
+    return Diagnostic(cause, _COPY_AGAIN, key=key, severity="warning")
 
 
 def _template_in(text: str) -> str | None:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from ggufvocab.audit.check.rules.base import RESTORE, Problem, rule
-from ggufvocab.audit.check.rules.repairs import setting
-from ggufvocab.audit.check.rules.subject import Subject
-from ggufvocab.chat.runtime import role_text
+from ggufvocab.audit.check.rule import RESTORE, rule, setting
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.chat.renderer import role_text
+from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.escape import printable
 from ggufvocab.fields import KEYS
 from ggufvocab.strings import as_text
@@ -16,7 +16,7 @@ _CLS, _LAST, _RANK = 2, 3, 4  # llama.cpp's kinds of pooling
 
 
 @rule("B001", "warning")
-def decoder_adds_eos(subject: Subject) -> Iterator[Problem]:
+def decoder_adds_eos(subject: Subject) -> Iterator[Diagnostic]:
     """A model that generates text has EOS added to every prompt.
 
     The model takes the prompt as finished and starts on something unrelated. The flag is right only for encoders and
@@ -28,13 +28,13 @@ def decoder_adds_eos(subject: Subject) -> Iterator[Problem]:
             f"{key} is on, so llama.cpp ends every prompt with EOS, and a model that generates takes it as finished."
         )
         if not subject.describes_model or _EMBEDDER_NAME.search(subject.vocab.get("name") or ""):
-            yield Problem(cause, "That is right for an encoder or an embedder.", key=key, severity="info")
+            yield Diagnostic(cause, "That is right for an encoder or an embedder.", key=key, severity="info")
         else:
-            yield Problem(cause, "Turn it off, unless the model is an embedder.", setting(add_eos=False), key=key)
+            yield Diagnostic(cause, "Turn it off, unless the model is an embedder.", setting(add_eos=False), key=key)
 
 
 @rule("B002", "error")
-def encoder_flag_missing(subject: Subject) -> Iterator[Problem]:
+def encoder_flag_missing(subject: Subject) -> Iterator[Diagnostic]:
     """An encoder does not get the BOS or EOS that it was trained with.
 
     BERT's relatives read their result from the first token and expect both; T5 expects EOS. Without them embeddings
@@ -49,7 +49,7 @@ def encoder_flag_missing(subject: Subject) -> Iterator[Problem]:
         flag = f"add_{role}"
         if role in vocab.special_ids and role in loaded.special_ids and not getattr(loaded, flag):
             token, key, stored = loaded.special_ids[role], KEYS[flag].name, vocab.get(flag) is not None
-            yield Problem(
+            yield Diagnostic(
                 f"{key} is {'off' if stored else 'missing'}, so llama.cpp does not add {role.upper()}, "
                 f"{subject.name([token])}, which this kind of encoder was trained with.",
                 "Turn it on.",
@@ -61,7 +61,7 @@ def encoder_flag_missing(subject: Subject) -> Iterator[Problem]:
 
 
 @rule("B003", "warning")
-def bos_never_added(subject: Subject) -> Iterator[Problem]:
+def bos_never_added(subject: Subject) -> Iterator[Diagnostic]:
     """A Llama, Mistral or Gemma model gets no BOS, from the flag or from its chat template.
 
     These families were trained with BOS first and answer much worse without it. The repair is a guess.
@@ -74,12 +74,12 @@ def bos_never_added(subject: Subject) -> Iterator[Problem]:
         token, key = loaded.special_ids["bos"], KEYS["add_bos"].name
         if not subject.vocab.chat_templates or (subject.prompt and token not in subject.specials_in(subject.prompt)):
             cause = f"{key} is off and no chat template writes BOS, so prompts lack {subject.name([token])}."
-            step = "Turn it on, unless the model was trained without BOS."
-            yield Problem(cause, step, setting(add_bos=True), ids=[token], key=key)
+            advice = "Turn it on, unless the model was trained without BOS."
+            yield Diagnostic(cause, advice, setting(add_bos=True), ids=[token], key=key)
 
 
 @rule("B004", "warning")
-def space_prefix_defaulted(subject: Subject) -> Iterator[Problem]:
+def space_prefix_defaulted(subject: Subject) -> Iterator[Diagnostic]:
     """A Unigram vocabulary does not say whether a space goes before the text.
 
     SentencePiece's default is yes and llama.cpp's is no, so the first word is split as if it continued another. The
@@ -88,11 +88,13 @@ def space_prefix_defaulted(subject: Subject) -> Iterator[Problem]:
     key = KEYS["add_space_prefix"].name
     if subject.loaded.algorithm == "ugm" and key not in subject.vocab.fields and not subject.loaded.space_prefix:
         cause = f"{key} is missing, so llama.cpp splits the first word as if it continued another."
-        yield Problem(cause, "Turn it on, as SentencePiece does by default.", setting(add_space_prefix=True), key=key)
+        yield Diagnostic(
+            cause, "Turn it on, as SentencePiece does by default.", setting(add_space_prefix=True), key=key
+        )
 
 
 @rule("B005", "error")
-def wrong_casing(subject: Subject) -> Iterator[Problem]:
+def wrong_casing(subject: Subject) -> Iterator[Diagnostic]:
     """A WordPiece vocabulary is cased and the text is lower-cased, or the reverse.
 
     llama.cpp lower-cases unless the file says not to, so a cased model silently loses its capitals. In the reverse case
@@ -105,16 +107,16 @@ def wrong_casing(subject: Subject) -> Iterator[Problem]:
     key = KEYS["lowercase"].name
     if subject.loaded.lowercase and len(upper) > len(texts) / 50:
         cause = f"llama.cpp lower-cases the text, so it never produces {subject.name(upper)}: the vocabulary is cased."
-        yield Problem(cause, f"Turn {key} off.", setting(lowercase=False), ids=upper, key=key)
+        yield Diagnostic(cause, f"Turn {key} off.", setting(lowercase=False), ids=upper, key=key)
     elif not subject.loaded.lowercase and not upper and sum(map(str.islower, texts.values())) > 1000:
         cause = (
             f"{key} is off but no token has a capital, so llama.cpp turns every word with one into the unknown token."
         )
-        yield Problem(cause, "Turn it on.", setting(lowercase=True), key=key)
+        yield Diagnostic(cause, "Turn it on.", setting(lowercase=True), key=key)
 
 
 @rule("B006", "warning")
-def pooled_token_not_added(subject: Subject) -> Iterator[Problem]:
+def pooled_token_not_added(subject: Subject) -> Iterator[Diagnostic]:
     """An embedding model reads its result from the first or last token, and no BOS or EOS is put there.
 
     llama.cpp then takes the embedding of the text's own first or last piece, which is silently worse. It is right for
@@ -137,7 +139,7 @@ def pooled_token_not_added(subject: Subject) -> Iterator[Problem]:
     )
     if role in subject.vocab.special_ids and role in loaded.special_ids:
         token = loaded.special_ids[role]
-        step = f"Turn {flag} on to add {subject.name([token])}, unless the model was trained without it."
-        yield Problem(cause, step, setting(**{f"add_{role}": True}), ids=[token], key=flag)
+        advice = f"Turn {flag} on to add {subject.name([token])}, unless the model was trained without it."
+        yield Diagnostic(cause, advice, setting(**{f"add_{role}": True}), ids=[token], key=flag)
     else:
-        yield Problem(cause, RESTORE, key=flag)
+        yield Diagnostic(cause, RESTORE, key=flag)

@@ -5,9 +5,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ggufvocab.audit.check.rules.base import RESTORE, Problem, rule
-from ggufvocab.audit.check.rules.repairs import setting, storing
-from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.audit.check.rule import RESTORE, rule, setting, storing
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.diagnostics import Diagnostic
+from ggufvocab.dialects.runtime import (
+    BAD_CHARSMAP,
+    BAD_SCORES,
+    DUPLICATE_TOKEN,
+    MISSING_MERGES,
+    NAME_NEEDS_TOKENS,
+    NO_TOKENIZER,
+    SHORT_ARRAY,
+    UNKNOWN_MODEL,
+    UNKNOWN_PRE,
+    WRONG_TYPE,
+)
 from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, Field, Key, ValueType, role_key, role_of
 from ggufvocab.phrases import counted
@@ -17,19 +29,19 @@ from ggufvocab.vocab import Vocab
 
 _KEYS_BY_NAME = {key.name: key for key in KEYS.values()}
 _REPORTED_ELSEWHERE = {
-    *("wrong-type", "short-array", "unknown-model", "unknown-pre", "missing-merges"),
-    *("duplicate-token", "bad-charsmap", "bad-scores", "name-needs-tokens"),
+    *(WRONG_TYPE, SHORT_ARRAY, UNKNOWN_MODEL, UNKNOWN_PRE, MISSING_MERGES),
+    *(DUPLICATE_TOKEN, BAD_CHARSMAP, BAD_SCORES, NAME_NEEDS_TOKENS),
 }
 
 
 @rule("K001", "error", always=True)
-def wrong_type(subject: Subject) -> Iterator[Problem]:
+def wrong_type(subject: Subject) -> Iterator[Diagnostic]:
     """A key is stored in a type that llama.cpp does not take.
 
     llama.cpp refuses the file, even for an int32 in place of a uint32. It is a warning where llama.cpp does not read
     the key. The repair is safe when the right type holds the same value.
     """
-    refused = {refusal.key for refusal in subject.refusals("wrong-type")}
+    refused = {refusal.key for refusal in subject.refusals(WRONG_TYPE)}
     for name, stored in subject.vocab.fields.items():
         key = role_key(role) if (role := role_of(name)) else _KEYS_BY_NAME.get(name)
         if key is None or (stored.type, stored.item_type) == (key.type, key.item_type):
@@ -39,11 +51,11 @@ def wrong_type(subject: Subject) -> Iterator[Problem]:
         wanted = Field(key.type, None, key.item_type).type_name
         effect = "so llama.cpp refuses the file" if name in refused else "so readers skip it or fail"
         converted, same = _converted(stored, key)
-        step = f"Store {'the same value' if same else 'it'} as {wanted}." if converted else "Remove the key."
+        advice = f"Store {'the same value' if same else 'it'} as {wanted}." if converted else "Remove the key."
         needed = converted is None and (key.type is ValueType.ARRAY or key == KEYS["architecture"])
-        yield Problem(
+        yield Diagnostic(
             f"{printable(name)} is stored as {stored.type_name} and not as {wanted}, {effect}.",
-            RESTORE if needed else step,
+            RESTORE if needed else advice,
             None if needed else storing(name, converted),
             safe=same,
             key=name,
@@ -71,7 +83,7 @@ def _converted(stored: Field, key: Key) -> tuple[Field | None, bool]:
 
 
 @rule("K002", "warning", always=True)
-def integer_scores(subject: Subject) -> Iterator[Problem]:
+def integer_scores(subject: Subject) -> Iterator[Diagnostic]:
     """The scores are stored as int32.
 
     Current llama.cpp converts them. Older builds, such as b9222, read the same bits as floats without a word, and
@@ -83,11 +95,11 @@ def integer_scores(subject: Subject) -> Iterator[Problem]:
     if stored and stored.item_type is ValueType.INT32 and subject.loaded.algorithm not in ("bpe", "wpm"):
         converted, same = _converted(stored, key)
         cause = f"{key.name} is stored as int32[], which older llama.cpp builds such as b9222 silently misread."
-        yield Problem(cause, "Store the scores as float32[].", storing(key.name, converted), same, key=key.name)
+        yield Diagnostic(cause, "Store the scores as float32[].", storing(key.name, converted), same, key=key.name)
 
 
 @rule("K003", "error", always=True)
-def array_length(subject: Subject) -> Iterator[Problem]:
+def array_length(subject: Subject) -> Iterator[Diagnostic]:
     """There are not as many scores or token types as tokens.
 
     llama.cpp refuses an array that is too short. It ignores the end of one that is too long, which is a warning: the
@@ -101,12 +113,12 @@ def array_length(subject: Subject) -> Iterator[Problem]:
         counts = f"{key} has {counted(len(values), 'value')} for {counted(size, 'token')}"
         if len(values) > size:
             cause = f"{counts}, so they may not line up; llama.cpp ignores the rest."
-            yield Problem(cause, "Cut it to length.", setting(**{name: values[:size]}), key=key, severity="warning")
+            yield Diagnostic(cause, "Cut it to length.", setting(**{name: values[:size]}), key=key, severity="warning")
         elif name == "types":
-            step = "Type the rest as normal, and padding as unused."
-            yield Problem(f"{counts}, so llama.cpp refuses the file.", step, _fill_types, key=key)
+            advice = "Type the rest as normal, and padding as unused."
+            yield Diagnostic(f"{counts}, so llama.cpp refuses the file.", advice, _fill_types, key=key)
         else:
-            yield Problem(f"{counts}, so llama.cpp refuses the file.", RESTORE, key=key)
+            yield Diagnostic(f"{counts}, so llama.cpp refuses the file.", RESTORE, key=key)
 
 
 def _fill_types(vocab: Vocab) -> Vocab:
@@ -116,7 +128,7 @@ def _fill_types(vocab: Vocab) -> Vocab:
 
 
 @rule("K004", "error", always=True)
-def wrong_model(subject: Subject) -> Iterator[Problem]:
+def wrong_model(subject: Subject) -> Iterator[Diagnostic]:
     """`tokenizer.ggml.model` is missing, unknown, or not the algorithm that the data was made for.
 
     llama.cpp refuses a name that it does not know. Under a wrong one it aborts or silently gives other ids. The
@@ -128,20 +140,20 @@ def wrong_model(subject: Subject) -> Iterator[Problem]:
         cause = f"{key} is missing, so llama.cpp refuses the file."
     elif model is None:
         return
-    elif any(subject.refusals("unknown-model")):
+    elif any(subject.refusals(UNKNOWN_MODEL)):
         cause = f"{key} is {quoted(model)}, which llama.cpp does not know, so it refuses the file."
     elif guess and not guess.admits(model):
         cause = f"{key} is {quoted(model)}, the wrong algorithm for this data, so llama.cpp aborts or gives wrong ids."
     else:
         return
     if guess is None:
-        yield Problem(cause, "Name the algorithm with `ggufvocab edit --set model=NAME`.", key=key)
+        yield Diagnostic(cause, "Name the algorithm with `ggufvocab edit --set model=NAME`.", key=key)
         return
-    step = f"Set it to {quoted(guess.model)}."
+    advice = f"Set it to {quoted(guess.model)}."
     if guess.model == "t5" and (subject.types == TokenType.BYTE).any():
-        step += " llama.cpp then has no byte fallback, so characters with no token become unknown."
+        advice += " llama.cpp then has no byte fallback, so characters with no token become unknown."
     repair = setting(model=guess.model, **_settings_to_keep(subject, guess.model))
-    yield Problem(f"{cause} The vocabulary is {quoted(guess.model)}: {guess.evidence}.", step, repair, key=key)
+    yield Diagnostic(f"{cause} The vocabulary is {quoted(guess.model)}: {guess.evidence}.", advice, repair, key=key)
 
 
 def _settings_to_keep(subject: Subject, model: str) -> dict[str, bool]:
@@ -154,7 +166,7 @@ def _settings_to_keep(subject: Subject, model: str) -> dict[str, bool]:
 
 
 @rule("K005", "error", always=True)
-def name_changes_ids(subject: Subject) -> Iterator[Problem]:
+def name_changes_ids(subject: Subject) -> Iterator[Diagnostic]:
     """`general.name` switches on a special case in llama.cpp.
 
     For some names, such as any that contains "phi-3", llama.cpp makes special tokens swallow the whitespace beside
@@ -163,24 +175,26 @@ def name_changes_ids(subject: Subject) -> Iterator[Problem]:
     """
     name, key = subject.vocab.get("name") or "", KEYS["name"].name
     harmless = re.sub(r"-|(?<=[A-Za-z])(?=\d)", " ", name)
-    step, repair = f"Rename the model, for example to {quoted(harmless)}.", setting(name=harmless)
-    if refusal := next(subject.refusals("name-needs-tokens"), None):
-        yield Problem(f"llama.cpp refuses the file because of {key}: {refusal.cause}.", step, repair, key=key)
+    advice, repair = f"Rename the model, for example to {quoted(harmless)}.", setting(name=harmless)
+    if refusal := next(subject.refusals(NAME_NEEDS_TOKENS), None):
+        yield Diagnostic(f"llama.cpp refuses the file because of {key}: {refusal.cause}.", advice, repair, key=key)
     elif subject.loaded.origins.get("strip") == "name" and subject.vocab.get("name"):
-        specials = Subject(subject.vocab.replace(name=None)).loaded.specials
+        specials = subject.session.load(subject.vocab.replace(name=None)).specials
         ids = sorted(special.id for special in set(subject.loaded.specials) - set(specials))
         cause = f"Because {key} is {quoted(name)}, llama.cpp drops the whitespace beside {subject.name(ids)}."
         if ids and subject.architecture in ("phi3", "phimoe", "modern-bert"):
-            yield Problem(cause, "Keep that part of the name, or the ids change.", ids=ids, key=key, severity="info")
+            yield Diagnostic(cause, "Keep that part of the name, or the ids change.", ids=ids, key=key, severity="info")
         elif ids:
-            yield Problem(cause, step, repair, ids=ids, key=key, severity="warning")
+            yield Diagnostic(cause, advice, repair, ids=ids, key=key, severity="warning")
     elif subject.architecture == "phi3" and subject.loaded.algorithm == "spm":
         cause = f"{key} is {quoted(name)}, so llama.cpp keeps the whitespace after special tokens, which Phi-3 drops."
-        yield Problem(cause, "Run `ggufvocab verify` against the source to see if it should.", key=key, severity="info")
+        yield Diagnostic(
+            cause, "Run `ggufvocab verify` against the source to see if it should.", key=key, severity="info"
+        )
 
 
 @rule("K006", "error", always=True)
-def refused(subject: Subject) -> Iterator[Problem]:
+def refused(subject: Subject) -> Iterator[Diagnostic]:
     """llama.cpp cannot load the vocabulary, for a reason that no other rule names.
 
     Examples are a missing list of tokens and an unknown prepend scheme. It is info for a model that says it has no
@@ -189,8 +203,8 @@ def refused(subject: Subject) -> Iterator[Problem]:
     for refusal in subject.loaded.refusals:
         if refusal.key == KEYS["model"].name and subject.vocab.model is None:
             continue
-        if refusal.key == KEYS["model"].name and refusal.kind == "no-tokenizer" and not len(subject.vocab):
-            yield Problem("The model says that it has no tokenizer.", "There is nothing to check.", severity="info")
+        if refusal.key == KEYS["model"].name and refusal.kind == NO_TOKENIZER and not len(subject.vocab):
+            yield Diagnostic("The model says that it has no tokenizer.", "There is nothing to check.", severity="info")
         elif refusal.kind not in _REPORTED_ELSEWHERE:
             cause = f"llama.cpp cannot run the vocabulary: {refusal.cause}."
-            yield Problem(cause, refusal.step, ids=refusal.ids, key=refusal.key)
+            yield Diagnostic(cause, refusal.advice, ids=refusal.ids, key=refusal.key)

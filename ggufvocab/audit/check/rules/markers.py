@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ggufvocab.audit.check.rules.base import Problem, rule, them
-from ggufvocab.audit.check.rules.repairs import respelling, retyping
-from ggufvocab.audit.check.rules.subject import MARKER, SURE_MARKER, Subject
+from ggufvocab.audit.check.rule import respelling, retyping, rule, them
+from ggufvocab.audit.check.subject import MARKER, SURE_MARKER, Subject
+from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import ADDED_SCORE, TokenType, type_name
 from ggufvocab.vocab import Vocab, padding_ids
@@ -19,7 +19,7 @@ _SENTINELS = 100
 
 
 @rule("M001", "error")
-def marker_typed_normal(subject: Subject) -> Iterator[Problem]:
+def marker_typed_normal(subject: Subject) -> Iterator[Diagnostic]:
     """A token that marks a role or a turn is typed as ordinary text.
 
     llama.cpp then splits its text into pieces that the model never saw there. That is an error if a chat template uses
@@ -50,7 +50,7 @@ def marker_typed_normal(subject: Subject) -> Iterator[Problem]:
             if recovers
             else f"llama.cpp splits {them(ids)} into pieces"
         )
-        yield Problem(
+        yield Diagnostic(
             f"The file types {subject.name(ids)} as ordinary text, so {effect}.",
             f"Type {them(ids)} as {type_name(kind)}.",
             retyping(ids, kind),
@@ -84,7 +84,7 @@ def _is_only_unknown(vocab: Vocab, token: int) -> bool:
 
 
 @rule("M002", "warning")
-def user_defined_lost(subject: Subject) -> Iterator[Problem]:
+def user_defined_lost(subject: Subject) -> Iterator[Diagnostic]:
     """Pieces that SentencePiece keeps whole are typed as normal.
 
     llama.cpp's converter drops the user-defined type. Such pieces still stand out by their score of 0, and llama.cpp
@@ -102,11 +102,11 @@ def user_defined_lost(subject: Subject) -> Iterator[Problem]:
     claimed = subject.special | set(subject.vocab.special_ids.values())
     if ids := [token for token in ids if token not in claimed and b"unused" not in subject.tokens[token]]:
         cause = f"A score of 0 marks {subject.name(ids)} as user-defined, but llama.cpp may split {them(ids)}."
-        yield Problem(cause, f"Type {them(ids)} as user-defined.", retyping(ids, TokenType.USER_DEFINED), ids=ids)
+        yield Diagnostic(cause, f"Type {them(ids)} as user-defined.", retyping(ids, TokenType.USER_DEFINED), ids=ids)
 
 
 @rule("M003", "warning")
-def written_as_padding(subject: Subject) -> Iterator[Problem]:
+def written_as_padding(subject: Subject) -> Iterator[Diagnostic]:
     """T5's sentinels or XLM-R's mask token were written as padding.
 
     llama.cpp's converter writes `[PADn]` for tokens that are not in the SentencePiece model, so `<extra_id_0>` and
@@ -120,18 +120,18 @@ def written_as_padding(subject: Subject) -> Iterator[Problem]:
         return
     if subject.architecture.startswith("t5") and len(padding) >= _SENTINELS:
         texts = {first + at: b"<extra_id_%d>" % (_SENTINELS - 1 - at) for at in range(_SENTINELS)}
-        lost, step = "T5's sentinels", f"Name ids {first} to {max(texts)} <extra_id_99> to <extra_id_0>."
+        lost, advice = "T5's sentinels", f"Name ids {first} to {max(texts)} <extra_id_99> to <extra_id_0>."
     elif "bert" in subject.architecture and subject.tokens[:4] == [b"<s>", b"<pad>", b"</s>", b"<unk>"]:
         texts = {first: b"<mask>"}
-        lost, step = "XLM-R's <mask>", f"Name id {first} <mask>."
+        lost, advice = "XLM-R's <mask>", f"Name id {first} <mask>."
     else:
         return
     cause = f"There is padding in place of {lost}: {subject.name(list(texts))}. llama.cpp splits such text into pieces."
-    yield Problem(cause, step, respelling(texts, TokenType.CONTROL), ids=list(texts))
+    yield Diagnostic(cause, advice, respelling(texts, TokenType.CONTROL), ids=list(texts))
 
 
 @rule("M004", "info")
-def mask_keeps_space(subject: Subject) -> Iterator[Problem]:
+def mask_keeps_space(subject: Subject) -> Iterator[Diagnostic]:
     """llama.cpp does not let `<mask>` swallow the space before it.
 
     RoBERTa and its relatives do (`lstrip`), and GGUF has no key for that. It matters only for fill-mask input.
@@ -144,11 +144,11 @@ def mask_keeps_space(subject: Subject) -> Iterator[Problem]:
             and not special.options.lstrip
         ):
             cause = f"GGUF cannot store lstrip, so llama.cpp keeps the space before {subject.name([special.id])}."
-            yield Problem(cause, "Write no space before it.", ids=[special.id])
+            yield Diagnostic(cause, "Write no space before it.", ids=[special.id])
 
 
 @rule("M005", "info")
-def special_by_spelling(subject: Subject) -> Iterator[Problem]:
+def special_by_spelling(subject: Subject) -> Iterator[Diagnostic]:
     """llama.cpp treats an ordinary token as special because of how it is spelt.
 
     Text such as `</s>` then becomes that one token, and may end generation. The source tokenizer does neither.
@@ -159,4 +159,4 @@ def special_by_spelling(subject: Subject) -> Iterator[Problem]:
         cause = (
             f"llama.cpp makes {subject.name(ids)} special by spelling, although the file types {them(ids)} as normal."
         )
-        yield Problem(cause, "It matters only for text with that spelling in it.", ids=ids)
+        yield Diagnostic(cause, "It matters only for text with that spelling in it.", ids=ids)

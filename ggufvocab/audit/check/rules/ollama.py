@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from ggufvocab.audit.check.rules.base import Problem, rule
-from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.audit.check.rule import rule
+from ggufvocab.audit.check.subject import Subject
 from ggufvocab.container.locations import is_in_ollama
 from ggufvocab.container.ollama_changes import ARCHITECTURES, as_ollama_loads, changes_for
+from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 
@@ -13,7 +14,7 @@ _ELSEWHERE = "Read it as ollama:NAME. For llama.cpp, fetch a GGUF that llama.cpp
 
 
 @rule("O001", "error", always=True)
-def needs_ollama(subject: Subject) -> Iterator[Problem]:
+def needs_ollama(subject: Subject) -> Iterator[Diagnostic]:
     """The file works only with the changes that Ollama makes as it loads it.
 
     Plain llama.cpp refuses it or gives wrong ids. [Where a model can be](locations.md#ollama) lists the changes. The
@@ -27,13 +28,13 @@ def needs_ollama(subject: Subject) -> Iterator[Problem]:
     if any(change.own for change in changes):
         actions = " and ".join(change.action for change in changes)
         cause = f"The file needs Ollama, which {actions} as it loads it. Plain llama.cpp does not."
-        yield Problem(cause, "Store the tokenizer as Ollama loads it.", as_ollama_loads, safe=True)
+        yield Diagnostic(cause, "Store the tokenizer as Ollama loads it.", as_ollama_loads, safe=True)
     if architecture in ARCHITECTURES:
         cause = (
             f"The file needs Ollama: llama.cpp knows the architecture {quoted(architecture)} only as "
             f"{quoted(ARCHITECTURES[architecture])}, so it refuses the file."
         )
-        yield Problem(cause, _ELSEWHERE, key=KEYS["architecture"].name)
+        yield Diagnostic(cause, _ELSEWHERE, key=KEYS["architecture"].name)
     elif any(name.startswith("v.blk.") for name in vocab.tensors):
         cause = "The file needs Ollama: it holds vision tensors too, and llama.cpp wants those in a file of their own."
-        yield Problem(cause, _ELSEWHERE)
+        yield Diagnostic(cause, _ELSEWHERE)

@@ -1,30 +1,169 @@
-"""Rules on `tokenizer.ggml.pre`, which names the way that BPE splits text into words."""
+"""Rules on `tokenizer.ggml.pre`, which names how BPE splits text into words, and the evidence for the right name.
 
+Training never merges across the borders that the pre-tokenizer draws. So under the right one every learnt token stays
+in one piece, and a token that another one cuts is evidence against it.
+"""
+
+import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
+from functools import cache, cached_property
+from typing import Any
 
-from ggufvocab.audit.check.rules.base import Problem, Severity, rule
-from ggufvocab.audit.check.rules.guess_model import word_starts
-from ggufvocab.audit.check.rules.guess_pre import Evidence, cuts
-from ggufvocab.audit.check.rules.repairs import setting
-from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.audit.check.rule import is_confirmed_pre, rule, setting
+from ggufvocab.audit.check.subject import Subject, word_starts
 from ggufvocab.container.ollama_changes import as_ollama_loads
+from ggufvocab.diagnostics import Diagnostic, Severity
+from ggufvocab.dialects.runtime import UNKNOWN_PRE
 from ggufvocab.escape import quoted
-from ggufvocab.fields import KEYS, Key, ValueType
+from ggufvocab.fields import KEYS
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.phrases import counted
+from ggufvocab.spelling import from_letters
+
+# Names that share their patterns differ in flags, which only the family can tell apart.
+_BY_TOKEN = {
+    "<|begin_of_text|>": ("llama-bpe",),
+    "<|header_start|>": ("llama4",),
+    "[TOOL_CALLS]": ("tekken",),
+    "<｜begin▁of▁sentence｜>": ("deepseek-coder", "deepseek-llm", "deepseek-r1-qwen", "deepseek-v3"),
+    "<|START_OF_TURN_TOKEN|>": ("command-r",),
+    "[gMASK]": ("glm4",),
+    "<|padding|>": ("olmo",),
+    "<jupyter_start>": ("starcoder",),
+}
+_BY_ARCHITECTURE = {
+    "bert": "roberta-bpe",
+    "cohere2": "command-r",
+    "gpt-oss": "gpt-4o",
+    "gpt2": "gpt-2",
+    "phi2": "phi-2",
+    "qwen": "qwen2",
+    "starcoder": "starcoder",
+}
+# The usual patterns, finest first, under names that add no token.
+_USUAL = ("smollm", "gpt-2", "qwen2", "dbrx", "gpt-4o", "deepseek-v3", "bloom")
+# Tokens with a combining mark are no evidence: Qwen2 has over a thousand that its own pattern cuts. Nor are those with
+# a character too new for Python to classify.
+_MARK = "\u0300"
+_PLAIN_WORD = re.compile("(?:Ġ)?[A-Za-z][a-z]*".encode())  # which no pattern cuts
+_LETTER_RUN = re.compile(r"([^\W\d_])\1+")
+
+
+class Evidence:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._cut: dict[tuple[str, ...], list[int]] = {}
+
+    def cut_by(self, name: str) -> list[int]:
+        """The learnt tokens that a pre-tokenizer makes unreachable."""
+        patterns = tuple(PRETOKENIZERS[name].published)
+        if patterns not in self._cut:
+            alike = self._by_shape.values()
+            self._cut[patterns] = sorted(token for text, ids in alike if cuts(patterns, text) for token in ids)
+        return self._cut[patterns]
+
+    @property
+    def tolerance(self) -> int:
+        """A few tokens of a sound vocabulary are whole only inside a longer word."""
+        return len(self._subject.vocab) // 2000 + 1
+
+    @cached_property
+    def has_numbers(self) -> bool:
+        return any(text.isascii() and text.isdigit() for text, _ in self._by_shape.values())
+
+    def family(self) -> str | None:
+        """The name that the special tokens or the architecture suggest, if it fits."""
+        return self._best(list(self._hints()))
+
+    def looks_extended(self, name: str) -> bool:
+        """Whether this is the family's own name, and cuts so few tokens that they may have been added later."""
+        few = len(self.cut_by(name)) < len(self._subject.vocab) / 30
+        return few and name in self._hints() and self.family() is None
+
+    def likely(self) -> str | None:
+        return self.family() or self._best([*_USUAL, *(name for name in PRETOKENIZERS if name != "default")])
+
+    def fits(self, name: str) -> bool:
+        return PRETOKENIZERS[name].byte_level and len(self.cut_by(name)) <= self.tolerance
+
+    def _best(self, names: list[str]) -> str | None:
+        return next((name for name in names if name in PRETOKENIZERS and self.fits(name)), None)
+
+    def _hints(self) -> Iterator[str]:
+        for token, names in _BY_TOKEN.items():
+            yield from names if token.encode() in self._subject.vocab.tokens else ()
+        if self._subject.describes_model:
+            architecture = self._subject.architecture
+            yield architecture
+            yield from (name for start, name in _BY_ARCHITECTURE.items() if architecture.startswith(start))
+
+    @cached_property
+    def _by_shape(self) -> dict[str, tuple[str, list[int]]]:
+        """One example and the ids of each shape of token. Patterns tell few shapes apart, so this saves most work."""
+        subject, shapes = self._subject, _Shapes()
+        groups: dict[str, list[int]] = defaultdict(list)
+        examples = {}
+        for token in subject.normal_ids:
+            stored = subject.tokens[token]
+            if _PLAIN_WORD.fullmatch(stored) or stored not in subject.merged:
+                continue
+            try:
+                text = (from_letters(stored) or b"").decode()
+            except UnicodeError:  # part of a character
+                continue
+            shape = text.translate(shapes)
+            if _MARK in shape:
+                continue
+            shape = text if "'" in text else _LETTER_RUN.sub(r"\1", shape)
+            groups[shape].append(token)
+            examples[shape] = text
+        return {shape: (examples[shape], ids) for shape, ids in groups.items()}
+
+
+class _Shapes(dict[int, int]):
+    """Maps each letter and digit to the first one seen of the same category and block."""
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, int], int] = {}
+
+    def __missing__(self, code: int) -> int:
+        category = unicodedata.category(chr(code))
+        block = 0x4E00 if 0x4E00 <= code <= 0x9FA5 else 0xAC00 if 0xAC00 <= code <= 0xD7A3 else code >> 7
+        alike = self._first.setdefault((category, block), code) if category[0] in "LN" else code
+        self[code] = ord(_MARK) if category[0] == "M" or category == "Cn" else alike
+        return self[code]
+
+
+@cache
+def _compiled(pattern: str) -> Any:
+    import regex
+
+    return regex.compile(pattern)
+
+
+def cuts(patterns: tuple[str, ...], text: str) -> bool:
+    # Each pass keeps the gaps between its matches as pieces, so any match inside the text draws a border.
+    inside = range(1, len(text))
+    for pattern in patterns:
+        if any(found.start() in inside or found.end() in inside for found in _compiled(pattern).finditer(text)):
+            return True
+    return False
+
 
 _KEY = KEYS["pre"].name
-# Files that an earlier release repaired have the source's name here, in place of an entry under `CONFIRMED`.
-_CONFIRMED_PRE = Key("ggufvocab.confirmed_pre", ValueType.STRING)
 _FROM_SOURCE = "Take it from the model's source with `ggufvocab fix --from REF`."
 # Any real corpus gives a vocabulary of this size tokens for numbers, if the pre-tokenizer lets it.
 _LARGE = 20_000
 
 
-def _proposing(name: str | None, cause: str, *, ids: Sequence[int] = (), severity: Severity | None = None) -> Problem:
-    step = f"Set it to {quoted(name)}, which fits the tokens." if name else _FROM_SOURCE
-    return Problem(cause, step, setting(pre=name) if name else None, ids=ids, key=_KEY, severity=severity)
+def _proposing(
+    name: str | None, cause: str, *, ids: Sequence[int] = (), severity: Severity | None = None
+) -> Diagnostic:
+    advice = f"Set it to {quoted(name)}, which fits the tokens." if name else _FROM_SOURCE
+    return Diagnostic(cause, advice, setting(pre=name) if name else None, ids=ids, key=_KEY, severity=severity)
 
 
 def _unreachable(subject: Subject, ids: list[int]) -> str:
@@ -37,7 +176,7 @@ def _in_ollama(subject: Subject) -> str:
 
 
 @rule("P001", "error")
-def pre_missing(subject: Subject) -> Iterator[Problem]:
+def pre_missing(subject: Subject) -> Iterator[Diagnostic]:
     """A BPE vocabulary does not name its pre-tokenizer.
 
     llama.cpp falls back to patterns that hardly any model was trained with, and silently gives wrong ids. It is a
@@ -59,13 +198,13 @@ def pre_missing(subject: Subject) -> Iterator[Problem]:
 
 
 @rule("P002", "error")
-def pre_unknown(subject: Subject) -> Iterator[Problem]:
+def pre_unknown(subject: Subject) -> Iterator[Diagnostic]:
     """The pre-tokenizer's name is not one that llama.cpp knows.
 
     llama.cpp refuses the file. A newer build may know the name. The repair is a guess: the nearest name that fits the
     tokens.
     """
-    if not any(subject.refusals("unknown-pre")):
+    if not any(subject.refusals(UNKNOWN_PRE)):
         return
     pre, evidence = subject.vocab.pre or "", Evidence(subject)
     near = get_close_matches(pre.lower()[:100], PRETOKENIZERS)
@@ -78,8 +217,8 @@ def pre_unknown(subject: Subject) -> Iterator[Problem]:
     yield _proposing(likely, cause)
 
 
-@rule("P003", "error", presumes=True)
-def pre_wrong(subject: Subject) -> Iterator[Problem]:
+@rule("P003", "error", is_heuristic=True)
+def pre_wrong(subject: Subject) -> Iterator[Diagnostic]:
     """The pre-tokenizer is not the one that the vocabulary was trained under.
 
     llama.cpp silently gives wrong ids. The evidence is learnt tokens that its patterns cut, such as three-digit numbers
@@ -90,7 +229,7 @@ def pre_wrong(subject: Subject) -> Iterator[Problem]:
     pre = subject.vocab.pre
     if subject.vocab.model != "gpt2" or pre not in PRETOKENIZERS or not pre or not subject.vocab.merges:
         return
-    if subject.vocab.fields.get(_CONFIRMED_PRE.name) == _CONFIRMED_PRE.field(pre):
+    if is_confirmed_pre(subject.vocab, pre):
         return
     evidence, row, start = Evidence(subject), PRETOKENIZERS[pre], f"{_KEY} is {quoted(pre)}"
     if row.byte_level != subject.spells_bytes:
@@ -105,8 +244,8 @@ def pre_wrong(subject: Subject) -> Iterator[Problem]:
         if likely:
             yield _proposing(likely, f"{cause}, so llama.cpp silently gives wrong ids.{_in_ollama(subject)}", ids=ids)
         else:
-            step = "The tokens may have been added after training."
-            yield Problem(f"{cause}.", step, ids=ids, key=_KEY, severity="info")
+            advice = "The tokens may have been added after training."
+            yield Diagnostic(f"{cause}.", advice, ids=ids, key=_KEY, severity="info")
     elif len(subject.vocab) > _LARGE and not evidence.has_numbers and not cuts(tuple(row.published), "10"):
         family = evidence.family()
         if family and cuts(tuple(PRETOKENIZERS[family].published), "10"):

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ggufvocab.audit.check.rules.base import Problem, Repair, rule
-from ggufvocab.audit.check.rules.repairs import setting
-from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.audit.check.rule import rule, setting
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.diagnostics import Diagnostic, Repair
 from ggufvocab.escape import printable
 from ggufvocab.fields import role_key
 from ggufvocab.tokens import TokenType
@@ -89,7 +89,7 @@ def _remedy(subject: Subject, role: str) -> tuple[str, Repair | None, bool]:
 
 
 @rule("S001", "warning")
-def id_out_of_range(subject: Subject) -> Iterator[Problem]:
+def id_out_of_range(subject: Subject) -> Iterator[Diagnostic]:
     """A special id is not the id of any token.
 
     llama.cpp falls back to its default, and other programs fail. It is an error where llama.cpp then uses a wrong
@@ -103,17 +103,17 @@ def id_out_of_range(subject: Subject) -> Iterator[Problem]:
         cause = f"{printable(key)} is {stored}, but ids end at {len(subject.vocab) - 1}, so llama.cpp {outcome}."
         likely = _likely(subject, role)[0]
         if likely is None and (not effect or role not in _SPELLINGS):
-            yield Problem(cause, "Remove the key.", setting(special_ids={role: None}), True, [stored], key)
+            yield Diagnostic(cause, "Remove the key.", setting(special_ids={role: None}), True, [stored], key)
             continue
-        step, repair, proven = _remedy(subject, role)
+        advice, repair, proven = _remedy(subject, role)
         recovers = used is not None and used == likely
-        yield Problem(
-            cause, step, repair, proven or recovers, [stored], key, "error" if effect and not recovers else None
+        yield Diagnostic(
+            cause, advice, repair, proven or recovers, [stored], key, "error" if effect and not recovers else None
         )
 
 
 @rule("S002", "error")
-def id_defaulted(subject: Subject) -> Iterator[Problem]:
+def id_defaulted(subject: Subject) -> Iterator[Diagnostic]:
     """llama.cpp needs a special id that the file does not name, and its default is wrong.
 
     The default for BPE is 11, often a comma. The unknown token of `t5` defaults to 2, which is `</s>` in XLM-R. With no
@@ -128,20 +128,20 @@ def id_defaulted(subject: Subject) -> Iterator[Problem]:
         likely, proven = _likely(subject, role)
         start = f"{role.upper()} is added but not named: {key} is missing" if added else f"{key} is missing"
         if used is None and added:
-            yield Problem(f"{start}, so llama.cpp aborts on any text.", *_remedy(subject, role), key=key)
+            yield Diagnostic(f"{start}, so llama.cpp aborts on any text.", *_remedy(subject, role), key=key)
         elif used is None and role == "eos" and not subject.loaded.stop_ids and subject.describes_model:
-            yield Problem(f"{start}, so llama.cpp never stops generating.", *_remedy(subject, role), key=key)
+            yield Diagnostic(f"{start}, so llama.cpp never stops generating.", *_remedy(subject, role), key=key)
         elif used is None or used == likely:
             continue
         elif proven or _is_ordinary(subject, used) or _has_other_role(subject, role, used):
             cause = f"{start}, so llama.cpp {effect} its default, {subject.name([used])}."
             # A bare tokenizer with no such token has nothing to name, and generates nothing.
             idle = role == "eos" and not added and likely is None and not subject.describes_model
-            yield Problem(cause, *_remedy(subject, role), [used], key, "info" if idle else None)
+            yield Diagnostic(cause, *_remedy(subject, role), [used], key, "info" if idle else None)
 
 
 @rule("S003", "error")
-def id_of_ordinary_token(subject: Subject) -> Iterator[Problem]:
+def id_of_ordinary_token(subject: Subject) -> Iterator[Diagnostic]:
     """A special id points at an ordinary token.
 
     As EOS it ends generation in mid-sentence, and as BOS it puts a stray word before every prompt. It is info for a
@@ -157,18 +157,18 @@ def id_of_ordinary_token(subject: Subject) -> Iterator[Problem]:
         key, effect = role_key(role).name, _effect(subject, role)
         cause = f"{printable(key)} points at the ordinary {subject.name([token])}"
         if not effect:
-            yield Problem(
+            yield Diagnostic(
                 f"{cause}.", "llama.cpp does not use it with this file.", ids=[token], key=key, severity="info"
             )
         elif role in ("eot", "eom"):
             remove = setting(special_ids={role: None})
-            yield Problem(f"{cause}, so llama.cpp {effect} it.", "Remove the key.", remove, ids=[token], key=key)
+            yield Diagnostic(f"{cause}, so llama.cpp {effect} it.", "Remove the key.", remove, ids=[token], key=key)
         else:
-            yield Problem(f"{cause}, so llama.cpp {effect} it.", *_remedy(subject, role), ids=[token], key=key)
+            yield Diagnostic(f"{cause}, so llama.cpp {effect} it.", *_remedy(subject, role), ids=[token], key=key)
 
 
 @rule("S004", "warning")
-def id_of_other_role(subject: Subject) -> Iterator[Problem]:
+def id_of_other_role(subject: Subject) -> Iterator[Diagnostic]:
     """BOS, EOS or the unknown id points at the token of another role, though its own token exists.
 
     An example is an EOS that points at `<s>` in a vocabulary with `</s>`. It is an error, with a safe repair, where
@@ -186,4 +186,4 @@ def id_of_other_role(subject: Subject) -> Iterator[Problem]:
         ):
             key = role_key(role).name
             cause = f"{key} points at another role's token, so llama.cpp {effect} {subject.name([token])}."
-            yield Problem(cause, *_remedy(subject, role), [token], key, "error" if proven else None)
+            yield Diagnostic(cause, *_remedy(subject, role), [token], key, "error" if proven else None)

@@ -1,17 +1,20 @@
-"""Rules on the chat template, at the level of tokens."""
+"""Rules on the chat template: the tokens that it writes, and what it does with each kind of conversation."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ggufvocab.audit.check.rules.base import Problem, rule
-from ggufvocab.audit.check.rules.repairs import setting
-from ggufvocab.audit.check.rules.subject import SURE_MARKER, Subject
+from ggufvocab.audit.check.rule import rule, setting, storing
+from ggufvocab.audit.check.subject import SURE_MARKER, Subject, Trial, Trials
+from ggufvocab.chat import samples
 from ggufvocab.chat.endings import Ending
-from ggufvocab.chat.runtime import role_text
+from ggufvocab.chat.hf import Transformers
+from ggufvocab.chat.renderer import role_text
 from ggufvocab.chat.samples import NEXT_QUESTION, PLAIN, QUESTION
 from ggufvocab.chat.sandbox import MAX_AUDIT_TEMPLATES
+from ggufvocab.diagnostics import Diagnostic, Severity
 from ggufvocab.escape import printable, quoted
-from ggufvocab.fields import KEYS
+from ggufvocab.fields import KEYS, Field, ValueType
 from ggufvocab.formats.templates import template_key
 from ggufvocab.phrases import first_few
 from ggufvocab.strings import as_bytes, as_text
@@ -24,7 +27,7 @@ _MEDIA = re.compile(rb"image|img|vision|video|audio|media", re.IGNORECASE)
 
 
 @rule("C001", "error", always=True)
-def template_broken(subject: Subject) -> Iterator[Problem]:
+def template_broken(subject: Subject) -> Iterator[Diagnostic]:
     """A chat template does not render.
 
     Bad syntax, a reach outside the sandbox and passing a limit on time or size are errors. It is a warning if the
@@ -38,25 +41,27 @@ def template_broken(subject: Subject) -> Iterator[Problem]:
         # Valid Jinja that llama.cpp cannot parse is C005's.
         if name not in trials.outlines or not any(gap.is_syntax for gap in trials.outlines[name].gaps):
             key, fault = template_key(name), _FAULTS[rendering.outcome]
-            yield Problem(f"{printable(key)} {fault}, so chat fails: {printable(rendering.text)}.", _REPLACE, key=key)
+            yield Diagnostic(
+                f"{printable(key)} {fault}, so chat fails: {printable(rendering.text)}.", _REPLACE, key=key
+            )
     if (count := len(subject.vocab.chat_templates)) > MAX_AUDIT_TEMPLATES:
         cause = f"The file has {count:,} chat templates, and only {MAX_AUDIT_TEMPLATES} were tried."
-        yield Problem(cause, "Remove those that no program asks for.", severity="warning")
+        yield Diagnostic(cause, "Remove those that no program asks for.", severity="warning")
     plain = trials.of(PLAIN)
     if plain is None or plain.name in broken:
         return
     key, refusal, prompt = template_key(plain.name), trials.server.refusal, plain.rendering.prompt
     if refusal and refusal.outcome == "declined":
         cause = f"{key} turns a plain conversation down, so llama-server does not start"
-        step = "Replace the template, unless the model is not meant for chat."
-        yield Problem(f"{cause}: {quoted(refusal.text, limit=200)}.", step, key=key, severity="warning")
+        advice = "Replace the template, unless the model is not meant for chat."
+        yield Diagnostic(f"{cause}: {quoted(refusal.text, limit=200)}.", advice, key=key, severity="warning")
     elif prompt is not None and QUESTION not in prompt and NEXT_QUESTION not in prompt:
         cause = f"{key} leaves the user's messages out, so the model never sees them."
-        yield Problem(cause, _REPLACE, key=key, severity="warning")
+        yield Diagnostic(cause, _REPLACE, key=key, severity="warning")
 
 
 @rule("C002", "warning")
-def marker_not_a_token(subject: Subject) -> Iterator[Problem]:
+def marker_not_a_token(subject: Subject) -> Iterator[Diagnostic]:
     """The chat template writes a marker, in any branch, that is not in the vocabulary.
 
     llama.cpp splits it into pieces. Usually the template is another model's, or the conversion lost added tokens. A
@@ -74,11 +79,13 @@ def marker_not_a_token(subject: Subject) -> Iterator[Problem]:
     if absent:
         shown = first_few(absent, quoted, most=5)
         cause = f"The chat template writes {shown}, which the vocabulary lacks, so llama.cpp splits each into pieces."
-        yield Problem(cause, "Restore the tokens with `ggufvocab fix --from REF`, or replace the template.", key=_KEY)
+        yield Diagnostic(
+            cause, "Restore the tokens with `ggufvocab fix --from REF`, or replace the template.", key=_KEY
+        )
 
 
 @rule("C003", "error")
-def turn_never_stops(subject: Subject) -> Iterator[Problem]:
+def turn_never_stops(subject: Subject) -> Iterator[Diagnostic]:
     """The chat template ends the assistant's turn, or a tool call, with a token that is no stop token.
 
     The model writes that token, llama.cpp carries on, and the model invents the user's next message or the tool's
@@ -97,13 +104,13 @@ def turn_never_stops(subject: Subject) -> Iterator[Problem]:
             cause = f"{start} {subject.name([token])}, which is no stop token, so llama.cpp generates past it."
             roles = ("eot", "eom") if ending.kind == "turn" else ("eom", "eot")
             role = next((role for role in roles if role not in subject.vocab.special_ids), roles[0])
-            yield Problem(
+            yield Diagnostic(
                 cause, f"Set it as {role.upper()}.", setting(special_ids={role: token}), ids=[token], key=_KEY
             )
         elif subject.loaded.algorithm != "rwkv":
             cause = f"{start} the plain text {quoted(ending.text)}, so llama.cpp may not stop there."
-            step = "Pass that text as a stop string, or replace the template."
-            yield Problem(cause, step, key=_KEY, severity="warning")
+            advice = "Pass that text as a stop string, or replace the template."
+            yield Diagnostic(cause, advice, key=_KEY, severity="warning")
 
 
 def _closing_token(subject: Subject, ending: Ending) -> int | None:
@@ -115,7 +122,7 @@ def _closing_token(subject: Subject, ending: Ending) -> int | None:
 
 
 @rule("C004", "error")
-def bos_twice(subject: Subject) -> Iterator[Problem]:
+def bos_twice(subject: Subject) -> Iterator[Diagnostic]:
     """A chat prompt starts with BOS twice.
 
     llama.cpp's chat code drops one BOS from the very start of the template's text when it adds its own. One that is
@@ -134,13 +141,166 @@ def bos_twice(subject: Subject) -> Iterator[Problem]:
     written = leading(subject.prompt)
     sent = loaded.add_bos + leading(as_bytes(subject.trials.server.without_added_tokens(as_text(subject.prompt))))
     if written > 1:
-        yield Problem(f"The chat template starts with BOS, {subject.name(ids)}, twice.", _REPLACE, ids=ids, key=_KEY)
+        yield Diagnostic(f"The chat template starts with BOS, {subject.name(ids)}, twice.", _REPLACE, ids=ids, key=_KEY)
     elif sent > 1:
         cause = f"The chat template writes BOS, {subject.name(ids)}, after a space, so llama.cpp adds a second."
-        yield Problem(cause, f"Turn {KEYS['add_bos'].name} off.", setting(add_bos=False), ids=ids, key=_KEY)
+        yield Diagnostic(cause, f"Turn {KEYS['add_bos'].name} off.", setting(add_bos=False), ids=ids, key=_KEY)
     elif written and loaded.add_bos:
         cause = (
             f"The chat template and the add-BOS flag both give {subject.name(ids)}; llama.cpp's chat code keeps one."
         )
-        step = "If you render the template yourself, encode it without adding special tokens."
-        yield Problem(cause, step, ids=ids, key=_KEY, severity="info")
+        advice = "If you render the template yourself, encode it without adding special tokens."
+        yield Diagnostic(cause, advice, ids=ids, key=_KEY, severity="info")
+
+
+_MEND = "Mend the template, and store it with `ggufvocab edit --chat-template FILE`."
+# What must reach the prompt, in which sample, if the template reads which word.
+_CONTENTS = (
+    ("earlier messages", samples.PLAIN, (samples.QUESTION, samples.ANSWER), ""),
+    ("the system prompt", samples.WITH_SYSTEM, (samples.SYSTEM,), ""),
+    ("the message after a system prompt", samples.WITH_SYSTEM, (samples.QUESTION,), ""),
+    ("text that comes as a list of parts", samples.WITH_PARTS, (samples.QUESTION,), ""),
+    ("the tools", samples.WITH_TOOLS, (samples.TOOL_NAME,), "tools"),
+    ("the arguments of a tool call", samples.WITH_RESULT, (samples.ARGUMENT,), "tool_calls"),
+    ("a tool's result", samples.WITH_RESULT, (samples.RESULT,), "tool_calls"),
+)
+
+
+@rule("C005", "error", always=True)
+def engine_lacks_feature(subject: Subject) -> Iterator[Diagnostic]:
+    """The chat template uses a part of Jinja that llama.cpp's own engine lacks.
+
+    Examples are `{% with %}`, `{% raw %}`, `.find()`, `.splitlines()` and `| round`. With an unknown tag llama-server
+    does not start, and with an unknown filter or method it fails every request that gets there. It is a warning where
+    the parsed template shows one in a branch that no sample conversation takes. The engine is that of f5e6915.
+    """
+    trials = subject.trials
+    for name, outline in trials.outlines.items():
+        key, gaps = template_key(name), outline.gaps
+        if syntax := [gap for gap in gaps if gap.is_syntax]:
+            lacking = first_few(syntax, lambda gap: printable(gap.shown))
+            cause = f"{key} uses {lacking}, which llama.cpp's engine lacks, so llama-server cannot load it."
+            yield Diagnostic(cause, _MEND, key=key)
+            continue
+        if failed := _engine_failures(trials, name):
+            cause = f"{key} works in Jinja2 but not in llama.cpp's engine, {_effect(trials, failed)}."
+            yield Diagnostic(cause, _MEND, key=key, severity=_severity(failed))
+        reached = {trial.rendering.line for trial in _failures(trials, name)}
+        if unreached := [gap for gap in gaps if gap.line not in reached]:
+            lacking = first_few(unreached, lambda gap: printable(gap.shown), most=5)
+            cause = f"{key} uses {lacking}, which llama.cpp's engine lacks, so a request that gets there goes wrong."
+            yield Diagnostic(cause, _MEND, key=key, severity="warning")
+
+
+@rule("C006", "error", always=True)
+def branch_fails(subject: Subject) -> Iterator[Diagnostic]:
+    """A branch of the chat template raises by accident.
+
+    The samples have a system prompt, tools, a tool call and its result, thinking on and off, earlier reasoning and a
+    list of parts. A deliberate `raise_exception` is no fault. It is a warning where llama.cpp's more lenient engine
+    gets through and only Jinja2 fails, as transformers and llama-cpp-python then do.
+    """
+    trials = subject.trials
+    source = Transformers(subject.vocab, subject.loaded, trials.server.sandbox)
+    for name in trials.outlines:
+        key = template_key(name)
+        lacking = {trial.rendering.line for trial in _engine_failures(trials, name)}
+        if failed := [trial for trial in _failures(trials, name) if trial.rendering.line not in lacking]:
+            yield Diagnostic(
+                f"{key} has a fault, {_effect(trials, failed)}.", _MEND, key=key, severity=_severity(failed)
+            )
+            continue
+        served = (trial for trial in trials.served if trial.name == name and trial.rendering.prompt is not None)
+        if faulty := next((trial for trial in served if _fails_in_jinja2(trials, source, trial)), None):
+            cause = f"{key} works in llama.cpp, but transformers fails on {faulty.sample.about}"
+            yield Diagnostic(
+                f"{cause}: {printable(trials.in_jinja2(faulty).text)}.", _MEND, key=key, severity="warning"
+            )
+
+
+def _fails_in_jinja2(trials: Trials, source: Transformers, trial: Trial) -> bool:
+    """The two runtimes prepare a request differently, and a template need only suit one of them."""
+    request = replace(trial.sample.request, template=trial.name)
+    return (
+        trials.in_jinja2(trial).outcome in ("failed", "unsafe")
+        and source.render(request).outcome in ("failed", "unsafe")
+        and not (request.tools and _takes_flat_tools(trials))
+    )
+
+
+def _failures(trials: Trials, name: str) -> list[Trial]:
+    return [trial for trial in trials.served if trial.name == name and trial.rendering.outcome == "failed"]
+
+
+def _engine_failures(trials: Trials, name: str) -> list[Trial]:
+    return [trial for trial in _failures(trials, name) if trials.in_jinja2(trial).prompt is not None]
+
+
+def _severity(failed: list[Trial]) -> Severity:
+    return "warning" if all(trial.sample is samples.WITH_LIST_PARAMETER for trial in failed) else "error"
+
+
+def _effect(trials: Trials, failed: list[Trial]) -> str:
+    first, refusal = failed[0], trials.server.refusal
+    stops = refusal and refusal.text == first.rendering.text
+    effect = "does not start" if stops else f"fails on {first.sample.about}"
+    return f"so llama-server {effect}: {printable(first.rendering.text)}"
+
+
+@rule("C007", "warning", always=True)
+def content_left_out(subject: Subject) -> Iterator[Diagnostic]:
+    """Part of a request never reaches the prompt.
+
+    The model does not see it, and no error says so. A template that never mentions tools or tool calls is one for
+    plain chat, and is not expected to write them. It is info where the template is sound, but wants tools or tool
+    calls in a form that llama-server does not give.
+    """
+    trials, plain = subject.trials, subject.trials.of(samples.PLAIN)
+    if plain and samples.NEXT_QUESTION not in plain.rendering.text and samples.QUESTION not in plain.rendering.text:
+        return  # that is C001's
+    missing: dict[str, list[str]] = {}
+    for what, sample, texts, word in _CONTENTS:
+        trial = trials.of(sample)
+        if not trial or trial.rendering.prompt is None or all(text in trial.rendering.text for text in texts):
+            continue
+        key, advice = template_key(trial.name), "It matters only if the model is used with tools."
+        if word == "tools" and _takes_flat_tools(trials):
+            cause = f"{key} takes tools in a form of its own, and llama-server passes only OpenAI's."
+            yield Diagnostic(cause, advice, key=key, severity="info")
+        elif samples.ARGUMENT in texts and _needs_null_content(trials, trial):
+            cause = f"{key} writes a tool call only if its content is null, which in llama-server it never is."
+            yield Diagnostic(cause, advice, key=key, severity="info")
+        elif word in (trials.outlines[trial.name].names if word == "tools" else trials.server.source(trial.name)):
+            missing.setdefault(key, []).append(what)
+    for key, parts in missing.items():
+        yield Diagnostic(f"{key} leaves out {' and '.join(parts)}, so the model never sees that.", _MEND, key=key)
+
+
+def _takes_flat_tools(trials: Trials) -> bool:
+    """Command R's first template has Cohere's own form, which is older than the convention."""
+    trial = trials.of(samples.WITH_TOOLS)
+    if trial is None or "parameter_definitions" not in trials.server.source(trial.name):
+        return False
+    flat = {"name": samples.TOOL_NAME, "description": "", "parameter_definitions": {}}
+    return samples.TOOL_NAME not in trial.rendering.text and samples.TOOL_NAME in trials.varied(trial, tools=[flat])
+
+
+def _needs_null_content(trials: Trials, trial: Trial) -> bool:
+    given = trials.server.job(trial.sample.request).variables["messages"]
+    messages = [{**message, "content": message.get("content") or None} for message in given]
+    return samples.ARGUMENT in trials.varied(trial, messages=messages)
+
+
+@rule("C008", "error", always=True)
+def template_starts_with_bom(subject: Subject) -> Iterator[Diagnostic]:
+    """A chat template starts with a byte order mark.
+
+    An editor put it at the start of the file that the template came from. It is invisible, and puts stray tokens at
+    the start of every prompt. The repair removes it.
+    """
+    for name, source in subject.vocab.chat_templates.items():
+        if source.startswith("\ufeff"):
+            key = template_key(name)
+            repair = storing(key, Field(ValueType.STRING, source.lstrip("\ufeff")))
+            cause = f"{printable(key)} starts with a byte order mark, U+FEFF, so every prompt starts with stray tokens."
+            yield Diagnostic(cause, "Remove it.", repair, safe=True, key=key)

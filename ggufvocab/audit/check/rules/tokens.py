@@ -6,9 +6,10 @@ from itertools import groupby
 
 import numpy as np
 
-from ggufvocab.audit.check.rules.base import RESTORE, Problem, rule, them
-from ggufvocab.audit.check.rules.repairs import respelling, retiring, retyping
-from ggufvocab.audit.check.rules.subject import Subject
+from ggufvocab.audit.check.rule import RESTORE, respelling, retiring, retyping, rule, them
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.diagnostics import Diagnostic
+from ggufvocab.dialects.runtime import DUPLICATE_TOKEN
 from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.phrases import counted
@@ -24,7 +25,7 @@ _CONTROL_BYTES = {*range(0x20), 0x7F} - set(b"\t\n")
 
 
 @rule("T001", "error", always=True)
-def nul_in_token(subject: Subject) -> Iterator[Problem]:
+def nul_in_token(subject: Subject) -> Iterator[Diagnostic]:
     """A token contains a NUL byte.
 
     llama.cpp cuts the token there, and aborts if what is left equals another token. The repair turns it into padding,
@@ -38,17 +39,17 @@ def nul_in_token(subject: Subject) -> Iterator[Problem]:
             "" if twin is None else f", a duplicate of {twin}, and llama.cpp aborts"
         )
         cause = f"llama.cpp cuts {subject.name(ids)} at the NUL byte: {ids[0]} {effect}."
-        yield Problem(cause, f"Turn {them(ids)} into unused padding.", retiring(ids), ids=ids)
+        yield Diagnostic(cause, f"Turn {them(ids)} into unused padding.", retiring(ids), ids=ids)
 
 
 @rule("T002", "error", always=True)
-def duplicate_token(subject: Subject) -> Iterator[Problem]:
+def duplicate_token(subject: Subject) -> Iterator[Diagnostic]:
     """Two tokens have the same text.
 
     llama.cpp aborts while loading, and names neither. The repair keeps the first of each and turns the others into
     padding, which is a guess; `fix --from` restores what they were.
     """
-    if not any(subject.refusals("duplicate-token")):
+    if not any(subject.refusals(DUPLICATE_TOKEN)):
         return
     by_text = defaultdict(list)
     for token, text in enumerate(subject.loaded.tokens):
@@ -56,7 +57,7 @@ def duplicate_token(subject: Subject) -> Iterator[Problem]:
     groups = {text: ids for text, ids in by_text.items() if len(ids) > 1}
     pairs = [f"{ids[0]} and {ids[1]} are both {subject.quote(ids[0])}" for ids in list(groups.values())[:3]]
     more = f", with {counted(len(groups) - 3, 'more repeated text')}" if len(groups) > 3 else ""
-    yield Problem(
+    yield Diagnostic(
         f"Tokens {', '.join(pairs)}{more}, so llama.cpp aborts while loading.",
         "Keep the first token with a text, and turn any later one into unused padding.",
         retiring(token for ids in groups.values() for token in ids[1:]),
@@ -65,7 +66,7 @@ def duplicate_token(subject: Subject) -> Iterator[Problem]:
 
 
 @rule("T003", "warning", always=True)
-def empty_token(subject: Subject) -> Iterator[Problem]:
+def empty_token(subject: Subject) -> Iterator[Diagnostic]:
     """A token has no text.
 
     llama.cpp calls it `[EMPTY_n]` and prints that if the model produces it. The repair turns it into padding, which is
@@ -73,29 +74,29 @@ def empty_token(subject: Subject) -> Iterator[Problem]:
     """
     if ids := np.flatnonzero(subject.vocab.tokens.lengths == 0).tolist():
         cause = f"There is no text in {subject.name(ids)}, so llama.cpp makes one up, such as [EMPTY_{ids[0]}]."
-        yield Problem(cause, f"Turn {them(ids)} into unused padding.", retiring(ids), ids=ids)
+        yield Diagnostic(cause, f"Turn {them(ids)} into unused padding.", retiring(ids), ids=ids)
 
 
 @rule("T004", "warning", always=True)
-def token_not_utf8(subject: Subject) -> Iterator[Problem]:
+def token_not_utf8(subject: Subject) -> Iterator[Diagnostic]:
     """A token is not valid UTF-8.
 
     GGUF requires UTF-8. llama.cpp loads the file, but several other readers fail on it.
     """
     if ids := [token for token, text in enumerate(subject.tokens) if not is_utf8(text)]:
         cause = f"There is invalid UTF-8 in {subject.name(ids)}. llama.cpp loads the file, but other readers fail."
-        yield Problem(cause, "Restore the text with `ggufvocab fix --from REF` or `edit --set-text`.", ids=ids)
+        yield Diagnostic(cause, "Restore the text with `ggufvocab fix --from REF` or `edit --set-text`.", ids=ids)
 
 
 @rule("T005", "error", always=True)
-def undefined_type(subject: Subject) -> Iterator[Problem]:
+def undefined_type(subject: Subject) -> Iterator[Diagnostic]:
     """A token's type is not one of the six that GGUF defines.
 
     llama.cpp decodes such a token as nothing. The repair types it as normal, which is a guess.
     """
     if ids := np.flatnonzero(~np.isin(subject.types, list(TokenType))).tolist():
         cause = f"The type of {subject.name(ids)} is not from 1 to 6, so llama.cpp decodes {them(ids)} as nothing."
-        yield Problem(
+        yield Diagnostic(
             cause, f"Type {them(ids)} as normal.", retyping(ids, TokenType.NORMAL), ids=ids, key=KEYS["types"].name
         )
 
@@ -108,7 +109,7 @@ def _has_byte_tokens(subject: Subject) -> bool:
 
 
 @rule("T006", "error")
-def bytes_missing(subject: Subject) -> Iterator[Problem]:
+def bytes_missing(subject: Subject) -> Iterator[Diagnostic]:
     """Some bytes have no token to fall back on.
 
     With the model `llama`, llama.cpp aborts on the first character that needs one, often a newline. Byte-level BPE
@@ -131,15 +132,15 @@ def bytes_missing(subject: Subject) -> Iterator[Problem]:
     spans = b", ".join(b" to ".join(map(byte_token, sorted({run[0], run[-1]}))) for run in runs).decode()
     cause = f"There is no token for {len(missing)} of the 256 bytes ({spans}), so llama.cpp {effect}."
     if rare.issuperset(missing):
-        yield Problem(cause, "No ordinary text has such bytes.", severity="info")
+        yield Diagnostic(cause, "No ordinary text has such bytes.", severity="info")
     elif loaded.algorithm == "bpe":
-        yield Problem(cause, "Compare the file with its source: `ggufvocab verify`.", severity="warning")
+        yield Diagnostic(cause, "Compare the file with its source: `ggufvocab verify`.", severity="warning")
     elif (first := _vacated_run(subject)) is not None and not any(text in tokens for text in _BYTE_TOKENS):
         repair = respelling(dict(enumerate(_BYTE_TOKENS, first)), TokenType.BYTE)
-        step = f"Make the unused ids {first} to {first + 255} the byte tokens."
-        yield Problem(cause, step, repair, ids=range(first, first + 256))
+        advice = f"Make the unused ids {first} to {first + 255} the byte tokens."
+        yield Diagnostic(cause, advice, repair, ids=range(first, first + 256))
     else:
-        yield Problem(cause, f"{RESTORE} If the source has none either, llama.cpp cannot run it safely.")
+        yield Diagnostic(cause, f"{RESTORE} If the source has none either, llama.cpp cannot run it safely.")
 
 
 def _vacated_run(subject: Subject) -> int | None:
@@ -149,7 +150,7 @@ def _vacated_run(subject: Subject) -> int | None:
 
 
 @rule("T007", "error")
-def bytes_mistyped(subject: Subject) -> Iterator[Problem]:
+def bytes_mistyped(subject: Subject) -> Iterator[Diagnostic]:
     """Tokens spelt `<0xNN>` are not typed as bytes.
 
     llama.cpp then decodes a newline as the text `<0x0A>`, or as nothing. The repair is safe.
@@ -157,7 +158,7 @@ def bytes_mistyped(subject: Subject) -> Iterator[Problem]:
     found = map(subject.vocab.id_of, _BYTE_TOKENS) if _has_byte_tokens(subject) else ()
     if ids := [token for token in found if token is not None and subject.types[token] != TokenType.BYTE]:
         cause = f"The type of {subject.name(ids)} is not byte, so llama.cpp decodes {them(ids)} wrongly."
-        yield Problem(
+        yield Diagnostic(
             cause,
             f"Type {them(ids)} as byte.",
             retyping(ids, TokenType.BYTE),
@@ -167,7 +168,7 @@ def bytes_mistyped(subject: Subject) -> Iterator[Problem]:
 
 
 @rule("T008", "error")
-def wordpiece_unconverted(subject: Subject) -> Iterator[Problem]:
+def wordpiece_unconverted(subject: Subject) -> Iterator[Diagnostic]:
     """WordPiece tokens are still spelt with `##`.
 
     llama.cpp expects `▁` before a word's first piece and nothing before the others, so every word becomes unknown.
@@ -180,11 +181,11 @@ def wordpiece_unconverted(subject: Subject) -> Iterator[Problem]:
     if continuing > sum(text.startswith(SPACE_MARK) for text in texts.values()):
         spelt = {token: from_word_piece(text) for token, text in texts.items()}
         cause = f"{continuing:,} tokens start with ## and words do not start with ▁, so llama.cpp finds no word."
-        yield Problem(cause, "Respell the tokens.", respelling(spelt), safe=True, key=KEYS["tokens"].name)
+        yield Diagnostic(cause, "Respell the tokens.", respelling(spelt), safe=True, key=KEYS["tokens"].name)
 
 
 @rule("T009", "error")
-def outside_byte_alphabet(subject: Subject) -> Iterator[Problem]:
+def outside_byte_alphabet(subject: Subject) -> Iterator[Diagnostic]:
     """A normal token of a byte-level BPE is written as plain text, such as `東京` or `two words`.
 
     Words that were appended to the vocabulary look so. llama.cpp never gives them, and decodes them as `[UNK_BYTE_…]`.
@@ -203,6 +204,8 @@ def outside_byte_alphabet(subject: Subject) -> Iterator[Problem]:
             f"so llama.cpp never gives {them(ids)} and decodes {them(ids)} as [UNK_BYTE_…]."
         )
         if appended:
-            yield Problem(cause, f"Type {them(ids)} as user-defined.", retyping(ids, TokenType.USER_DEFINED), ids=ids)
+            yield Diagnostic(
+                cause, f"Type {them(ids)} as user-defined.", retyping(ids, TokenType.USER_DEFINED), ids=ids
+            )
         else:
-            yield Problem(cause, "A model that never saw a token does not produce it.", ids=ids, severity="info")
+            yield Diagnostic(cause, "A model that never saw a token does not produce it.", ids=ids, severity="info")

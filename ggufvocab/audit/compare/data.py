@@ -1,0 +1,216 @@
+"""Everything in which a file's data departs from its source's, as diagnostics whose repairs copy the source's data."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.audit import kinds
+from ggufvocab.audit.compare.keys import KeyComparison, beyond_model
+from ggufvocab.audit.delta import Delta, Table, copy_tokens, copy_values, merged_ids, shown_score
+from ggufvocab.audit.session import Session
+from ggufvocab.diagnostics import Diagnostic, Kind, with_repairs
+from ggufvocab.dialects import source_runtime
+from ggufvocab.escape import quoted
+from ggufvocab.phrases import counted, first_few
+from ggufvocab.showing import quoted_token, shown_merge, told_apart
+from ggufvocab.spelling import with_spaces
+from ggufvocab.tokens import ADDED_SCORE, TokenOptions, TokenType, type_name
+from ggufvocab.vocab import Vocab
+
+_OPTION_WORDS = {
+    "lstrip": "takes the spaces before it",
+    "rstrip": "takes the spaces after it",
+    "single_word": "matches only as a whole word",
+}
+_SCORED_MODELS = ("t5", "llama", "plamo2", "plamo3")
+
+
+def compare(session: Session, file: Vocab, original: Vocab) -> list[Diagnostic]:
+    """The differences between a file and the source that it was converted from. Padding is none.
+
+    Each repair can be applied alone, or with any of the others in the order given.
+    """
+    delta = Delta(file, original)
+    found = [*_tokens(delta), *_types(delta), *_scores(delta), *_merges(file, original, delta.ranks)]
+    keys = KeyComparison(session, file, original).differences(with_repairs(file, found))
+    return [*found, *keys, *_unstorable(file, original)]
+
+
+def foreign_tokens(differences: Iterable[Diagnostic], size: int) -> int:
+    """If over half of a file's `size` tokens have another text, as in another model, returns how many. Otherwise 0."""
+    count = sum(len(found.ids) for found in differences if found.kind in (kinds.CHANGED_TOKENS, kinds.MOVED_TOKENS))
+    return count if 2 * count > size else 0
+
+
+def beyond_cause(original: Vocab, ids: range) -> str:
+    """A sentence that names the source's tokens for which the model has no row."""
+    tokens = first_few(ids, lambda token: f"{quoted_token(original, token)} ({token})")
+    return f"The model cannot hold {tokens}: the source's vocab_size is {original.facts.model_size or 0:,}."
+
+
+def _tokens(delta: Delta) -> Iterator[Diagnostic]:
+    file, original = delta.first, delta.second
+    respelt = [token for token in delta.moved + delta.respelt if _converter_respells(file, original, token)]
+    wrong = sorted({*delta.moved, *delta.respelt} - {*respelt})
+
+    def difference(kind: Kind, ids: list[int], what: str) -> Diagnostic:
+        first = ids[0]
+        ours, theirs = told_apart(file.vocab, original.vocab, first)
+        here = ours if first < len(file.tokens) else "absent"
+        there = f", not {theirs}" if original.text(first) is not None else ""
+        cause = f"{what.format(counted(len(ids), 'token'))}: id {first} is {here}{there}."
+        repair = partial(copy_tokens, source=original, ids=tuple(ids))
+        return Diagnostic(cause, repair=repair, kind=kind, ids=tuple(ids))
+
+    if beyond := beyond_model(file.vocab, original.vocab):
+        them = "them" if len(beyond) > 1 else "it"
+        cause = f"{beyond_cause(original.vocab, beyond)} The file is right to leave {them} out."
+        found = difference(kinds.BEYOND_VOCAB_SIZE, list(beyond), "{}")
+        yield replace(found, cause=cause, benign=True, blame="reference")
+    if lost := [token for token in delta.only_second if token not in beyond]:
+        found = difference(kinds.LOST_TOKENS, lost, "The file lacks {}")
+        # Tokens put in at the start push others to the end, and it is not those that are lacking.
+        absent = (token for token in (lost[0], *wrong) if original.tokens[token] not in file.tokens)
+        if (first := next(absent, lost[0])) != lost[0]:
+            example = f"{quoted_token(original.vocab, first)}, the reference's id {first}"
+            found = replace(found, cause=f"The file lacks {counted(len(lost), 'token')}, such as {example}.")
+        yield found
+    if delta.only_first:
+        found = difference(kinds.EXTRA_TOKENS, delta.only_first, "The file has {} that the reference lacks")
+        is_added = file.types[delta.only_first[0]] == TokenType.USER_DEFINED
+        if is_added and not source_runtime(original.vocab).knows_added_tokens:
+            found = replace(found, cause=f"{found.cause} A .model lists no added token; its folder may.")
+        yield found
+    if wrong and set(wrong) <= set(delta.moved):
+        yield difference(kinds.MOVED_TOKENS, wrong, "The file has {} under the wrong id")
+    elif wrong:
+        yield difference(kinds.CHANGED_TOKENS, wrong, "The file has the wrong text for {}")
+    if respelt:
+        yield replace(difference(kinds.RESPELT_TOKENS, respelt, "The converter respelt {}"), benign=True)
+
+
+def _types(delta: Delta) -> Iterator[Diagnostic]:
+    usual = [token for token in delta.retyped if _converter_retypes(delta.first, delta.second, token)]
+    yield from _values(kinds.TYPES, delta, sorted({*delta.retyped} - {*usual}))
+    yield from _values(kinds.TYPES, delta, usual, benign=True)
+
+
+def _scores(delta: Delta) -> Iterator[Diagnostic]:
+    file, original, rescored = delta.first, delta.second, delta.rescored
+    if original.vocab.scores is None or original.vocab.model not in _SCORED_MODELS:
+        return
+    # A list of merges gives an order, to which any scale of scores can be fitted.
+    from_merges = original.vocab.model == "llama" and original.vocab.facts.huggingface_json is not None
+    rescaled = from_merges and 2 * len(rescored) > len(delta.same) and _ordered_alike(file, original, rescored)
+    made_up = (file.scores[rescored] == ADDED_SCORE) | (original.scores[rescored] == ADDED_SCORE)
+    made_up &= original.types[rescored] != TokenType.NORMAL
+    yield from _values(kinds.SCORES, delta, rescored[~made_up].tolist(), benign=rescaled)
+    if added := tuple(rescored[made_up].tolist()):
+        sides = ("file", "source") if file.scores[added[0]] == ADDED_SCORE else ("source", "file")
+        cause = (
+            f"The {sides[0]} scores {quoted_token(file.vocab, added[0])} as a token that was added to the model, "
+            f"and the {sides[1]} as one of its own pieces. GGUF has no other way to tell those apart."
+        )
+        repair = partial(copy_values, source=original, name="scores", ids=added)
+        yield Diagnostic(cause, repair=repair, kind=kinds.ADDED_SCORES, ids=added, benign=True, blame="format")
+
+
+def _values(kind: Kind, delta: Delta, ids: list[int], *, benign: bool = False) -> Iterator[Diagnostic]:
+    """Yields the difference in the types or the scores of these tokens, or in the length of that array, if any."""
+    file, original, name = delta.first, delta.second, kind.name
+    stored = getattr(file.vocab, name)
+    if not benign and stored is not None and len(stored) < len(file.tokens):
+        cause = f"The file has {len(stored):,} {name} for {counted(len(file.tokens), 'token')}."
+    elif not ids:
+        return
+    elif stored is None:
+        cause = f"The file has no {name}."
+    else:
+        show: Callable[[Any], str] = type_name if kind is kinds.TYPES else shown_score
+        here, there = (show(getattr(table, name)[ids[0]]) for table in (file, original))
+        cause = (
+            f"The file has the wrong {name.removesuffix('s')} for {counted(len(ids), 'token')}: "
+            f"id {ids[0]}, {quoted_token(original.vocab, ids[0])}, is {here}, not {there}."
+        )
+    repair = partial(copy_values, source=original, name=name, ids=tuple(ids))
+    yield Diagnostic(cause, repair=repair, kind=kind, ids=tuple(ids), benign=benign)
+
+
+def _ordered_alike(file: Table, original: Table, ids: NDArray[np.intp]) -> bool:
+    """Whether the file's scores mostly fall where the source's do. Runs of spaces are the usual exception."""
+    ids = ids[original.types[ids] == TokenType.NORMAL]
+    scores = file.scores[ids[np.argsort(original.scores[ids])]]
+    return bool(np.count_nonzero(scores[1:] > scores[:-1]) > 0.8 * len(ids))
+
+
+def _converter_respells(file: Table, original: Table, token: int) -> bool:
+    """The converter writes an added token's U+2581 as a space, and in WordPiece puts one before it."""
+    if file.types[token] != TokenType.USER_DEFINED:
+        return False
+    here, there = (with_spaces(table.tokens[token]) for table in (file, original))
+    return here == there or (file.vocab.model == "bert" and here == b" " + there)
+
+
+def _converter_retypes(file: Table, original: Table, token: int) -> bool:
+    """Whether llama.cpp's converter gives this token the file's type on purpose."""
+    types = (file.types[token], original.types[token])
+    if set(types) == {TokenType.CONTROL, TokenType.UNKNOWN}:
+        return token == original.vocab.special_ids.get("unk") and file.vocab.model != "t5"
+    # Gemma 4's tool markers are user-defined so that a server's parser sees them in decoded text.
+    return types == (TokenType.USER_DEFINED, TokenType.CONTROL) and file.vocab.model == "gemma4"
+
+
+def _merges(file: Vocab, original: Vocab, ranks: list[int]) -> Iterator[Diagnostic]:
+    ours, theirs = file.merges, original.merges
+    if theirs is None or ours == theirs:
+        return
+    ids: tuple[int, ...] = ()
+    if ours is None:
+        cause = "The file has no merges."
+    else:
+        here, there = (
+            quoted(shown_merge(original, merges[ranks[0]])) if ranks[0] < len(merges) else "absent"
+            for merges in (ours, theirs)
+        )
+        cause = f"The file has {counted(len(ranks), 'wrong merge')}: merge {ranks[0]} is {here}, not {there}."
+        ids = merged_ids(original, ranks, theirs, ours)
+    yield Diagnostic(cause, repair=partial(Vocab.replace, merges=theirs), kind=kinds.MERGES, ids=ids)
+
+
+def _unstorable(file: Vocab, original: Vocab) -> Iterator[Diagnostic]:
+    """What the source says and GGUF has no key for. These repairs serve experiments, and are never written."""
+    if file.token_options != original.token_options:
+        ids = tuple(
+            token
+            for token, options in original.token_options.items()
+            if options[:3] != file.token_options.get(token, TokenOptions())[:3]
+        )
+        options = original.token_options[ids[0]] if ids else TokenOptions()
+        if names := [name for name in _OPTION_WORDS if getattr(options, name)]:
+            does = " and ".join(f"{_OPTION_WORDS[name]} ({name})" for name in names)
+            others = f" The source has {counted(len(ids) - 1, 'more token')} with such options." if len(ids) > 1 else ""
+            token = quoted_token(original, ids[0])
+            cause = f"In the source {token} {does}, and in the file it does not. GGUF cannot store that.{others}"
+        else:
+            cause = "GGUF cannot store how added tokens are matched."
+        repair = partial(Vocab.replace, token_options=original.token_options)
+        yield Diagnostic(cause, repair=repair, kind=kinds.TOKEN_OPTIONS, ids=ids, storable=False, benign=not ids)
+    if file.facts != original.facts:
+        # The facts of a .model are its options. Those of any other source come with its whole pipeline.
+        stated = {} if source_runtime(original).knows_added_tokens else original.facts.stated()
+        own = [name.replace("_", " ") for name in stated if name != "dialect"]
+        cause = f"GGUF cannot store the reference's {', '.join(own) or 'pipeline'}."
+        repair = partial(Vocab.replace, facts=original.facts)
+        yield Diagnostic(cause, repair=repair, kind=kinds.EXTRAS, storable=False, benign=not own)
+
+
+def source_notes(original: Vocab) -> Iterator[Diagnostic]:
+    """Where the source can be read in two ways, and what its own library says of it."""
+    for name, _, cause in original.facts.disputed:
+        yield Diagnostic(cause, kind=kinds.SETTINGS[name], blame="reference")
+    for warning in original.facts.warnings:
+        yield Diagnostic(warning, kind=kinds.SOURCE_WARNING, blame="reference")

@@ -1,0 +1,62 @@
+"""The kinds of difference that `verify` finds outside the steps of a recipe. docs/kinds.md lists every kind."""
+
+from ggufvocab.diagnostics import new_kind
+
+LOST_TOKENS = new_kind("lost-tokens", "tokens of the source that the file lacks", "data")
+EXTRA_TOKENS = new_kind("extra-tokens", "tokens of the file that the source lacks", "data")
+MOVED_TOKENS = new_kind("moved-tokens", "the ids of tokens that both have", "data")
+CHANGED_TOKENS = new_kind("changed-tokens", "the texts of tokens", "data")
+RESPELT_TOKENS = new_kind("respelt-tokens", "how the spaces in added tokens are spelt", "data")
+BEYOND_VOCAB_SIZE = new_kind("beyond-vocab-size", "added tokens for which the model has no row", "data")
+TYPES = new_kind("types", "the types of tokens", "data")
+SCORES = new_kind("scores", "the stored scores", "data", shares_name=True)
+ADDED_SCORES = new_kind("added-scores", "whether a token is scored as an added one", "data")
+MERGES = new_kind("merges", "the list of merges", "data")
+CHARSMAP = new_kind("charsmap", "the stored charsmap", "data", shares_name=True)
+KEY_TYPE = new_kind("key-type", "the type in which a key is stored", "data")
+SPECIAL_ID = new_kind("special-id", "which token has a role, such as EOS", "data")
+NAME = new_kind("name", "general.name, where llama.cpp acts on it", "data")
+CHAT_TEMPLATE = new_kind("chat-template", "a chat template", "data")
+HUGGINGFACE_JSON = new_kind("huggingface-json", "the tokenizer.json inside the file", "data")
+TOKEN_OPTIONS = new_kind("token-options", "how added tokens are matched, such as by lstrip", "data")
+EXTRAS = new_kind("extras", "options of the source for which GGUF has no key", "data")
+SPLIT_SPECIAL_TOKENS = new_kind("split-special-tokens", "whether a special token's spelling is plain text", "data")
+
+# By the name that `Vocab.get` takes.
+SETTINGS = {
+    setting.name: setting
+    for setting in (
+        new_kind("model", "the algorithm that the file names", "data"),
+        new_kind("pre", "the pre-tokenizer that the file names", "data"),
+        new_kind("add_bos", "whether BOS is added", "data"),
+        new_kind("add_eos", "whether EOS is added", "data"),
+        new_kind("add_sep", "whether a separator is added between two texts", "data"),
+        new_kind("add_space_prefix", "the key that puts a space before the text", "data"),
+        new_kind("remove_extra_whitespaces", "the key that collapses runs of spaces", "data"),
+        new_kind("nfc", "the key that composes accents", "data", shares_name=True),
+        new_kind("lowercase", "the key that lower-cases text", "data", shares_name=True),
+        new_kind("strip_accents", "the key that strips accents", "data"),
+        new_kind("prepend_scheme", "the key that says which texts get a space before them", "data", shares_name=True),
+        new_kind("clean_spaces", "the key that drops decoded spaces before punctuation", "data"),
+        new_kind("chat_template", "which of the source's two chat templates is meant", "source"),
+    )
+}
+
+STOP_IDS = new_kind("stop-ids", "a stop token of the source that llama.cpp generates past", "stop", shares_name=True)
+IDLE_STOP = new_kind("idle-stop", "a stop token of the source that the model should never write", "stop")
+
+CHAT_REFUSED = new_kind("chat-refused", "whether a conversation can be rendered at all", "chat")
+CHAT_ADDED_TOKENS = new_kind("chat-added-tokens", "whether BOS or EOS is added to a prompt", "chat")
+CHAT_ENCODING = new_kind("chat-encoding", "the ids of one and the same prompt", "chat")
+CHAT_SERVER = new_kind("chat-server", "the prompt, between a real llama-server and our model of it", "chat")
+CHAT_SERVER_FAILS = new_kind("chat-server-fails", "whether a real llama-server renders what we expect", "chat")
+CHAT_RELEASE = new_kind("chat-release", "the prompt, between an older llama-server and ours", "chat")
+
+SOURCE_WARNING = new_kind("source-warning", "something that the source's own library warns of", "source")
+SOURCE_UNREAD = new_kind("source-unread", "files of the source that could not be fetched", "source")
+SCORE_PARSING = new_kind("score-parsing", "how the scores of a tokenizer.json are parsed", "source")
+
+UNEXPLAINED = {
+    "encode": new_kind("encode", "the ids, for no cause that was found", "unexplained"),
+    "decode": new_kind("decode", "decoded text, for no cause that was found", "unexplained"),
+}

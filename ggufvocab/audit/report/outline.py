@@ -1,0 +1,239 @@
+"""What a report of `verify` says and in which order. The terminal, Markdown and the web page only draw it."""
+
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ggufvocab.audit.alignment import Side, with_text
+from ggufvocab.audit.verify.release import FileGroup, ReleaseReport
+from ggufvocab.audit.verify.verdict import Verdict
+from ggufvocab.audit.verify.verification import Difference, Verification, reach
+from ggufvocab.audit.verify.verifier import Outcome
+from ggufvocab.diagnostics import Diagnostic
+from ggufvocab.escape import quoted
+from ggufvocab.phrases import counted, first_few
+from ggufvocab.strings import as_bytes
+
+Naming = Callable[[str], str]
+
+_ELSEWHERE = "/path/to"
+_HEADINGS = {
+    "file": "Faults of the file",
+    "unexplained": "Differences that no experiment explains",
+    "format": "Differences in what GGUF can store (format)",
+    "runtime": "Differences in how llama.cpp runs it (runtime)",
+    "reference": "Differences that come from the source or its library (reference)",
+}
+
+
+class Remedy(NamedTuple):
+    """How to repair one group of files."""
+
+    files: tuple[str, ...]
+    left: set[str]  # the faults that it does not repair
+    unsafe: bool
+    commands: tuple[tuple[str, ...], ...]  # the words of each; none if it repairs nothing
+
+
+class Entry(NamedTuple):
+    """A diagnostic, ready to be drawn."""
+
+    kind: str
+    cause: str
+    text: str | None = None  # the example, if there is one
+    reach: str = ""
+    sides: tuple[Side, ...] = ()
+    failure: str = ""  # what a side with no answer does
+
+
+class Part(NamedTuple):
+    heading: str
+    blame: str
+    items: list[Entry]
+    folded: bool
+
+
+class Section(NamedTuple):
+    """One group of files."""
+
+    files: list[str]
+    against: str
+    verdict: Verdict | None
+    remarks: list[str]  # its own summary, where there are several
+    parts: list[Part]
+    compared: list[tuple[str, str]]
+
+
+class Outline(NamedTuple):
+    summary: str
+    good: bool
+    sections: list[Section]
+    unreadable: list[tuple[str, str]]  # a name and a message
+    skipped: list[str]
+    repairs: list[tuple[str, list[str]]]  # a sentence and its commands
+
+
+def outline(
+    release: ReleaseReport, remedies: Sequence[Remedy] = (), *, unfold: bool = False, shared: bool = False
+) -> Outline:
+    """The report on a release. `unfold` shows every example. A `shared` one leaves out the folders above its files."""
+    name: Naming = str
+    if shared:
+        name = _public_names([*release.names, *(group.outcome.report.against for group in release.groups)])
+    told: set[tuple[str, str]] = set()
+    # A difference that needs no action is told once, with the files that are safe if there are any.
+    sections = [_section(release, group, name, told, unfold=unfold) for group in reversed(release.groups)][::-1]
+    repairs = []
+    for remedy in remedies:
+        commands = [[_near(word, name) if shared else word for word in words] for words in remedy.commands]
+        advice = _advice(remedy, name, alone=len(release.names) == 1)
+        if any(word.startswith(_ELSEWHERE) for words in commands for word in words):
+            advice = f"{advice.removesuffix(':')}, with the real folder in place of {_ELSEWHERE}:"
+        repairs.append((advice, [" ".join(map(_word, words)) for words in commands]))
+    return Outline(
+        summary=release.summary(name),
+        good=release.ok and release.safe is not False,
+        sections=sections,
+        unreadable=[(name(file), str(error).replace(file, name(file))) for file, error in release.unreadable],
+        skipped=[f"{name(file)} was left out: it is {what}." for file, what in release.skipped],
+        repairs=repairs,
+    )
+
+
+def _advice(remedy: Remedy, name: Naming, *, alone: bool) -> str:
+    who = "the file" if alone else first_few(remedy.files, name)
+    left = " and ".join(sorted(remedy.left))
+    if not remedy.commands:
+        return f"Do not ship {who}. `ggufvocab fix` cannot repair {left} from this source."
+    advice = f"Do not ship {who} yet. "
+    if remedy.unsafe:
+        advice += "The repair needs --unsafe, since it makes a guess or could do harm; --dry-run shows the changes. "
+    if left:
+        return f"{advice}This repairs all but {left}:"
+    return f"{advice}To repair {'them' if len(remedy.files) > 1 else 'it'}, run:"
+
+
+def _section(
+    release: ReleaseReport, group: FileGroup, name: Naming, told: set[tuple[str, str]], *, unfold: bool
+) -> Section:
+    outcome, report = group.outcome, group.outcome.report
+    grave = [found for found in outcome.diagnostics if found.blame in ("file", "unexplained") and not found.allowed]
+    # With no fault to show for it, a failure comes from the other differences.
+    others_count = not grave and (not report.ok or report.safe is False)
+    lists: dict[tuple[str, str, bool], list[Entry]] = {}
+    for found in sorted(outcome.diagnostics, key=lambda found: found.kind.group != "rule"):
+        if found.allowed:
+            place = "Accepted with --allow", "allowed", not unfold
+        elif found.kind.group == "rule":
+            place = "Found by ggufvocab check", "file", False
+        elif found in grave or others_count:
+            place = _HEADINGS[found.blame], found.blame, False
+        elif (found.label, found.cause) in told:
+            continue
+        else:
+            place = "Differences that need no action", "harmless", not unfold
+            told.add((found.label, found.cause))
+        lists.setdefault(place, []).append(_entry(found, outcome))
+    parts = [Part(heading, blame, entries, folded) for (heading, blame, folded), entries in lists.items()]
+    several = len(release.groups) + len(release.unreadable) > 1
+    return Section(
+        files=[name(member.name) for member in group.members],
+        against=f"{name(report.against)} ({report.reference})",
+        verdict=outcome.verdict,
+        remarks=[report.summary, *filter(None, [release.outlier_note(group)])] if several else [],
+        parts=sorted(parts, key=lambda part: part.blame in ("allowed", "harmless")),
+        compared=_overview(report),
+    )
+
+
+def _entry(found: Diagnostic, outcome: Outcome) -> Entry:
+    """The diagnostic with the two answers that show its own effect."""
+    cause = f"{found.cause} {found.advice}".strip()
+    if (example := found.example) is None:
+        return Entry(found.label, cause)
+    library, ours = outcome.report.reference, example.dialect + (", file fixed" if example.once_fixed else "")
+    if outcome.verdict is None:  # both rows would be called llama.cpp
+        labels = library, f"{ours} dialect"
+    else:
+        is_target = example.dialect == outcome.report.results[-1].dialect
+        labels = library.split()[0], ours if is_target else f"file as {ours}"
+    upper = with_text(Side(labels[0], *example.expected), outcome.original)
+    if example.once_fixed:
+        lower = with_text(Side(labels[1], *example.once_fixed), outcome.original)
+    else:
+        lower = with_text(Side(labels[1], *example.actual), outcome.file)
+    failure = "gives no prompt" if found.stage == "chat" else "refuses the file or aborts"
+    return Entry(found.label, cause, example.text, reach(Difference.of(found)), (upper, lower), failure)
+
+
+def _overview(report: Verification) -> list[tuple[str, str]]:
+    """A label and a finding for the data, for each dialect and for the proof."""
+    rows = []
+    if report.data_differences is not None:
+        found = counted(report.data_differences, "difference") if report.data_differences else "equal"
+        save = f", save {_listed(report.uncompared)}, which the reference lacks" if report.uncompared else ""
+        rows.append(("data", f"{found} ({counted(report.tokens, 'token')} and all settings compared{save})"))
+    for result in report.results:
+        ids = _share(result.probes, report.cases - report.corpus_cases, "probe")
+        if report.corpus_cases:
+            ids += f" and {_share(result.corpus, report.corpus_cases, 'corpus line')}"
+        if result.decoding:
+            ids += f"; {counted(result.decoding, 'decoded text')} {'differs' if result.decoding == 1 else 'differ'}"
+        elif result.decoding is not None:
+            ids += ", and the same decoding"
+        label = f"in {result.dialect}" if result is report.results[-1] else f"read as {result.dialect}"
+        rows.append((label, f"the same ids on {ids}"))
+    if report.data_differences is not None:
+        # Under "Safe to ship", a bare "The ids differ" would read as a contradiction.
+        harmless = report.safe and report.proof.status == "differs"
+        example = f"No proof: the ids differ on {quoted(report.proof.text or '')}."
+        rows.append(("proof", example if harmless else report.proof.statement))
+    return rows
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+
+
+def _share(wrong: int, total: int, noun: str) -> str:
+    return f"{total - wrong:,} of {counted(total, noun)}" if wrong else f"all {counted(total, noun)}"
+
+
+def _public_names(locations: Sequence[str]) -> Naming:
+    """A function that names a local file by as little of its path as tells it from the others."""
+    paths = {location: Path(location).absolute().parts for location in locations if os.path.exists(location)}  # noqa: PTH110
+
+    def name(location: str) -> str:
+        if location not in paths:
+            return Path(location).name if os.path.isabs(location) else location  # noqa: PTH117
+        parts, depth = paths[location], 1
+        while any(other != parts and other[-depth:] == parts[-depth:] for other in paths.values()):
+            depth += 1
+        return "/".join(parts[-depth:])
+
+    return name
+
+
+def _near(word: str, name: Naming) -> str:
+    """A word of a command in a shared report, where an absolute path would show the folders above a file.
+
+    A path in or beside the working folder is written from there. Any other gets a stand-in for its folders, with which
+    the command can fail but cannot change the wrong file.
+    """
+    if not os.path.isabs(word):  # noqa: PTH117 (a word may be too long for Path)
+        return word
+    path, here = Path(word).parent.resolve() / Path(word).name, Path.cwd()
+    if not path.is_relative_to(here.parent if len(here.parts) > 2 else here):
+        return f"{_ELSEWHERE}/{name(word)}"
+    near = os.path.relpath(path)
+    # It must not pass for an option, or for a scheme such as ollama:.
+    return f"./{near}" if near.startswith("-") or ":" in near else near
+
+
+def _word(word: str) -> str:
+    """The word quoted for a shell. A control character is written as an escape, which bash and zsh read."""
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in as_bytes(word)) + "'"

@@ -1,0 +1,188 @@
+"""Web pages that stand alone: no script, and nothing fetched. Every value is escaped by the template engine."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from functools import cache, partial
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ggufvocab import __version__
+from ggufvocab.audit.alignment import Cell, columns, marked_text, shown_piece, shown_text
+from ggufvocab.audit.delta import Table
+from ggufvocab.audit.fingerprint import fingerprint
+from ggufvocab.audit.probes import token_text
+from ggufvocab.audit.session import runnable
+from ggufvocab.dialects import LLAMA_CPP
+from ggufvocab.dialects.runtime import Loaded
+from ggufvocab.errors import InputError
+from ggufvocab.escape import printable
+from ggufvocab.showing import shown_token
+from ggufvocab.strings import as_text
+from ggufvocab.tokens import TokenType, type_name
+from ggufvocab.vocab import Vocab
+
+if TYPE_CHECKING:
+    from ggufvocab.audit.report.outline import Outline
+
+_LONGEST_BAR = 20
+_SCORE_COLUMNS = 320
+_SCRIPTS = (
+    *("Latin", "Han", "Cyrillic", "Arabic", "Devanagari", "Hangul", "Hiragana", "Katakana", "Greek", "Hebrew", "Thai"),
+    *("Bengali", "Tamil", "Telugu", "Kannada", "Malayalam", "Gujarati", "Gurmukhi", "Oriya", "Sinhala", "Georgian"),
+    *("Armenian", "Ethiopic", "Khmer", "Lao", "Myanmar", "Tibetan"),
+)
+
+
+class Bar(NamedTuple):
+    label: str
+    tokens: int
+    share: float  # of the longest bar
+    characters: int = 0
+
+
+class ScorePlot(NamedTuple):
+    """Each column covers a range of ids, and runs from their highest score to their lowest. All are from 0 to 1."""
+
+    columns: list[tuple[float, float, float]]
+    highest: float
+    lowest: float
+    last_id: int
+    clipped: int  # tokens far below the rest, drawn on the floor
+
+
+def length_bars(texts: list[str | None]) -> list[Bar]:
+    """Tokens by length in characters, a leading space not counted."""
+    lengths = Counter(min(len(text.removeprefix(" ")) or 1, _LONGEST_BAR) for text in texts if text)
+    most = max(lengths.values(), default=1)
+    return [
+        Bar(f"{length}{'+' if length == _LONGEST_BAR else ''}", lengths[length], lengths[length] / most)
+        for length in range(1, max(lengths, default=0) + 1)
+    ]
+
+
+def score_plot(table: Table, ids: list[int]) -> ScorePlot | None:
+    chosen = np.array(ids, np.intp)
+    chosen = chosen[np.isfinite(table.scores[chosen])]
+    scores = table.scores[chosen].astype(np.float64)
+    if not len(scores) or scores.min() == scores.max():
+        return None
+    # Some models give a few pieces a score such as -1e9, which would flatten all the others.
+    highest, usual = scores.max(), np.quantile(scores, 0.02)
+    lowest = scores[scores >= usual - 2 * (highest - usual)].min() if usual < highest else scores.min()
+    depths = np.minimum((highest - scores) / (highest - lowest), 1)
+    places = chosen * _SCORE_COLUMNS // len(table.tokens)
+    starts = np.flatnonzero(np.diff(places, prepend=-1))
+    tops, bottoms = np.minimum.reduceat(depths, starts), np.maximum.reduceat(depths, starts)
+    columns = list(zip((places[starts] / _SCORE_COLUMNS).tolist(), tops.tolist(), bottoms.tolist(), strict=True))
+    return ScorePlot(columns, float(highest), float(lowest), len(table.tokens) - 1, int((scores < lowest).sum()))
+
+
+def script_bars(texts: list[str | None]) -> list[Bar]:
+    """Tokens by the script of their first letter, with the number of that script's letters that occur in any token."""
+    import regex
+
+    pattern = regex.compile("|".join(f"(?P<{script}>\\p{{Script={script}}})" for script in _SCRIPTS))
+
+    @cache
+    def script_of(char: str) -> str | None:
+        found = pattern.match(char)
+        return found.lastgroup if found else "Other scripts" if char.isalpha() else None
+
+    tokens = Counter(
+        "Part of a character" if text is None else next(filter(None, map(script_of, text)), "No letters")
+        for text in texts
+    )
+    characters: dict[str | None, int] = defaultdict(int)
+    for char in set("".join(filter(None, texts))):
+        characters[script_of(char)] += 1
+    most = max(tokens.values(), default=1)
+    return [Bar(script, count, count / most, characters[script]) for script, count in tokens.most_common()]
+
+
+_MOST_TOKENS = 40
+_SAMPLES = (
+    "The quick brown fox isn't lazy: it ran 12,345 metres.",
+    "def área(r):\n    return 3.14 * r**2",
+    "Привет, мир! 你好，世界。 नमस्ते 안녕 🙂",
+)
+
+
+def verify_page(outline: Outline) -> str:
+    files = [*(file for part in outline.sections for file in part.files), *(file for file, _ in outline.unreadable)]
+    name = f"The tokenizer of {len(files)} files" if files[1:] else files[0]
+    return _render(
+        "verify.html", name=name, outline=outline, columns=partial(columns, most=_MOST_TOKENS), marked=marked_text
+    )
+
+
+def inspect_page(vocab: Vocab) -> str:
+    table, loaded = Table(vocab), LLAMA_CPP.load(vocab)
+    ordinary = [token for token, kind in enumerate(table.types.tolist()) if kind == TokenType.NORMAL]
+    texts = [token_text(vocab, token) for token in ordinary]
+    types = Counter(table.types.tolist())
+    added = [role.upper() for role in (*loaded.prefix, *loaded.suffix)]
+    facts = {
+        "Algorithm": loaded.algorithm_name,
+        "Pre-tokenizer": printable(vocab.pre or "absent"),
+        "Tokens": f"{len(vocab):,}: " + ", ".join(f"{n:,} {type_name(kind)}" for kind, n in types.most_common()),
+        "Merges": vocab.merges and f"{len(vocab.merges):,}",
+        "Charsmap": vocab.charsmap and f"{len(vocab.charsmap):,} bytes",
+        "Added to a text": " and ".join(added) or "nothing",
+        "Chat templates": printable(", ".join(vocab.chat_templates)),
+        "Embedding rows": vocab.embedding_rows and f"{vocab.embedding_rows:,}",
+        "Fingerprint": fingerprint(vocab, loaded),
+    }
+    return _render(
+        "inspect.html",
+        name=_public_name(vocab.source),
+        facts={label: value for label, value in facts.items() if value},
+        refusals=[printable(refusal.cause) for refusal in loaded.refusals],
+        roles=[
+            (printable(role), _cell(vocab, at), loaded.origins.get(role)) for role, at in loaded.special_ids.items()
+        ],
+        stops=[_cell(vocab, token) for token in loaded.stop_ids],
+        samples=_samples(vocab, loaded),
+        lengths=length_bars(texts),
+        scores=score_plot(table, ordinary),
+        scripts=script_bars(texts),
+    )
+
+
+def _samples(vocab: Vocab, loaded: Loaded) -> list[tuple[str, list[Cell]]]:
+    tokenizer = runnable(loaded)
+    samples = []
+    for text in _SAMPLES:
+        try:
+            ids = tokenizer.encode(text).tolist() if tokenizer else []
+        except InputError:
+            ids = []
+        samples.append((text, [_cell(vocab, token) for token in ids]))
+    return samples if tokenizer else []
+
+
+def _cell(vocab: Vocab, token: int) -> Cell:
+    return Cell(shown_piece(as_text(shown_token(vocab, token)), 48), token)
+
+
+def _public_name(location: str) -> str:
+    """A page is made to be shared, so it names a local file without the folders above it."""
+    path = PurePath(location)
+    return (path.name or location) if os.path.exists(location) else location  # noqa: PTH110 (a name may be too long)
+
+
+def _render(template: str, **values: Any) -> str:
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__name__, ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"shown": shown_text, "number": "{:,}".format}
+    return environment.get_template(template).render(version=__version__, **values)

@@ -1,0 +1,193 @@
+"""One verdict on all the files of a release. Those that hold the same tokenizer are verified once."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ggufvocab.audit.check.checker import report_on
+from ggufvocab.audit.check.rules import RULES
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.audit.delta import unequal_keys
+from ggufvocab.audit.fingerprint import fingerprint
+from ggufvocab.audit.references import References
+from ggufvocab.audit.session import Session, read_model
+from ggufvocab.audit.verify.verdict import Verdict
+from ggufvocab.audit.verify.verifier import Options, Outcome, verify_file
+from ggufvocab.container.folders import Companion, display_name, is_folder, read_models
+from ggufvocab.errors import GGUFVocabError, InputError
+from ggufvocab.escape import printable
+from ggufvocab.fields import PREFIX
+from ggufvocab.phrases import all_of, first_few
+from ggufvocab.vocab import Vocab
+
+
+class Member(NamedTuple):
+    location: str  # as it can be opened again
+    name: str  # as messages call it
+
+
+class Unreadable(NamedTuple):
+    name: str
+    error: GGUFVocabError
+
+
+@dataclass(eq=False)
+class FileGroup:
+    """Files that have one source, tokenize and chat alike, and in which `check` finds the same."""
+
+    vocab: Vocab  # the first one's; no other is kept
+    references: References
+    session: Session = field(default_factory=Session)
+    members: list[Member] = field(default_factory=list)
+    outcome: Outcome = field(init=False)
+
+    @cached_property
+    def traits(self) -> object:
+        """All that the verdict rests on. The fingerprint stands for the keys that act from outside the tokenizer's."""
+        vocab = self.vocab
+        fields = {key: found for key, found in vocab.fields.items() if key.startswith("tokenizer.")}
+        model = self.references, vocab.get("architecture"), vocab.embedding_rows
+        findings = report_on(Subject(self.session, vocab), RULES).findings
+        return fields, model, fingerprint(vocab, self.session.load(vocab)), findings
+
+
+@dataclass
+class ReleaseReport:
+    groups: list[FileGroup] = field(default_factory=list)  # those that are not safe come first
+    unreadable: list[Unreadable] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)  # each projector or the like, and what it is
+    names: list[str] = field(default_factory=list)  # of all files that were not skipped, in the order given
+
+    @property
+    def ok(self) -> bool:
+        return not self.unreadable and all(group.outcome.report.ok for group in self.groups)
+
+    @property
+    def safe(self) -> bool | None:
+        """None if the files were compared with an engine, which cannot tell."""
+        verdicts = {group.outcome.report.safe for group in self.groups}
+        if self.unreadable or False in verdicts:
+            return False
+        return None if None in verdicts else True
+
+    def summary(self, name: Callable[[str], str] = str) -> str:
+        """The verdict on all the files, in words. `name` says how to write a file's name."""
+        total, every = len(self.names), all_of(len(self.names), "file")
+        if len(self.groups) == 1 and not self.unreadable:
+            summary = self.groups[0].outcome.report.summary
+            return summary if total == 1 else f"{summary} That holds for {every}, which have one tokenizer."
+        if self.safe is None:
+            failed = sum(len(group.members) for group in self.groups if _departs(group.outcome))
+            verb, files = ("departs from", f"{failed} of {total} files") if failed else ("agrees with", every)
+            advice = "To learn whether they are safe to ship, give their source."
+            return f"llama.cpp {verb} its dialect on {files}. {advice}"
+        if self.safe:
+            return f"Safe to ship: {every}, though they hold {len(self.groups)} different tokenizers."
+        doubtful = self._named(Verdict.UNDECIDED)
+        bad = self._named(Verdict.UNSAFE) + [file.name for file in self.unreadable]
+        doubt = f"{'is' if len(doubtful) == 1 else 'are'} in doubt ({first_few(doubtful, name)})"
+        if not bad:
+            return f"{Verdict.UNDECIDED.value} to ship: {len(doubtful)} of {total} files {doubt}."
+        if len(bad) == total:
+            return f"Not safe to ship: {'neither' if total == 2 else 'none'} of the {total} files is safe."
+        verb = "fails" if len(bad) == 1 else "fail"
+        others = f", and {len(doubtful)} more {doubt}" if doubtful else ""
+        return f"Not safe to ship: {len(bad)} of {total} files {verb} ({first_few(bad, name)}){others}."
+
+    def outlier_note(self, group: FileGroup) -> str | None:
+        """A sentence on how a group departs from the tokenizer that most files have, if there is such a tokenizer."""
+        most, *others = sorted(self.groups, key=lambda other: -len(other.members))
+        if group is most or not others or len(others[0].members) == len(most.members):
+            return None
+        unequal = unequal_keys(group.vocab, most.vocab)
+        keys = [key.removeprefix(PREFIX) for key in unequal if key.startswith("tokenizer.")]
+        if not keys or group.references is not most.references:
+            return None
+        subject = (
+            "It is the odd one out, and differs" if len(group.members) == 1 else "They are the odd ones out, and differ"
+        )
+        return f"{subject} from {len(most.members)} other files in {first_few(keys, printable)}."
+
+    def _named(self, verdict: Verdict) -> list[str]:
+        return [member.name for group in self.groups if group.outcome.verdict is verdict for member in group.members]
+
+
+def verify_release(
+    models: Sequence[str], against: str | None, corpus: Iterable[bytes], options: Options
+) -> ReleaseReport:
+    """Verifies files and the files in folders. A lone file that cannot be read raises its error."""
+    release = _grouped(models, against)
+    if len(release.names) == 1 and release.unreadable:
+        raise release.unreadable[0].error
+    with ExitStack() as stack:
+        replay = _replayed(corpus, stack) if len(release.groups) > 1 else lambda: corpus
+        for group in release.groups:
+            with_corpus = replace(options, corpus=replay())
+            group.outcome = verify_file(group.session, group.vocab, group.references, with_corpus)
+    release.groups.sort(key=lambda group: (group.outcome.report.safe is not False, -len(group.members)))
+    return release
+
+
+def _grouped(models: Sequence[str], against: str | None) -> ReleaseReport:
+    """Reads each file, finds its source, and puts it in the group whose verdict it shares."""
+    release, seen, sources = ReleaseReport(), set[str](), dict[str, References]()
+    for model in models:
+        for location, found in read_models(model, read_model):
+            if location in seen:
+                continue
+            seen.add(location)
+            name = found.source if isinstance(found, Vocab) else display_name(location)
+            if isinstance(found, Companion):
+                release.skipped.append((name, found.what))
+                continue
+            if name in release.names:  # a URL is named without its query
+                name += f" (file {len(release.names) + 1})"
+            release.names.append(name)
+            if not isinstance(found, Vocab):
+                release.unreadable.append(Unreadable(name, found))
+                continue
+            source = _source_beside(location, model) if against is None else against
+            own = FileGroup(found, sources.setdefault(source, References(source)))
+            group = next((other for other in release.groups if other.traits == own.traits), own)
+            group.members.append(Member(location, name))
+            if group is own:
+                release.groups.append(own)
+    return release
+
+
+def _source_beside(location: str, given: str) -> str:
+    """The tokenizer that lies in the file's folder, or in one above it up to the one that was given."""
+    path = Path(location)
+    depth = len(path.parts) - len(Path(given).parts) if is_folder(given) else 1
+    for folder in path.parents[:depth] if os.path.isfile(location) else ():  # noqa: PTH113 (it may be a URL)
+        if (folder / "tokenizer_config.json").is_file():
+            return str(folder)
+        for name in ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", f"{path.stem}.model"):
+            if (folder / name).is_file():
+                return str(folder / name)
+    raise InputError(
+        f"No tokenizer lies beside {display_name(location)} to compare it with.\n"
+        "Give --against with the folder or Hub name that it was converted from, or with its tokenizer.json or .model."
+    )
+
+
+def _departs(outcome: Outcome) -> bool:
+    """Whether an engine departs from its dialect. Unlike `ok`, this does not depend on `--fail-on`."""
+    return any(found.blame == "unexplained" and not found.allowed for found in outcome.diagnostics)
+
+
+def _replayed(lines: Iterable[bytes], stack: ExitStack) -> Callable[[], Iterable[bytes]]:
+    """A function that gives the lines again on each call. A corpus may come from a pipe, which is read only once."""
+    spool = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    spool.writelines(line + b"\n" for line in lines)
+
+    def replay() -> Iterator[bytes]:
+        spool.seek(0)
+        return (line.removesuffix(b"\n") for line in spool)
+
+    return replay

@@ -1,0 +1,60 @@
+"""What the programs that turn a request into a prompt have in common."""
+
+from ggufvocab.chat.jobs import Job, Outline, Rendering
+from ggufvocab.chat.requests import Request
+from ggufvocab.chat.sandbox import Sandbox
+from ggufvocab.dialects.runtime import Loaded
+from ggufvocab.errors import VocabError
+from ggufvocab.escape import quoted
+from ggufvocab.phrases import first_few
+from ggufvocab.strings import as_text
+from ggufvocab.vocab import Vocab
+
+
+def role_text(loaded: Loaded, role: str) -> str:
+    return as_text(loaded.tokens[loaded.special_ids[role]]) if role in loaded.special_ids else ""
+
+
+class Renderer:
+    name: str
+    add_special: bool  # whether it adds BOS and EOS to the prompt, as to any text
+
+    def __init__(self, vocab: Vocab, loaded: Loaded, sandbox: Sandbox | None = None) -> None:
+        self.vocab, self.loaded, self.sandbox = vocab, loaded, sandbox or Sandbox()
+        self._outlines: dict[str, Outline] = {}
+
+    def render(self, request: Request) -> Rendering:
+        """The prompt. What is wrong with the request is raised, and what is wrong with the template returned."""
+        raise NotImplementedError
+
+    def job(self, request: Request) -> Job:
+        """The template, and all that this runtime gives it."""
+        raise NotImplementedError
+
+    def template_name(self, request: Request) -> str:
+        raise NotImplementedError
+
+    def source(self, name: str) -> str:
+        return named_template(self.vocab, name)
+
+    def outline(self, source: str) -> Outline:
+        if source not in self._outlines:
+            self._outlines[source] = self.sandbox.outline(source)
+        return self._outlines[source]
+
+    def without_added_tokens(self, prompt: str) -> str:
+        """The prompt less a BOS or EOS that encoding will add again."""
+        if self.loaded.add_bos:
+            prompt = prompt.removeprefix(role_text(self.loaded, "bos"))
+        return prompt.removesuffix(role_text(self.loaded, "eos")) if self.loaded.add_eos else prompt
+
+
+def named_template(vocab: Vocab, name: str) -> str:
+    if name not in vocab.chat_templates:
+        names = first_few(list(vocab.chat_templates), quoted, most=10)
+        raise VocabError(
+            f"{vocab.source} has no chat template named {quoted(name)}.\nUse one of: {names}."
+            if names
+            else f"{vocab.source} has no chat template.\nAdd one with `ggufvocab edit --chat-template FILE`."
+        )
+    return vocab.chat_templates[name]

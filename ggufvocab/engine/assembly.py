@@ -1,3 +1,0 @@
-from ggufvocab.engine.build import engine_for
-
-__all__ = ["engine_for"]

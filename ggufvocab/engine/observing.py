@@ -1,3 +1,0 @@
-from ggufvocab.engine.build import observer
-
-__all__ = ["observer"]

@@ -1,3 +1,0 @@
-from ggufvocab.patterns.automaton import TooComplex
-
-__all__ = ["TooComplex"]
