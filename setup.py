@@ -11,7 +11,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 PACKAGE = Path("ggufvocab")
-STAMP = runpy.run_path(str(PACKAGE / "stamp.py"))
+STAMP = runpy.run_path(str(PACKAGE / "base/stamp.py"))
 COMPILED = STAMP["compiled_sources"](PACKAGE)
 # Taken before compiling, so that an edit made during the build counts as stale.
 CHECKSUMS = STAMP["checksums"](PACKAGE, [*COMPILED, *sorted(PACKAGE.rglob("*.pxd"))])
@@ -39,7 +39,7 @@ class Build(build_ext):
 
     def run(self) -> None:
         super().run()
-        package = Path(self.get_ext_fullpath("ggufvocab.lookup")).parent
+        package = Path(self.get_ext_fullpath("ggufvocab.ugm")).parent
         (package / STAMP["NAME"]).write_text(CHECKSUMS, encoding="utf-8")
 
     def require_compiler(self) -> None:

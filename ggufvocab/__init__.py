@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ggufvocab.stamp import require_fresh_build
+from ggufvocab.base.stamp import require_fresh_build
 
 __version__ = "0.1.0"
 

@@ -17,13 +17,13 @@ list of merges.
 from __future__ import annotations
 
 import cython
+from cython.cimports.ggufvocab.base.lookup import Query
+from cython.cimports.ggufvocab.base.native import FIRST_CJK_LEAD, LINE_FEED, Bytes, char_size, code_point, put_char
 from cython.cimports.ggufvocab.engine.cache import LEFT_OUT, LONGEST_NEW, NEW_AT_ONCE, NewWord
 from cython.cimports.ggufvocab.engine.lockstep import MOST_RANKS, Lockstep
 from cython.cimports.ggufvocab.engine.merge_table import MergeTable, expect_pair, find_pair
 from cython.cimports.ggufvocab.engine.merging import NO_MERGE, Symbol
 from cython.cimports.ggufvocab.engine.stage import Workspace, emit, scratch
-from cython.cimports.ggufvocab.lookup import Query
-from cython.cimports.ggufvocab.native import FIRST_CJK_LEAD, LINE_FEED, Bytes, char_size, code_point, put_char
 from cython.cimports.libc.stdint import int32_t
 
 from ggufvocab.recipe import model

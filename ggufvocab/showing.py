@@ -1,7 +1,7 @@
 """A vocabulary's tokens as the text that they stand for: `␣café`, and never `ĠcafÃ©`."""
 
-from ggufvocab.escape import quoted
-from ggufvocab.spelling import SPACE_MARK, shown, with_gaps
+from ggufvocab.base.messages import quoted
+from ggufvocab.base.spelling import SPACE_MARK, shown, with_gaps
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 

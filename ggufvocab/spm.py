@@ -15,10 +15,10 @@ from __future__ import annotations
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.native import Bytes, char_size, items_of
 from cython.cimports.ggufvocab.engine.merging import NO_MERGE, Merger, Symbol
 from cython.cimports.ggufvocab.engine.stage import Workspace, emit
-from cython.cimports.ggufvocab.native import Bytes, char_size, items_of
-from cython.cimports.ggufvocab.trie import Trie, descend, longest_key
+from cython.cimports.ggufvocab.engine.trie import Trie, descend, longest_key
 from cython.cimports.libc.stdint import int32_t
 
 from ggufvocab.recipe import model

@@ -11,7 +11,7 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.lookup import Lookup
+from ggufvocab.base.lookup import Lookup
 
 
 def as_bytes(text: str | bytes) -> bytes:

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any, AnyStr, NoReturn, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.ambiguity import ambiguity_warnings, ambiguous_tokens
+from ggufvocab.base.lines import Lines
 from ggufvocab.batch import Batch
 from ggufvocab.container import Source
 from ggufvocab.dialects import DEFAULT_DIALECT, runtime_named
 from ggufvocab.dialects.runtime import Loaded
+from ggufvocab.engine.ambiguity import ambiguity_warnings, ambiguous_tokens
 from ggufvocab.engine.build import engine_for, normalizer, observer, text_stages
 from ggufvocab.engine.decoders.detokenizer import Detokenizer
 from ggufvocab.engine.decoders.rules import decode_rules
@@ -27,8 +28,7 @@ from ggufvocab.engine.threads import encode_on_threads
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.reading import as_vocab
-from ggufvocab.lines import Lines
-from ggufvocab.model_inputs import model_inputs
+from ggufvocab.inputs.model_inputs import model_inputs
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.specials import MatchSpecials
@@ -37,8 +37,8 @@ from ggufvocab.vocab import Vocab, context_length_key
 
 if TYPE_CHECKING:
     from ggufvocab.chat.rendering import Prompt, Prompter
-    from ggufvocab.chunking import Chunk
     from ggufvocab.engine.offsets import OffsetEncoder
+    from ggufvocab.inputs.chunking import Chunk
 
 Text = str | bytes
 Ids = Iterable[SupportsIndex]
@@ -195,7 +195,7 @@ class Tokenizer:
         >>> [(chunk.text, len(chunk.ids)) for chunk in tok.chunk("a b c. d e f", max_tokens=7)]
         [('a b c.', 6), (' d e f', 5)]
         """
-        from ggufvocab.chunking import chunks_of
+        from ggufvocab.inputs.chunking import chunks_of
 
         parse = self.loaded.parse_special if parse_special is None else parse_special
         encode = partial(self.encode, add_special=add_special, parse_special=parse)

@@ -1,9 +1,9 @@
 cimport cython
 from libc.stdint cimport int32_t
 
-from ggufvocab.native cimport Bytes
+from ggufvocab.base.native cimport Bytes
 from ggufvocab.engine.stage cimport Stage, Workspace
-from ggufvocab.trie cimport Trie
+from ggufvocab.engine.trie cimport Trie
 
 # The best way to reach a place in the text: its sum, the runner-up's, and its last piece.
 cdef struct LatticeNode:

@@ -21,6 +21,7 @@ from __future__ import annotations
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.native import Bytes, char_size, items_of
 from cython.cimports.ggufvocab.engine.stage import (
     UNKNOWN,
     UNKNOWN_PIECE,
@@ -31,8 +32,7 @@ from cython.cimports.ggufvocab.engine.stage import (
     refuse_unknown,
     scratch,
 )
-from cython.cimports.ggufvocab.native import Bytes, char_size, items_of
-from cython.cimports.ggufvocab.trie import Trie
+from cython.cimports.ggufvocab.engine.trie import Trie
 from cython.cimports.ggufvocab.ugm import LatticeNode, Outcome, larger, rounded, smaller
 from cython.cimports.libc.math import INFINITY, fabs
 from cython.cimports.libc.stdint import int32_t

@@ -15,11 +15,11 @@ from collections.abc import Mapping
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.lookup import Lookup
+from cython.cimports.ggufvocab.base.native import Bytes, items_of
 from cython.cimports.ggufvocab.engine.cache import WordModel
 from cython.cimports.ggufvocab.engine.stage import Workspace, emit, poll_signals, refuse_unknown, scratch
-from cython.cimports.ggufvocab.lookup import Lookup
-from cython.cimports.ggufvocab.native import Bytes, items_of
-from cython.cimports.ggufvocab.trie import Trie, descend, longest_key_from
+from cython.cimports.ggufvocab.engine.trie import Trie, descend, longest_key_from
 from cython.cimports.libc.stdint import int32_t
 from cython.cimports.libc.string import memcpy
 

@@ -11,8 +11,8 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
 import ggufvocab
+from ggufvocab.base.spelling import from_letters
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
-from ggufvocab.spelling import from_letters
 
 HUB_FILES = {
     "t5-small": ("google-t5/t5-small", "spiece.model"),

@@ -31,7 +31,7 @@ def stale_modules(modules: list[Path], changed: set[Path]) -> list[Path]:
 
 def main() -> int:
     os.chdir(Path(__file__).resolve().parents[1])
-    stamp = runpy.run_path(str(PACKAGE / "stamp.py"))  # a stale package refuses to be imported
+    stamp = runpy.run_path(str(PACKAGE / "base/stamp.py"))  # a stale package refuses to be imported
     stamp_file = PACKAGE / stamp["NAME"]
     built = stamp_file.read_text(encoding="utf-8").splitlines(keepends=True) if stamp_file.exists() else []
     modules = stamp["compiled_sources"](PACKAGE)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from parity import assert_same
 
 import ggufvocab
+from ggufvocab.base.spelling import LETTERS
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
-from ggufvocab.spelling import LETTERS
 
 WORDS = st.text("ab▁é日本", min_size=1, max_size=4)
 # Few values, so that ties are common.
@@ -177,7 +177,7 @@ def test_cached_parts_keep_sentencepieces_rounding_and_rebasing(scale):
     """Runs of one letter tie but for rounding, and the larger scores pass 100,000 again and again."""
     from sentencepiece import SentencePieceProcessor
 
-    from ggufvocab.formats.sentencepiece_model import to_sentencepiece
+    from ggufvocab.formats.sentencepiece import to_sentencepiece
 
     rng = random.Random(0)
     tokens = ["<unk>", "▁", "a", "aa", "aaa", "b", "bb", "▁b", "日", "日日"]

@@ -10,8 +10,10 @@ from parity import EXHAUSTIVE, random_texts
 from support import FIXTURES
 from test_recorded import RECORDED, vocab_of
 
-from ggufvocab import Tokenizer, chunking, counting
+from ggufvocab import Tokenizer
+from ggufvocab.cli import counting
 from ggufvocab.errors import InputError
+from ggufvocab.inputs import chunking
 
 OWN = {"unigram": 3, "spm": 3, "bpe": 2, "wordpiece": 2}  # how many of the dialects can run each
 CASES = [

@@ -7,34 +7,22 @@ from pathlib import Path
 import pytest
 
 import ggufvocab
-from ggufvocab import stamp
+from ggufvocab.base import stamp
 
 PACKAGE = Path(ggufvocab.__file__).parent
 # A module imports only from its own row and those above it.
 ROWS = (
-    ("errors", "escape", "phrases", "limits", "stamp", "spelling", "child"),
-    (
-        "native",
-        "memory",
-        "lookup",
-        "strings",
-        "lines",
-        "trie",
-        "fields",
-        "tokens",
-        "additions",
-        "vocab",
-        "diagnostics",
-        "showing",
-    ),
+    ("errors", "base"),
+    ("strings", "fields", "tokens", "vocab", "showing", "diagnostics"),
     ("unicode", "patterns"),
     ("recipe",),
-    ("container",),
+    ("upstream",),
+    ("locations", "container"),
     ("formats",),
     ("dialects",),
     ("engine", "ugm", "spm", "wpm", "bpe", "batch"),
     ("chat",),
-    ("tokenizer", "model_inputs", "chunking", "counting", "ambiguity"),
+    ("inputs", "tokenizer"),
     ("audit", "testing"),
     ("authoring",),
     ("cli",),
@@ -77,6 +65,23 @@ def test_no_import_goes_round_in_a_circle():
     assert len(list(TopologicalSorter(graph).static_order())) == len(modules)
 
 
+def _in_engine(name):
+    """The four algorithms lie at the top, where they are easy to find, and belong to the engine."""
+    return (name[0], "engine", "models", *name[1:]) if name[1:2] and name[1] in ("ugm", "spm", "wpm", "bpe") else name
+
+
+def test_no_folders_import_each_other():
+    """Within each folder, its subfolders and modules depend on each other in one direction."""
+    graph = {}
+    for module in MODULES:
+        user = _in_engine(("ggufvocab", *module.with_suffix("").parts))
+        for name in map(_in_engine, imports(module)):
+            depth = next((at for at, (ours, theirs) in enumerate(zip(user, name, strict=False)) if ours != theirs), 0)
+            if depth and "__init__" not in user[: depth + 1]:
+                graph.setdefault(user[: depth + 1], set()).add(tuple(name[: depth + 1]))
+    assert list(TopologicalSorter(graph).static_order())
+
+
 def test_only_spelling_knows_how_tokens_are_spelt():
     """Messages, probes and the names of real tokens hold these too, but never by themselves."""
     spellings = {"▁", "##", "Ġ", "<0x", "[PAD%d]", "<0x%02X>"}
@@ -87,7 +92,7 @@ def test_only_spelling_knows_how_tokens_are_spelt():
         if isinstance(node, ast.Constant)
         and (node.value.decode(errors="replace") if isinstance(node.value, bytes) else node.value) in spellings
     }
-    assert knowing == {"spelling.py"}
+    assert knowing == {"base/spelling.py"}
 
 
 def test_only_the_command_line_knows_the_terminal():
@@ -119,4 +124,4 @@ def test_a_stale_or_missing_build_is_noticed(tmp_path):
 
 def test_the_stamp_covers_every_compiled_source():
     stamped = {line.split()[1] for line in (PACKAGE / stamp.NAME).read_text().splitlines()}
-    assert {"ugm.py", "spm.py", "wpm.py", "bpe.py", "native.pxd", "engine/stage.pxd"} <= stamped
+    assert {"ugm.py", "spm.py", "wpm.py", "bpe.py", "base/native.pxd", "engine/stage.pxd"} <= stamped

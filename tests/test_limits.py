@@ -9,8 +9,8 @@ import pytest
 from support import fixture
 
 import ggufvocab
+from ggufvocab.base.limits import MAX_SEARCHED_BYTES
 from ggufvocab.errors import InputError, LimitError
-from ggufvocab.limits import MAX_SEARCHED_BYTES
 from ggufvocab.patterns import regex_words
 
 NAMES = ("unigram", "spm", "bpe", "wordpiece")

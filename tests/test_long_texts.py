@@ -20,7 +20,7 @@ from ggufvocab.engine.build import observer
 from ggufvocab.engine.partition import can_cut, places_in
 from ggufvocab.engine.splitters.dfa import DfaSplitter
 from ggufvocab.errors import InputError, VocabError
-from ggufvocab.formats.pipeline import from_tokenizer_json
+from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.patterns.chains import CUT, chain
 from ggufvocab.recipe.split import Split

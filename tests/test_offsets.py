@@ -16,7 +16,7 @@ from support import FIXTURES, HUB_NAMES, auto_tokenizer, hf_source, sentencepiec
 import ggufvocab
 from ggufvocab import Tokenizer
 from ggufvocab.errors import InputError
-from ggufvocab.formats.huggingface import read_auto
+from ggufvocab.formats.hf.auto import read_auto
 
 COUNT = 20_000 if EXHAUSTIVE else 400
 QUICK_MODELS = ("t5-small", "roberta-base", "bert-base-uncased")

@@ -5,9 +5,9 @@ from typing import NamedTuple
 from unicodedata import category, normalize
 
 from ggufvocab.audit.delta import shared_start
+from ggufvocab.base.messages import json_text, printable
 from ggufvocab.diagnostics import Offsets, Output
 from ggufvocab.errors import GGUFVocabError
-from ggufvocab.escape import json_text, printable
 from ggufvocab.showing import shown_token
 from ggufvocab.strings import as_text
 from ggufvocab.tokenizer import Tokenizer

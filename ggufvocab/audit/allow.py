@@ -8,9 +8,9 @@ from difflib import get_close_matches
 import ggufvocab.audit.kinds
 import ggufvocab.chat.contrast  # noqa: F401
 from ggufvocab.audit.check.rules import RULES, matching_rules, words_in
+from ggufvocab.base.messages import quoted
 from ggufvocab.diagnostics import KINDS, Diagnostic, Kind
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 
 
 class Allow:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.escape import json_text, printable, quoted
+from ggufvocab.base.messages import json_text, printable, quoted
+from ggufvocab.base.spelling import padding_token
 from ggufvocab.fields import KEYS, Field, ValueType, role_of
 from ggufvocab.showing import quoted_token, told_apart
-from ggufvocab.spelling import padding_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import PADDING_SCORE, TokenType, type_name
 from ggufvocab.vocab import Vocab, padding_ids

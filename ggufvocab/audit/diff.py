@@ -11,20 +11,18 @@ from ggufvocab.audit.probes import overlapping_probes, probes, probes_for, shrin
 from ggufvocab.audit.proof.prover import differing, prove, undecided
 from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.session import Session, read_model, runnable
+from ggufvocab.base.messages import counted, printable, quoted
+from ggufvocab.base.spelling import shown
 from ggufvocab.container import Source
 from ggufvocab.diagnostics import Offsets
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import InputError
-from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, Field, role_of
-from ggufvocab.formats.templates import TEMPLATE_NAMES
-from ggufvocab.phrases import counted
 from ggufvocab.recipe.compare import differences
 from ggufvocab.showing import quoted_token, shown_merge
-from ggufvocab.spelling import shown
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.tokens import type_name
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import TEMPLATE_NAMES, Vocab
 
 _ARRAYS = {KEYS[name].name for name in ("tokens", "types", "scores", "merges")}
 _KINDS = {KEYS[name].name: name for name in ("model", "pre", "charsmap")}

@@ -11,11 +11,11 @@ import numpy as np
 
 from ggufvocab.audit.delta import Table
 from ggufvocab.audit.session import Session
-from ggufvocab.chat.hf import Transformers
+from ggufvocab.base.spelling import MARK, byte_of, from_letters
 from ggufvocab.chat.samples import PLAIN as PLAIN_CHAT
 from ggufvocab.chat.samples import WITH_RESULT
 from ggufvocab.chat.sandbox import MAX_AUDIT_TEMPLATES
-from ggufvocab.spelling import MARK, byte_of, from_letters
+from ggufvocab.chat.transformers import Transformers
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab

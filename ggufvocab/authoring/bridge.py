@@ -11,7 +11,7 @@ from ggufvocab.authoring.export import Export
 from ggufvocab.authoring.losses import as_version_1
 from ggufvocab.container import Source
 from ggufvocab.errors import GGUFVocabWarning
-from ggufvocab.formats.huggingface import needing, require_tokenizers
+from ggufvocab.formats.hf.auto import needing, require_tokenizers
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.vocab import Vocab
 

@@ -27,29 +27,27 @@ from ggufvocab.authoring.outputs import (
     write_files,
     write_folder,
 )
+from ggufvocab.base.messages import counted, first_few, gist, printable, quoted
+from ggufvocab.base.spelling import with_marks
 from ggufvocab.container import Source, write
 from ggufvocab.container.guard import guarding_inputs, note_inputs
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.container.source import unreadable
 from ggufvocab.dialects import HF, LLAMA_CPP, SENTENCEPIECE
 from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, InputError, VocabError
-from ggufvocab.escape import gist, printable, quoted
 from ggufvocab.fields import STOP_LIST
-from ggufvocab.formats.config_files import config_of
-from ggufvocab.formats.disputes import as_trained
 from ggufvocab.formats.files import parse_object
-from ggufvocab.formats.hf_options import sides_in
+from ggufvocab.formats.hf.config import config_of, sides_in
+from ggufvocab.formats.hf.disputes import as_trained
+from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.hub_sources import is_hub_source, unread_cause
-from ggufvocab.formats.pipeline import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
-from ggufvocab.formats.rank_file import require_whole, unnamed_ids, unnamed_token
 from ggufvocab.formats.reading import read, read_source
-from ggufvocab.formats.sentencepiece_model import from_model_bytes, to_sentencepiece
+from ggufvocab.formats.sentencepiece import from_model_bytes, to_sentencepiece
 from ggufvocab.formats.sources import kind_of
-from ggufvocab.phrases import counted, first_few
+from ggufvocab.formats.tiktoken import require_whole, unnamed_ids, unnamed_token
 from ggufvocab.recipe.normalize import CollapseSpaces
 from ggufvocab.recipe.split import Metaspace
-from ggufvocab.spelling import with_marks
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 

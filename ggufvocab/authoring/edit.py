@@ -13,20 +13,18 @@ from ggufvocab.audit.check.rule import respelling, retyping, with_declared_size
 from ggufvocab.audit.check.rules import RULES
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
+from ggufvocab.base.limits import MAX_TOKEN_BYTES
+from ggufvocab.base.messages import first_few, printable, quoted
+from ggufvocab.base.spelling import as_word, with_gaps
 from ggufvocab.dialects import llama_names
 from ggufvocab.errors import InputError, VocabError
-from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
-from ggufvocab.formats.config_files import config_of
-from ggufvocab.formats.templates import template_key, with_templates
+from ggufvocab.formats.hf.config import config_of
 from ggufvocab.formats.text import TextFile, read_text
-from ggufvocab.limits import MAX_TOKEN_BYTES
-from ggufvocab.phrases import first_few
 from ggufvocab.showing import shown_token
-from ggufvocab.spelling import as_word, with_gaps
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TYPES_BY_NAME
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, template_key, with_templates
 
 ROLES = (*llama_names.ROLES, "cls")
 # The architecture says how to read the tensors, so it is no setting of the tokenizer.

@@ -4,9 +4,9 @@ from ggufvocab.dialects import HF, LLAMA_CPP
 from ggufvocab.dialects.runtime import Loaded, Runtime
 from ggufvocab.errors import VocabError
 from ggufvocab.fields import STOP_LIST
-from ggufvocab.formats.hf_options import INPUT_NAMES, options_of, sides_in, usual_input_names
-from ggufvocab.formats.tokenizer_json.rows import Json
-from ggufvocab.formats.tokenizer_json.writer import write_recipe
+from ggufvocab.formats.hf.config import INPUT_NAMES, options_of, sides_in, usual_input_names
+from ggufvocab.formats.hf.rows import Json
+from ggufvocab.formats.hf.writer import write_recipe
 from ggufvocab.tokens import HF_ROLES, TokenType
 from ggufvocab.vocab import Vocab, context_length_key
 

@@ -14,10 +14,10 @@ from ggufvocab.audit.compare.data import compare, foreign_tokens
 from ggufvocab.audit.compare.stops import with_stops
 from ggufvocab.audit.delta import Change, changes_between
 from ggufvocab.audit.session import Session
+from ggufvocab.base.spelling import is_padding
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.errors import VocabError
-from ggufvocab.formats.disputes import as_trained
-from ggufvocab.spelling import is_padding
+from ggufvocab.formats.hf.disputes import as_trained
 from ggufvocab.tokens import PADDING_SCORE
 from ggufvocab.vocab import Vocab, padding_ids
 

@@ -8,13 +8,12 @@ from itertools import groupby
 import numpy as np
 
 from ggufvocab.authoring.export import convertible
+from ggufvocab.base.messages import first_few, printable, quoted
 from ggufvocab.dialects import HF, LLAMA_CPP, RUNTIMES, source_runtime
 from ggufvocab.dialects.runtime import Runtime
-from ggufvocab.escape import printable, quoted
-from ggufvocab.formats.hf_options import CLEANS_BPE, INPUT_NAMES, OPTIONS, options_of, usual_input_names
-from ggufvocab.formats.splitting import patterns_of, same_patterns
-from ggufvocab.formats.tokenizer_json.version_2 import in_version_1, is_version_2
-from ggufvocab.phrases import first_few
+from ggufvocab.formats.hf.config import CLEANS_BPE, INPUT_NAMES, OPTIONS, options_of, usual_input_names
+from ggufvocab.formats.hf.settings import patterns_of, same_patterns
+from ggufvocab.formats.hf.version_2 import in_version_1, is_version_2
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
 from ggufvocab.recipe.decode import Pieces

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
+from ggufvocab.base.messages import printable
 from ggufvocab.container.atomic import new_files, new_folder
 from ggufvocab.container.guard import output_path, require_writable
 from ggufvocab.errors import OutputError, VocabError
-from ggufvocab.escape import printable
 
 Format = Literal["gguf", "sentencepiece", "json", "folder"]
 _FORMATS: dict[str, Format] = {".gguf": "gguf", ".model": "sentencepiece", ".json": "json"}

@@ -8,21 +8,21 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ggufvocab.authoring.convert import Conversion, convert
-from ggufvocab.authoring.corpus import Corpus, Show
 from ggufvocab.authoring.export import Export
 from ggufvocab.authoring.outputs import destination, format_of, require_free, write_files
-from ggufvocab.authoring.trainers import Plan, too_small, train_sentencepiece, train_tokenizers
+from ggufvocab.authoring.trainers import Corpus, Plan, Show, too_small, train_sentencepiece, train_tokenizers
+from ggufvocab.base.limits import MAX_ARRAY_ITEMS, MAX_TOKEN_BYTES
+from ggufvocab.base.messages import quoted
 from ggufvocab.container import Source
 from ggufvocab.container.atomic import together
 from ggufvocab.container.guard import guarding_inputs, output_path
 from ggufvocab.errors import GGUFVocabWarning, InputError
-from ggufvocab.escape import quoted
-from ggufvocab.formats.pipeline import Config, from_tokenizer_json
-from ggufvocab.formats.sentencepiece_model import from_model_bytes
+from ggufvocab.formats.hf.config import Config
+from ggufvocab.formats.hf.rows import Json
+from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
+from ggufvocab.formats.hf.writer import dumps, post_processor
+from ggufvocab.formats.sentencepiece import from_model_bytes
 from ggufvocab.formats.text import read_lines
-from ggufvocab.formats.tokenizer_json.rows import Json
-from ggufvocab.formats.tokenizer_json.writer import dumps, post_processor
-from ggufvocab.limits import MAX_ARRAY_ITEMS, MAX_TOKEN_BYTES
 from ggufvocab.recipe import post
 from ggufvocab.tokens import TokenOptions
 from ggufvocab.vocab import Vocab

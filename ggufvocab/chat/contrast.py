@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ggufvocab.base.messages import printable
 from ggufvocab.chat.jobs import Job
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.sandbox import Sandbox
 from ggufvocab.chat.server import KEEPING_REASONING, Server
 from ggufvocab.chat.server.messages import parsed, text_of
 from ggufvocab.diagnostics import Diagnostic, Kind, new_kind
-from ggufvocab.escape import printable
 
 ROLE_TOKENS = new_kind("chat-role-tokens", "which special tokens a template is given", "chat")
 ENGINE = new_kind("chat-engine", "how the template engine writes values", "chat")

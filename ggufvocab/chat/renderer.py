@@ -1,12 +1,11 @@
 """What the programs that turn a request into a prompt have in common."""
 
+from ggufvocab.base.messages import first_few, quoted
 from ggufvocab.chat.jobs import Job, Outline, Rendering
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.sandbox import Sandbox
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import VocabError
-from ggufvocab.escape import quoted
-from ggufvocab.phrases import first_few
 from ggufvocab.strings import as_text
 from ggufvocab.vocab import Vocab
 

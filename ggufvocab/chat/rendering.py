@@ -12,16 +12,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.chat.hf import Transformers
+from ggufvocab.base.messages import first_few, printable, quoted
 from ggufvocab.chat.jobs import Rendering
 from ggufvocab.chat.renderer import Renderer
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.server import Server
+from ggufvocab.chat.transformers import Transformers
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
-from ggufvocab.escape import printable, quoted
-from ggufvocab.formats.hf_options import CONTROL_TOKENS, SANITIZES, options_of
-from ggufvocab.phrases import first_few
+from ggufvocab.formats.hf.config import CONTROL_TOKENS, SANITIZES, options_of
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import Vocab
 

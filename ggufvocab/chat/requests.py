@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ggufvocab.base.messages import quoted
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 
 Message = dict[str, Any]
 

@@ -18,8 +18,8 @@ import sys
 import threading
 from typing import IO, Any
 
+from ggufvocab.base.child import Child, ChildEndedError, read_line
 from ggufvocab.chat.jobs import OUT_OF_TIME_STATUS, Gap, Job, Outline, Rendering
-from ggufvocab.child import Child, ChildEndedError, read_line
 from ggufvocab.errors import VocabError
 
 MAX_CPU_SECONDS = 2  # for one rendering

@@ -13,10 +13,10 @@ from typing import Any
 
 from jinja2 import nodes
 
+from ggufvocab.base.messages import quoted
 from ggufvocab.chat.engines.hf import environment
 from ggufvocab.chat.requests import Request
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 from ggufvocab.recipe.specials import Special
 from ggufvocab.strings import as_text
 

@@ -1,4 +1,4 @@
-"""The `ggufvocab` command. Exit 0 means clean, 1 findings, 2 could not run."""
+"""The `ggufvocab` command, with advice on common slips. Exit 0 means clean, 1 findings, 2 could not run."""
 
 import gc
 import importlib
@@ -7,16 +7,57 @@ import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import click
 
 from ggufvocab import __version__
-from ggufvocab.cli import commands, hints
+from ggufvocab.base.messages import printable, quoted
+from ggufvocab.cli import commands
 from ggufvocab.cli.output import print_error
 from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, SourceError, WrongFormatError
-from ggufvocab.escape import printable, quoted
+
+_SYNONYMS = {"tokenize": "encode", "detokenize": "decode", "info": "inspect", "show": "inspect", "lint": "check"}
+_COUNTERPARTS = {("verify", "--from"): "--against", ("fix", "--against"): "--from"}
+_ONE_MODEL = ("inspect", "tokens", "encode", "decode", "verify", "fix", "edit")
+
+
+def _hint_for_command(name: str, known: Sequence[str]) -> str:
+    """Returns advice for a command that does not exist, or an empty string."""
+    import difflib
+
+    if name.endswith(".gguf") or "/" in name or ":" in name:
+        return "Put a command before the model, as in `ggufvocab inspect MODEL`."
+    if name == "help":
+        return "Give --help, alone or after a command."
+    near = difflib.get_close_matches(name.lower(), [*known, *_SYNONYMS], 1)
+    return f"Did you mean {_SYNONYMS.get(near[0], near[0])}?" if near else ""
+
+
+def _hint_for_usage(error: click.UsageError, words: Sequence[str]) -> str:
+    """Returns the error's message with any advice. `words` is the command's name and its arguments."""
+    message, command = error.format_message(), words[0] if words else ""
+    if isinstance(error, click.NoSuchOption) and (command, error.option_name) in _COUNTERPARTS:
+        return f"No such option {error.option_name!r}. In {command} it is {_COUNTERPARTS[command, error.option_name]}."
+    if command == "encode" and isinstance(error, click.NoSuchOption) and not error.option_name.startswith("--"):
+        return f"{message} Put -- before a text that starts with a dash."
+    return message
+
+
+def _hint_for_misplaced_model(words: Sequence[str]) -> str:
+    """Returns advice if a command line has a GGUF, but not where the model belongs, or else an empty string."""
+    command, *arguments = words
+    if command not in _ONE_MODEL or not arguments or {"-o", "--output"} & {*arguments}:
+        return ""
+    first, *rest = arguments
+    if first.startswith("-") or first.endswith(".gguf") or ":" in first or os.path.isdir(first):  # noqa: PTH112
+        return ""
+    for word in rest:
+        if word.endswith(".gguf") and os.path.isfile(word):  # noqa: PTH113 (Path raises on a name that is too long)
+            return f"The GGUF comes first, as in `ggufvocab {command} {printable(word)} …`."
+    return ""
+
 
 # As a shell reports a process that SIGINT or SIGPIPE ended.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -57,7 +98,7 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, known = args[0], self.list_commands(ctx)
         if name not in known and not name.startswith("-") and not ctx.resilient_parsing:
-            raise click.UsageError(f"No such command {quoted(name)}. {hints.for_command(name, known)}".strip(), ctx)
+            raise click.UsageError(f"No such command {quoted(name)}. {_hint_for_command(name, known)}".strip(), ctx)
         found, command, rest = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
             _refuse_repeats(click.Context(command, ctx, found, **command.context_settings), rest)
@@ -130,14 +171,14 @@ def _clean_exits(words: list[str]) -> Iterator[None]:
     try:
         yield
     except (SourceError, WrongFormatError) as error:
-        hint = hints.for_misplaced_model(words)
+        hint = _hint_for_misplaced_model(words)
         print_error(f"{error}\n{hint}" if hint else error)
         sys.exit(2)
     except GGUFVocabError as error:
         print_error(error)
         sys.exit(2)
     except click.UsageError as error:  # click quotes some arguments as they came
-        lines = hints.for_usage(error, words).split("\n")
+        lines = _hint_for_usage(error, words).split("\n")
         raise click.UsageError("\n".join(map(printable, lines)), error.ctx) from None
     except KeyboardInterrupt:
         click.echo("\ninterrupted", err=True)

@@ -7,14 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from ggufvocab.base.messages import first_few, quoted
 from ggufvocab.chat.rendering import Prompt
 from ggufvocab.chat.requests import Request, checked_request
 from ggufvocab.chat.samples import PLAIN
 from ggufvocab.chat.server import Server
 from ggufvocab.cli.idinput import CODE_FENCE
 from ggufvocab.errors import GGUFVocabWarning, InputError
-from ggufvocab.escape import quoted
-from ggufvocab.phrases import first_few
 from ggufvocab.strings import as_text
 from ggufvocab.tokenizer import Tokenizer, prompter_for
 

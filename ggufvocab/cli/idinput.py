@@ -5,8 +5,8 @@ import re
 import warnings
 from collections.abc import Iterator
 
+from ggufvocab.base.messages import quoted
 from ggufvocab.errors import GGUFVocabWarning, InputError
-from ggufvocab.escape import quoted
 
 # A line that opens or closes a block of code in Markdown.
 CODE_FENCE = re.compile(r"^[ \t]*(?:`{3,}|~{3,})[\w-]*[ \t\r]*$", re.MULTILINE)

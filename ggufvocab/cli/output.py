@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ggufvocab.escape import printable
+from ggufvocab.base.messages import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

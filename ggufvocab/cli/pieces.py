@@ -1,13 +1,19 @@
-"""Pieces side by side in colour, each above its id. Drawn without rich, which would slow `encode`'s start."""
+"""What `encode` prints for one text: pieces above their ids, or JSON. Drawn without rich, which would slow it."""
 
+import json
+import shutil
 import unicodedata
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
-from itertools import cycle
+from functools import cache, lru_cache
+from itertools import chain, cycle
+from typing import NamedTuple
 
 import click
 
-from ggufvocab.escape import printable
+from ggufvocab.base.messages import counted, json_text, printable
+from ggufvocab.base.spelling import shown
+from ggufvocab.showing import shown_token
+from ggufvocab.tokenizer import Tokenizer
 
 # Pale backgrounds from the 256-colour palette, under black text, read on dark and light terminals alike.
 _COLOURS = [click.style("", fg=16, bg=background, reset=False) for background in (153, 223, 157, 218, 189)]
@@ -46,3 +52,77 @@ def _cells(char: str) -> int:
     if unicodedata.category(char) in ("Mn", "Me"):
         return 0
     return 2 if unicodedata.east_asian_width(char) in "WF" else 1
+
+
+_Trace = list[tuple[str, list[bytes]]]
+
+
+class Encoded(NamedTuple):
+    """One text, with whatever the options ask for."""
+
+    text: str | bytes
+    ids: list[int]
+    offsets: list[list[int]] | None
+    stages: _Trace | None
+    place: tuple[int, int] | None  # of a chunk
+
+
+class Layout:
+    """Each id and piece is spelt once: over a corpus, spelling them costs more than encoding does."""
+
+    def __init__(self, tokenizer: Tokenizer, *, ids_only: bool, chat: bool) -> None:
+        self.ids_only, self.chat, self.width = ids_only, chat, shutil.get_terminal_size().columns
+        self.number = cache(str)
+        self.loaded = tokenizer.loaded
+        self.shown_piece = cache(lambda token: shown_token(tokenizer.vocab, token))
+        self.json_piece = cache(lambda token: json.dumps(json_text(tokenizer.pieces([token])[0])))
+
+    def as_text(self, one: Encoded) -> Iterable[str]:
+        ids, total = one.ids, counted(len(one.ids), "token")
+        if self.ids_only:
+            return [" ".join(map(self.number, ids))]
+        if one.offsets is None:
+            rows = piece_rows(map(self.shown_piece, ids), map(self.number, ids), self.width)
+        else:
+            rows = self._offset_rows(one.text, ids, one.offsets)
+        if one.place:
+            total += (
+                f" for {'characters' if isinstance(one.text, str) else 'bytes'} {one.place[0]:,} to {one.place[1]:,}"
+            )
+        return chain(self._trace_rows(one.stages) if one.stages else (), rows, [total])
+
+    def _offset_rows(self, text: str | bytes, ids: list[int], offsets: list[list[int]]) -> Iterator[str]:
+        wide, id_wide = max(len(str(len(text))), len("start")), max(len(str(max(ids, default=0))), len("id"))
+        yield click.style(f"{'start':>{wide}}  {'end':>{wide}}  {'id':>{id_wide}}  piece and text", bold=True)
+        for token, (start, end) in zip(ids, offsets, strict=True):
+            piece = printable(self.shown_piece(token))
+            yield f'{start:>{wide}}  {end:>{wide}}  {token:>{id_wide}}  {piece} "{printable(text[start:end])}"'
+
+    def _trace_rows(self, stages: _Trace) -> Iterator[str]:
+        width = max(len(stage) for stage, _ in stages)
+        for stage, parts in stages:
+            texts = (f'"{printable(self._shown_part(stage, part))}"' for part in parts)
+            yield " ".join([click.style(stage.ljust(width + 1), bold=True), *texts])
+        yield ""
+
+    def _shown_part(self, stage: str, part: bytes) -> bytes:
+        """The last stages put out tokens. The earlier ones put out text, in which they may have marked the spaces."""
+        has_marks = self.loaded.escape_spaces and stage != "special tokens"
+        if (has_marks or stage in ("model", "post-process")) and (token := self.loaded.tokens.find(part)) is not None:
+            return self.shown_piece(token)
+        return shown(part) if has_marks else part
+
+    def as_json(self, one: Encoded) -> Iterable[str]:
+        members = [f'"ids": [{", ".join(map(self.number, one.ids))}]']
+        if not self.ids_only:
+            members.append(f'"pieces": [{", ".join(map(self.json_piece, one.ids))}]')
+        if one.offsets is not None:
+            members.append(f'"offsets": {one.offsets}')
+        if one.place:
+            members.append(f'"text": {json.dumps(json_text(one.text))}, "start": {one.place[0]}, "end": {one.place[1]}')
+        if self.chat:
+            members.append(f'"prompt": {json.dumps(json_text(one.text))}')
+        if one.stages is not None:
+            steps = [{"stage": stage, "parts": list(map(json_text, parts))} for stage, parts in one.stages]
+            members.append(f'"trace": {json.dumps(steps)}')
+        return ["{" + ", ".join(members) + "}"]

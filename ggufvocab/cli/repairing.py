@@ -10,8 +10,7 @@ import click
 
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.delta import Change
-from ggufvocab.escape import printable
-from ggufvocab.phrases import counted
+from ggufvocab.base.messages import counted, printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from ggufvocab.base.messages import printable
 from ggufvocab.container.access import copy_access
 from ggufvocab.container.guard import Input, require_writable, writing_to
 from ggufvocab.container.lock import locked
 from ggufvocab.errors import OutputError
-from ggufvocab.escape import printable
 
 _drafts: ContextVar["list[_Draft] | None"] = ContextVar("drafts", default=None)
 

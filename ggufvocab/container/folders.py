@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ggufvocab.base.messages import printable
 from ggufvocab.container.locations import scheme_of
 from ggufvocab.container.shards import SHARD_SUFFIX, read_shard
 from ggufvocab.container.sniff import companion
 from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, SourceError
-from ggufvocab.escape import printable
 from ggufvocab.vocab import Vocab
 
 

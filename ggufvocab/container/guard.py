@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
+from ggufvocab.base.messages import printable
 from ggufvocab.errors import OutputError
-from ggufvocab.escape import printable
 
 Input = str | os.PathLike[str] | int  # a path, or a descriptor such as that of standard input
 

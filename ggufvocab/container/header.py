@@ -9,12 +9,12 @@ from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from ggufvocab import limits
+from ggufvocab.base import limits
+from ggufvocab.base.messages import printable
 from ggufvocab.container import scan, sniff
 from ggufvocab.container.journal import MARK_START
 from ggufvocab.container.source import ByteSource
 from ggufvocab.errors import DamagedFileError, LimitError, TruncatedFileError, WrongFormatError
-from ggufvocab.escape import printable
 from ggufvocab.fields import KEYS, Field, ValueType
 from ggufvocab.strings import Strings, as_text
 from ggufvocab.vocab import Shard, Tensor

@@ -19,12 +19,12 @@ from huggingface_hub import (
 )
 from huggingface_hub.errors import CacheNotFound, HfHubHTTPError
 
+from ggufvocab.base.messages import printable
 from ggufvocab.container import remote
 from ggufvocab.container.hub_names import COMMIT, HubName, choose_model, parse
 from ggufvocab.container.remote import RemoteFile, UnreachableError, without_secrets
 from ggufvocab.container.source import ByteSource, LocalFile
 from ggufvocab.errors import GGUFVocabWarning, SourceError
-from ggufvocab.escape import printable
 
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 

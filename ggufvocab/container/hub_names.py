@@ -6,9 +6,8 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
+from ggufvocab.base.messages import first_few, printable, quoted
 from ggufvocab.errors import SourceError
-from ggufvocab.escape import printable, quoted
-from ggufvocab.phrases import first_few
 
 HOSTS = ("huggingface.co", "hf.co")
 COMMIT = re.compile(r"[0-9a-f]{40}")

@@ -28,10 +28,10 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.base.limits import MAX_HEADER_BYTES
+from ggufvocab.base.messages import printable
 from ggufvocab.container.atomic import companion_file
 from ggufvocab.errors import GGUFVocabWarning, OutputError
-from ggufvocab.escape import printable
-from ggufvocab.limits import MAX_HEADER_BYTES
 
 MARK_START = b"\xed"  # no GGUF version begins so, in either byte order
 _VERSION = slice(4, 8)  # where a GGUF has its version

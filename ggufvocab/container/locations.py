@@ -3,10 +3,10 @@
 import os
 import re
 
+from ggufvocab.base.messages import printable
 from ggufvocab.container import hub_names
 from ggufvocab.container.source import ByteSource, LocalFile
 from ggufvocab.errors import SourceError
-from ggufvocab.escape import printable
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://|(ollama):", re.IGNORECASE)
 # As llama.cpp and Ollama take them: owner/repo:Q4_K_M, and anything after the Hub's host.

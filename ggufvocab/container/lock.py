@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
+from ggufvocab.base.messages import printable
 from ggufvocab.errors import GGUFVocabWarning, OutputError
-from ggufvocab.escape import printable
 
 # "read" is shared, and the others are exclusive. Where the file system has no locks, "edit" is refused, because it
 # could lose another edit. Then nobody can be editing, so "read" and "replace" go ahead without the lock.

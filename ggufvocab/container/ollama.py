@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ggufvocab.base.messages import printable
 from ggufvocab.container.source import LocalFile, unreadable
 from ggufvocab.errors import DamagedFileError, SourceError
-from ggufvocab.escape import printable
 
 _PART = r"\w[\w.-]*"
 _NAME = re.compile(rf"(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII)

@@ -7,7 +7,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cython.cimports.ggufvocab.native import Bytes, items_of, load8
+from cython.cimports.ggufvocab.base.native import Bytes, items_of, load8
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.string import memcpy
 from numpy.typing import NDArray

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Mapping
 
-from ggufvocab.escape import quoted
+from ggufvocab.base.messages import quoted
 from ggufvocab.fields import PREFIX, Field, ValueType
 
 BYTES_NEEDED = 512

@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from ggufvocab.base.messages import printable
 from ggufvocab.container.guard import note_inputs
 from ggufvocab.container.journal import header_before_edit
 from ggufvocab.container.lock import locked
 from ggufvocab.errors import SourceError, WrongFormatError
-from ggufvocab.escape import printable
 
 CHUNK_BYTES = 1 << 20
 # The size of a file whose server does not give one, until its end has been seen.

@@ -7,7 +7,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ggufvocab import limits
+from ggufvocab.base import limits
+from ggufvocab.base.messages import first_few, printable, quoted
 from ggufvocab.container.atomic import new_files, replacement
 from ggufvocab.container.guard import output_path, require_ordinary_file, writing_to
 from ggufvocab.container.header import ALIGNMENT_KEY, FETCH_AGAIN, alignment_of
@@ -19,9 +20,7 @@ from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, position, read_
 from ggufvocab.container.source import UNKNOWN_SIZE, changed, size_and_stamp
 from ggufvocab.container.tensors import misfits, missing_bytes
 from ggufvocab.errors import GGUFVocabWarning, OutputError, SourceError, TruncatedFileError, VocabError
-from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS
-from ggufvocab.phrases import first_few
 from ggufvocab.vocab import Shard, Vocab
 
 Progress = Callable[[int, int], object]

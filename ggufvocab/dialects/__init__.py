@@ -1,8 +1,8 @@
 """The runtimes that ggufvocab reproduces. A dialect is a runtime's name, as users give it."""
 
+from ggufvocab.base.messages import quoted
 from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 from ggufvocab.vocab import Vocab
 
 LLAMA_CPP = Runtime("llama.cpp", "f5e6915", "llama.cpp", "llama_cpp", serves_chat=True, decodes_to_bytes=True)

@@ -7,13 +7,13 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.dialects.source_loading import SourceLoader
-from ggufvocab.formats.merges import merges_by_score
-from ggufvocab.formats.pipeline import Pipeline
+from ggufvocab.base.spelling import CONTINUATION, SPACE_MARK
+from ggufvocab.dialects.loading import SourceLoader
+from ggufvocab.formats.hf.merges import merges_by_score
+from ggufvocab.formats.hf.to_vocab import Pipeline
 from ggufvocab.recipe.decode import Pieces
 from ggufvocab.recipe.model import UNKNOWN_PENALTY, Bpe, Model, Unigram, WordPiece
 from ggufvocab.recipe.specials import Special
-from ggufvocab.spelling import CONTINUATION, SPACE_MARK
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import ABSENT, ADDED_SCORE, PADDING_SCORE, TokenOptions, TokenType
 

@@ -1,4 +1,4 @@
-"""The `llama.cpp` dialect, as of commit f5e6915."""
+"""The `llama.cpp` dialect: the recipe for each algorithm, and the rules for roles, stop tokens and stripping."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,10 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.dialects import llama_names, llama_tokens
+from ggufvocab.base.messages import quoted
+from ggufvocab.base.spelling import SPACE_MARK, byte_of, byte_token, kmer_text
+from ggufvocab.dialects import llama_names
+from ggufvocab.dialects import llama_names as names
 from ggufvocab.dialects.loading import CONVERT_AGAIN, Loader
-from ggufvocab.dialects.runtime import BAD_BYTE_TOKENS, BAD_PREPEND_SCHEME, WRONG_TYPE, Loaded, Runtime
-from ggufvocab.escape import quoted
+from ggufvocab.dialects.runtime import (
+    BAD_BYTE_TOKENS,
+    BAD_PREPEND_SCHEME,
+    NAME_NEEDS_TOKENS,
+    WRONG_TYPE,
+    Loaded,
+    Runtime,
+)
 from ggufvocab.fields import KEYS, ValueType, role_key
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
 from ggufvocab.recipe import Recipe, model, normalize, split
@@ -17,8 +26,7 @@ from ggufvocab.recipe.decode import CleanSpaces, LlamaPieces
 from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8, Special
 from ggufvocab.recipe.step import Pattern
 from ggufvocab.showing import quoted_token
-from ggufvocab.spelling import SPACE_MARK, byte_of, byte_token, kmer_text
-from ggufvocab.strings import Strings
+from ggufvocab.strings import Strings, as_bytes
 from ggufvocab.tokens import TokenOptions, TokenType
 from ggufvocab.vocab import Vocab
 
@@ -34,8 +42,8 @@ def load(vocab: Vocab, runtime: Runtime) -> Loaded:
     row = loader.pretokenizer() if kind.has_merges else Pretokenizer((), (), clean_spaces=kind.clean_spaces)
     # Unigram's tables are built before any token is retyped.
     unigram = _unigram(loader) if kind.algorithm == "ugm" else None
-    llama_tokens.assign_roles(loader, default_bos=row.default_bos)
-    stop_ids = llama_tokens.stop_ids(loader, row.stop_names)
+    assign_roles(loader, default_bos=row.default_bos)
+    stops = stop_ids(loader, row.stop_names)
     _check_byte_tokens(loader)
 
     loader.add_bos = loader.setting("add_bos", kind.add_bos or row.add_bos, "pre" if row.add_bos else "default")
@@ -56,7 +64,7 @@ def load(vocab: Vocab, runtime: Runtime) -> Loaded:
         post=loader.template(*fixed.get(kind.algorithm, roles)),
         decode=(_pieces(loader, row, texts, scheme), CleanSpaces("llama.cpp", cleans)),
     )
-    return loader.loaded(recipe, stop_ids=stop_ids)
+    return loader.loaded(recipe, stop_ids=stops)
 
 
 def older_releases(loaded: Loaded) -> dict[str, Recipe]:
@@ -148,7 +156,7 @@ def _check_byte_tokens(loader: Loader) -> None:
 
 def _specials(loader: Loader, texts: Strings) -> tuple[Special, ...]:
     ids = loader.ids_of_type(TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
-    options = llama_tokens.stripping(loader, ids)
+    options = stripping(loader, ids)
     are_control = (loader.types[ids] != TokenType.USER_DEFINED).tolist()
     plain = TokenOptions()
     return tuple(
@@ -266,3 +274,59 @@ def _plamo_bytes(loader: Loader) -> tuple[int, ...]:
             BAD_BYTE_TOKENS, f"it has no byte token for {byte_token(int(ids.argmin())).decode()}", CONVERT_AGAIN
         )
     return tuple(ids.tolist())
+
+
+def assign_roles(loader: Loader, *, default_bos: bool) -> None:
+    for role, token in loader.model.default_ids.items():
+        if default_bos or role != "bos":
+            loader.set_role(role, token, "default")
+    for stored, role in ({role: role for role in names.ROLES} | names.OLD_ROLES).items():
+        loader.set_role(role, loader.vocab.special_ids.get(stored), "file")
+    for role, spellings in names.ROLE_SPELLINGS.items():
+        if role not in loader.special_ids and (found := _ids(loader, spellings)):
+            loader.set_role(role, found[0], "spelling")
+            loader.types[found[0]] = TokenType.CONTROL
+
+
+def stop_ids(loader: Loader, more_spellings: tuple[str, ...]) -> tuple[int, ...]:
+    """Also retypes the tokens that the rules name."""
+    spelt = _ids(loader, names.STOP_SPELLINGS + more_spellings)
+    loader.types[spelt] = TokenType.CONTROL
+    loader.types[_ids(loader, names.USER_DEFINED_SPELLINGS)] = TokenType.USER_DEFINED
+    stops = {*spelt, *(token for role, token in loader.special_ids.items() if role in names.STOP_ROLES)}
+    for rule in names.STOP_EXCEPTIONS:
+        token = loader.tokens.find(rule.token)
+        applies = all(stops.intersection(_ids(loader, group)) for group in rule.groups)
+        if token in stops and applies and (rule.present is None or rule.present.encode() in loader.tokens):
+            stops.remove(token)
+            loader.types[token] = TokenType[rule.type]
+    return tuple(sorted(stops))
+
+
+def stripping(loader: Loader, specials: list[int]) -> dict[int, TokenOptions]:
+    for rule in names.STRIPPING:
+        if trigger := _trigger(loader, rule):
+            if absent := [text for text in rule.needs if text.encode() not in loader.tokens]:
+                cause = (
+                    f"its name contains {quoted(trigger)}, so llama.cpp looks up {', '.join(absent)}, which it lacks"
+                )
+                step = "Give it another name with `ggufvocab edit --set name=NAME`."
+                loader.refuse(NAME_NEEDS_TOKENS, cause, step, key=KEYS["name"].name)
+            if rule.left:
+                return dict.fromkeys(_ids(loader, (rule.left,)), TokenOptions(lstrip=True))
+            return dict.fromkeys({*specials} - {*_ids(loader, rule.all_right_except)}, TokenOptions(rstrip=True))
+    return {}
+
+
+def _trigger(loader: Loader, rule: names.Stripping) -> str | None:
+    for setting, triggers in rule.triggers.items():
+        value = as_bytes(loader.vocab.get(setting) or "")
+        for trigger in triggers:
+            if trigger.encode() in (value.lower() if setting == "name" else value):
+                loader.origins["strip"] = "pre" if setting == "pre" else "name"
+                return trigger
+    return None
+
+
+def _ids(loader: Loader, spellings: tuple[str, ...]) -> list[int]:
+    return [token for token in map(loader.tokens.find, spellings) if token is not None]

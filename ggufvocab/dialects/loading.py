@@ -1,4 +1,4 @@
-"""What every dialect needs from a `Vocab`: arrays of one length, settings with their origins, and refusals."""
+"""What every dialect needs from a `Vocab`, and what those share that undo a conversion: `sentencepiece` and `hf`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.base.messages import quoted
+from ggufvocab.base.spelling import byte_token
 from ggufvocab.diagnostics import Diagnostic, Kind
 from ggufvocab.dialects.models import MODELS
 from ggufvocab.dialects.runtime import (
@@ -18,22 +20,21 @@ from ggufvocab.dialects.runtime import (
     SHORT_ARRAY,
     UNKNOWN_MODEL,
     UNKNOWN_PRE,
+    Algorithm,
     Loaded,
     Origin,
     Runtime,
 )
-from ggufvocab.escape import quoted
-from ggufvocab.fields import KEYS
-from ggufvocab.formats.charsmap_format import parse_charsmap
+from ggufvocab.fields import KEYS, STOP_LIST
+from ggufvocab.formats.charsmap import parse_charsmap
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import UNKNOWN_PENALTY
 from ggufvocab.recipe.post import Template, around
 from ggufvocab.showing import quoted_token
-from ggufvocab.spelling import byte_token
 from ggufvocab.strings import Strings
-from ggufvocab.tokens import TokenType
-from ggufvocab.vocab import Vocab
+from ggufvocab.tokens import ABSENT, TokenType
+from ggufvocab.vocab import Vocab, padding_ids
 
 T = TypeVar("T")
 CONVERT_AGAIN = "Convert the model again, or restore it with `ggufvocab fix --from`."
@@ -194,3 +195,52 @@ def _suggestion(setting: str, name: str, known: Iterable[str]) -> str:
 
     nearest = get_close_matches(name[:100].lower(), list(known), 1, 0)[0]
     return f'The nearest known name is "{nearest}"; if that is meant, use `ggufvocab edit --set {setting}={nearest}`.'
+
+
+class SourceLoader(Loader):
+    def __init__(self, vocab: Vocab, runtime: Runtime, algorithms: tuple[Algorithm, ...]) -> None:
+        super().__init__(vocab, runtime)
+        if self.model.algorithm not in (*algorithms, "none"):
+            cause = f"the {runtime.dialect} dialect has no algorithm for its model {quoted(vocab.model or '')}"
+            self.refuse(UNKNOWN_MODEL, cause, "Use the llama.cpp dialect.")
+        self.types[~np.isin(self.types, list(TokenType))] = TokenType.NORMAL
+        self.types[[token for token in padding_ids(vocab) if token not in vocab.token_options]] = ABSENT
+        if not self.model.has_merges:
+            for role, token in self.model.default_ids.items():
+                if role != "unk" and token < len(self.types) and self.types[token] == TokenType.CONTROL:
+                    self.set_role(role, token, "default")
+        for role, token in vocab.special_ids.items():
+            self.set_role(role, token, "file")
+        if typed := self.ids_of_type(TokenType.UNKNOWN):
+            self.set_role("unk", typed[0], "type")
+        self.find_role("unk", "[UNK]", "<unk>")
+
+    def loaded(self, recipe: Recipe, **rest: Any) -> Loaded:
+        return super().loaded(recipe, stop_ids=self._stop_ids(), **rest)
+
+    def _stop_ids(self) -> tuple[int, ...]:
+        """The source's own list, or else all that the file says of it. No token is a stop by its spelling."""
+        stops = list(self.vocab.facts.stop_ids)
+        if not stops:
+            stops = [self.special_ids.get(role, -1) for role in ("eos", "eot", "eom")]
+            if (listed := self.vocab.fields.get(STOP_LIST.name)) and listed.item_type and listed.item_type.is_integer:
+                stops += listed.value.tolist()
+        return tuple(sorted({token for token in stops if 0 <= token < len(self.tokens)}))
+
+    def find_role(self, role: str, *spellings: str) -> None:
+        for spelling in spellings:
+            if role not in self.special_ids:
+                self.set_role(role, self.tokens.find(spelling), "spelling")
+
+    def byte_fallback(self) -> tuple[int, ...] | None:
+        return self.byte_ids() if (self.types == TokenType.BYTE).any() else None
+
+    def template_by_flags(self, default_bos: bool) -> Template:
+        self.add_bos, self.add_eos = self.setting("add_bos", default_bos), self.setting("add_eos", self.model.add_eos)
+        return self.template(("bos",) * self.add_bos, ("eos",) * self.add_eos)
+
+    def space_flags(self) -> tuple[bool, bool]:
+        """Whether a space is added, and whether runs collapse. The defaults are each family's."""
+        return self.setting("add_space_prefix", True), self.setting(
+            "remove_extra_whitespaces", self.model.algorithm == "ugm"
+        )

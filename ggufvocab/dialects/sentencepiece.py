@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ggufvocab.base.spelling import MARK
+from ggufvocab.dialects.loading import SourceLoader
 from ggufvocab.dialects.runtime import Loaded, Runtime
-from ggufvocab.dialects.source_loading import SourceLoader
 from ggufvocab.recipe import Recipe, decode, normalize
 from ggufvocab.recipe.model import Model, Spm, Unigram
 from ggufvocab.recipe.specials import MatchSpecials, Special
 from ggufvocab.recipe.split import Metaspace
-from ggufvocab.spelling import MARK
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 

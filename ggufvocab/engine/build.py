@@ -20,6 +20,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab import unicode
+from ggufvocab.base.limits import MAX_STEPS
+from ggufvocab.base.messages import quoted
+from ggufvocab.base.spelling import BYTE_TOKEN_START, MARK, byte_of
 from ggufvocab.bpe import BpeStage
 from ggufvocab.engine import plan
 from ggufvocab.engine.cache import WordModel
@@ -39,8 +42,6 @@ from ggufvocab.engine.stage import Stage, link
 from ggufvocab.engine.token_spans import TrackSpans
 from ggufvocab.engine.ugm_parts import UnigramParts
 from ggufvocab.errors import InputError, LimitError, VocabError
-from ggufvocab.escape import quoted
-from ggufvocab.limits import MAX_STEPS
 from ggufvocab.patterns.automaton import Automaton, TooComplex, automaton_for
 from ggufvocab.patterns.chains import chain, compose
 from ggufvocab.patterns.equality import split_alike
@@ -49,7 +50,6 @@ from ggufvocab.recipe import Recipe, model, normalize, split
 from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8
 from ggufvocab.recipe.split import Split
 from ggufvocab.recipe.step import Pattern, Step
-from ggufvocab.spelling import BYTE_TOKEN_START, MARK, byte_of
 from ggufvocab.spm import SpmStage
 from ggufvocab.strings import Strings, as_text
 from ggufvocab.ugm import UnigramStage

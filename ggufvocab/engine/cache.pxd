@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, uint16_t, uint64_t
 
-from ggufvocab.native cimport Bytes, line_from, load8, lowest_bit
+from ggufvocab.base.native cimport Bytes, line_from, load8, lowest_bit
 from ggufvocab.engine.stage cimport Stage, Workspace
 
 cdef enum:

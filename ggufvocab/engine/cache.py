@@ -19,6 +19,7 @@ size from the start, larger batches of words and another policy of eviction gain
 from __future__ import annotations
 
 import cython
+from cython.cimports.ggufvocab.base.native import Bytes, prefetch
 from cython.cimports.ggufvocab.engine.cache import (
     ENTRY_IDS,
     KEY_BYTES,
@@ -37,7 +38,6 @@ from cython.cimports.ggufvocab.engine.cache import (
     key_of,
 )
 from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Workspace, output, poll_signals, reserve
-from cython.cimports.ggufvocab.native import Bytes, prefetch
 from cython.cimports.libc.stdint import int32_t, uint64_t
 from cython.cimports.libc.string import memcmp, memcpy, memmove, memset
 

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.native import Bytes, byte_pair, highest_bit, items_of, load8, lowest_bit, prefetch
 from cython.cimports.ggufvocab.engine.cache import LONGEST_NEW, NEW_AT_ONCE, WAITING, NewWord
 from cython.cimports.ggufvocab.engine.lockstep import (
     LOWEST,
@@ -27,7 +28,6 @@ from cython.cimports.ggufvocab.engine.lockstep import (
     Row,
 )
 from cython.cimports.ggufvocab.engine.merge_table import LINE_PAIRS, MergeTable, Pair, find_pair, hash_pair
-from cython.cimports.ggufvocab.native import Bytes, byte_pair, highest_bit, items_of, load8, lowest_bit, prefetch
 from cython.cimports.libc.stdint import int32_t, uint64_t
 from cython.cimports.libc.string import memcpy
 

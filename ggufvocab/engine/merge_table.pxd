@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t, uint64_t
 
-from ggufvocab.lookup cimport Lookup, Query
-from ggufvocab.native cimport Bytes, prefetch
+from ggufvocab.base.lookup cimport Lookup, Query
+from ggufvocab.base.native cimport Bytes, prefetch
 from ggufvocab.engine.merging cimport Merger
 
 cdef enum:

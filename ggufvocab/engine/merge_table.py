@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.lookup import LOOKUPS_AT_ONCE, Query
+from cython.cimports.ggufvocab.base.native import Bytes, code_point, items_of, line_from, valid_size
 from cython.cimports.ggufvocab.engine.merge_table import LINE_PAIRS, Pair, bloom_bits, expect_pair, hash_pair, slot_for
 from cython.cimports.ggufvocab.engine.merging import Merger
 from cython.cimports.ggufvocab.engine.seams import JOINED, REACH
-from cython.cimports.ggufvocab.lookup import LOOKUPS_AT_ONCE, Query
-from cython.cimports.ggufvocab.native import Bytes, code_point, items_of, line_from, valid_size
 from cython.cimports.libc.stdint import int32_t, int64_t, uint64_t
 from cython.cimports.libc.string import memchr, memcmp, memcpy
 
+from ggufvocab.base.spelling import LETTERS
 from ggufvocab.recipe import model
-from ggufvocab.spelling import LETTERS
 from ggufvocab.strings import Strings
 
 

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, uint64_t
 
-from ggufvocab.native cimport Bytes
+from ggufvocab.base.native cimport Bytes
 from ggufvocab.engine.seams cimport SeamModel
 from ggufvocab.engine.stage cimport Workspace
 

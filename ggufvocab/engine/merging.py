@@ -7,6 +7,7 @@ a heap, and a very long one is merged in overlapping windows, so that time stays
 from __future__ import annotations
 
 import cython
+from cython.cimports.ggufvocab.base.native import Bytes
 from cython.cimports.ggufvocab.engine.merging import NO_MERGE, Symbol
 from cython.cimports.ggufvocab.engine.seams import SeamModel
 from cython.cimports.ggufvocab.engine.stage import (
@@ -21,7 +22,6 @@ from cython.cimports.ggufvocab.engine.stage import (
     scratch,
     start_unknown_run,
 )
-from cython.cimports.ggufvocab.native import Bytes
 from cython.cimports.libc.stdint import int32_t, uint64_t
 
 from ggufvocab.recipe.model import Merging

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.base.spelling import rwkv_bytes
 from ggufvocab.engine.build import text_stages
 from ggufvocab.engine.python_stages import Fallback, PythonModel
 from ggufvocab.engine.runner import OffsetEngine, TokenSpanEngine
@@ -13,7 +14,6 @@ from ggufvocab.engine.stage import Stage, link
 from ggufvocab.engine.token_spans import AssignOffsets, Coverage, TrackSpans, offsets_of
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import Bpe, HashedChunks, Model, Rwkv, Unigram, WordLevel, WordPiece
-from ggufvocab.spelling import rwkv_bytes
 from ggufvocab.strings import Strings, as_text
 
 Numbers = NDArray[np.int32]

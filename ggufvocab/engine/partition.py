@@ -10,6 +10,7 @@ from string import ascii_lowercase
 
 import numpy as np
 
+from ggufvocab.base.spelling import MARK, SPACE_MARK
 from ggufvocab.engine.build import normalizer
 from ggufvocab.patterns.equality import split_alike
 from ggufvocab.patterns.known import LINES
@@ -18,7 +19,6 @@ from ggufvocab.recipe.post import TEXT
 from ggufvocab.recipe.specials import Special
 from ggufvocab.recipe.split import Metaspace, Split
 from ggufvocab.recipe.step import Pattern, Step
-from ggufvocab.spelling import MARK, SPACE_MARK
 
 # Three letters are more than a broken lead byte can swallow. The second letter after keeps accents off the first.
 _PLACE = " (?<=[a-z]{3} )[a-z]{2}"

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ggufvocab.base.spelling import MARK
 from ggufvocab.engine.normalizers.bert_rules import in_passes
 from ggufvocab.recipe import Recipe, normalize, split
 from ggufvocab.recipe.model import Bpe, Model, Unigram
@@ -22,7 +23,6 @@ from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8, Special
 from ggufvocab.recipe.split import BertPreTokenizer, KeepWhole, Metaspace, Split, Splitter, WhitespaceSplit
 from ggufvocab.recipe.step import Pattern, Step
 from ggufvocab.recipe.step import step as define_step
-from ggufvocab.spelling import MARK
 
 
 @define_step

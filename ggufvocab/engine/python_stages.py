@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 import cython
+from cython.cimports.ggufvocab.base.native import Bytes
 from cython.cimports.ggufvocab.engine.cache import WordModel
 from cython.cimports.ggufvocab.engine.stage import Stage, Workspace, emit, poll_signals
 from cython.cimports.ggufvocab.engine.token_spans import emit_word
-from cython.cimports.ggufvocab.native import Bytes
 from cython.cimports.libc.string import memcmp
 
 

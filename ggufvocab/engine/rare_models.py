@@ -15,12 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab import unicode
+from ggufvocab.base.messages import quoted
+from ggufvocab.base.spelling import SPACE_MARK, rwkv_bytes, to_letters
+from ggufvocab.engine.trie import Trie
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 from ggufvocab.recipe.model import Bpe, Model, Unigram
-from ggufvocab.spelling import SPACE_MARK, rwkv_bytes, to_letters
 from ggufvocab.strings import Strings, as_text
-from ggufvocab.trie import Trie
 
 _CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
 

@@ -13,6 +13,18 @@ import numpy as np
 from cython.cimports.cpython.buffer import PyBuffer_FillInfo
 from cython.cimports.cpython.bytes import PyBytes_AS_STRING
 from cython.cimports.cpython.unicode import PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
+from cython.cimports.ggufvocab.base.memory import SANITIZED, give_back, trimmed
+from cython.cimports.ggufvocab.base.native import (
+    LINE_FEED,
+    TOP_BITS,
+    Bytes,
+    is_ascii_str,
+    items_of,
+    load8,
+    put_char,
+    store4,
+    valid_size,
+)
 from cython.cimports.ggufvocab.engine.runner import Text, Unit
 from cython.cimports.ggufvocab.engine.stage import (
     Stage,
@@ -25,24 +37,12 @@ from cython.cimports.ggufvocab.engine.stage import (
     reserve,
 )
 from cython.cimports.ggufvocab.engine.token_spans import TokenSpan, token_spans_of, trimmed_offsets
-from cython.cimports.ggufvocab.memory import SANITIZED, give_back, trimmed
-from cython.cimports.ggufvocab.native import (
-    LINE_FEED,
-    TOP_BITS,
-    Bytes,
-    is_ascii_str,
-    items_of,
-    load8,
-    put_char,
-    store4,
-    valid_size,
-)
 from cython.cimports.libc.stdint import int32_t, int64_t, uint32_t
 from cython.cimports.libc.string import memchr, memcpy
 from numpy.typing import NDArray
 
+from ggufvocab.base.lines import Lines
 from ggufvocab.errors import InputError
-from ggufvocab.lines import Lines
 
 BYTES = cython.declare(cython.int, -1)
 UTF8 = cython.declare(cython.int, 0)  # bytes that are known to be valid

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint16_t, uint64_t
 
-from ggufvocab.native cimport Bytes
+from ggufvocab.base.native cimport Bytes
 from ggufvocab.engine.cache cimport WordModel
 from ggufvocab.engine.stage cimport Workspace
 

@@ -12,10 +12,10 @@ from __future__ import annotations
 from typing import Any
 
 import cython
+from cython.cimports.ggufvocab.base.native import Bytes, byte_pair, items_of, load8, lowest_bit
 from cython.cimports.ggufvocab.engine.cache import WordModel
 from cython.cimports.ggufvocab.engine.seams import BY_CONTEXT, CONTEXT_BITS, JOINED, REACH, SEAM
 from cython.cimports.ggufvocab.engine.stage import BOUNDS_AT_ONCE, WORDS_AT_ONCE, Workspace
-from cython.cimports.ggufvocab.native import Bytes, byte_pair, items_of, load8, lowest_bit
 from cython.cimports.libc.stdint import int64_t, uint64_t
 from cython.cimports.libc.string import memset
 

@@ -6,7 +6,7 @@
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
-from ggufvocab.native cimport Bytes, char_size
+from ggufvocab.base.native cimport Bytes, char_size
 from ggufvocab.engine.stage cimport BUFFERS, Span, Stage, Workspace, poll_signals, refuse_text, scratch
 
 cdef enum:

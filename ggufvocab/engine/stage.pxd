@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int32_t, uint32_t, uint64_t
 
-from ggufvocab.native cimport Bytes
+from ggufvocab.base.native cimport Bytes
 
 cdef enum:
     PADDING = 64  # bytes past the end of any buffer that may be read or written, for loads of a whole word

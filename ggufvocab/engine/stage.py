@@ -13,13 +13,13 @@ from collections.abc import Sequence
 
 import cython
 from cython.cimports.cpython.exc import PyErr_CheckSignals
+from cython.cimports.ggufvocab.base.memory import SANITIZED, enlarged, give_back, good_size
+from cython.cimports.ggufvocab.base.native import Bytes
 from cython.cimports.ggufvocab.engine.stage import BUFFERS, MAX_STAGES, Buffer, poll_signals, scratch
-from cython.cimports.ggufvocab.memory import SANITIZED, enlarged, give_back, good_size
-from cython.cimports.ggufvocab.native import Bytes
 from cython.cimports.libc.string import memcpy
 
+from ggufvocab.base.messages import quoted
 from ggufvocab.errors import InputError, LimitError
-from ggufvocab.escape import quoted
 
 STEPS_BETWEEN_SIGNALS = cython.declare(cython.Py_ssize_t, 1 << 22)
 # Under the sanitizer, a buffer up to this size has no spare room to hide an overrun, and is freed after each call.

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t
 
-from ggufvocab.native cimport Bytes
+from ggufvocab.base.native cimport Bytes
 from ggufvocab.engine.stage cimport Workspace, reserve
 
 # What `Workspace.token_spans` holds for each id: its span, its word's number, and how many spaces it starts and ends with.

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.native import Bytes, char_size, code_point, items_of, put_char, valid_size
 from cython.cimports.ggufvocab.engine.spans import own_spans, spans_at
 from cython.cimports.ggufvocab.engine.stage import (
     UNKNOWN,
@@ -23,13 +24,12 @@ from cython.cimports.ggufvocab.engine.stage import (
     scratch,
 )
 from cython.cimports.ggufvocab.engine.token_spans import TokenSpan, token_spans_of
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, put_char, valid_size
 from cython.cimports.libc.stdint import int16_t, int32_t, int64_t, uint32_t
 from cython.cimports.libc.string import memcmp
 from numpy.typing import NDArray
 
 from ggufvocab import unicode
-from ggufvocab.spelling import LETTERS
+from ggufvocab.base.spelling import LETTERS
 from ggufvocab.strings import Strings
 
 empty = cython.declare(object, np.empty)

@@ -16,16 +16,16 @@ from __future__ import annotations
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.native import Bytes, is_space_mark, items_of
 from cython.cimports.ggufvocab.engine.cache import LONGEST_CACHED, MOST_MARGIN
 from cython.cimports.ggufvocab.engine.seams import SeamModel
 from cython.cimports.ggufvocab.engine.stage import Workspace, start_unknown_run
-from cython.cimports.ggufvocab.native import Bytes, is_space_mark, items_of
 from cython.cimports.ggufvocab.ugm import Outcome, UnigramStage, rounded
 from cython.cimports.libc.math import fabs
 from cython.cimports.libc.stdint import int32_t
 from numpy.typing import NDArray
 
-from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.base.spelling import SPACE_MARK
 from ggufvocab.strings import Strings
 
 MARGIN_UNITS = cython.declare(cython.double, 4096)  # in a lead of 1 for each character

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ggufvocab.base.limits import MAX_HEADER_BYTES
+from ggufvocab.base.messages import printable
 from ggufvocab.container.guard import note_inputs
 from ggufvocab.container.source import unreadable
 from ggufvocab.errors import DamagedFileError, LimitError
-from ggufvocab.escape import printable
-from ggufvocab.limits import MAX_HEADER_BYTES
 
 
 def read_bytes(path: Path, *, limit: int = -1) -> bytes:

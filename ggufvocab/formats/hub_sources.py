@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from ggufvocab.base.messages import first_few, printable
 from ggufvocab.container import hub_names
 from ggufvocab.container.locations import is_on_hub, scheme_of
 from ggufvocab.errors import GGUFVocabWarning, SourceError, WrongFormatError
-from ggufvocab.escape import printable
-from ggufvocab.phrases import first_few
 
 _SUFFIXES = (".json", ".model", ".spm", ".tiktoken")
 _FILES = (

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
+from ggufvocab.base.messages import printable
 from ggufvocab.container import Source, read_gguf
 from ggufvocab.errors import SourceError, WrongFormatError
-from ggufvocab.escape import printable
 from ggufvocab.formats.sources import is_other_source, kind_of, located
 from ggufvocab.vocab import Vocab, with_unread
 
@@ -37,10 +37,10 @@ def read_source(source: str | os.PathLike[str]) -> Vocab:
 
 
 def _read_located(name: str) -> Vocab:
-    from ggufvocab.formats.huggingface import from_json_file, read_auto
-    from ggufvocab.formats.rank_file import from_rank_file
-    from ggufvocab.formats.sentencepiece_model import from_sentencepiece
+    from ggufvocab.formats.hf.auto import from_json_file, read_auto
+    from ggufvocab.formats.sentencepiece import from_sentencepiece
     from ggufvocab.formats.tekken import from_tekken
+    from ggufvocab.formats.tiktoken import from_rank_file
 
     kind = kind_of(name)
     if kind == "gguf":

@@ -29,7 +29,7 @@ def located(name: str) -> Located:
 
 def _has_version_2(name: str) -> bool:
     """Whether the tokenizer.json of a folder, or of a repository on the Hub, is of version 2.0."""
-    from ggufvocab.formats.tokenizer_json.version_2 import is_version_2
+    from ggufvocab.formats.hf.version_2 import is_version_2
 
     path = Path(name, "tokenizer.json")
     if not Path(name).is_dir():

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ggufvocab.base.messages import printable, quoted
 from ggufvocab.errors import DamagedFileError, LimitError
-from ggufvocab.escape import printable, quoted
-from ggufvocab.formats import ranks
-from ggufvocab.formats.config_files import config_in
+from ggufvocab.formats import tiktoken
 from ggufvocab.formats.files import parse_object, read_bytes
-from ggufvocab.formats.pipeline import Config, from_tokenizer_json
-from ggufvocab.formats.tokenizer_json.writer import post_processor
+from ggufvocab.formats.hf.config import Config, config_in
+from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
+from ggufvocab.formats.hf.writer import post_processor
 from ggufvocab.recipe.post import around
 from ggufvocab.vocab import Vocab
 
@@ -46,10 +46,10 @@ def from_tekken(path: Path) -> Vocab:
             f"{source} is not laid out as a tekken.json ({type(error).__name__}: {quoted(str(error))}).\n"
             "Fetch the file again."
         ) from None
-    ranks.validate(table, count, source)
-    ranks.require_distinct(table, specials, source)
+    tiktoken.validate(table, count, source)
+    tiktoken.require_distinct(table, specials, source)
     added = [{"id": token, "content": text} for token, text in enumerate(specials)]
-    pipeline = ranks.tokenizer_json(table, pattern, added, first_id=len(specials))
+    pipeline = tiktoken.tokenizer_json(table, pattern, added, first_id=len(specials))
     # mistral-common starts every request with BOS.
     pipeline["post_processor"] = post_processor(around([bos], [], [bos], 1), specials)
     config = config_in(path.parent) if path.name == "tekken.json" else Config()

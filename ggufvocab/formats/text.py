@@ -13,11 +13,11 @@ from pathlib import Path
 from types import EllipsisType
 from typing import BinaryIO
 
+from ggufvocab.base.lines import Lines, line_feeds_in
+from ggufvocab.base.messages import printable, quoted
 from ggufvocab.container.guard import note_inputs
 from ggufvocab.container.source import unreadable
 from ggufvocab.errors import InputError
-from ggufvocab.escape import printable, quoted
-from ggufvocab.lines import Lines, line_feeds_in
 
 TextFile = str | os.PathLike[str]
 # An error advises --encoding or --raw only where the caller passes the argument, and so has that option.

@@ -8,8 +8,8 @@ from functools import lru_cache
 from time import thread_time
 from typing import Any
 
+from ggufvocab.base.messages import quoted
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 from ggufvocab.patterns.automaton import automaton_for
 from ggufvocab.patterns.syntax import parse
 from ggufvocab.patterns.tree import (

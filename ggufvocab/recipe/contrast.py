@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ggufvocab.escape import quoted
-from ggufvocab.phrases import first_few
+from ggufvocab.base.messages import first_few, quoted
+from ggufvocab.base.spelling import shown
 from ggufvocab.recipe.compare import StepDifference
 from ggufvocab.recipe.model import Bpe
 from ggufvocab.recipe.specials import Special
 from ggufvocab.recipe.step import Pattern, Step
 from ggufvocab.recipe.wording import SETTINGS, STEPS, Naming, Words
-from ggufvocab.spelling import shown
 from ggufvocab.strings import Strings
 
 Ways = tuple[str, str]  # what the first side does, and what the second does

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.base.spelling import MARK
 from ggufvocab.diagnostics import new_kind
 from ggufvocab.recipe.step import Pattern, Step, setting, step
-from ggufvocab.spelling import MARK
 from ggufvocab.strings import Strings
 
 

@@ -3,12 +3,12 @@
 import re
 from dataclasses import replace
 
+from ggufvocab.base.spelling import MARK, SPACE_MARK
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import Bpe, Merging, Model, Spm
 from ggufvocab.recipe.normalize import CollapseSpaces, Prepend, Replace
 from ggufvocab.recipe.split import KeepWhole, Metaspace, Split, Splitter
 from ggufvocab.recipe.step import Pattern
-from ggufvocab.spelling import MARK, SPACE_MARK
 
 _SPACE = Pattern(" ", is_regex=False)
 MARK_SPACES = Replace(_SPACE, MARK)

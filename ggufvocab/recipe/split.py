@@ -2,10 +2,10 @@
 
 from typing import Literal
 
+from ggufvocab.base.spelling import MARK
 from ggufvocab.diagnostics import new_kind
 from ggufvocab.recipe.normalize import BY_PIECE, REWRITES
 from ggufvocab.recipe.step import UNICODE, Pattern, Step, setting, step
-from ggufvocab.spelling import MARK
 from ggufvocab.strings import Strings
 
 # What becomes of each match.

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
+from ggufvocab.base.messages import quoted
 from ggufvocab.diagnostics import Kind, new_kind
-from ggufvocab.escape import quoted
 
 T = TypeVar("T")
 # The kind of a step that no GGUF key describes. Each such step is reported by itself.

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+from ggufvocab.base.spelling import from_letters
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import DecodeByteLevel, Decoder, Pieces
 from ggufvocab.recipe.normalize import BertNormalizer, Lowercase, NormalForm, Prepend
 from ggufvocab.recipe.specials import Special
 from ggufvocab.recipe.split import BertPreTokenizer, ByteLevel, Digits, Metaspace, Punctuation
 from ggufvocab.recipe.step import Step
-from ggufvocab.spelling import from_letters
 
 S = TypeVar("S", bound=Step)
 

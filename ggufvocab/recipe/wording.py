@@ -9,10 +9,10 @@ from itertools import compress
 from typing import Any
 from zlib import crc32
 
-from ggufvocab.escape import quoted
+from ggufvocab.base.messages import quoted
+from ggufvocab.base.spelling import SPACE_MARK, with_gaps
 from ggufvocab.recipe import decode, model, normalize, post, specials, split
 from ggufvocab.recipe.step import Step
-from ggufvocab.spelling import SPACE_MARK, with_gaps
 from ggufvocab.tokens import ABSENT, TokenOptions, TokenType, type_name
 
 Naming = Callable[[int], str]  # a token by its id, as quoted text

@@ -7,7 +7,7 @@ from support import FIXTURES, llama_cpp_pinned, llama_cpp_release, open_referenc
 from ggufvocab import read, verify
 from ggufvocab.audit.references import llama_cpp, llama_server, program
 from ggufvocab.audit.references.llama_cpp import LibLlama, LlamaTokenize
-from ggufvocab.child import ChildStoppedError
+from ggufvocab.base.child import ChildStoppedError
 from ggufvocab.errors import ReferenceFailedError
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")

@@ -22,6 +22,7 @@ from ggufvocab.audit.proof.crossing import crossing_texts
 from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments
 from ggufvocab.audit.verify.proving import attempt_proof
+from ggufvocab.base.spelling import LETTERS, to_letters
 from ggufvocab.engine.build import engine_for
 from ggufvocab.errors import InputError
 from ggufvocab.patterns.chains import chain
@@ -33,7 +34,6 @@ from ggufvocab.recipe.post import around
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.specials import MatchSpecials, Special
 from ggufvocab.recipe.step import Pattern, step
-from ggufvocab.spelling import LETTERS, to_letters
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions
 

@@ -16,9 +16,9 @@ import ggufvocab
 from ggufvocab.audit.check.checker import check
 from ggufvocab.audit.check.rules import RULES
 from ggufvocab.authoring.fix import fix
+from ggufvocab.base.spelling import to_letters
 from ggufvocab.errors import InputError
 from ggufvocab.fields import KEYS, Field, ValueType, role_key
-from ggufvocab.spelling import to_letters
 from ggufvocab.vocab import Tensor
 
 

@@ -12,8 +12,8 @@ from support import FIXTURES, auto_tokenizer, fixture, llama_cpp_pinned, llama_c
 
 import ggufvocab
 from ggufvocab.audit.compare import data
-from ggufvocab.audit.session import Session
 from ggufvocab.audit.references.libraries import SentencePieceReference
+from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.verifier import verify
 from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.fields import KEYS

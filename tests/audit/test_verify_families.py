@@ -13,7 +13,7 @@ from ggufvocab.audit.references import libraries
 from ggufvocab.authoring.convert import convert
 from ggufvocab.authoring.fix import fix
 from ggufvocab.errors import GGUFVocabWarning
-from ggufvocab.formats import huggingface
+from ggufvocab.formats.hf import auto as huggingface
 
 # The kinds that are blamed on the source, and the ids at which it stops.
 FAMILIES = {

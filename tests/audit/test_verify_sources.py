@@ -11,7 +11,7 @@ from ggufvocab import Tokenizer, verify
 from ggufvocab.authoring.convert import convert
 from ggufvocab.container import write
 from ggufvocab.errors import GGUFVocabWarning
-from ggufvocab.formats.disputes import with_disputes
+from ggufvocab.formats.hf.disputes import with_disputes
 from ggufvocab.formats.reading import read_source
 
 BPE = ggufvocab.read(FIXTURES / "bpe.gguf")

@@ -14,7 +14,7 @@ from ggufvocab import Tokenizer
 from ggufvocab.audit.references.llama_server import open_server
 from ggufvocab.chat.requests import Request
 from ggufvocab.errors import InputError, VocabError
-from ggufvocab.formats.templates import with_templates
+from ggufvocab.vocab import with_templates
 
 CHATML = BPE.chat_templates["default"]
 THINKING = CHATML + "{% if enable_thinking %}<think>{% endif %}"

@@ -8,7 +8,7 @@ from chat_cases import BPE, EXHAUSTIVE, real_templates
 from ggufvocab.audit.check.rules.escaping import template_still_json
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
-from ggufvocab.formats.templates import with_templates
+from ggufvocab.vocab import with_templates
 
 CHATML = BPE.chat_templates["default"]
 ONE_LINE = "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' + m.content + '<|im_end|>\\n' }}{% endfor %}"

@@ -9,10 +9,10 @@ from support import FIXTURES, auto_tokenizer
 
 import ggufvocab
 from ggufvocab.audit.references.llama_server import TemplateRefusedError, open_server
-from ggufvocab.chat.hf import Transformers
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.samples import SAMPLES
 from ggufvocab.chat.server import Server
+from ggufvocab.chat.transformers import Transformers
 from ggufvocab.dialects import HF, LLAMA_CPP
 
 SAMPLE = (

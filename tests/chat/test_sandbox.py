@@ -9,11 +9,11 @@ import pytest
 from chat_cases import BPE
 
 import ggufvocab
+from ggufvocab.base.child import Child, ChildStoppedError
 from ggufvocab.chat import sandbox
 from ggufvocab.chat.jobs import Job
 from ggufvocab.chat.sandbox import Sandbox
-from ggufvocab.child import Child, ChildStoppedError
-from ggufvocab.formats.templates import with_templates
+from ggufvocab.vocab import with_templates
 
 ENDLESS = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
 

@@ -5,7 +5,7 @@ from chat_cases import BPE
 
 from ggufvocab import check
 from ggufvocab.authoring.fix import fix
-from ggufvocab.formats.templates import with_templates
+from ggufvocab.vocab import with_templates
 
 CHATML = BPE.chat_templates["default"]
 WITH_TOOLS = """\

@@ -10,7 +10,7 @@ from support import FIXTURES, run
 
 import ggufvocab
 from ggufvocab.batch import Batch
-from ggufvocab.cli.digits import IdLines
+from ggufvocab.cli.bulk import IdLines
 
 MODEL = FIXTURES / "spm.gguf"
 _RNG = random.Random(0)

@@ -9,7 +9,7 @@ from support import FIXTURES, auto_tokenizer, run
 import ggufvocab
 from ggufvocab.audit.references.llama_server import open_server
 from ggufvocab.chat.requests import Request
-from ggufvocab.formats.templates import with_templates
+from ggufvocab.vocab import with_templates
 
 MODEL = FIXTURES / "bpe.gguf"
 HI = [said("user", "Hi")]

@@ -7,7 +7,7 @@ from support import FIXTURES, auto_tokenizer, run
 
 import ggufvocab
 from ggufvocab.audit.alignment import Side
-from ggufvocab.cli.sidebyside import print_sides
+from ggufvocab.cli.reports import print_sides
 
 GOOD, SOURCE = FIXTURES / "unigram.gguf", FIXTURES / "unigram.model"
 

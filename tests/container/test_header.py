@@ -17,7 +17,8 @@ import pytest
 from gguf_samples import SCALARS, write_model, write_sparse_model
 from support import FIXTURES, run
 
-from ggufvocab import limits, read
+from ggufvocab import read
+from ggufvocab.base import limits
 from ggufvocab.container.serialize import header_bytes
 from ggufvocab.errors import (
     DamagedFileError,

@@ -11,9 +11,9 @@ from support import fixture, llama_cpp_pinned
 import ggufvocab
 from ggufvocab import TokenType
 from ggufvocab.audit.references.llama_cpp import LibLlama
+from ggufvocab.base.spelling import LETTERS
 from ggufvocab.errors import InputError, ReferenceFailedError, VocabError
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
-from ggufvocab.spelling import LETTERS
 
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 

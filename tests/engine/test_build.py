@@ -12,17 +12,17 @@ from support import FIXTURES
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 import ggufvocab
+from ggufvocab.base.limits import MAX_STEPS
+from ggufvocab.base.spelling import to_letters
 from ggufvocab.engine.build import observer, text_stages
 from ggufvocab.engine.offsets import OffsetEncoder
 from ggufvocab.engine.python_stages import PythonStage
 from ggufvocab.engine.stage import link
 from ggufvocab.errors import InputError, LimitError, VocabError
-from ggufvocab.limits import MAX_STEPS
 from ggufvocab.recipe import Recipe, normalize, split
 from ggufvocab.recipe.model import Bpe, Unigram, WordLevel, WordPiece
 from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8, Special
 from ggufvocab.recipe.step import Pattern
-from ggufvocab.spelling import to_letters
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions
 

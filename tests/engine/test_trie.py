@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ggufvocab.engine.trie import Trie
 from ggufvocab.strings import Strings
-from ggufvocab.trie import Trie
 
 KEYS = st.lists(st.sampled_from([0, 1, 97, 255]) | st.integers(0, 255), min_size=1, max_size=5).map(bytes)
 

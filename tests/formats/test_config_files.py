@@ -9,7 +9,7 @@ from support import FIXTURES, auto_tokenizer, fixture_backend, fresh_auto_tokeni
 
 from ggufvocab import GGUFVocabWarning, Tokenizer, convert, read, to_transformers, verify
 from ggufvocab.errors import GGUFVocabError
-from ggufvocab.formats.hf_options import CLEANS_BPE
+from ggufvocab.formats.hf.config import CLEANS_BPE
 
 
 def folder_with(tmp_path, **settings):

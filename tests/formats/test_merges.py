@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ggufvocab.errors import LimitError
-from ggufvocab.formats.merges import merges_by_score
+from ggufvocab.formats.hf.merges import merges_by_score
 from ggufvocab.strings import Strings
 
 

@@ -17,10 +17,10 @@ from support import FIXTURES, llama_cpp_pinned, run
 
 from ggufvocab import Tokenizer, check, read, verify, write
 from ggufvocab.audit.references.llama_cpp import LibLlama
+from ggufvocab.base.spelling import from_letters
 from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.errors import DamagedFileError, GGUFVocabError, ReferenceFailedError
-from ggufvocab.formats.ranks import merges_agree, tokenizer_json
-from ggufvocab.spelling import from_letters
+from ggufvocab.formats.tiktoken import merges_agree, tokenizer_json
 
 BPE = read(FIXTURES / "bpe.gguf")
 LEARNT = [from_letters(token) for token in BPE.tokens[:597]]

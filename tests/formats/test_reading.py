@@ -9,8 +9,8 @@ from tokenizers import Regex, normalizers, pre_tokenizers, processors
 import ggufvocab
 from ggufvocab.authoring.convert import convert
 from ggufvocab.errors import DamagedFileError, LimitError, SourceError, VocabError, WrongFormatError
-from ggufvocab.formats.huggingface import read_auto
-from ggufvocab.formats.pipeline import from_tokenizer_json
+from ggufvocab.formats.hf.auto import read_auto
+from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.reading import read_source
 from ggufvocab.tokens import ADDED_SCORE, TokenType

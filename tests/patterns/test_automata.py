@@ -13,8 +13,8 @@ from pattern_samples import our_words, random_pattern, random_words, real_splitt
 from ggufvocab.engine.build import observer, split_stages
 from ggufvocab.engine.splitters.dfa import DfaSplitter
 from ggufvocab.engine.splitters.words import LineSplitter
+from ggufvocab.formats.hf.settings import recognise
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
-from ggufvocab.formats.splitting import recognise
 from ggufvocab.patterns.automaton import automaton_for
 from ggufvocab.patterns.chains import can_be_word, chain
 from ggufvocab.patterns.equality import disputes, split_alike

@@ -8,9 +8,9 @@ from ggufvocab.audit.check.rule import Rule
 from ggufvocab.audit.check.rules import RULE_OF, chosen_rules
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
+from ggufvocab.base.messages import json_text
 from ggufvocab.container import Source
 from ggufvocab.diagnostics import Diagnostic, Severity, gravity
-from ggufvocab.escape import json_text
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.vocab import Vocab
 

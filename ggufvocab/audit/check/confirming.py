@@ -11,7 +11,7 @@ from ggufvocab.audit.compare.stops import missing_stops
 from ggufvocab.audit.session import Session
 from ggufvocab.diagnostics import Diagnostic, Kind
 from ggufvocab.dialects import source_runtime
-from ggufvocab.formats.disputes import as_trained
+from ggufvocab.formats.hf.disputes import as_trained
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from ggufvocab.audit.delta import stored_types
 from ggufvocab.audit.session import Session
+from ggufvocab.base.messages import first_few
+from ggufvocab.base.spelling import SPACE_LETTER, SPACE_MARK, byte_of, is_padding, without_mark
 from ggufvocab.chat.endings import Ending, endings_in, specials_in
 from ggufvocab.chat.jobs import Outline, Rendering
 from ggufvocab.chat.samples import PLAIN, SAMPLES, Sample
@@ -21,9 +23,7 @@ from ggufvocab.diagnostics import Diagnostic, Kind
 from ggufvocab.dialects.runtime import UNKNOWN_MODEL
 from ggufvocab.fields import Field
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
-from ggufvocab.phrases import first_few
 from ggufvocab.showing import quoted_token
-from ggufvocab.spelling import SPACE_LETTER, SPACE_MARK, byte_of, is_padding, without_mark
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab

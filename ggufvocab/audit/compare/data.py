@@ -12,12 +12,11 @@ from ggufvocab.audit import kinds
 from ggufvocab.audit.compare.keys import KeyComparison, beyond_model
 from ggufvocab.audit.delta import Delta, Table, copy_tokens, copy_values, merged_ids, shown_score
 from ggufvocab.audit.session import Session
+from ggufvocab.base.messages import counted, first_few, quoted
+from ggufvocab.base.spelling import with_spaces
 from ggufvocab.diagnostics import Diagnostic, Kind, with_repairs
 from ggufvocab.dialects import source_runtime
-from ggufvocab.escape import quoted
-from ggufvocab.phrases import counted, first_few
 from ggufvocab.showing import quoted_token, shown_merge, told_apart
-from ggufvocab.spelling import with_spaces
 from ggufvocab.tokens import ADDED_SCORE, TokenOptions, TokenType, type_name
 from ggufvocab.vocab import Vocab
 

@@ -8,15 +8,14 @@ from ggufvocab.audit import kinds
 from ggufvocab.audit.compare.stops import early_stops
 from ggufvocab.audit.delta import shared_start, shown_value, token_label
 from ggufvocab.audit.session import Session
+from ggufvocab.base.messages import quoted
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.dialects import HF, source_runtime
 from ggufvocab.dialects.runtime import BAD_HUGGINGFACE_JSON, NAME_NEEDS_TOKENS, WRONG_TYPE, Runtime
-from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS, PREFIX, role_key, role_of
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
-from ggufvocab.formats.templates import with_templates
 from ggufvocab.recipe.compare import differences
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, with_templates
 
 # A source that lacks one of these has no opinion; one that lacks a normalizer's flag has that flag off.
 _POLICIES = ("add_bos", "add_eos", "add_sep")

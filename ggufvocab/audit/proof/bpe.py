@@ -11,15 +11,15 @@ from ggufvocab.audit.proof.crossing import crossing_texts
 from ggufvocab.audit.proof.report import Caveat, ExcludedCharacters, Obstacle, ProofBudget
 from ggufvocab.audit.proof.splitters import STEP as PATTERNS
 from ggufvocab.audit.proof.splitters import automaton_of, leading_splits
+from ggufvocab.base.messages import quoted
+from ggufvocab.base.spelling import LETTERS, from_letters, shown, with_spaces
 from ggufvocab.engine.build import engine_for
-from ggufvocab.escape import quoted
 from ggufvocab.patterns.automaton import TooComplex
 from ggufvocab.patterns.chains import can_be_word
 from ggufvocab.patterns.equality import Disputes
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import Bpe
 from ggufvocab.recipe.split import AddSpace, ByteLevel
-from ggufvocab.spelling import LETTERS, from_letters, shown, with_spaces
 from ggufvocab.strings import is_utf8
 from ggufvocab.unicode import ranges
 

@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
+from ggufvocab.base.spelling import LETTERS
 from ggufvocab.patterns.equality import Disputes
-from ggufvocab.spelling import LETTERS
 
 # Merges are read as one text, with a character below 256 for each byte, and these two between the parts and after them.
 _BETWEEN, _AFTER = "\u0100", "\u0101"

@@ -40,8 +40,8 @@ from ggufvocab.audit.proof.specials import compare_specials
 from ggufvocab.audit.proof.splitters import STEP as PATTERNS
 from ggufvocab.audit.proof.splitters import compare_splitters
 from ggufvocab.audit.proof.spm import compare_spm
-from ggufvocab.escape import quoted
-from ggufvocab.phrases import counted
+from ggufvocab.base.messages import counted, quoted
+from ggufvocab.base.spelling import MARK
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import differences
 from ggufvocab.recipe.model import Bpe, Spm, Unigram
@@ -49,7 +49,6 @@ from ggufvocab.recipe.post import TEXT
 from ggufvocab.recipe.simplify import canonical
 from ggufvocab.recipe.specials import Special
 from ggufvocab.recipe.split import Metaspace, Splitter
-from ggufvocab.spelling import MARK
 from ggufvocab.unicode import ranges
 
 STEPS_ALLOWED = 30_000  # see ProofBudget

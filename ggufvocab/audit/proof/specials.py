@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ggufvocab.audit.proof.report import Caveat, ExcludedSpelling, Obstacle
-from ggufvocab.escape import quoted
+from ggufvocab.base.messages import quoted
 from ggufvocab.recipe.specials import MatchSpecials, Special
 from ggufvocab.strings import is_utf8
 from ggufvocab.tokens import TokenOptions

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ggufvocab.audit.proof.report import Obstacle
-from ggufvocab.escape import quoted
+from ggufvocab.base.messages import quoted
+from ggufvocab.base.spelling import shown, with_spaces
 from ggufvocab.recipe.model import Spm
-from ggufvocab.spelling import shown, with_spaces
 from ggufvocab.strings import as_bytes, as_text
 
 

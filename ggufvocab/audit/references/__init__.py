@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ggufvocab.audit.references.base import EngineReference, FunctionReference, SourceReference
+from ggufvocab.base.messages import printable
 from ggufvocab.container.locations import is_on_hub
 from ggufvocab.errors import ReferenceFailedError, SourceError, WrongFormatError
-from ggufvocab.escape import printable
 from ggufvocab.vocab import Vocab
 
 Against = str | os.PathLike[str] | Callable[[str], Iterable[int]]

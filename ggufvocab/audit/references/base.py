@@ -6,18 +6,15 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
-from ggufvocab.child import ChildStoppedError
+from ggufvocab.base.child import ChildStoppedError
+from ggufvocab.base.messages import printable, quoted
 from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import InputError, ReferenceFailedError
-from ggufvocab.escape import printable, quoted
 from ggufvocab.recipe import Recipe
 from ggufvocab.vocab import Vocab
-
-if TYPE_CHECKING:
-    from ggufvocab.audit.references.llama_server import LlamaServer
 
 Ids = tuple[int, ...]
 
@@ -117,7 +114,6 @@ class EngineReference(Reference):
 
     mode = Mode(LLAMA_CPP)
     any_dialect = False  # it is held to the dialect that the caller names, or that it comes closest to
-    server: LlamaServer | None = None  # if it is one, and so renders conversations
 
     def close(self) -> None:
         """Ends any process that it started."""

@@ -12,30 +12,29 @@ from typing import Any
 
 import numpy as np
 
-from ggufvocab.ambiguity import ambiguity_warnings, ambiguous_tokens
 from ggufvocab.audit.delta import Table, copy_tokens
 from ggufvocab.audit.references.base import Ids, Mode, Reference, SourceReference
+from ggufvocab.base.messages import gist, printable
+from ggufvocab.base.spelling import from_letters, padding_token
 from ggufvocab.dialects import HF, SENTENCEPIECE
+from ggufvocab.engine.ambiguity import ambiguity_warnings, ambiguous_tokens
 from ggufvocab.errors import ReferenceFailedError
-from ggufvocab.escape import gist, printable
-from ggufvocab.formats.disputes import as_file_reads
 from ggufvocab.formats.files import json_content, read_bytes
-from ggufvocab.formats.huggingface import read_auto, require_tokenizers
-from ggufvocab.formats.pipeline import read_pipeline
+from ggufvocab.formats.hf.auto import read_auto, require_tokenizers
+from ggufvocab.formats.hf.disputes import as_file_reads
+from ggufvocab.formats.hf.scores import as_tokenizers_reads
+from ggufvocab.formats.hf.to_vocab import read_pipeline
+from ggufvocab.formats.hf.version_2 import is_version_2, roles_in
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
-from ggufvocab.formats.rank_file import from_rank_file, read_ranks, unnamed_ids
-from ggufvocab.formats.ranks import Ranks, merges_agree
 from ggufvocab.formats.reading import read_source
-from ggufvocab.formats.sentencepiece_model import from_sentencepiece
+from ggufvocab.formats.sentencepiece import from_sentencepiece
 from ggufvocab.formats.tekken import from_tekken
-from ggufvocab.formats.tokenizer_json.scores import as_tokenizers_reads
-from ggufvocab.formats.tokenizer_json.version_2 import is_version_2, roles_in
+from ggufvocab.formats.tiktoken import Ranks, from_rank_file, merges_agree, read_ranks, unnamed_ids
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import CleanSpaces
 from ggufvocab.recipe.model import Unigram
 from ggufvocab.recipe.specials import Special
 from ggufvocab.recipe.tokenizers_1 import as_tokenizers_1
-from ggufvocab.spelling import from_letters, padding_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.tokens import PADDING_SCORE, TokenType

@@ -18,12 +18,12 @@ import requests
 from urllib3.util import parse_url
 
 from ggufvocab.audit.references.base import EngineReference
+from ggufvocab.base.child import Child, ChildEndedError, ChildStoppedError, stalled
+from ggufvocab.base.messages import printable
 from ggufvocab.chat.jobs import Rendering
 from ggufvocab.chat.requests import Request
-from ggufvocab.child import Child, ChildEndedError, ChildStoppedError, stalled
 from ggufvocab.container.serialize import header_bytes
 from ggufvocab.errors import ReferenceFailedError
-from ggufvocab.escape import printable
 from ggufvocab.fields import KEYS, Field, ValueType
 from ggufvocab.vocab import Tensor, Vocab
 

@@ -6,9 +6,9 @@ import sys
 from contextlib import suppress
 
 from ggufvocab.audit.references.base import EngineReference, Ids
-from ggufvocab.child import Child, ChildEndedError, ChildStoppedError, read_line
+from ggufvocab.base.child import Child, ChildEndedError, ChildStoppedError, read_line
+from ggufvocab.base.messages import printable, quoted
 from ggufvocab.errors import InputError, ReferenceFailedError
-from ggufvocab.escape import printable, quoted
 from ggufvocab.vocab import Vocab
 
 MAX_WAIT_SECONDS = 60  # for one answer, which for the first includes loading the model

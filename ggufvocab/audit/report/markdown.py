@@ -7,7 +7,7 @@ from ggufvocab import __version__
 from ggufvocab.audit.alignment import shown_text
 from ggufvocab.audit.report.outline import Entry, Outline, Section
 from ggufvocab.audit.verify.verdict import Verdict
-from ggufvocab.escape import printable
+from ggufvocab.base.messages import printable
 
 _VERDICTS = {None: "Unknown"} | {verdict: f"**{verdict.value}**" for verdict in Verdict} | {Verdict.SAFE: "Safe"}
 

@@ -11,9 +11,8 @@ from ggufvocab.audit.verify.release import FileGroup, ReleaseReport
 from ggufvocab.audit.verify.verdict import Verdict
 from ggufvocab.audit.verify.verification import Difference, Verification, reach
 from ggufvocab.audit.verify.verifier import Outcome
+from ggufvocab.base.messages import counted, first_few, quoted
 from ggufvocab.diagnostics import Diagnostic
-from ggufvocab.escape import quoted
-from ggufvocab.phrases import counted, first_few
 from ggufvocab.strings import as_bytes
 
 Naming = Callable[[str], str]

@@ -16,10 +16,10 @@ from ggufvocab.audit.delta import Table
 from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.probes import token_text
 from ggufvocab.audit.session import runnable
+from ggufvocab.base.messages import printable
 from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import InputError
-from ggufvocab.escape import printable
 from ggufvocab.showing import shown_token
 from ggufvocab.strings import as_text
 from ggufvocab.tokens import TokenType, type_name

@@ -10,12 +10,12 @@ from ggufvocab.audit.alignment import offsets_of, shown_text, stored_pieces
 from ggufvocab.audit.session import runnable
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments, Reply, Swap, Swaps, encoded
 from ggufvocab.audit.verify.texts import ProbeRun, Tally, Witness
+from ggufvocab.base.messages import counted, first_few, json_text
+from ggufvocab.base.spelling import with_spaces
 from ggufvocab.diagnostics import Answer, Diagnostic, Example, joined
 from ggufvocab.dialects import RUNTIMES
 from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import GGUFVocabError
-from ggufvocab.escape import json_text
-from ggufvocab.phrases import counted, first_few
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
 from ggufvocab.recipe.contrast import contrast, sentence
 from ggufvocab.recipe.decode import Decoder, Pieces
@@ -23,7 +23,6 @@ from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.split import PATTERNS
 from ggufvocab.recipe.step import kind_order
 from ggufvocab.showing import quoted_token
-from ggufvocab.spelling import with_spaces
 from ggufvocab.strings import as_text
 from ggufvocab.vocab import Vocab
 

@@ -17,17 +17,17 @@ from ggufvocab.audit import kinds
 from ggufvocab.audit.alignment import stored_pieces
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments
+from ggufvocab.base.child import ChildStoppedError
+from ggufvocab.base.messages import printable
 from ggufvocab.chat import contrast
-from ggufvocab.chat.hf import Transformers
 from ggufvocab.chat.jobs import Job, Rendering
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.samples import QUESTION, SAMPLES, WITH_PARTS, Sample
 from ggufvocab.chat.server import dates
-from ggufvocab.child import ChildStoppedError
+from ggufvocab.chat.transformers import Transformers
 from ggufvocab.diagnostics import Answer, Diagnostic, Example
 from ggufvocab.dialects import HF
 from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, ReferenceFailedError
-from ggufvocab.escape import printable
 from ggufvocab.tokenizer import Tokenizer
 
 if TYPE_CHECKING:

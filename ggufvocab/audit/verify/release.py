@@ -18,11 +18,10 @@ from ggufvocab.audit.references import References
 from ggufvocab.audit.session import Session, read_model
 from ggufvocab.audit.verify.verdict import Verdict
 from ggufvocab.audit.verify.verifier import Options, Outcome, verify_file
+from ggufvocab.base.messages import all_of, first_few, printable
 from ggufvocab.container.folders import Companion, display_name, is_folder, read_models
 from ggufvocab.errors import GGUFVocabError, InputError
-from ggufvocab.escape import printable
 from ggufvocab.fields import PREFIX
-from ggufvocab.phrases import all_of, first_few
 from ggufvocab.vocab import Vocab
 
 

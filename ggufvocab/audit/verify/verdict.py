@@ -6,8 +6,8 @@ from typing import Literal
 
 from ggufvocab.audit import kinds
 from ggufvocab.audit.verify.verification import Result
+from ggufvocab.base.messages import counted
 from ggufvocab.diagnostics import Diagnostic
-from ggufvocab.phrases import counted
 
 FailOn = Literal["blame", "unsafe", "any"]
 

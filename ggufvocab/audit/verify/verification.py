@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.proof.report import Proof
+from ggufvocab.base.messages import counted
 from ggufvocab.diagnostics import Answer, Blame, Diagnostic, Offsets, Output, Stage
-from ggufvocab.phrases import counted
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,12 +25,12 @@ from ggufvocab.audit.verify.proving import attempt_proof, in_light_of
 from ggufvocab.audit.verify.texts import ProbeRun, Tally
 from ggufvocab.audit.verify.verdict import FailOn, Verdict, agreement, decide, passes
 from ggufvocab.audit.verify.verification import Difference, Result, Verification
+from ggufvocab.base.messages import quoted
 from ggufvocab.container import Source
 from ggufvocab.diagnostics import Blame, Diagnostic, with_repairs
 from ggufvocab.dialects import RUNTIMES, runtime_named
 from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 from ggufvocab.formats.hub_sources import unread_cause
 from ggufvocab.formats.text import read_lines
 from ggufvocab.tokenizer import require_runnable
@@ -282,9 +282,11 @@ class _AgainstEngine(_Phases):
         self.experiments = Experiments(session, file, (), engine, mode)
 
     def outcome(self) -> Outcome:
+        from ggufvocab.audit.references.llama_server import ServerReference
+
         require_runnable(self.file.source, self.experiments.prediction)
         found = _gravest_first(self.texts(self.probes, self.options.corpus))
-        if self.engine.server:
+        if isinstance(self.engine, ServerReference):
             found += against_server(self.experiments, self.engine.server)
         found = list(self.options.allow.marked(found))
         result, dialect = next(reversed(self.results()), None), self.experiments.mode.runtime.dialect

@@ -10,7 +10,7 @@ from ggufvocab.chat.jobs import Job, Rendering
 from ggufvocab.chat.renderer import Renderer, role_text
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.server import messages as preparation
-from ggufvocab.chat.server.built_in import CHATML, NAMES, patched
+from ggufvocab.chat.server.families import CHATML, NAMES, patched
 from ggufvocab.chat.server.support import Support
 from ggufvocab.errors import InputError
 

@@ -5,10 +5,10 @@ import string
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from ggufvocab.base.messages import quoted
 from ggufvocab.chat.requests import Message, parsed_json
 from ggufvocab.chat.server.support import Support
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 
 _TEXT_KEYS = ("reasoning_content", "name", "tool_call_id")
 KEYS = frozenset({"role", "content", "tool_calls", *_TEXT_KEYS})

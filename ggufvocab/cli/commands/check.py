@@ -14,6 +14,7 @@ from ggufvocab.audit.check.rules import chosen_rules, rules_named
 from ggufvocab.audit.check.rules.file import ARCHITECTURES
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
+from ggufvocab.base.messages import all_of
 from ggufvocab.cli.options import json_option
 from ggufvocab.cli.output import print_error, print_json
 from ggufvocab.cli.repairing import print_finding, rule_options
@@ -21,7 +22,6 @@ from ggufvocab.container.folders import Companion, display_name, read_models
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.reading import read
 from ggufvocab.formats.sources import is_other_source
-from ggufvocab.phrases import all_of
 from ggufvocab.vocab import Vocab
 
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ggufvocab.base.messages import printable
 from ggufvocab.cli.options import json_option
 from ggufvocab.cli.output import print_json
-from ggufvocab.escape import printable
 
 if TYPE_CHECKING:
     from ggufvocab.authoring.convert import Conversion

@@ -6,6 +6,8 @@ from functools import partial
 
 import click
 
+from ggufvocab.base.messages import json_text, printable
+from ggufvocab.cli.counting import Counter, Counts, count_text, total
 from ggufvocab.cli.options import (
     add_special_option,
     dialect_option,
@@ -15,8 +17,6 @@ from ggufvocab.cli.options import (
     raw_option,
 )
 from ggufvocab.cli.output import echo, print_json, progress
-from ggufvocab.counting import Counter, Counts, count_text, total
-from ggufvocab.escape import json_text, printable
 from ggufvocab.formats.text import read_parts
 from ggufvocab.tokenizer import Tokenizer
 

@@ -42,7 +42,7 @@ def _print(report: Diff, first: Vocab, second: Vocab) -> None:
     from rich.text import Text
 
     from ggufvocab.audit.alignment import Side, with_text
-    from ggufvocab.cli.sidebyside import print_paragraph, print_sides
+    from ggufvocab.cli.reports import print_paragraph, print_sides
 
     out = console()
     out.print(Text(report.summary, "bold green" if report.same_tokenization else "bold red"), soft_wrap=True)

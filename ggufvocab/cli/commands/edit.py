@@ -8,11 +8,11 @@ import click
 
 from ggufvocab.authoring.edit import ROLES, SETTINGS
 from ggufvocab.authoring.rewriting import edit
+from ggufvocab.base.messages import quoted
 from ggufvocab.cli.options import json_option
 from ggufvocab.cli.output import print_json, progress
 from ggufvocab.cli.repairing import output_options, print_changes, print_finding
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 from ggufvocab.tokens import TYPES_BY_NAME
 
 _NAMES = (

@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from ggufvocab.cli.layout import Encoded, Layout
+from ggufvocab.base.lines import Lines
+from ggufvocab.base.messages import quoted
 from ggufvocab.cli.options import (
     add_special_option,
     dialect_option,
@@ -22,11 +23,10 @@ from ggufvocab.cli.options import (
     raw_option,
 )
 from ggufvocab.cli.output import echo, print_error, progress
+from ggufvocab.cli.pieces import Encoded, Layout
 from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
-from ggufvocab.escape import quoted
 from ggufvocab.formats.text import read_blocks, read_lines, read_text
-from ggufvocab.lines import Lines
 from ggufvocab.strings import as_bytes, as_text, is_utf8
 from ggufvocab.tokenizer import Tokenizer
 

@@ -10,6 +10,7 @@ import click
 import numpy as np
 
 from ggufvocab.audit.fingerprint import fingerprint
+from ggufvocab.base.messages import counted, json_text, printable, quoted
 from ggufvocab.cli.options import json_option, output_file
 from ggufvocab.cli.output import echo, json_number, print_json, print_text
 from ggufvocab.container import changed_by_ollama
@@ -17,10 +18,8 @@ from ggufvocab.container.atomic import new_files
 from ggufvocab.container.tensors import misfits, missing_bytes
 from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.dialects.runtime import Loaded
-from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.fields import Field, ValueType
 from ggufvocab.formats.reading import read
-from ggufvocab.phrases import counted
 from ggufvocab.recipe.normalize import Charsmap
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import as_bytes

@@ -8,15 +8,15 @@ import click
 import numpy as np
 from numpy.typing import NDArray
 
+from ggufvocab.base.messages import json_text, printable, quoted
+from ggufvocab.base.spelling import CONTINUATION, SPACE_MARK, to_letters, with_gaps, with_marks
 from ggufvocab.cli.options import json_option
 from ggufvocab.cli.output import echo, json_number
 from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import InputError, VocabError
-from ggufvocab.escape import json_text, printable, quoted
 from ggufvocab.formats.reading import read
 from ggufvocab.showing import shown_token
-from ggufvocab.spelling import CONTINUATION, SPACE_MARK, to_letters, with_gaps, with_marks
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TYPES_BY_NAME, TokenType, type_name
 from ggufvocab.vocab import Vocab

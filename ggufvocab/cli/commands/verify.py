@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ggufvocab.base.messages import quoted
 from ggufvocab.cli.options import encoding_option, json_option, output_file
 from ggufvocab.cli.output import console, print_error, print_json, progress
 from ggufvocab.cli.repairing import allow_option
 from ggufvocab.container.atomic import new_files
 from ggufvocab.container.guard import require_writable
-from ggufvocab.escape import quoted
 from ggufvocab.formats.text import read_lines
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def command(
         from ggufvocab.audit.report.outline import outline
         from ggufvocab.audit.report.pages import verify_page
         from ggufvocab.authoring.advice import remedies
-        from ggufvocab.cli.verdict import print_outline
+        from ggufvocab.cli.reports import print_outline
 
         advice = list(remedies(release, options.allow))
     if html:

@@ -7,15 +7,15 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.native import items_of
 from cython.cimports.ggufvocab.engine.decoders.detokenizer import Joined, Piece
-from cython.cimports.ggufvocab.native import items_of
 from cython.cimports.libc.stdint import int32_t, int64_t
 from cython.cimports.libc.stdlib import free, realloc
 from cython.cimports.libc.string import memcpy
 
+from ggufvocab.base.spelling import SPACE_MARK
 from ggufvocab.engine.decoders.streaming import DecodeRules, Stream, checked_id
 from ggufvocab.errors import InputError
-from ggufvocab.spelling import SPACE_MARK
 
 LONG = cython.declare(cython.uchar, 255)
 ndarray = cython.declare(object, np.ndarray)

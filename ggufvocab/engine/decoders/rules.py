@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, takewhile
 
+from ggufvocab.base.spelling import MARK, SPACE_MARK, byte_of, from_letters, rwkv_bytes, to_letters, with_spaces
 from ggufvocab.engine.build import normalizer
 from ggufvocab.engine.decoders.streaming import DecodeRules
 from ggufvocab.errors import InputError
@@ -15,7 +16,6 @@ from ggufvocab.recipe import Recipe, decode
 from ggufvocab.recipe.normalize import Charsmap
 from ggufvocab.recipe.split import ByteLevel
 from ggufvocab.recipe.step import Pattern
-from ggufvocab.spelling import MARK, SPACE_MARK, byte_of, from_letters, rwkv_bytes, to_letters, with_spaces
 from ggufvocab.tokens import ABSENT, TokenType
 
 _SPECIAL = (TokenType.CONTROL, TokenType.UNKNOWN)

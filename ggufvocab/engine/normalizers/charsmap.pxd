@@ -1,4 +1,4 @@
-from ggufvocab.native cimport Bytes
+from ggufvocab.base.native cimport Bytes
 
 # `taken` bytes of input become the `size` bytes at `text`.
 cdef struct Chunk:

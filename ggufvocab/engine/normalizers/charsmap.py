@@ -8,6 +8,16 @@ from __future__ import annotations
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.native import (
+    Bytes,
+    byte_pair,
+    char_size,
+    code_point,
+    is_space_mark,
+    items_of,
+    lowest_bit,
+    valid_size,
+)
 from cython.cimports.ggufvocab.engine.normalizers.charsmap import (
     CONJUNCT_EXTEND,
     CONSONANT,
@@ -39,23 +49,13 @@ from cython.cimports.ggufvocab.engine.spans import (
     spans_at,
 )
 from cython.cimports.ggufvocab.engine.stage import Span, Stage, Workspace, poll_signals, scratch
-from cython.cimports.ggufvocab.native import (
-    Bytes,
-    byte_pair,
-    char_size,
-    code_point,
-    is_space_mark,
-    items_of,
-    lowest_bit,
-    valid_size,
-)
-from cython.cimports.ggufvocab.trie import Trie, descend, longest_key
+from cython.cimports.ggufvocab.engine.trie import Trie, descend, longest_key
 from cython.cimports.libc.stdint import int32_t, uint32_t, uint64_t
 from cython.cimports.libc.string import memcpy, strlen
 
 from ggufvocab import unicode
-from ggufvocab.formats import charsmap_format
-from ggufvocab.formats.charsmap_format import CharsmapTables, character_roles, parse_charsmap
+from ggufvocab.formats import charsmap as charsmap_format
+from ggufvocab.formats.charsmap import CharsmapTables, character_roles, parse_charsmap
 from ggufvocab.strings import Strings, is_utf8
 
 SPACE = cython.declare(cython.uchar, 0x20)

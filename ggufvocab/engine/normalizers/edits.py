@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import cython
-from cython.cimports.ggufvocab.engine.spans import fill_spans, finish, hand_over, keep, put, spans_at
-from cython.cimports.ggufvocab.engine.splitters.matching import Matcher
-from cython.cimports.ggufvocab.engine.stage import Stage, Workspace, scratch
-from cython.cimports.ggufvocab.native import (
+from cython.cimports.ggufvocab.base.native import (
     REPLACEMENT_CHARACTER,
     Bytes,
     char_size,
@@ -16,10 +13,13 @@ from cython.cimports.ggufvocab.native import (
     put_char,
     valid_size,
 )
+from cython.cimports.ggufvocab.engine.spans import fill_spans, finish, hand_over, keep, put, spans_at
+from cython.cimports.ggufvocab.engine.splitters.matching import Matcher
+from cython.cimports.ggufvocab.engine.stage import Stage, Workspace, scratch
 from cython.cimports.libc.string import memchr, memcpy
 
 from ggufvocab import unicode
-from ggufvocab.spelling import SPACE_MARK
+from ggufvocab.base.spelling import SPACE_MARK
 
 SPACE = cython.declare(cython.uchar, 0x20)
 NEWLINE = cython.declare(cython.uchar, 0x0A)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import cython
+from cython.cimports.ggufvocab.base.native import Bytes, char_size, code_point, items_of, put_char
 from cython.cimports.ggufvocab.engine.spans import changes_to, hand_over, realign
 from cython.cimports.ggufvocab.engine.stage import Stage, Workspace, poll_signals, scratch
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, put_char
 from cython.cimports.libc.stdint import int32_t, uint32_t, uint64_t
 from cython.cimports.libc.stdlib import qsort
 from cython.cimports.libc.string import memcpy

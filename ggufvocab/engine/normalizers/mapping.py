@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import cython
+from cython.cimports.ggufvocab.base.native import Bytes, char_size, code_point, items_of, put_char
 from cython.cimports.ggufvocab.engine.spans import fill_spans, hand_over, own_spans, spans_at
 from cython.cimports.ggufvocab.engine.stage import Stage, Workspace, scratch
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of, put_char
 from cython.cimports.libc.stdint import int64_t, uint16_t
 from cython.cimports.libc.string import memcpy
 
+from ggufvocab.base.spelling import LETTERS
 from ggufvocab.engine.normalizers import maps
-from ggufvocab.spelling import LETTERS
 
 KEEP = cython.declare(cython.int, maps.KEEP)
 ASK = cython.declare(cython.int, maps.ASK)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import cython
-from cython.cimports.ggufvocab.engine.spans import fill_spans, hand_over, own_spans, spans_at
-from cython.cimports.ggufvocab.engine.stage import Span, Stage, Workspace, scratch
-from cython.cimports.ggufvocab.native import (
+from cython.cimports.ggufvocab.base.native import (
     Bytes,
     char_size,
     code_point,
@@ -16,6 +14,8 @@ from cython.cimports.ggufvocab.native import (
     places_of_byte,
     store4,
 )
+from cython.cimports.ggufvocab.engine.spans import fill_spans, hand_over, own_spans, spans_at
+from cython.cimports.ggufvocab.engine.stage import Span, Stage, Workspace, scratch
 from cython.cimports.libc.stdint import uint64_t
 from cython.cimports.libc.string import memcmp, memcpy
 

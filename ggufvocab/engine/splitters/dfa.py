@@ -23,10 +23,7 @@ from __future__ import annotations
 
 import cython
 import numpy as np
-from cython.cimports.ggufvocab.engine.splitters.dfa import FULL_GROUPS, Move
-from cython.cimports.ggufvocab.engine.splitters.matching import Matcher, add_match
-from cython.cimports.ggufvocab.engine.stage import BOUNDS_AT_ONCE, Stage, Workspace, scratch
-from cython.cimports.ggufvocab.native import (
+from cython.cimports.ggufvocab.base.native import (
     PY_BIG_ENDIAN,
     REPLACEMENT_CHARACTER,
     TOP_BITS,
@@ -38,6 +35,9 @@ from cython.cimports.ggufvocab.native import (
     items_of,
     load8,
 )
+from cython.cimports.ggufvocab.engine.splitters.dfa import FULL_GROUPS, Move
+from cython.cimports.ggufvocab.engine.splitters.matching import Matcher, add_match
+from cython.cimports.ggufvocab.engine.stage import BOUNDS_AT_ONCE, Stage, Workspace, scratch
 from cython.cimports.libc.stdint import int32_t, uint16_t, uint64_t
 from cython.cimports.libc.string import memcpy, memmove
 

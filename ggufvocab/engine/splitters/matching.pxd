@@ -1,4 +1,4 @@
-from ggufvocab.native cimport Bytes
+from ggufvocab.base.native cimport Bytes
 from ggufvocab.engine.stage cimport Stage, Workspace, scratch
 
 

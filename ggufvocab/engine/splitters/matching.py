@@ -7,9 +7,16 @@ from typing import get_args
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.native import (
+    REPLACEMENT_CHARACTER,
+    Bytes,
+    char_size,
+    code_point,
+    items_of,
+    valid_size,
+)
 from cython.cimports.ggufvocab.engine.splitters.matching import add_match
 from cython.cimports.ggufvocab.engine.stage import WORDS_AT_ONCE, Stage, Workspace, poll_signals, scratch
-from cython.cimports.ggufvocab.native import REPLACEMENT_CHARACTER, Bytes, char_size, code_point, items_of, valid_size
 from cython.cimports.libc.string import memchr, memcmp
 from numpy.typing import NDArray
 

@@ -14,23 +14,31 @@ from typing import NamedTuple
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.lookup import Lookup
+from cython.cimports.ggufvocab.base.native import (
+    Bytes,
+    char_size,
+    code_point,
+    highest_bit,
+    items_of,
+    lowest_bit,
+    prefetch,
+)
 from cython.cimports.ggufvocab.engine.cache import KEY_BYTES, WordKey, hash_of, key_of
 from cython.cimports.ggufvocab.engine.splitters.never_split import Candidate, KeptSlot, Masks
 from cython.cimports.ggufvocab.engine.stage import PADDING, Stage, Workspace
 from cython.cimports.ggufvocab.engine.token_spans import emit_word
-from cython.cimports.ggufvocab.lookup import Lookup
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, highest_bit, items_of, lowest_bit, prefetch
 from cython.cimports.libc.stdint import int32_t, uint32_t, uint64_t
 from numpy.typing import NDArray
 
+from ggufvocab.base.messages import quoted
+from ggufvocab.base.spelling import CONTINUATION
 from ggufvocab.engine.normalizers import bert_rules, maps
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import WordPiece
 from ggufvocab.recipe.normalize import BertNormalizer
 from ggufvocab.recipe.split import BertPreTokenizer
-from ggufvocab.spelling import CONTINUATION
 from ggufvocab.strings import Strings
 from ggufvocab.unicode.normal_forms import nfd
 

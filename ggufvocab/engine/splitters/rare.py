@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from ggufvocab import unicode
-from ggufvocab.spelling import KMER_MARK
+from ggufvocab.base.spelling import KMER_MARK
 from ggufvocab.strings import Strings
 
 

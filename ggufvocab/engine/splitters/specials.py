@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.native import Bytes, char_size, code_point, items_of
 from cython.cimports.ggufvocab.engine.spans import spans_at
 from cython.cimports.ggufvocab.engine.splitters.matching import Matcher, add_match
 from cython.cimports.ggufvocab.engine.stage import (
@@ -18,8 +19,7 @@ from cython.cimports.ggufvocab.engine.stage import (
     scratch,
 )
 from cython.cimports.ggufvocab.engine.token_spans import emit_word
-from cython.cimports.ggufvocab.native import Bytes, char_size, code_point, items_of
-from cython.cimports.ggufvocab.trie import Trie, longest_key
+from cython.cimports.ggufvocab.engine.trie import Trie, longest_key
 from cython.cimports.libc.stdint import int32_t, uint64_t
 from cython.cimports.libc.string import memchr, memset
 

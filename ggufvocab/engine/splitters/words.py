@@ -6,8 +6,8 @@ import sys
 
 import cython
 import numpy as np
+from cython.cimports.ggufvocab.base.native import LINE_FEED, Bytes, char_size, code_point, items_of, leading_letters
 from cython.cimports.ggufvocab.engine.stage import BOUNDS_AT_ONCE, WORDS_AT_ONCE, Stage, Workspace
-from cython.cimports.ggufvocab.native import LINE_FEED, Bytes, char_size, code_point, items_of, leading_letters
 from numpy.typing import NDArray
 
 from ggufvocab import unicode

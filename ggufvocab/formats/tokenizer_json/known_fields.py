@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-from ggufvocab.escape import quoted
-from ggufvocab.formats.tokenizer_json import rows
-from ggufvocab.formats.tokenizer_json.rows import Json, UnsupportedStepError
+from ggufvocab.base.messages import quoted
+from ggufvocab.formats.hf import rows
+from ggufvocab.formats.hf.rows import Json, UnsupportedStepError
 from ggufvocab.tokens import TokenOptions
 
 _TOP_LEVEL = ("version", "truncation", "padding", "role_to_token", "added_tokens", "model")

@@ -17,8 +17,8 @@ from ggufvocab.audit.check.rules import (
     template,
     tokens,
 )
+from ggufvocab.base.messages import quoted
 from ggufvocab.errors import InputError
-from ggufvocab.escape import quoted
 
 # By the letter that their codes start with.
 GROUPS = {

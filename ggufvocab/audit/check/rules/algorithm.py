@@ -10,14 +10,13 @@ import numpy as np
 from ggufvocab.audit.check.rule import RESTORE, rule, setting
 from ggufvocab.audit.check.subject import Subject, ordinary_scores
 from ggufvocab.audit.delta import stored_types
+from ggufvocab.base.messages import counted, quoted
+from ggufvocab.base.spelling import SPACE_MARK
 from ggufvocab.diagnostics import Diagnostic, Severity
 from ggufvocab.dialects.runtime import BAD_CHARSMAP, MISSING_MERGES
-from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
-from ggufvocab.phrases import counted
 from ggufvocab.recipe.normalize import Charsmap, CollapseSpaces
 from ggufvocab.showing import shown_merge
-from ggufvocab.spelling import SPACE_MARK
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
@@ -203,7 +202,7 @@ def _store_standard_charsmap(vocab: Vocab) -> Vocab:
 
     from sentencepiece import SentencePieceTrainer
 
-    from ggufvocab.formats.sentencepiece_model import from_model_bytes
+    from ggufvocab.formats.sentencepiece import from_model_bytes
 
     # A model trained on one letter is the only way to the built-in rules that every release offers.
     model = io.BytesIO()

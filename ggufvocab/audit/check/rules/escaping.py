@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from ggufvocab.audit.check.rule import rule, storing
 from ggufvocab.audit.check.subject import Subject, Trial, Trials
+from ggufvocab.base.messages import printable
 from ggufvocab.diagnostics import Diagnostic
-from ggufvocab.escape import printable
 from ggufvocab.fields import Field, ValueType
-from ggufvocab.formats.templates import template_key
+from ggufvocab.vocab import template_key
 
 _PARSE = "Replace it with the template that the JSON stands for."
 _COPY_AGAIN = "Store the model's own template with `ggufvocab edit --chat-template FILE`."

@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from ggufvocab import limits
 from ggufvocab.audit.check.rule import removing, resizing, rule, setting, storing
 from ggufvocab.audit.check.subject import Subject
+from ggufvocab.base import limits
+from ggufvocab.base.messages import counted, first_few, printable, quoted
 from ggufvocab.container import ollama_changes
 from ggufvocab.container.header import ALIGNMENT_KEY, alignment_of
 from ggufvocab.container.locations import is_in_ollama
@@ -24,9 +25,7 @@ from ggufvocab.container.tensors import (
     size_of,
 )
 from ggufvocab.diagnostics import Diagnostic
-from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, Field, ValueType
-from ggufvocab.phrases import counted, first_few
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import Tensor, padding_ids
 

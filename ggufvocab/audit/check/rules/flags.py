@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from ggufvocab.audit.check.rule import RESTORE, rule, setting
 from ggufvocab.audit.check.subject import Subject
+from ggufvocab.base.messages import printable
 from ggufvocab.chat.renderer import role_text
 from ggufvocab.diagnostics import Diagnostic
-from ggufvocab.escape import printable
 from ggufvocab.fields import KEYS
 from ggufvocab.strings import as_text
 

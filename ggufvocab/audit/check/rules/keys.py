@@ -7,6 +7,8 @@ import numpy as np
 
 from ggufvocab.audit.check.rule import RESTORE, rule, setting, storing
 from ggufvocab.audit.check.subject import Subject
+from ggufvocab.base.messages import counted, printable, quoted
+from ggufvocab.base.spelling import is_padding
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.dialects.runtime import (
     BAD_CHARSMAP,
@@ -20,10 +22,7 @@ from ggufvocab.dialects.runtime import (
     UNKNOWN_PRE,
     WRONG_TYPE,
 )
-from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, Field, Key, ValueType, role_key, role_of
-from ggufvocab.phrases import counted
-from ggufvocab.spelling import is_padding
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ggufvocab.audit.check.rule import rule
 from ggufvocab.audit.check.subject import Subject
+from ggufvocab.base.messages import quoted
 from ggufvocab.container.locations import is_in_ollama
 from ggufvocab.container.ollama_changes import ARCHITECTURES, as_ollama_loads, changes_for
 from ggufvocab.diagnostics import Diagnostic
-from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 
 _ELSEWHERE = "Read it as ollama:NAME. For llama.cpp, fetch a GGUF that llama.cpp's converter made."

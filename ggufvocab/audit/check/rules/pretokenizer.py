@@ -14,14 +14,13 @@ from typing import Any
 
 from ggufvocab.audit.check.rule import is_confirmed_pre, rule, setting
 from ggufvocab.audit.check.subject import Subject, word_starts
+from ggufvocab.base.messages import counted, quoted
+from ggufvocab.base.spelling import from_letters
 from ggufvocab.container.ollama_changes import as_ollama_loads
 from ggufvocab.diagnostics import Diagnostic, Severity
 from ggufvocab.dialects.runtime import UNKNOWN_PRE
-from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS
-from ggufvocab.phrases import counted
-from ggufvocab.spelling import from_letters
 
 # Names that share their patterns differ in flags, which only the family can tell apart.
 _BY_TOKEN = {

@@ -6,8 +6,8 @@ import numpy as np
 
 from ggufvocab.audit.check.rule import rule, setting
 from ggufvocab.audit.check.subject import Subject
+from ggufvocab.base.messages import printable
 from ggufvocab.diagnostics import Diagnostic, Repair
-from ggufvocab.escape import printable
 from ggufvocab.fields import role_key
 from ggufvocab.tokens import TokenType
 

@@ -6,18 +6,17 @@ from dataclasses import replace
 
 from ggufvocab.audit.check.rule import rule, setting, storing
 from ggufvocab.audit.check.subject import SURE_MARKER, Subject, Trial, Trials
+from ggufvocab.base.messages import first_few, printable, quoted
 from ggufvocab.chat import samples
 from ggufvocab.chat.endings import Ending
-from ggufvocab.chat.hf import Transformers
 from ggufvocab.chat.renderer import role_text
 from ggufvocab.chat.samples import NEXT_QUESTION, PLAIN, QUESTION
 from ggufvocab.chat.sandbox import MAX_AUDIT_TEMPLATES
+from ggufvocab.chat.transformers import Transformers
 from ggufvocab.diagnostics import Diagnostic, Severity
-from ggufvocab.escape import printable, quoted
 from ggufvocab.fields import KEYS, Field, ValueType
-from ggufvocab.formats.templates import template_key
-from ggufvocab.phrases import first_few
 from ggufvocab.strings import as_bytes, as_text
+from ggufvocab.vocab import template_key
 
 _KEY = KEYS["chat_template"].name
 _REPLACE = "Replace the template with `ggufvocab edit --chat-template FILE`."

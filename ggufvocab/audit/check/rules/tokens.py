@@ -8,13 +8,12 @@ import numpy as np
 
 from ggufvocab.audit.check.rule import RESTORE, respelling, retiring, retyping, rule, them
 from ggufvocab.audit.check.subject import Subject
+from ggufvocab.base.messages import counted, quoted
+from ggufvocab.base.spelling import CONTINUATION, LETTERS, SPACE_MARK, byte_token, from_letters, from_word_piece
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.dialects.runtime import DUPLICATE_TOKEN
-from ggufvocab.escape import quoted
 from ggufvocab.fields import KEYS
-from ggufvocab.phrases import counted
 from ggufvocab.showing import shown_merge
-from ggufvocab.spelling import CONTINUATION, LETTERS, SPACE_MARK, byte_token, from_letters, from_word_piece
 from ggufvocab.strings import is_utf8
 from ggufvocab.tokens import TokenType
 

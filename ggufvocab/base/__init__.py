@@ -1,0 +1,1 @@
+"""What all the rest builds on: messages, limits, spellings, child processes, a hash table and a trie."""

@@ -1,0 +1,280 @@
+"""Loads a Hugging Face tokenizer and its side files, under transformers 4 or 5. A repository's code is never run."""
+
+import importlib
+import json
+import logging
+import os
+import shutil
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cache
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any
+
+from ggufvocab.base.messages import gist, printable, quoted
+from ggufvocab.base.spelling import MARK
+from ggufvocab.container.guard import note_inputs
+from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, ReferenceFailedError, SourceError, VocabError
+from ggufvocab.formats.files import json_content, optional_object, read_bytes, without_collecting
+from ggufvocab.formats.hf.config import (
+    INPUT_NAMES,
+    OPTIONS,
+    config_in,
+    config_of,
+    files_in,
+    pieces_in,
+    sides_in,
+    stated_options,
+    with_model_files,
+)
+from ggufvocab.formats.hf.disputes import with_disputes, written_settings
+from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
+from ggufvocab.formats.hf.version_2 import is_version_2, roles_in
+from ggufvocab.formats.hf.writer import dumps
+from ggufvocab.formats.hub_sources import fetch_side_files
+from ggufvocab.formats.sources import holds_tokenizer
+from ggufvocab.formats.text import read_text
+from ggufvocab.vocab import Vocab, with_unread, with_warnings
+
+_TEXT_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", "tekken.json"),
+    *("chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja"),
+)
+_OTHER_FILES = ("*.model", "*.spm", "*.tiktoken", "*.codes")
+
+
+@contextmanager
+def in_plain_utf8(folder: Path) -> Iterator[Path]:
+    """The folder, or a copy of its tokenizer if a file has a BOM or is UTF-16. A failure inside names its file."""
+    texts, others = _files(folder, _TEXT_FILES), _files(folder, _OTHER_FILES)
+    note_inputs(*texts, *others, *folder.glob("*.json"))
+    marked = [path for path in texts if json.detect_encoding(read_bytes(path, limit=4)) != "utf-8"]
+    try:
+        if not marked:
+            yield folder
+            return
+        with tempfile.TemporaryDirectory() as temporary:
+            for path in (*texts, *others):
+                copy = Path(temporary, path.relative_to(folder))
+                copy.parent.mkdir(exist_ok=True)
+                if path in marked:
+                    copy.write_bytes(json_content(path).encode() if path.suffix == ".json" else read_text(path))
+                else:
+                    shutil.copyfile(path, copy)
+            yield Path(temporary)
+    except Exception:
+        for path in texts:  # transformers does not say which file it could not read
+            optional_object(path) if path.suffix == ".json" else read_text(path)
+        raise
+    for path in marked:
+        message = f"{printable(str(path))} has a BOM or is UTF-16, which transformers itself refuses or misreads."
+        warnings.warn(f"{message} It was read correctly here; save it as UTF-8 with no BOM.", GGUFVocabWarning, 2)
+
+
+def _files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
+    return [path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()]
+
+
+_GENERATED = "sentencepiece.sentencepiece_model_pb2"
+
+
+def load_auto(name: str) -> Any:
+    """A repository's own code is never run."""
+    if not Path(name).is_dir():
+        return _load(name)
+    with in_plain_utf8(Path(name)) as folder:
+        tokenizer = _load(str(folder))
+    # If that was a copy, it is gone by now.
+    tokenizer.name_or_path = name
+    if (file := tokenizer.init_kwargs.get("vocab_file")) and Path(file).parent == folder:
+        tokenizer.init_kwargs["vocab_file"] = str(Path(name, Path(file).name))
+    return tokenizer
+
+
+def _load(name: str) -> Any:
+    import transformers
+    from transformers.models.auto import tokenization_auto
+
+    _mend_sentencepiece()
+    loader: Any = transformers.AutoTokenizer
+    options: dict[str, Any] = {}
+    plain, is_4 = transformers.PreTrainedTokenizerFast, not hasattr(transformers, "TokenizersBackend")
+    settings = tokenization_auto.get_tokenizer_config(name)
+    declared = settings.get("tokenizer_class")
+    if "MistralCommon" in str(tokenization_auto.TOKENIZER_MAPPING_NAMES.values()):
+        # With mistral-common installed, Mistral's models go to a class that ignores tokenizer.json.
+        model_type = transformers.PretrainedConfig.get_config_dict(name)[0].get("model_type", "")
+        if "MistralCommon" in str(tokenization_auto.TOKENIZER_MAPPING_NAMES.get(model_type)) and not (
+            is_4 and declared
+        ):
+            loader = transformers.LlamaTokenizerFast if is_4 and model_type not in ("pixtral", "voxtral") else plain
+    if is_4:  # for a folder that transformers 5 saved
+        loader = plain if declared == "TokenizersBackend" else loader
+        if isinstance(extra := settings.get("extra_special_tokens"), list):
+            options = {"extra_special_tokens": {}, "additional_special_tokens": extra}
+    return loader.from_pretrained(name, trust_remote_code=False, **options)
+
+
+def _mend_sentencepiece() -> None:
+    """transformers reads a .model with sentencepiece's generated module, which only the newest protobuf can import."""
+    try:
+        importlib.import_module(_GENERATED)
+    except Exception:  # an ImportError or protobuf's VersionError, by the release
+        sys.modules[_GENERATED] = importlib.import_module("transformers.utils.sentencepiece_model_pb2_new")
+
+
+_SETTINGS = ("chat_template", "clean_up_tokenization_spaces", "model_max_length", "split_special_tokens")
+
+
+def require_tokenizers(what: str) -> None:
+    """Version 1 has no trainers, and another interface for the rest."""
+    try:
+        from tokenizers import __version__ as version
+    except ImportError:
+        raise needing(what, "the tokenizers library") from None
+    if not version.startswith("0."):
+        raise needing(what, f"a tokenizers library before version 1, and {version} is installed")
+
+
+def needing(what: str, library: str) -> ReferenceFailedError:
+    step = "Run `pip install transformers 'tokenizers<1'`, which is the extra ggufvocab[hf]."
+    return ReferenceFailedError(f"{what} needs {library}.\n{step}")
+
+
+def _auto_tokenizer(source: str | os.PathLike[str], warnings: list[str]) -> Any:
+    """Adds to `warnings` what transformers says of the tokenizer as it loads."""
+    name = os.fspath(source)
+    is_folder = Path(name).is_dir()
+    if is_folder and not holds_tokenizer(Path(name)):
+        raise SourceError(
+            f"{printable(name)} holds no tokenizer: it has no tokenizer.json, .model or vocab file.\n"
+            "Give the model's own folder. For llama.cpp, give the path of llama-tokenize itself."
+        )
+    # Without this, transformers announces that PyTorch is absent, which a tokenizer does not need.
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    try:
+        import transformers  # noqa: F401
+    except ImportError:
+        what = f"Reading {printable(name)}" if is_folder else f"{printable(name)} is no path here, and a Hub name"
+        raise needing(what, "transformers") from None
+    try:
+        with _collecting(warnings):
+            return load_auto(name)
+    except GGUFVocabError:
+        raise
+    except Exception as error:  # transformers and tokenizers raise every kind, the bare one included
+        cause = gist(error)
+        if "trust_remote_code" in str(error):
+            cause, step = "it needs the repository's own code, which is never run", "Give its tokenizer.json or .model."
+        elif is_folder:
+            step = "Check that the folder holds a tokenizer, or give its tokenizer.json or .model."
+        else:
+            cause = f"no such path exists, and the Hub does not give it ({cause})"
+            step = "Check its spelling; for a Hub name, the network and HF_TOKEN too."
+        raise SourceError(f"AutoTokenizer cannot load {printable(name)}: {cause}.\n{step}") from None
+
+
+@without_collecting()
+def read_auto(source: str | os.PathLike[str]) -> tuple[Any, Vocab]:
+    """What AutoTokenizer makes of a folder or a Hub name, and its vocabulary."""
+    warnings: list[str] = []
+    tokenizer = _auto_tokenizer(source, warnings)
+    return tokenizer, _vocab_of(tokenizer, warnings)
+
+
+def _vocab_of(tokenizer: Any, logged: Sequence[str]) -> Vocab:
+    """The vocabulary of a loaded tokenizer, whose pipeline may not be the one in its tokenizer.json."""
+    source = printable(str(tokenizer.name_or_path)) or "the tokenizer"
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise VocabError(
+            f"{source} loads as {type(tokenizer).__name__}, whose rules are Python code and not data.\n"
+            "Give its tokenizer.json or .model instead."
+        )
+    added = {*tokenizer.get_added_vocab(), MARK}
+    if tokenizer.backend_tokenizer.get_vocab_size(False) <= len(added) and set(tokenizer.get_vocab()) <= added:
+        # Given a config.json alone, transformers builds an empty tokenizer of the right class.
+        raise SourceError(f"{source} holds no vocabulary.\nAdd its tokenizer.json, or its .model or vocab file.")
+    warnings = [f"transformers warns: {printable(one)}" for one in logged]
+    files, unread = _side_files(str(tokenizer.name_or_path))
+    beside = cache(lambda file: optional_object(path) if (path := files.get(file)) else {})
+    config = replace(config_of(_settings_of(tokenizer)), pieces=pieces_in(tokenizer.init_kwargs.get("vocab_file")))
+    content = tokenizer.backend_tokenizer.to_str()
+    if type(tokenizer.backend_tokenizer.model).__name__ == "Unigram":  # read again, its scores would move again
+        content = dumps(json.loads(content))
+    vocab = from_tokenizer_json(content, source=source, config=with_model_files(config, beside))
+    written = _written_settings(files.get("tokenizer.json"))
+    overruled = written.get("pre") if vocab.model == "gpt2" and written.get("pre") != vocab.pre else None
+    vocab = vocab.replace(facts=replace(vocab.facts, overruled_pre=overruled))
+    # transformers sets this where it knows that the pattern is wrong, and leaves it so.
+    flags = (getattr(one, "fix_mistral_regex", None) for one in (tokenizer, tokenizer.backend_tokenizer))
+    vocab = with_disputes(vocab, beside, written, wrong_pattern=False in flags)
+    return with_unread(with_warnings(vocab, *warnings), unread)
+
+
+def _settings_of(tokenizer: Any) -> dict[str, Any]:
+    """As tokenizer_config.json would state them. Its class has defaults of its own, such as Llama's left padding."""
+    from transformers import PreTrainedTokenizerBase
+
+    settings = {name: getattr(tokenizer, name, tokenizer.init_kwargs.get(name)) for name in (*_SETTINGS, *OPTIONS)}
+    usual = PreTrainedTokenizerBase.model_input_names
+    if "token_type_ids" in usual and settings[INPUT_NAMES] == usual:  # transformers 4 gives them to any model
+        settings[INPUT_NAMES] = tokenizer.init_kwargs.get(INPUT_NAMES)
+    return settings | dict(tokenizer.special_tokens_map)
+
+
+@contextmanager
+def _collecting(warnings: list[str]) -> Iterator[None]:
+    logger, kept = logging.getLogger("transformers"), BufferingHandler(capacity=1000)
+    level, handlers, propagates = logger.level, logger.handlers, logger.propagate
+    # transformers says some things once in a process, and each report needs them.
+    getattr(getattr(logger, "warning_once", None), "cache_clear", lambda: None)()
+    logger.handlers, logger.propagate = [kept], False
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.handlers, logger.propagate = handlers, propagates
+        logger.setLevel(level)
+    # The others are about the model's own settings.
+    warnings += dict.fromkeys(" ".join(one.getMessage().split()) for one in kept.buffer if "tokeniz" in one.name)
+
+
+def from_json_file(path: Path) -> Vocab:
+    """A tokenizer.json as it is written. The files beside it, if it has that very name, give roles and templates."""
+    content, source = json_content(path), printable(str(path))
+    pipeline, sides, roles = read_pipeline(content, source), sides_in(content), roles_in(content)
+    if path.name == "tokenizer.json":
+        beside = files_in(path.parent)
+        config = config_in(path.parent, beside)
+    else:
+        beside, config = (lambda _: {}), config_of({})
+    options = stated_options({**sides, **beside("tokenizer_config.json")})
+    config = replace(config, roles={**roles, **config.roles}, options=options)
+    step = "Add it there." if is_version_2(content) else "Give the folder to have it added."
+    lacking = (
+        f"The {role}_token {quoted(text)} is not in tokenizer.json and was left out. {step}"
+        for role, text in config.roles.items()
+        if text and text.encode() not in pipeline.recipe.model.tokens
+    )
+    vocab = with_warnings(from_tokenizer_json(content, source=source, config=config), *lacking)
+    return with_disputes(vocab, beside, pipeline.settings)
+
+
+def _side_files(name: str) -> tuple[Mapping[str, Path], tuple[str, ...]]:
+    """The files of a folder or of a repository by name, and the names of those that could not be fetched."""
+    if Path(name).is_dir():
+        return {path.name: path for path in Path(name).glob("*.json") if path.is_file()}, ()
+    return fetch_side_files(name)
+
+
+def _written_settings(path: Path | None) -> Mapping[str, Any]:
+    """GPT2Tokenizer and its like build their own steps, whatever the repository's tokenizer.json has."""
+    with suppress(GGUFVocabError):
+        return written_settings(json_content(path), "") if path else {}
+    return {}

@@ -1,0 +1,195 @@
+"""What the files beside a tokenizer say: its options, roles, chat templates, the model's size and its stop tokens."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ggufvocab.base.messages import quoted
+from ggufvocab.errors import DamagedFileError, GGUFVocabError
+from ggufvocab.formats.files import optional_object
+from ggufvocab.formats.sentencepiece import from_sentencepiece
+from ggufvocab.formats.text import read_text
+from ggufvocab.recipe.model import Bpe, Model
+from ggufvocab.vocab import Vocab
+
+INPUT_NAMES = "model_input_names"
+CLEANS_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
+SANITIZES = "sanitize_control_tokens"
+CONTROL_TOKENS = "chat_control_tokens"
+# Each with its default, and what another value does. The default of the input names turns on the tokenizer's class.
+OPTIONS: Mapping[str, tuple[object, str]] = {
+    "padding_side": ("right", "Padding a batch on the left"),
+    "truncation_side": ("right", "Truncating a text on the left"),
+    INPUT_NAMES: (None, "Which inputs the model is given"),
+    CLEANS_BPE: (False, "Cleaning up spaces in a BPE's decoded text"),
+    SANITIZES: (False, "Encoding a special token in a chat message as plain text"),
+    CONTROL_TOKENS: (None, "The further tokens that may be kept out of chat messages"),
+    "response_template": (None, "The template by which a reply is parsed"),
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    """What the files beside a tokenizer.json say."""
+
+    roles: Mapping[str, str] = field(default_factory=dict)
+    templates: Mapping[str, str] = field(default_factory=dict)
+    clean_spaces: bool = False
+    max_length: object = None
+    split_special_tokens: bool = False
+    options: tuple[tuple[str, str], ...] = ()
+    model: Mapping[str, Any] = field(default_factory=dict)  # config.json
+    generation: Mapping[str, Any] = field(default_factory=dict)  # generation_config.json
+    pieces: Vocab | None = None  # the SentencePiece model
+
+    @property
+    def text_model(self) -> Mapping[str, Any]:
+        """A multimodal model keeps its language model's settings apart."""
+        return inner if isinstance(inner := self.model.get("text_config"), dict) else {}
+
+    @property
+    def vocab_size(self) -> int:
+        return next((size for size in self.stated_sizes if type(size) is int), 0)
+
+    @property
+    def stated_sizes(self) -> list[object]:
+        return [whole_number(one.get("vocab_size")) for one in (self.text_model, self.model)]
+
+    @property
+    def stop_ids(self) -> list[object]:
+        """As they are written. As in transformers, the first file that names any overrules the next."""
+        stated = (one.get("eos_token_id") for one in (self.generation, self.model, self.text_model))
+        found: object = next((ids for ids in stated if ids not in (None, [])), [])
+        return _listed(found)
+
+    @property
+    def suppressed_ids(self) -> list[object]:
+        return [] if (found := self.generation.get("suppress_tokens")) is None else _listed(found)
+
+
+def stated_options(settings: Mapping[str, Any]) -> tuple[tuple[str, str], ...]:
+    """Returns the name and JSON value of each option that a tokenizer_config.json does not leave at its default."""
+    for name in "padding_side", "truncation_side":
+        if (side := settings.get(name)) not in (None, "right", "left"):  # as transformers refuses it
+            raise DamagedFileError(
+                f'The {name} in tokenizer_config.json is {quoted(str(side))}.\nChange it to "right" or "left".'
+            )
+    if not isinstance(settings.get(CONTROL_TOKENS), list | tuple | None):
+        raise DamagedFileError(
+            f'The {CONTROL_TOKENS} in tokenizer_config.json are not a list.\nWrite them as ["<think>", "</think>"].'
+        )
+    stated = (name for name, (default, _) in OPTIONS.items() if settings.get(name) not in (None, default))
+    return tuple((name, json.dumps(settings[name])) for name in stated)
+
+
+def sides_in(content: str) -> dict[str, str]:
+    """Returns the padding and truncation sides of a valid tokenizer.json. tokenizer_config.json overrules them."""
+    sides = {}
+    for step in "padding", "truncation":
+        # No string can hold a bare quote, and parsing the whole vocabulary again would take long.
+        if found := re.search(rf'"{step}"\s*:\s*(?=\{{)', content):
+            is_left = json.JSONDecoder().raw_decode(content, found.end())[0].get("direction") == "Left"
+            sides[f"{step}_side"] = "left" if is_left else "right"
+    return sides
+
+
+def may_clean_spaces(model: Model, options: Iterable[tuple[str, str]]) -> bool:
+    """Returns whether transformers would clean up spaces on request. For a BPE it must be forced to."""
+    return not isinstance(model, Bpe) or CLEANS_BPE in dict(options)
+
+
+def options_of(vocab: Vocab) -> dict[str, Any]:
+    return {name: json.loads(value) for name, value in vocab.facts.options}
+
+
+def usual_input_names(vocab: Vocab) -> list[str]:
+    """Returns the `model_input_names` of a tokenizer that does not state them."""
+    if vocab.model == "bert":
+        return ["input_ids", "token_type_ids", "attention_mask"]
+    return ["input_ids", "attention_mask"]
+
+
+Beside = Callable[[str], Mapping[str, Any]]  # a JSON file of the source by its name; empty if there is none
+
+
+def files_in(folder: Path) -> Beside:
+    return cache(lambda name: optional_object(folder / name))
+
+
+def config_in(folder: Path, beside: Beside | None = None) -> Config:
+    """Where two files speak of one thing, the one that transformers obeys counts."""
+    beside = beside or files_in(folder)
+    settings, roles = beside("tokenizer_config.json"), beside("special_tokens_map.json")
+    config = config_of({**roles, **settings} if "added_tokens_decoder" in settings else {**settings, **roles})
+    files = {file.stem: file for file in sorted(folder.glob("additional_chat_templates/*.jinja"))}
+    files["default"] = folder / "chat_template.jinja"
+    templates = {name: _template_in(file) for name, file in files.items() if file.is_file()}
+    pieces = pieces_in(min(folder.glob("*.model"), default=None))
+    return with_model_files(replace(config, templates=templates or config.templates, pieces=pieces), beside)
+
+
+def _template_in(file: Path) -> str:
+    """With every line ending as LF, since transformers reads it in text mode."""
+    return io.StringIO(read_text(file).decode(), newline=None).read()
+
+
+def config_of(settings: Mapping[str, Any]) -> Config:
+    """What a tokenizer_config.json says."""
+    return Config(
+        roles=_roles(settings),
+        templates=_templates(settings.get("chat_template")),
+        clean_spaces=bool(settings.get("clean_up_tokenization_spaces")),
+        max_length=settings.get("model_max_length", settings.get("max_len")),  # its older name
+        split_special_tokens=bool(settings.get("split_special_tokens")),
+        options=stated_options(settings),
+    )
+
+
+def with_model_files(config: Config, beside: Beside) -> Config:
+    """With what the files that AutoTokenizer does not read say. A processor keeps its template in one of them."""
+    return replace(
+        config,
+        templates=config.templates or _templates(beside("chat_template.json").get("chat_template")),
+        model=beside("config.json"),
+        generation=beside("generation_config.json"),
+    )
+
+
+def pieces_in(path: Any) -> Vocab | None:
+    """The SentencePiece model behind a tokenizer, which alone has the pieces' types and BPE's scores."""
+    if path is not None and str(path).endswith((".model", ".spm")):
+        with suppress(GGUFVocabError):  # tiktoken's files carry the same suffix
+            return from_sentencepiece(path)
+    return None
+
+
+def _roles(settings: Mapping[str, Any]) -> dict[str, str]:
+    named = settings.get("extra_special_tokens")
+    roles = {}
+    for key, token in {**settings, **(named if isinstance(named, dict) else {})}.items():
+        text = token.get("content") if isinstance(token, dict) else token
+        if isinstance(text, str) and re.fullmatch(r"\w+_token", key, re.ASCII):
+            roles[key.removesuffix("_token")] = text
+    return roles
+
+
+def _templates(found: Any) -> dict[str, str]:
+    if isinstance(found, list):
+        found = {entry.get("name"): entry.get("template") for entry in found if isinstance(entry, dict)}
+    named = found if isinstance(found, dict) else {"default": found}
+    return {str(name): text for name, text in named.items() if isinstance(text, str)}
+
+
+def whole_number(value: object) -> object:
+    """Some programs write 2048 as 2048.0."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _listed(found: object) -> list[object]:
+    return [*map(whole_number, found if isinstance(found, list) else [found])]

@@ -1,0 +1,224 @@
+"""Each normalizer, pre-tokenizer and decoder as tokenizer.json spells it: one row a step, for reading and writing."""
+
+import base64
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from ggufvocab.base.spelling import CONTINUATION
+from ggufvocab.errors import VocabError
+from ggufvocab.recipe import decode, normalize, split
+from ggufvocab.recipe.step import Pattern, Step
+
+Json = dict[str, Any]
+_REQUIRED = object()
+
+
+class UnsupportedStepError(VocabError):
+    def __init__(self, source: str, cause: str, step: str = "Take that step out of the tokenizer.json.") -> None:
+        super().__init__(f"{source} cannot be run exactly: {cause}.\n{step}")
+        self.cause = cause
+
+
+def _of_type(kind: Any) -> Callable[[Any], Any]:
+    def checked(value: Any) -> Any:
+        if type(value) is not kind or (kind is int and value < 0):
+            raise TypeError(f"{value!r} is not a usable {kind.__name__}")
+        return value.encode().decode() if kind is str else value  # JSON can spell a lone surrogate, and UTF-8 cannot
+
+    return checked
+
+
+flag, count, text = _of_type(bool), _of_type(int), _of_type(str)
+
+
+def _character(value: Any) -> str:
+    if len(text(value)) != 1:
+        raise ValueError(f"{value!r} is not one character")
+    return str(value)
+
+
+def _length(value: Any) -> int:
+    if not count(value):
+        raise ValueError("a length cannot be 0")
+    return int(value)
+
+
+class Key(NamedTuple):
+    """A step's setting under its name in the file."""
+
+    name: str
+    read: Callable[[Any], Any]
+    write: Callable[[Any], Any] = lambda value: value
+    default: Any = _REQUIRED
+
+
+class Row(NamedTuple):
+    name: str
+    step: type[Step]
+    keys: Mapping[str, Key] = MappingProxyType({})  # by the step's field
+    # For the few steps whose settings do not match the file's keys one for one.
+    read_rest: Callable[[Json], Json] = lambda entry: {}
+    write_rest: Callable[[Any], Json] = lambda step: {}
+
+    def read(self, entry: Json) -> Step:
+        values = {
+            field: key.read(entry[key.name] if key.default is _REQUIRED else entry.get(key.name, key.default))
+            for field, key in self.keys.items()
+        }
+        return self.step(**values, **self.read_rest(entry))
+
+    def write(self, step: Step) -> Json:
+        values = {key.name: key.write(getattr(step, field)) for field, key in self.keys.items()}
+        return {"type": self.name, **values, **self.write_rest(step)}
+
+
+_BEHAVIORS = {
+    "Isolated": "isolated",
+    "Removed": "removed",
+    "MergedWithPrevious": "merged-with-previous",
+    "MergedWithNext": "merged-with-next",
+    "Contiguous": "contiguous",
+}
+_KEEP = Key("behavior", _BEHAVIORS.__getitem__, {keep: name for name, keep in _BEHAVIORS.items()}.get, "Isolated")
+_PATTERN = Key(
+    "pattern",
+    lambda found: Pattern(text(found["Regex"])) if "Regex" in found else Pattern(text(found["String"]), False),
+    lambda pattern: {"Regex" if pattern.is_regex else "String": pattern.text},
+)
+_CONTENT = Key("content", text)
+_REPLACEMENT = Key("replacement", _character)
+_CLEANUP = Key("cleanup", flag, default=True)
+
+
+def _scheme(entry: Json) -> str:
+    scheme = entry.get("prepend_scheme", "always") if entry.get("add_prefix_space") is not False else "never"
+    if scheme not in ("always", "first", "never"):
+        raise ValueError(f"{scheme!r} is no prepend scheme")
+    return str(scheme)
+
+
+def scheme_of(step: split.Metaspace) -> str:
+    return "never" if not step.prefix else "always" if step.after_special else "first"
+
+
+def _accents(entry: Json) -> Json:
+    strips = flag(entry["lowercase"] if entry.get("strip_accents") is None else entry["strip_accents"])
+    return {} if strips else {"decompose": "no", "drop_marks": "none"}
+
+
+NORMALIZERS = (
+    Row("NFC", normalize.Nfc),
+    Row("NFD", normalize.Nfd),
+    Row("NFKC", normalize.Nfkc),
+    Row("NFKD", normalize.Nfkd),
+    Row("Lowercase", normalize.Lowercase),
+    Row("StripAccents", normalize.StripAccents),
+    Row("Nmt", normalize.Nmt),
+    Row("ByteLevel", normalize.ByteLetters),
+    Row("Strip", normalize.Strip, {"left": Key("strip_left", flag), "right": Key("strip_right", flag)}),
+    Row("Prepend", normalize.Prepend, {"text": Key("prepend", text)}),
+    Row("Replace", normalize.Replace, {"pattern": _PATTERN, "content": _CONTENT}),
+    Row(
+        "BertNormalizer",
+        normalize.BertNormalizer,
+        {
+            "clean": Key("clean_text", flag),
+            "pad_ideographs": Key("handle_chinese_chars", flag),
+            "lowercase": Key("lowercase", flag),
+        },
+        _accents,
+        lambda step: {"strip_accents": step.drop_marks != "none"},
+    ),
+    Row(
+        "Precompiled",
+        normalize.Charsmap,
+        {
+            "blob": Key(
+                "precompiled_charsmap",
+                lambda encoded: base64.b64decode(encoded or ""),
+                lambda blob: base64.b64encode(blob).decode(),
+            )
+        },
+        lambda entry: {"by_grapheme": True},
+    ),
+)
+
+# ByteLevel is up to three steps, so the reader and the writer see to it themselves.
+PRE_TOKENIZERS = (
+    Row("Split", split.Split, {"pattern": _PATTERN, "keep": _KEEP, "invert": Key("invert", flag, default=False)}),
+    Row("WhitespaceSplit", split.WhitespaceSplit),
+    Row("Whitespace", split.Whitespace),
+    Row("Digits", split.Digits, {"individual": Key("individual_digits", flag)}),
+    Row("Punctuation", split.Punctuation, {"keep": _KEEP}),
+    Row("CharDelimiterSplit", split.CharDelimiterSplit, {"delimiter": Key("delimiter", _character)}),
+    Row("UnicodeScripts", split.UnicodeScripts),
+    Row("FixedLength", split.FixedLength, {"length": Key("length", _length, default=5)}),
+    Row("BertPreTokenizer", split.BertPreTokenizer),
+    Row(
+        "Metaspace",
+        split.Metaspace,
+        {"replacement": _REPLACEMENT, "split": Key("split", lambda value: value is None or flag(value), default=True)},
+        lambda entry: {"prefix": _scheme(entry) != "never", "after_special": _scheme(entry) == "always"},
+        lambda step: {"prepend_scheme": scheme_of(step)},
+    ),
+)
+
+DECODERS = (
+    Row("Fuse", decode.Join),
+    Row("ByteFallback", decode.DecodeByteFallback),
+    Row(
+        "ByteLevel",
+        decode.DecodeByteLevel,
+        write_rest=lambda step: {"add_prefix_space": True, "trim_offsets": True, "use_regex": True},
+    ),
+    Row(
+        "Metaspace",
+        decode.DecodeMetaspace,
+        {"replacement": _REPLACEMENT},
+        lambda entry: {"drop_first": _scheme(entry) != "never"},
+        lambda step: {"prepend_scheme": "always" if step.drop_first else "never", "split": True},
+    ),
+    Row(
+        "WordPiece",
+        decode.DecodeWordPiece,
+        {"prefix": Key("prefix", text, default=CONTINUATION.decode()), "cleanup": _CLEANUP},
+    ),
+    Row("BPEDecoder", decode.DecodeBpe, {"suffix": Key("suffix", text)}),
+    Row(
+        "CTC",
+        decode.DecodeCtc,
+        {"pad": Key("pad_token", text), "delimiter": Key("word_delimiter_token", text), "cleanup": _CLEANUP},
+    ),
+    Row("Replace", decode.DecodeReplace, {"pattern": _PATTERN, "content": _CONTENT}),
+    Row(
+        "Strip",
+        decode.DecodeStrip,
+        {"content": Key("content", _character), "start": Key("start", count), "stop": Key("stop", count)},
+    ),
+)
+
+
+class Stage(NamedTuple):
+    key: str
+    parts_key: str  # of a Sequence
+    noun: str
+    rows: tuple[Row, ...] = ()
+
+    def entries(self, document: Json) -> list[Json]:
+        """The document's steps of this stage, with each Sequence taken apart."""
+
+        def flattened(entry: Json | None) -> Iterator[Json]:
+            if entry and entry["type"] == "Sequence":
+                for part in entry[self.parts_key]:
+                    yield from flattened(part)
+            elif entry:
+                yield entry
+
+        return list(flattened(document.get(self.key)))
+
+
+NORMALIZER = Stage("normalizer", "normalizers", "normalizer", NORMALIZERS)
+PRE_TOKENIZER = Stage("pre_tokenizer", "pretokenizers", "pre-tokenizer", PRE_TOKENIZERS)
+POST_PROCESSOR = Stage("post_processor", "processors", "post-processor")
+DECODER = Stage("decoder", "decoders", "decoder", DECODERS)

@@ -1,0 +1,1 @@
+"""Texts as a model takes them: batches and chunks."""
