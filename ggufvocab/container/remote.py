@@ -7,7 +7,7 @@ import re
 import socket
 import ssl
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.client import responses
 from pathlib import Path
 from typing import Any, Self
@@ -184,6 +184,21 @@ class RemoteFile:
         self._header.close()
         return self._stream(start, to_the_end=True)
 
+    def read(self, offset: int, size: int) -> bytes:
+        data = bytearray()
+        empty_answers = 0
+        while len(data) < min(size, self.size - offset):  # one request, unless its connection breaks
+            if empty_answers > (RETRY.total or 0):
+                raise unreachable(self.name, "the server sends no data")
+            empty_answers += 1
+            with closing(self._range(offset + len(data), offset + size, needs_ranges=True)) as chunks:
+                for chunk in chunks:
+                    data += chunk
+                    empty_answers = 0
+                    if len(data) >= size:
+                        break
+        return bytes(data[:size])
+
     def close(self) -> None:
         self._header.close()
         self.session.close()
@@ -212,7 +227,7 @@ class RemoteFile:
                 at, empty_answers = at + len(chunk), 0
                 yield chunk
 
-    def _range(self, start: int, end: int) -> Iterator[bytes]:
+    def _range(self, start: int, end: int, *, needs_ranges: bool = False) -> Generator[bytes, None, None]:
         """Yields the bytes from `start` to `end`: more if the server ignores Range, fewer if the connection ends."""
         try:
             response = self.request({"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"})
@@ -220,6 +235,8 @@ class RemoteFile:
             raise failure(self.name, error, self.server_url) from None
         with response, suppress(urllib3.exceptions.HTTPError):
             at = self._accept(response, start)
+            if needs_ranges and start - at > _LARGEST_RANGE:  # each read would fetch all that lies before it
+                raise SourceError(f"The server of {self.name} cannot send a part of a file.\nDownload the file.")
             while at < self.size and (chunk := response.raw.read1(1 << 16, decode_content=True)):
                 if wanted := chunk[max(0, start - at) : self.size - at]:
                     yield wanted

@@ -3,6 +3,7 @@
 import mmap
 import os
 import stat
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -33,6 +34,11 @@ class ByteSource(Protocol):
     def chunks(self, start: int) -> Iterator[bytes]:
         """Everything from `start` on. Raises SourceError if the file changes meanwhile."""
 
+    def read(self, offset: int, size: int) -> bytes:
+        """Returns `size` bytes from `offset`, or fewer at the file's end. Raises SourceError if the file has changed.
+
+        Several threads may call it at once."""
+
     def close(self) -> None: ...
 
 
@@ -60,6 +66,7 @@ class LocalFile:
 
     def __init__(self, path: str | Path, name: str | None = None) -> None:
         self.name = name or printable(str(path))
+        self._seeking = threading.Lock()
         path = Path(path)
         try:
             # Before opening, which would wait for ever on a pipe that has no writer.
@@ -93,6 +100,15 @@ class LocalFile:
         if start < self.size or size_and_stamp(self._file) != (self.size, self.stamp):
             raise changed(self.name)
 
+    def read(self, offset: int, size: int) -> bytes:
+        size = max(0, min(size, self.size - offset))
+        data = b""
+        while len(data) < size and (chunk := self._read(offset + len(data), size - len(data))):
+            data += chunk
+        if len(data) < size or size_and_stamp(self._file) != (self.size, self.stamp):
+            raise changed(self.name)
+        return data
+
     @property
     def has_unfinished_edit(self) -> bool:
         """Whether the header is read from a journal, because the one on the disk is half written."""
@@ -104,8 +120,9 @@ class LocalFile:
     def _read(self, start: int, length: int) -> bytes:
         old = self._old_header[start : start + length]
         try:
-            self._file.seek(start + len(old))
-            return old + self._file.read(length - len(old))
+            with self._seeking:
+                self._file.seek(start + len(old))
+                return old + self._file.read(length - len(old))
         except OSError as error:
             raise unreadable(self.name, error) from None
 

@@ -10,7 +10,8 @@ import ssl
 import subprocess
 import threading
 import time
-from contextlib import ExitStack, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub
@@ -21,6 +22,7 @@ from support import FIXTURES, run
 
 from ggufvocab import read, verify, write
 from ggufvocab.container import remote
+from ggufvocab.container.locations import open_location
 from ggufvocab.errors import GGUFVocabWarning, SourceError, TruncatedFileError, WrongFormatError
 from ggufvocab.formats.hub_sources import fetch_side_files
 
@@ -540,3 +542,35 @@ def test_a_source_is_safe_without_the_hub_only_if_its_listing_was_seen(hub, tmp_
 def test_a_place_on_the_hub_that_is_no_source(hub, location, words):
     done = run("verify", FIXTURES / "bpe.gguf", "--against", location.format(hub=hub.url))
     assert (done.exit_code, words in done.output) == (2, True)
+
+
+@pytest.mark.parametrize("where", ["disk", "url", "hub"])
+def test_threads_read_any_parts_of_one_file(where, server, hub, vocab, tmp_path):
+    whole = (tmp_path / "model.gguf").read_bytes()
+    names = {"disk": str(tmp_path), "url": server.url, "hub": "hf://owner/repo"}
+    parts = [(offset, 70_001) for offset in range(3, len(whole), 99_991)] + [(len(whole) - 5, 100)]
+    with closing(open_location(f"{names[where]}/model.gguf")) as file, ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda part: file.read(*part), parts))
+        assert file.read(len(whole), 1) == file.read(7, 0) == b""
+    assert found == [whole[offset : offset + size] for offset, size in parts]
+    assert len(server.requests) + len(hub.cdn.requests) == (0 if where == "disk" else 1 + len(parts))
+
+
+def test_a_part_of_a_file_that_has_changed_is_refused(server, vocab, tmp_path):
+    path = tmp_path / "model.gguf"
+    for location in (f"{server.url}/model.gguf", str(path)):
+        with closing(open_location(location)) as file:
+            server.usual = file_reply(etag="two")
+            with path.open("ab") as appending:
+                appending.write(b"more")
+            with pytest.raises(SourceError, match="has changed"):
+                file.read(100, 10)
+
+
+def test_a_far_part_is_not_fetched_from_a_server_without_ranges(server, tmp_path):
+    write_sparse_model(tmp_path / "large.gguf", 1 << 30)
+    server.usual = file_reply(ranges=False)
+    with closing(open_location(f"{server.url}/large.gguf")) as file:
+        assert file.read(1, 3) == b"GUF"
+        with pytest.raises(SourceError, match="cannot send a part"):
+            file.read(1 << 29, 10)
