@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 TESTS = Path(__file__).parent.parent / "tests"
-sys.path.append(str(TESTS))  # for its generators of random pipelines and patterns
+sys.path.append(str(TESTS / "helpers"))  # for its generators of random pipelines and patterns
 
 ODD_VALUES: tuple[Any, ...] = (
     *(None, True, False, 0, 1, -1, 2, 255, 600, 2**31 - 1, 2**31, 2**32, 2**64, 0.5, -1e39, float("nan")),

@@ -7,8 +7,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from parity import EXHAUSTIVE, random_texts
+from recorded import RECORDED, vocab_of
 from support import FIXTURES
-from test_recorded import RECORDED, vocab_of
 
 from ggufvocab import Tokenizer
 from ggufvocab.cli import counting

@@ -30,7 +30,7 @@ import pytest
 from support import FIXTURES
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 STEP = re.compile(r"(?P<command>(?:[^\n]*\\\n)*[^\n]*)\n(?P<output>.*?)(?:^\[(?P<status>\d+)\]\n)?\s*", re.S | re.M)
 # Importing every module would load the optional libraries too.

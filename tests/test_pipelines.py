@@ -1,4 +1,5 @@
-import importlib
+"""Batches, model inputs and pickles, alone and under datasets and Ray."""
+
 import itertools
 import json
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sample_texts import PLAIN, mixed
-from support import FIXTURES, auto_tokenizer, fresh_auto_tokenizer, hf_source
+from support import FIXTURES, auto_tokenizer, fresh_auto_tokenizer, hf_source, library
 
 import ggufvocab
 from ggufvocab import Tokenizer
@@ -21,10 +22,6 @@ from ggufvocab.errors import GGUFVocabWarning, InputError
 
 ALL_COLUMNS = {"return_token_type_ids": True, "return_special_tokens_mask": True, "return_attention_mask": True}
 TEXTS = mixed(count=30)
-
-
-def library(name):
-    return importlib.import_module(name) if os.environ.get("GGUFVOCAB_TEST_STRICT") else pytest.importorskip(name)
 
 
 def as_lists(inputs):

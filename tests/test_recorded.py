@@ -3,25 +3,14 @@
 These tests need nothing but the repository, and use only the public API.
 """
 
-import json
-import lzma
-from pathlib import Path
-
 import pytest
+from recorded import RECORDED, vocab_of
 
 import ggufvocab
-
-TESTS = Path(__file__).parent
-RECORDED = json.loads(lzma.decompress((TESTS / "stored/recorded-answers.json.xz").read_bytes()))
 
 
 def raw(text):
     return text.encode(errors="surrogateescape")
-
-
-def vocab_of(fixture, changes, added=None):
-    vocab = ggufvocab.read(TESTS / f"fixtures/{fixture}.gguf") if fixture else ggufvocab.Vocab()
-    return (vocab.add_tokens(**added) if added else vocab).replace(**changes)
 
 
 def encode(tok, text, **options):

@@ -1,6 +1,7 @@
 """Where tests find their data and the real tokenizers."""
 
 import atexit
+import importlib
 import json
 import os
 import subprocess
@@ -14,7 +15,8 @@ from ggufvocab import read
 from ggufvocab.audit.references import References
 from ggufvocab.cli import main
 
-FIXTURES = Path(__file__).parent / "fixtures"
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures"
 HUB_NAMES = {
     "t5-small": "google-t5/t5-small",
     "flan-t5-small": "google/flan-t5-small",
@@ -45,6 +47,13 @@ def require(variable, what):
     return os.environ[variable]
 
 
+def library(name):
+    """A library of the `pipelines` extra. Without it, the test is skipped, or fails where references are required."""
+    if os.environ.get("GGUFVOCAB_TEST_STRICT"):
+        return importlib.import_module(name)
+    return pytest.importorskip(name, reason='install the "pipelines" extra for datasets and Ray')
+
+
 def shared_data():
     return Path(require("GGUFVOCAB_TEST_DATA", "the folder of shared test data"))
 
@@ -66,7 +75,7 @@ def tokenizers_1():
 
 @cache
 def _tokenizers_1_process():
-    script = Path(__file__).parent.parent / "scripts/ask_tokenizers_1.py"
+    script = ROOT / "scripts/ask_tokenizers_1.py"
     process = subprocess.Popen([tokenizers_1(), script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     atexit.register(process.communicate)
     return process
