@@ -15,7 +15,7 @@ from ggufvocab.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Batch(Sequence[NDArray[np.int32]]):
-    """Row `i` is `ids[starts[i]:starts[i + 1]]`."""
+    """The ids of many texts in one array. Row `i` is `ids[starts[i]:starts[i + 1]]`."""
 
     ids: NDArray[np.int32]
     starts: NDArray[np.int64]

@@ -18,16 +18,16 @@ def shown_token(vocab: Vocab, token: int) -> bytes:
 
 
 def quoted_token(vocab: Vocab, token: int, *, limit: int = 60) -> str:
-    """For use inside a message."""
+    """Returns the token's text in quotes, for use inside a message."""
     return quoted(shown_token(vocab, token), limit=limit)
 
 
 def told_apart(first: Vocab, second: Vocab, token: int) -> tuple[str, str]:
-    """An id's token in each vocabulary, quoted. Where both stand for one text, it is their spellings that differ."""
-    one, other = shown_token(first, token), shown_token(second, token)
-    if one == other:
-        one, other = first.tokens[token], second.tokens[token]
-    return quoted(one), quoted(other)
+    """Returns an id's token in each vocabulary, quoted: as text, or as it is spelt if the two texts are the same."""
+    in_first, in_second = shown_token(first, token), shown_token(second, token)
+    if in_first == in_second:
+        in_first, in_second = first.tokens[token], second.tokens[token]
+    return quoted(in_first), quoted(in_second)
 
 
 def shown_merge(vocab: Vocab, merge: bytes) -> bytes:
@@ -35,5 +35,5 @@ def shown_merge(vocab: Vocab, merge: bytes) -> bytes:
 
 
 def _is_byte_level(vocab: Vocab) -> bool:
-    """Judged by the tokens, since the pre-tokenizer's name may be the very thing that is wrong."""
+    """Whether the tokens are in the byte alphabet. The pre-tokenizer's name is not asked, since it may be wrong."""
     return vocab.model in ("gpt2", "hybriddna") and SPACE_MARK not in vocab.tokens

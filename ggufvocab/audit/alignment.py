@@ -124,7 +124,7 @@ def shown_piece(piece: str, limit: int = _PIECE_CHARACTERS) -> str:
 
 
 def shown_text(text: str) -> str:
-    """The same for a case's text, in quotes."""
+    """A case's text made printable and put in quotes, with its middle left out if it is long."""
     length = f" ({len(text):,} characters)" if len(text) > _TEXT_CHARACTERS else ""
     return f'"{shown_piece(text, _TEXT_CHARACTERS)}"{length}'
 
@@ -134,7 +134,7 @@ def _cut(text: str, limit: int) -> str:
 
 
 def _spelt(text: str) -> list[str]:
-    """A combining mark is spelt out where it has no letter to sit on, or would pass for the composed letter."""
+    """Escapes each combining mark that has no letter to sit on, or would pass for the composed letter."""
     chars, on_letter = [], False
     for at, char in enumerate(text):
         is_mark, cluster = category(char)[0] == "M", text[max(at - 1, 0) : at + 1]

@@ -76,8 +76,9 @@ def convert(
     path = destination(output)
     note_inputs(*([shard.location for shard in source.shards] if isinstance(source, Vocab) else [source]))
     require_free(path, force=force)
-    vocab = source if isinstance(source, Vocab) else read(source) if _is_gguf(source) else read_source(source)
-    vocab, replaced = as_trained(vocab), []
+    if not isinstance(source, Vocab):
+        source = read(source) if _is_gguf(source) else read_source(source)
+    vocab, replaced, target = as_trained(source), [], format_of(path)
     if pre is not None:
         if vocab.model != "gpt2":
             raise InputError(f"{vocab.source} is no byte-level BPE, so it has no pre-tokenizer to name.\nDrop --pre.")
@@ -92,15 +93,18 @@ def convert(
             GGUFVocabWarning,
             2,
         )
-    _warn_of_faults(vocab)
+    if vocab.shards:
+        _warn_of_faults(vocab)
     _warn_of_source(vocab)
-    if not (vocab.shards and format_of(path) == "gguf"):  # a GGUF keeps all its keys, and so its tokenizer.json
-        vocab, by_version = as_version_1(vocab, for_hugging_face=format_of(path) in ("json", "folder"))
+    if not (vocab.shards and target == "gguf"):  # a GGUF keeps all its keys, and so its tokenizer.json
+        vocab, by_version = as_version_1(vocab, for_hugging_face=target in ("json", "folder"))
         replaced += by_version
-    if format_of(path) == "gguf":
+    if target == "gguf":
         done = _to_gguf(vocab, path, embed_json=embed_json, force=force)
+    elif target == "sentencepiece":
+        done = _to_model(vocab, path, force=force)
     else:
-        done = (_to_model if format_of(path) == "sentencepiece" else _to_hugging_face)(vocab, path, force=force)
+        done = _to_hugging_face(vocab, path, force=force)
     unread = [f"Whatever was not read. {unread_cause(vocab.facts.unread)}"] if vocab.facts.unread else []
     return dataclasses.replace(done, lost=(*unread, *replaced, *done.lost))
 
@@ -108,7 +112,8 @@ def convert(
 def _to_model(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
     data = _model_bytes(vocab)
     written = from_model_bytes(data, vocab.source)
-    lost, kept = losses(vocab, written, SENTENCEPIECE), [one.special_ids.get("eos") for one in (vocab, written)]
+    lost = losses(vocab, written, SENTENCEPIECE)
+    kept = [vocab.special_ids.get("eos"), written.special_ids.get("eos")]
     lost += _lost_stops(vocab, HF.load(vocab).stop_ids, kept, "a .model has one EOS")
     write_files({path: data}, force=force)
     return Conversion(str(path), "sentencepiece", len(vocab), tuple(lost))
@@ -124,7 +129,7 @@ def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
     # The model's own file may be there already, with its settings for sampling.
     generation, stops = _settings_in(path / _GENERATION) if target == "folder" else {}, export.stop_ids()
     if target == "folder" and stops and (force or not (path / _GENERATION).exists()):
-        generation["eos_token_id"] = stops if stops[1:] else stops[0]
+        generation["eos_token_id"] = stops if len(stops) > 1 else stops[0]
         files[_GENERATION] = json_bytes(generation, indent=2)
     config = config_of(settings if target == "folder" else sides_in(document))
     config = dataclasses.replace(config, model={"vocab_size": len(vocab)}, generation=generation)
@@ -150,7 +155,10 @@ def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
 
 
 def _overruled(written: Vocab, files: Mapping[str, bytes], config: Path) -> list[str]:
-    """For some types of model, AutoTokenizer goes by config.json and builds steps of its own. Only it knows which."""
+    """Returns a sentence for each step of the output that a config.json in the folder overrules.
+
+    For some types of model, AutoTokenizer builds steps of its own. Only it knows which, so it is run on a copy.
+    """
     if not config.is_file():
         return []
     with tempfile.TemporaryDirectory() as folder:
@@ -162,11 +170,12 @@ def _overruled(written: Vocab, files: Mapping[str, bytes], config: Path) -> list
             cause = gist(error).replace(folder, printable(str(config.parent)))
             warnings.warn(f"It is not known whether config.json overrules the output. {cause}.", GGUFVocabWarning, 4)
             return []
-    return [f"Under the folder's config.json, AutoTokenizer builds other steps. {one}" for one in dropped(written, run)]
+    cause = "Under the folder's config.json, AutoTokenizer builds other steps."
+    return [f"{cause} {sentence}" for sentence in dropped(written, run)]
 
 
 def _settings_in(path: Path) -> dict[str, Any]:
-    """Those of an output that exists already. It is no input, so it may be replaced."""
+    """Reads a JSON file of the output folder, if it exists. It is not noted as an input, so it may be replaced."""
     try:
         return parse_object(path.read_bytes(), printable(str(path))) if path.is_file() else {}
     except OSError as error:
@@ -174,10 +183,10 @@ def _settings_in(path: Path) -> dict[str, Any]:
 
 
 def _warn_of_faults(vocab: Vocab) -> None:
-    """Other formats load these without a word, and `check` cannot read them."""
+    """Warns of a GGUF's errors in its algorithm's data, which the other libraries would load without a word."""
     from ggufvocab.audit.check.checker import check
 
-    for finding in check(vocab, select=["wrong-model", "A"]).findings if vocab.shards else ():
+    for finding in check(vocab, select=["wrong-model", "A"]).findings:
         if finding.severity == "error":
             cause = finding.message.partition("\n")[0]
             warnings.warn(
@@ -222,10 +231,10 @@ def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conv
     lost += _lost_stops(
         vocab, stops, LLAMA_CPP.load(stored).stop_ids, "llama.cpp stops at EOS, EOT and EOM, and reads no list"
     )
-    lost += [f"{beyond_cause(whole, beyond)} The output leaves {'them' if beyond[1:] else 'it'} out."] if beyond else []
-    lost += ["The pre-tokenizer in tokenizer.json, which AutoTokenizer ignores too."] * any(
-        dispute[:2] == ("pre", None) for dispute in vocab.facts.disputed
-    )
+    if beyond:
+        lost.append(f"{beyond_cause(whole, beyond)} The output leaves {'them' if len(beyond) > 1 else 'it'} out.")
+    if any(dispute[:2] == ("pre", None) for dispute in vocab.facts.disputed):
+        lost.append("The pre-tokenizer in tokenizer.json, which AutoTokenizer ignores too.")
     # The key is meant to hold a whole tokenizer.json, and other programs read it so.
     if embedded := embed_json and vocab.facts.dialect == HF.dialect and needs_json(vocab, stored):
         stored = stored.replace(huggingface_json=Export(vocab).tokenizer_json())
@@ -234,6 +243,7 @@ def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conv
 
 
 def _without(vocab: Vocab, last: range) -> Vocab:
+    """Returns `vocab` without its `last` tokens, and without their roles and options."""
     arrays = {name: vocab.get(name) for name in ("tokens", "types", "scores")}
     return vocab.replace(
         **{name: values[: last.start] for name, values in arrays.items() if values is not None},
@@ -248,6 +258,7 @@ def _lost_stops(vocab: Vocab, wanted: Sequence[int], kept: Sequence[int | None],
 
 
 def _model_bytes(vocab: Vocab) -> bytes:
+    """Returns `vocab` as a .model file. Raises VocabError unless SentencePiece loads it."""
     from sentencepiece import SentencePieceProcessor
 
     if vocab.model not in ("t5", "llama"):

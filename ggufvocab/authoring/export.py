@@ -22,6 +22,8 @@ def convertible(vocab: Vocab, runtime: Runtime) -> Loaded:
 
 
 class Export:
+    """The contents of each of Hugging Face's files for a vocabulary. Raises VocabError if `hf` refuses it."""
+
     def __init__(self, vocab: Vocab) -> None:
         self.vocab, self.loaded = vocab, convertible(vocab, HF)
         self._original: str = vocab.facts.huggingface_json or vocab.get("huggingface_json") or ""
@@ -35,7 +37,7 @@ class Export:
         return write_recipe(self.loaded.recipe, self.vocab.source, self._original) + "\n"
 
     def stop_ids(self) -> list[int]:
-        """Those for generation_config.json. A GGUF with no list of them counts on llama.cpp to know some by name."""
+        """Returns the ids for generation_config.json. If a GGUF lists none, those that llama.cpp knows are added."""
         vocab, stops = self.vocab, set(self.loaded.stop_ids)
         if not vocab.facts.dialect and STOP_LIST.name not in vocab.fields:
             loaded = LLAMA_CPP.load(vocab)
@@ -49,7 +51,7 @@ class Export:
         if loaded.algorithm == "wpm":
             ids = {"cls": ids.get("bos", -1), **ids}
         # transformers would turn a role's token into an added one, and so change the ids of text that spells it.
-        added = {one.id: one.text.decode(errors="replace") for one in loaded.specials}
+        added = {special.id: special.text.decode(errors="replace") for special in loaded.specials}
         roles = {role: added[token] for role, token in ids.items() if token in added}
         config: Json = {
             # The other classes build a pipeline of their own, and ignore the one in tokenizer.json.

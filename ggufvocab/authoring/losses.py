@@ -1,41 +1,37 @@
-"""What a conversion loses. It is found by reading the output back and comparing recipes, so no list is kept by hand."""
+"""What a conversion loses.
+
+Lost steps and settings are found by reading the output back and comparing recipes, so a new step needs nothing here.
+What no recipe holds, such as roles, chat templates and the options of tokenizer_config.json, is compared by name.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
-
-import numpy as np
 
 from ggufvocab.authoring.export import convertible
 from ggufvocab.base.messages import first_few, printable, quoted
-from ggufvocab.dialects import HF, LLAMA_CPP, RUNTIMES, source_runtime
+from ggufvocab.dialects import HF, LLAMA_CPP, source_runtime
 from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.formats.hf.config import CLEANS_BPE, INPUT_NAMES, OPTIONS, options_of, usual_input_names
 from ggufvocab.formats.hf.settings import patterns_of, same_patterns
 from ggufvocab.formats.hf.version_2 import in_version_1, is_version_2
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import StepDifference, differences, swapped
+from ggufvocab.recipe.contrast import clause, ways_of
 from ggufvocab.recipe.decode import Pieces
-from ggufvocab.recipe.model import Bpe, Model
+from ggufvocab.recipe.model import Bpe
 from ggufvocab.recipe.normalize import CollapseSpaces
 from ggufvocab.recipe.simplify import canonical, simplified
 from ggufvocab.recipe.specials import Special
 from ggufvocab.recipe.split import PATTERNS, WhitespaceSplit
 from ggufvocab.recipe.step import UNICODE
 from ggufvocab.showing import quoted_token
-from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions
 from ggufvocab.vocab import Vocab, context_length_key
 
-_WORDS = {
-    "on-unknown": {
-        "fuse": "gives one unknown token for a run of them",
-        "each": "gives the unknown token",
-        "drop": "drops it",
-        "fail": "aborts",
-    }
-}
+_OUTPUT = "the output"
 
 
 def losses(source: Vocab, written: Vocab, runtime: Runtime) -> list[str]:
@@ -47,12 +43,13 @@ def losses(source: Vocab, written: Vocab, runtime: Runtime) -> list[str]:
     own = source_runtime(source)
     loaded, kept, target = own.load(source), own.load(written).recipe, runtime.load(written)
     meant, run = simplified(loaded.recipe), simplified(target.recipe)
-    found = [*_dropped(meant, simplified(kept), source)]
-    for one in _effective(kept, run):
+    found = list(_dropped(meant, simplified(kept), source))
+    for difference in _effective(kept, run):
         # A step that only the runtime has stands in for one of the library's, as does splitting for collapsing.
-        is_replaced = not one.first or (isinstance(one.first, CollapseSpaces) and run.find(WhitespaceSplit))
-        if not (one.kind.by_runtime or is_replaced):
-            found.append(_sentence(one, runtime.library, source))
+        step = difference.first
+        is_replaced = not step or (isinstance(step, CollapseSpaces) and run.find(WhitespaceSplit))
+        if not (difference.kind.by_runtime or is_replaced):
+            found.append(_sentence(difference, runtime.library, source))
     found += _options(meant.specials.tokens, run, normalizes=bool(meant.normalize) and runtime is not HF)
     if source.shards:  # llama.cpp sets some options by the model's name
         guessed = _options(LLAMA_CPP.load(source).specials, run, normalizes=False)
@@ -90,15 +87,16 @@ def dropped(source: Vocab, other: Vocab) -> list[str]:
 
 
 def needs_json(source: Vocab, stored: Vocab) -> bool:
-    """Whether the `hf` dialect would act otherwise on GGUF's keys alone."""
+    """Whether the `hf` dialect would run `stored`, which has only GGUF's keys, otherwise than `source`."""
     return bool(differences(*(canonical(HF.load(vocab).recipe) for vocab in (source, stored))))
 
 
 def _effective(first: Recipe, second: Recipe) -> Iterator[StepDifference]:
     """The differences, less those in a setting that has no effect on one side or the other."""
-    counting = {(one.name, one.setting) for one in differences(canonical(first), canonical(second))}
-    found = differences(simplified(first), simplified(second))
-    return (one for one in found if (one.name, one.setting) in counting and not one.is_new)
+    counting = {(found.name, found.setting) for found in differences(canonical(first), canonical(second))}
+    for difference in differences(simplified(first), simplified(second)):
+        if (difference.name, difference.setting) in counting and not difference.is_new:
+            yield difference
 
 
 def _dropped(meant: Recipe, kept: Recipe, source: Vocab) -> Iterator[str]:
@@ -106,26 +104,26 @@ def _dropped(meant: Recipe, kept: Recipe, source: Vocab) -> Iterator[str]:
     if ours is not None and theirs is not None and same_patterns(ours, theirs):
         kept = swapped(kept, meant, [PATTERNS.name])
     yield from _added_tokens(meant.specials.tokens, kept.specials.tokens)
-    added = [one.id for recipe in (meant, kept) for one in recipe.specials.tokens]
-    for one in _effective(_apart_from(meant, added), _apart_from(kept, added)):
-        is_by_token = one.stage == "specials" or (type(one.first) is Pieces and one.setting)
-        # No GGUF runtime has offsets, and the score of an unknown character follows from the others.
-        if one.setting == "merges" and _made(meant) == _made(kept):
+    added = [special.id for recipe in (meant, kept) for special in recipe.specials.tokens]
+    for difference in _effective(_apart_from(meant, added), _apart_from(kept, added)):
+        is_by_token = difference.stage == "specials" or (type(difference.first) is Pieces and difference.setting)
+        if difference.setting == "merges" and _made(meant) == _made(kept):
             yield "The order among merges that make the same token, which counts only where two of them overlap."
-        elif not is_by_token and one.setting not in ("trim_offsets", "unknown_score"):
-            yield _sentence(one, "the output", source)
+        # No GGUF runtime has offsets, and the score of an unknown character follows from the others.
+        elif not is_by_token and difference.setting not in ("trim_offsets", "unknown_score"):
+            yield _sentence(difference, _OUTPUT, source)
 
 
 def _made(recipe: Recipe) -> list[bytes]:
     """The ordinary tokens in the order in which a BPE's merges make them."""
     model = recipe.model
     assert isinstance(model, Bpe)
-    whole = {one.text for one in recipe.specials.tokens}
+    whole = {special.text for special in recipe.specials.tokens}
     return [text for text, _ in groupby(left + right for left, right in model.pairs()) if text not in whole]
 
 
 def _apart_from(recipe: Recipe, added: list[int]) -> Recipe:
-    """An added token is cut out before the model sees it, so what else the model knows of it hardly counts."""
+    """Returns `recipe` with the `added` tokens blanked in its model, since they are cut out before that runs."""
     model = recipe.model
     added = [token for token in added if token < len(model.pieces)]
     pieces = model.pieces.copy()
@@ -136,60 +134,51 @@ def _apart_from(recipe: Recipe, added: list[int]) -> Recipe:
 
 
 def _sentence(difference: StepDifference, target: str, source: Vocab) -> str:
-    first, second, words = difference.first, difference.second, _WORDS.get(difference.kind.name)
+    """Names the step or setting that is lost, and says in the step's own words what `target` does instead."""
+    first, second = difference.first, difference.second
     if first is None:
         return f"The source has no {second.describe() if second else ''}, and {target} has one."
+    if second is None:
+        if target == _OUTPUT:
+            return f"The {first.describe()}."
+        return f"The {first.describe()}: it is stored, but {target} does not apply it."
     if difference.setting is None:
-        if second is not None:
-            return f"The {first.describe()}: {target} has the {second.describe()}."
-        unused = (
-            f": it is stored, but {target} does not apply it"
-            if any(target == known.library for known in RUNTIMES)
-            else ""
-        )
-        return f"The {first.describe()}{unused}."
-    topic, (ours, theirs) = difference.topic[0].upper() + difference.topic[1:], difference.values
-    if words:
-        return f"{topic}: the source {words[ours]}, and {target} {words[theirs]}."
+        return f"The {first.describe()}: {target} has the {second.describe()}."
     if not difference.has_own_kind and difference.stage in ("normalize", "split", "decode"):
-        return f"The {first.describe()}: {target} has it with another {difference.setting}."
-    if all(value is None or isinstance(value, int | str | bytes) for value in (ours, theirs)):
-        return f"{topic}: {_shown(ours)} in the source, {_shown(theirs)} in {target}."
-    if isinstance(first, Model) and isinstance(ours, np.ndarray | Strings) and len(ours) == len(theirs):
-        at = int(np.argmin(ours.same_as(theirs) if isinstance(ours, Strings) else ours == theirs))
-        where = f"merge {at:,}" if difference.setting == "merges" else f"token {at}, {quoted_token(source, at)}"
-        return f"{topic}: {target} first departs from the source at {where}."
-    return f"{topic}: {target} {'lacks it' if theirs is None else 'departs from the source'}."
-
-
-def _shown(value: object) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return quoted(value) if isinstance(value, str | bytes) else str(value).lower()
+        topic = f"The {first.describe()}"
+    else:
+        topic, ours = difference.topic[0].upper() + difference.topic[1:], difference.values[0]
+        if isinstance(ours, bool):  # the topic says what the flag does
+            return f"{topic}: {'yes' if ours else 'no'} in the source, {'no' if ours else 'yes'} in {target}."
+    if ways := ways_of(difference, partial(quoted_token, source)):
+        return f"{topic}: {clause(('the source', target), ways)}."
+    return f"{topic}: {target} departs from the source."
 
 
 def _added_tokens(meant: Iterable[Special], kept: Iterable[Special]) -> Iterator[str]:
-    ours, theirs = ({one.id: one for one in specials} for specials in (meant, kept))
-    changes = {
-        "Matching {} as written": [one for one in ours.values() if one.text != theirs.get(one.id, (0, None))[1]],
-        "Leaving {} to the model: the output matches it whole": [theirs[at] for at in theirs.keys() - ours.keys()],
-        "Showing {} in text that is decoded without special tokens: the output counts such a token as special": [
-            one for one in ours.values() if one.id in theirs and theirs[one.id].control > one.control
-        ],
-    }
-    yield from (f"{sentence.format(_some(sorted(tokens)))}." for sentence, tokens in changes.items() if tokens)
+    """Yields a sentence for each way in which the output matches added tokens otherwise."""
+    ours, theirs = ({special.id: special for special in specials} for specials in (meant, kept))
+    if unmatched := [ours[token] for token in ours if token not in theirs or theirs[token].text != ours[token].text]:
+        yield f"Matching {_some(sorted(unmatched))} as written."
+    if extra := [theirs[token] for token in theirs if token not in ours]:
+        yield f"Leaving {_some(sorted(extra))} to the model: the output matches it whole."
+    if hidden := [ours[token] for token in ours if token in theirs and theirs[token].control > ours[token].control]:
+        yield (
+            f"Showing {_some(sorted(hidden))} in text that is decoded without special tokens: "
+            "the output counts such a token as special."
+        )
 
 
 def _options(specials: Iterable[Special], run: Recipe, *, normalizes: bool) -> Iterator[str]:
-    held = {one.id: one.options for one in run.specials.tokens}
+    held = {special.id: special.options for special in run.specials.tokens}
     for at, name in enumerate(TokenOptions._fields):
-        lost = [one for one in specials if one.options[at] > held.get(one.id, TokenOptions())[at]]
+        lost = [special for special in specials if special.options[at] > held.get(special.id, TokenOptions())[at]]
         if lost and (name != "normalized" or normalizes):
             yield f"The {name} option of {_some(lost)}."
 
 
 def _settings(source: Vocab, written: Vocab) -> Iterator[str]:
-    """Those of tokenizer_config.json that are no step."""
+    """Yields a sentence for each lost setting of tokenizer_config.json that is no step."""
     if source.facts.split_special_tokens > written.facts.split_special_tokens:
         yield "Taking the spelling of a special token as plain text (split_special_tokens)."
     kept = {INPUT_NAMES: usual_input_names(written)} | options_of(written)
@@ -208,6 +197,7 @@ def _unordered(names: object) -> object:
 
 
 def _data(source: Vocab, written: Vocab) -> Iterator[str]:
+    """Yields a sentence each for lost roles, chat templates and suppressed tokens."""
     if roles := [role for role, token in source.special_ids.items() if written.special_ids.get(role) != token]:
         yield f"Which tokens have these roles: {', '.join(map(printable, roles))}."
     if source.chat_templates.items() - written.chat_templates.items():
@@ -218,4 +208,4 @@ def _data(source: Vocab, written: Vocab) -> Iterator[str]:
 
 
 def _some(tokens: list[Special]) -> str:
-    return first_few(tokens, lambda one: quoted(one.text))
+    return first_few(tokens, lambda special: quoted(special.text))

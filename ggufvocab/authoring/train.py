@@ -112,7 +112,7 @@ def train(
 
 
 def _parse(template: str, *texts: str) -> Template:
-    """The tokenizers library's notation: words between spaces, each with an optional type id, as in `$B:1`."""
+    """Parses the tokenizers library's notation: words, each with an optional type id, as in `$B:1`."""
     items = []
     for word in template.split():
         typed = re.fullmatch(r"(.+):([0-9]{1,4})", word)
@@ -132,7 +132,7 @@ def _sides(single: Template) -> tuple[list[str], list[str]]:
 
 
 def _usual_pair(single: Template, kind: str) -> Template:
-    """As in BERT, RoBERTa, T5, or Llama and GPT-2, whichever the single template is like."""
+    """Returns the pair template of BERT, RoBERTa, T5, or Llama and GPT-2, whichever `single` is like."""
     before, after = _sides(single)
     if kind == "wordpiece":
         return [*single, *((text, 1) for text in ("$B", *after))]
@@ -147,7 +147,8 @@ def _require_trainable(plan: Plan) -> None:
             raise InputError(f"{quoted(text)} cannot be a token.\nGive UTF-8 text with no space, U+2581 or NUL in it.")
     if plan.size > MAX_ARRAY_ITEMS:
         raise InputError(f"{plan.size:,} tokens are too many.\nGive at most {MAX_ARRAY_ITEMS:,}.")
-    if plan.size <= (reserved := len(plan.specials) + len(plan.whole_words) + 256 * (plan.kind == "spm")):
+    reserved = len(plan.specials) + len(plan.whole_words) + (256 if plan.kind == "spm" else 0)
+    if plan.size <= reserved:
         raise too_small(plan.size, reserved + 100)
     if plan.suffix and plan.kind != "bpe":
         raise InputError(f"{plan.kind} marks the start of a word, so it takes no end-of-word suffix.\nUse --kind bpe.")
@@ -155,7 +156,7 @@ def _require_trainable(plan: Plan) -> None:
 
 def _require_format(plan: Plan, single: Template, output: Path, reference: Path | None) -> None:
     target, native = format_of(output), "sentencepiece" if plan.kind in _ON_SENTENCEPIECE else "json"
-    if target == "sentencepiece" != native:
+    if target == "sentencepiece" and native != "sentencepiece":
         raise InputError(f"SentencePiece cannot run {plan.kind}.\nWrite a .gguf or a tokenizer.json.")
     if reference and (format_of(reference) != native or reference.resolve() == output.resolve()):
         ending = ".json" if native == "json" else ".model"

@@ -20,7 +20,7 @@ Show = Callable[[int, int | None, str], object]  # the bytes read, the bytes in 
 
 
 class Corpus:
-    """Can be read many times. A pipe cannot, so its lines are kept."""
+    """Text files whose lines each call yields afresh. The lines of a pipe are kept, since it can be read once."""
 
     def __init__(self, files: TextFile | Iterable[TextFile], encoding: str | None, show: Show | None) -> None:
         listed = list(files) if isinstance(files, Iterable) and not isinstance(files, str) else [files]
@@ -54,6 +54,8 @@ _SHORT_ENOUGH = re.compile(r".{1,1000}(?: |\Z)|.{1000}", re.DOTALL)
 
 
 class Plan(NamedTuple):
+    """What to train: the options of `train`, with the special tokens in the order of their ids."""
+
     kind: str
     size: int
     specials: Sequence[str]
@@ -64,6 +66,7 @@ class Plan(NamedTuple):
 
 
 def train_sentencepiece(lines: Lines, plan: Plan) -> bytes:
+    """Trains Unigram or SPM, and returns the .model file."""
     import sentencepiece
 
     named = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "pad": "<pad>"}
@@ -104,7 +107,10 @@ def train_sentencepiece(lines: Lines, plan: Plan) -> bytes:
 
 
 def train_tokenizers(lines: Lines, plan: Plan, *, whole_words_only: bool) -> Json:
-    """`whole_words_only` keeps a never-split word from matching inside a longer one, which GGUF cannot store."""
+    """Trains BPE or WordPiece, and returns the tokenizer.json.
+
+    `whole_words_only` keeps a never-split word from matching inside a longer one, which GGUF cannot store.
+    """
     require_tokenizers(f"Training {plan.kind}")
     import tokenizers
 
@@ -140,7 +146,7 @@ def too_small(size: int, needed: int) -> InputError:
 
 
 def _coverage(sentences: Sequence[str], plan: Plan) -> float:
-    """Every character, if they take at most half of the vocabulary."""
+    """Returns the share of characters to cover: all, if they take at most half of the vocabulary."""
     alphabet: set[str] = set()
     for sentence in sentences:
         alphabet.update(sentence)

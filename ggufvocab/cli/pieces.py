@@ -68,7 +68,10 @@ class Encoded(NamedTuple):
 
 
 class Layout:
-    """Each id and piece is spelt once: over a corpus, spelling them costs more than encoding does."""
+    """Lays an `Encoded` out as text or JSON, without rich, which would slow it.
+
+    Each id and piece is spelt once: over a corpus, spelling them costs more than encoding does.
+    """
 
     def __init__(self, tokenizer: Tokenizer, *, ids_only: bool, chat: bool) -> None:
         self.ids_only, self.chat, self.width = ids_only, chat, shutil.get_terminal_size().columns
@@ -77,19 +80,17 @@ class Layout:
         self.shown_piece = cache(lambda token: shown_token(tokenizer.vocab, token))
         self.json_piece = cache(lambda token: json.dumps(json_text(tokenizer.pieces([token])[0])))
 
-    def as_text(self, one: Encoded) -> Iterable[str]:
-        ids, total = one.ids, counted(len(one.ids), "token")
+    def as_text(self, encoded: Encoded) -> Iterable[str]:
+        ids, total = encoded.ids, counted(len(encoded.ids), "token")
         if self.ids_only:
             return [" ".join(map(self.number, ids))]
-        if one.offsets is None:
+        if encoded.offsets is None:
             rows = piece_rows(map(self.shown_piece, ids), map(self.number, ids), self.width)
         else:
-            rows = self._offset_rows(one.text, ids, one.offsets)
-        if one.place:
-            total += (
-                f" for {'characters' if isinstance(one.text, str) else 'bytes'} {one.place[0]:,} to {one.place[1]:,}"
-            )
-        return chain(self._trace_rows(one.stages) if one.stages else (), rows, [total])
+            rows = self._offset_rows(encoded.text, ids, encoded.offsets)
+        if encoded.place:
+            total += f" for {'characters' if isinstance(encoded.text, str) else 'bytes'} {encoded.place[0]:,} to {encoded.place[1]:,}"
+        return chain(self._trace_rows(encoded.stages) if encoded.stages else (), rows, [total])
 
     def _offset_rows(self, text: str | bytes, ids: list[int], offsets: list[list[int]]) -> Iterator[str]:
         wide, id_wide = max(len(str(len(text))), len("start")), max(len(str(max(ids, default=0))), len("id"))
@@ -106,23 +107,25 @@ class Layout:
         yield ""
 
     def _shown_part(self, stage: str, part: bytes) -> bytes:
-        """The last stages put out tokens. The earlier ones put out text, in which they may have marked the spaces."""
+        """Returns a stage's output as text: a token from the last stages, or text whose spaces may be marked."""
         has_marks = self.loaded.escape_spaces and stage != "special tokens"
         if (has_marks or stage in ("model", "post-process")) and (token := self.loaded.tokens.find(part)) is not None:
             return self.shown_piece(token)
         return shown(part) if has_marks else part
 
-    def as_json(self, one: Encoded) -> Iterable[str]:
-        members = [f'"ids": [{", ".join(map(self.number, one.ids))}]']
+    def as_json(self, encoded: Encoded) -> Iterable[str]:
+        members = [f'"ids": [{", ".join(map(self.number, encoded.ids))}]']
         if not self.ids_only:
-            members.append(f'"pieces": [{", ".join(map(self.json_piece, one.ids))}]')
-        if one.offsets is not None:
-            members.append(f'"offsets": {one.offsets}')
-        if one.place:
-            members.append(f'"text": {json.dumps(json_text(one.text))}, "start": {one.place[0]}, "end": {one.place[1]}')
+            members.append(f'"pieces": [{", ".join(map(self.json_piece, encoded.ids))}]')
+        if encoded.offsets is not None:
+            members.append(f'"offsets": {encoded.offsets}')
+        if encoded.place:
+            members.append(
+                f'"text": {json.dumps(json_text(encoded.text))}, "start": {encoded.place[0]}, "end": {encoded.place[1]}'
+            )
         if self.chat:
-            members.append(f'"prompt": {json.dumps(json_text(one.text))}')
-        if one.stages is not None:
-            steps = [{"stage": stage, "parts": list(map(json_text, parts))} for stage, parts in one.stages]
+            members.append(f'"prompt": {json.dumps(json_text(encoded.text))}')
+        if encoded.stages is not None:
+            steps = [{"stage": stage, "parts": list(map(json_text, parts))} for stage, parts in encoded.stages]
             members.append(f'"trace": {json.dumps(steps)}')
         return ["{" + ", ".join(members) + "}"]

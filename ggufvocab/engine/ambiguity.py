@@ -10,20 +10,23 @@ from ggufvocab.recipe.specials import Special
 
 
 def ambiguous_tokens(recipe: Recipe) -> list[list[Special]]:
-    """Each group in the order of its ids. ggufvocab gives the last."""
-    tokens = sorted(one for one in recipe.specials.tokens if one.options.normalized)
+    """Returns each group of tokens that normalize to one text, in the order of their ids. ggufvocab gives the last."""
+    tokens = sorted(token for token in recipe.specials.tokens if token.options.normalized)
     if len(tokens) < 2 or not recipe.normalize or recipe.specials.searches_anew:  # tokenizers 1.0 takes the lowest id
         return []
     normalize = normalizer(recipe.normalize)
     by_text = defaultdict(list)
-    for one in tokens:
-        by_text[normalize(one.text)].append(one)
+    for token in tokens:
+        by_text[normalize(token.text)].append(token)
     return [group for group in by_text.values() if len(group) > 1]
 
 
 def ambiguity_warnings(groups: Sequence[Sequence[Special]]) -> list[str]:
-    shown = first_few(groups, lambda group: " and ".join(f"{one.id} ({quoted(one.text)})" for one in group[-2:]))
+    """Returns one warning about all the groups, or none if there is no group."""
+    if not groups:
+        return []
+    shown = first_few(groups, lambda group: " and ".join(f"{token.id} ({quoted(token.text)})" for token in group[-2:]))
     return [
         f"Added tokens {shown} normalize to the same text, and Hugging Face picks one at random each time it loads. "
         "ggufvocab takes the highest id. Remove the others, or turn their `normalized` option off."
-    ] * bool(groups)
+    ]

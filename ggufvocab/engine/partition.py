@@ -24,7 +24,6 @@ from ggufvocab.recipe.step import Pattern, Step
 _PLACE = " (?<=[a-z]{3} )[a-z]{2}"
 _CUT_THERE = Split(Pattern("[a-z](?= [a-z])"), "merged-with-previous")
 _NEAR_A_PLACE = re.compile(rb"\A[a-z]|[a-z]\Z|[a-z] | [a-z]|\A \Z")
-_KEEP_ASCII = (normalize.NormalForm, normalize.Lowercase, normalize.StripAccents, normalize.BertNormalizer)
 
 
 def places_in(text: str | bytes, step: int) -> list[int]:
@@ -57,7 +56,7 @@ def _keeps_places(step: Step) -> bool:
     if isinstance(step, normalize.Charsmap) and step.by_grapheme:
         sample = f"{ascii_lowercase} a".encode()
         return normalizer([step])(sample) == sample
-    return isinstance(step, _KEEP_ASCII)
+    return step.keeps_ascii_words
 
 
 def _starts_a_word(steps: Sequence[Step]) -> bool:

@@ -29,8 +29,14 @@ from ggufvocab.recipe.step import step as define_step
 class CollapseAndMark(Splitter):
     """`WhitespaceSplit` (with `any_whitespace`) or `CollapseSpaces`, and then `marking`, in one pass."""
 
+    cuts_words = False
+
     marking: Metaspace
     any_whitespace: bool
+
+    @property
+    def needs_utf8(self) -> bool:
+        return self.any_whitespace
 
 
 @define_step
@@ -42,6 +48,8 @@ class BertWords(BertPreTokenizer):
 class WholeTokens(Splitter):
     """`KeepWhole`, where the model would only look each of the texts up."""
 
+    needs_utf8 = False
+
     matching: MatchSpecials
 
 
@@ -49,31 +57,14 @@ class WholeTokens(Splitter):
 class PrefixPass(normalize.Normalizer):
     """SentencePiece's normalizer. `Shield`, `Charsmap` by prefix and `CollapseSpaces` by piece are its three parts."""
 
+    needs_utf8 = False
+    may_break_utf8 = True
+
     shield: Shield
     blob: bytes | None
     squeeze: bool
     read: ReadUtf8
     marking: Metaspace | None  # the next step, if it is one
-
-
-# A trace shows these under "normalize", as long as nothing has cut the text into words.
-_REWRITING = (
-    ReadUtf8,
-    normalize.Normalizer,
-    MatchSpecials,
-    CollapseAndMark,
-    Metaspace,
-    split.AddSpace,
-    split.MarkLines,
-)
-# Tables from a file can make these break a character apart.
-_MAY_BREAK_UTF8 = (PrefixPass, Charsmap, MatchSpecials, KeepWhole)
-_TAKES_ANY_BYTES = (
-    *(PrefixPass, CollapseSpaces, MatchSpecials, Metaspace, Split),
-    *(KeepWhole, WholeTokens, split.AddSpace, split.ByteLevel),
-)
-# After these, the text's first character still comes from the start of the input.
-_KEEPS_START = (normalize.NormalForm, normalize.Lowercase, normalize.Prepend, normalize.ByteLetters)
 
 
 class StepPlan(NamedTuple):
@@ -101,7 +92,7 @@ def plan_steps(recipe: Recipe, late_specials: Sequence[Step], *, tracking: bool,
     restarts = fuse and isinstance(recipe.model, Unigram) and steps[-1:] == [_split_before(MARK)]
     if byte_level or (restarts and not tracking):
         steps.pop()
-    cut = next((at for at, step in enumerate(steps) if not isinstance(step, _REWRITING)), len(steps))
+    cut = next((at for at, step in enumerate(steps) if step.cuts_words), len(steps))
     return StepPlan(steps[:cut], steps[cut:], tracks_start, byte_level, restarts)
 
 
@@ -145,7 +136,7 @@ def _must_track_start(steps: Sequence[Step]) -> bool:
             and not (step.after_special or step.by_position)
         ):
             return True
-        may_have_moved |= not (isinstance(step, _KEEPS_START) or (isinstance(step, Charsmap) and step.by_grapheme))
+        may_have_moved |= not step.keeps_start
     return False
 
 
@@ -159,18 +150,12 @@ def lowered(steps: Sequence[Step], read: ReadUtf8, *, in_parts: bool) -> list[St
     is_valid = read.on_invalid != "keep" and not (parts and isinstance(parts[0], PrefixPass))
     result: list[Step] = [read] if is_valid else []
     for step in parts:
-        if not is_valid and _needs_utf8(step):
+        if not is_valid and step.needs_utf8:
             result.append(read)
             is_valid = True
         result.append(step)
-        is_valid = is_valid and not isinstance(step, _MAY_BREAK_UTF8)
+        is_valid = is_valid and not step.may_break_utf8
     return result
-
-
-def _needs_utf8(step: Step) -> bool:
-    if isinstance(step, CollapseAndMark):
-        return step.any_whitespace
-    return not isinstance(step, _TAKES_ANY_BYTES)
 
 
 def _with_prefix_passes(steps: Sequence[Step], read: ReadUtf8) -> Iterator[Step]:

@@ -1,14 +1,14 @@
 """The one comparison of two recipes: the steps and settings in which they differ, and swapping any of those."""
 
 import dataclasses
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from ggufvocab.diagnostics import Kind
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import Model
-from ggufvocab.recipe.step import PIPELINE_STEP, Step, equal
+from ggufvocab.recipe.step import PIPELINE_STEP, Step, Words, equal
 
 _STAGES = tuple(stage.name for stage in dataclasses.fields(Recipe))
 Pair = tuple[Step | None, Step | None]
@@ -26,7 +26,7 @@ class StepDifference(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Differences of one name are swapped together."""
+        """The name by which `swapped` takes it, along with all others of that name."""
         return self.topic if self.kind == PIPELINE_STEP else self.kind.name
 
     @property
@@ -36,23 +36,33 @@ class StepDifference(NamedTuple):
 
     @property
     def has_own_kind(self) -> bool:
-        """Whether it is a setting with words of its own, rather than a step or a part of what the step is."""
-        fields = dataclasses.fields(self.first or Step)
-        return any(one.name == self.setting and "kind" in one.metadata for one in fields)
+        """Whether it is a setting with a kind of its own, rather than a step or a part of what the step is."""
+        return "kind" in self._metadata
+
+    @property
+    def words(self) -> Words:
+        """What the setting's values do. They are empty for a whole step, and for a field that its `does` names."""
+        words: Words = self._metadata.get("words", ())
+        return words
+
+    @property
+    def _metadata(self) -> Mapping[str, Any]:
+        fields = _shared_fields(self.first, self.second) if self.first and self.second else ()
+        return next((field.metadata for field in fields if field.name == self.setting), {})
 
     @property
     def values(self) -> tuple[Any, Any]:
-        """The setting's, in the first recipe and in the second."""
+        """The setting's value in the first recipe and in the second."""
         return getattr(self.first, self.setting or "", None), getattr(self.second, self.setting or "", None)
 
 
 def differences(first: Recipe, second: Recipe) -> list[StepDifference]:
-    """In the order of the steps."""
-    return [one for stage in _STAGES for pair in _pairs(first, second, stage) for one in _between(stage, *pair)]
+    """Returns the differences between two recipes, in the order of the steps."""
+    return [found for stage in _STAGES for pair in _pairs(first, second, stage) for found in _between(stage, *pair)]
 
 
 def swapped(recipe: Recipe, source: Recipe, names: Collection[str]) -> Recipe:
-    """`recipe` with `source`'s way in each of the named differences."""
+    """Returns a copy of `recipe` with the steps and settings of the named differences taken from `source`."""
     stages: dict[str, Any] = {}
     for stage in _STAGES:
         steps = [_merged(stage, ours, theirs, names) for ours, theirs in _pairs(recipe, source, stage)]
@@ -61,29 +71,41 @@ def swapped(recipe: Recipe, source: Recipe, names: Collection[str]) -> Recipe:
 
 
 def _merged(stage: str, ours: Step | None, theirs: Step | None, names: Collection[str]) -> Step | None:
-    found = list(_between(stage, ours, theirs))
-    step = theirs if any(one.setting is None and one.name in names for one in found) else ours
-    values = {one.setting: one.values[one.name in names] for one in found if one.setting}
+    step, values = ours, {}
+    for difference in _between(stage, ours, theirs):
+        our_value, their_value = difference.values
+        if difference.setting:
+            values[difference.setting] = their_value if difference.name in names else our_value
+        elif difference.name in names:
+            step = theirs
     return dataclasses.replace(step, **values) if step and values else step
 
 
 def _between(stage: str, first: Step | None, second: Step | None) -> Iterator[StepDifference]:
     if first is None or second is None:
         yield StepDifference(stage, (first or second or Step).kind, first, second)
-        # A step is added in its plain form. The runtime's own way of doing it is a difference of its own.
-        for one in dataclasses.fields(second) if second else ():
-            kind = one.metadata.get("kind")
-            if kind and kind.by_runtime and one.default not in (dataclasses.MISSING, getattr(second, one.name)):
-                plain: Any = dataclasses.replace(second, **{one.name: one.default}) if second else None
-                yield StepDifference(stage, kind, plain, second, one.name, is_new=True)
+        if second:
+            yield from _from_plain_form(stage, second)
         return
     if type(first) is not type(second):
         yield StepDifference(stage, first.kind if first.kind == second.kind else Model.kind, first, second)
-    # Two models of different kinds still share the settings of their common base.
-    base = next(cls for cls in type(first).__mro__ if isinstance(second, cls))
-    for one in dataclasses.fields(base):
-        if not equal(getattr(first, one.name), getattr(second, one.name)):
-            yield StepDifference(stage, one.metadata.get("kind", first.kind), first, second, one.name)
+    for field in _shared_fields(first, second):
+        if not equal(getattr(first, field.name), getattr(second, field.name)):
+            yield StepDifference(stage, field.metadata.get("kind", first.kind), first, second, field.name)
+
+
+def _from_plain_form(stage: str, added: Step) -> Iterator[StepDifference]:
+    """Yields each setting in which a runtime departs from the default, since a step is added in its plain form."""
+    for field in dataclasses.fields(added):
+        kind = field.metadata.get("kind")
+        if kind and kind.by_runtime and field.default not in (dataclasses.MISSING, getattr(added, field.name)):
+            plain = dataclasses.replace(added, **{field.name: field.default})
+            yield StepDifference(stage, kind, plain, added, field.name, is_new=True)
+
+
+def _shared_fields(first: Step, second: Step) -> tuple[dataclasses.Field[Any], ...]:
+    """Returns the fields of the steps' common base, which even two models of different kinds have."""
+    return dataclasses.fields(next(cls for cls in type(first).__mro__ if isinstance(second, cls)))
 
 
 def _pairs(first: Recipe, second: Recipe, stage: str) -> Sequence[Pair]:
@@ -110,7 +132,10 @@ def _aligned(first: Sequence[Step], second: Sequence[Step]) -> Sequence[Pair]:
 
 
 def _likeness(first: Step, second: Step) -> int:
+    """Returns 3 for equal steps, 2 for one step with other settings, and 0 for steps that are not to be paired."""
     if type(first) is not type(second):
         return 0
     unequal = list(_between("", first, second))
-    return 3 if not unequal else 0 if any(one.kind == PIPELINE_STEP for one in unequal) else 2
+    if not unequal:
+        return 3
+    return 0 if any(difference.kind == PIPELINE_STEP for difference in unequal) else 2

@@ -1,7 +1,6 @@
 """Says which of two tokenizers does what, where their recipes differ."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
 from itertools import zip_longest
 from typing import Any
 
@@ -12,8 +11,7 @@ from ggufvocab.base.spelling import shown
 from ggufvocab.recipe.compare import StepDifference
 from ggufvocab.recipe.model import Bpe
 from ggufvocab.recipe.specials import Special
-from ggufvocab.recipe.step import Pattern, Step
-from ggufvocab.recipe.wording import SETTINGS, STEPS, Naming, Words
+from ggufvocab.recipe.step import Naming, Pattern, Step
 from ggufvocab.strings import Strings
 
 Ways = tuple[str, str]  # what the first side does, and what the second does
@@ -21,30 +19,36 @@ _LONGEST_PATTERN = 200
 
 
 def contrast(differences: Sequence[StepDifference], sides: Ways, name: Naming, ids: Sequence[int] = ()) -> list[str]:
-    """A sentence for each name among the differences. One about a token is about one of `ids`, if it can be."""
+    """Returns a sentence for each name among the differences. Where it names a token, it prefers one of `ids`."""
     sentences: dict[str, str] = {}
-    # Where words start counts among the sums only because each word is summed by itself.
-    for one in sorted(differences, key=lambda one: one.setting == "split"):
-        if one.name not in sentences and (ways := ways_of(one, name, ids)):
-            sentences[one.name] = sentence(sides, ways, _effect(one))
-    for one in differences:  # two patterns may part only after hundreds of characters
-        sentences.setdefault(one.name, _capitalised(f"{' and '.join(sides)} differ in {one.topic}."))
+    # `Metaspace.split` has the kind "sums" only because each word is summed by itself, so the real sums come first.
+    for difference in sorted(differences, key=lambda difference: difference.setting == "split"):
+        if difference.name not in sentences and (ways := ways_of(difference, name, ids)):
+            sentences[difference.name] = sentence(sides, ways, _effect(difference))
+    for difference in differences:  # two patterns may part only after hundreds of characters
+        sentences.setdefault(difference.name, _capitalised(f"{' and '.join(sides)} differ in {difference.topic}."))
     return list(sentences.values())
 
 
 def sentence(sides: Ways, ways: Ways, effect: str = "") -> str:
-    """The side that does something is named first, so that "does not" has something to refer to."""
-    (who, does), (other, instead) = sorted(zip(sides, ways, strict=True), key=lambda way: not way[1])
-    return _capitalised(f"{who} {does}, and {other} {instead or 'does not'}{effect}.")
+    """Returns `clause` as a sentence that ends in `effect`."""
+    return _capitalised(f"{clause(sides, ways)}{effect}.")
+
+
+def clause(sides: Ways, ways: Ways) -> str:
+    """Says what each side does. The one that does something comes first, so that "does not" can refer to it."""
+    if ways[0]:
+        return f"{sides[0]} {ways[0]}, and {sides[1]} {ways[1] or 'does not'}"
+    return f"{sides[1]} {ways[1]}, and {sides[0]} does not"
 
 
 def ways_of(difference: StepDifference, name: Naming, ids: Sequence[int] = ()) -> Ways | None:
-    """None if no words tell the sides apart."""
+    """Returns what each side does, or None if no words tell them apart."""
     return next((ways for ways in _wordings(difference, name, ids) if ways[0] != ways[1]), None)
 
 
 def _effect(difference: StepDifference) -> str:
-    """For the ways whose bearing on the ids is not plain."""
+    """Returns a clause on how the difference bears on the ids, where that is not plain."""
     if difference.setting == "sums":
         return ", so they break ties differently"
     is_marking = difference.kind.name == "mark-starts-word"
@@ -52,50 +56,49 @@ def _effect(difference: StepDifference) -> str:
 
 
 def _capitalised(text: str) -> str:
-    """A program's name, such as llama.cpp, keeps its case."""
+    """Capitalises a sentence, unless it starts with a program's name, such as llama.cpp."""
     return text[0].upper() + text[1:] if text.startswith(("the ", "that ")) else text
 
 
 def _wordings(difference: StepDifference, name: Naming, ids: Sequence[int]) -> Iterator[Ways]:
-    first, second, setting = difference.first, difference.second, difference.setting
-    kind = type(first).__name__ if type(first) is type(second) else ""
-    found = SETTINGS.get(f"{kind}.{setting}") or SETTINGS.get(setting or "", ())
-    choices: tuple[Words, ...] = found if isinstance(found, tuple) else (found,)
+    """Yields the ways to say what the two sides do, the most exact first."""
+    first, second, words = difference.first, difference.second, difference.words
     ours, theirs = difference.values
-    for token in (*ids, *_first_unequal(difference)) if any(map(callable, choices)) else ():
-        yield from ((words(first, token, name), words(second, token, name)) for words in choices if callable(words))
-    if isinstance(found, Mapping):
-        yield found[ours], found[theirs]
-    elif isinstance(found, str):
-        yield _filled(found, ours, theirs, name, ids), _filled(found, theirs, ours, name, ids)
+    if isinstance(words, Mapping):
+        yield words[ours], words[theirs]
+    elif isinstance(words, str):
+        yield _filled(words, ours, theirs, name, ids), _filled(words, theirs, ours, name, ids)
+    elif words:
+        functions = words if isinstance(words, tuple) else (words,)
+        for token in (*ids, *_first_unequal(difference)):
+            yield from ((function(first, token, name), function(second, token, name)) for function in functions)
     yield _having(first), _having(second)
 
 
 def _first_unequal(difference: StepDifference) -> list[int]:
-    """The first place at which a list differs. For merges and special tokens, the ids of those that do."""
+    """Returns the first index at which two lists differ, or for merges and special tokens the ids at issue there."""
     ours, theirs = difference.values
     if not all(isinstance(value, np.ndarray | Strings | tuple) for value in (ours, theirs)):
         return [0]
-    if any(isinstance(one, Special) for one in (*ours[:1], *theirs[:1])):
-        return [min(one.id for one in {*ours} ^ {*theirs} or ours)]
-    at = next((at for at, (one, other) in enumerate(zip_longest(ours, theirs)) if one != other), 0)
+    if any(isinstance(item, Special) for item in (*ours[:1], *theirs[:1])):
+        return [min(special.id for special in {*ours} ^ {*theirs} or ours)]
+    at = next((at for at, (item, other) in enumerate(zip_longest(ours, theirs)) if item != other), 0)
     if difference.setting != "merges":
         return [at]
-    models = (one for one in (difference.first, difference.second) if isinstance(one, Bpe) and at < len(one.merges))
-    made = (one.tokens.find(one.merges[at].replace(one.separator + one.continuation, b"", 1)) for one in models)
+    models = (bpe for bpe in (difference.first, difference.second) if isinstance(bpe, Bpe) and at < len(bpe.merges))
+    made = (bpe.tokens.find(bpe.merges[at].replace(bpe.separator + bpe.continuation, b"", 1)) for bpe in models)
     return [token for token in made if token is not None]
 
 
 def _having(step: Step | None) -> str:
+    """Returns the step's `does`, with the values of the fields that it names."""
     if step is None:
         return ""
-    values = {one.name: getattr(step, one.name) for one in fields(step)}
-    words = STEPS[type(step)]
-    return words.format(**{key: _shown(value) for key, value in values.items() if f"{{{key}}}" in words})
+    return step.does.format(**{key: _shown(value) for key, value in vars(step).items() if f"{{{key}}}" in step.does})
 
 
 def _filled(words: str, value: Any, other: Any, name: Naming, ids: Sequence[int]) -> str:
-    """A list of ids or of texts is told by the items that the other side lacks."""
+    """Puts `value` into `words`. Of a list of ids or texts, only the items that `other` lacks are named."""
     if not isinstance(value, tuple):
         return "" if value in (None, b"") else words.format(value if isinstance(value, str) else _shown(value))
     own = sorted({*value} - {*other}, key=lambda item: (item not in ids, item))
@@ -109,5 +112,6 @@ def _item(text: str | bytes) -> str:
 
 def _shown(value: object) -> str:
     if isinstance(value, Pattern):
-        return f"{'the pattern ' * value.is_regex}{quoted(value.text, limit=_LONGEST_PATTERN)}"
+        text = quoted(value.text, limit=_LONGEST_PATTERN)
+        return f"the pattern {text}" if value.is_regex else text
     return quoted(value) if isinstance(value, str | bytes) else str(value)

@@ -17,7 +17,7 @@ COLLAPSING = (Replace(Pattern(" {2,}"), " "), Replace(Pattern(r"\A | \z"), ""))
 
 
 def simplified(recipe: Recipe) -> Recipe:
-    """The form that the engine runs and that comparisons see."""
+    """Returns `recipe` in the form that the engine runs and that comparisons see."""
     for rewrite in (_collapsing, _marking, _splits):
         recipe = rewrite(recipe)
     return recipe
@@ -27,8 +27,8 @@ def canonical(recipe: Recipe) -> Recipe:
     """`simplified`, with each setting that can have no effect at its default. It is for comparing, not for swapping."""
     recipe = simplified(recipe)
     specials = recipe.specials.tokens
-    if not recipe.normalize and all(one.options.normalized for one in specials):
-        specials = tuple(one._replace(options=one.options._replace(normalized=False)) for one in specials)
+    if not recipe.normalize and all(special.options.normalized for special in specials):
+        specials = tuple(special._replace(options=special.options._replace(normalized=False)) for special in specials)
     return replace(
         recipe,
         specials=replace(recipe.specials, tokens=specials),
@@ -45,20 +45,20 @@ def _canonical_splitter(step: Splitter) -> Splitter:
 
 def _canonical_model(recipe: Recipe) -> Model:
     model = recipe.model
-    if isinstance(model, Merging) and (min(model.byte_ids or [-1]) >= 0 or model.on_unknown in ("drop", "fail")):
-        model = replace(
-            model, unknown_id=None, on_unknown="fail" if min(model.byte_ids or [-1]) >= 0 else model.on_unknown
-        )
+    has_all_bytes = min(model.byte_ids or [-1]) >= 0
+    if isinstance(model, Merging) and (has_all_bytes or model.on_unknown in ("drop", "fail")):
+        model = replace(model, unknown_id=None, on_unknown="fail" if has_all_bytes else model.on_unknown)
     if isinstance(model, Bpe) and model.whole_words == "no":
         # Merging starts from single characters, so only the list of merges can lead to a longer token.
         pieces = model.pieces.copy()
         affixes = len(model.continuation + model.word_end)
-        pieces[[one.id for one in recipe.specials.tokens if len(one.text) > 4 + affixes]] = False
+        pieces[[special.id for special in recipe.specials.tokens if len(special.text) > 4 + affixes]] = False
         model = replace(model, pieces=pieces)
     return model
 
 
 def _collapsing(recipe: Recipe) -> Recipe:
+    """Turns the two replacements that collapse spaces into `CollapseSpaces`."""
     steps = recipe.normalize
     for at in range(len(steps)):
         if steps[at : at + 2] == COLLAPSING:
@@ -67,22 +67,25 @@ def _collapsing(recipe: Recipe) -> Recipe:
 
 
 def _marking(recipe: Recipe) -> Recipe:
-    """Llama and Gemma mark spaces in the normalizer. That is `Metaspace`, unless an added token can tell."""
+    """Turns normalizers that mark spaces (Llama, Gemma) into `Metaspace`, unless that could affect an added token."""
     steps, split = recipe.normalize, recipe.split
-    late = [one for one in recipe.specials.tokens if one.options.normalized]
+    late = [special for special in recipe.specials.tokens if special.options.normalized]
     own = split[0] if split and isinstance(split[0], Metaspace) and split[0].replacement == MARK else None
     rest = split[1:] if own else split
     if steps[-2:] in ((Prepend(MARK), MARK_SPACES), (MARK_SPACES, Prepend(MARK))) and not late:
         marking = Metaspace(before_space=True, split=bool(own and own.split))
         return replace(recipe, normalize=steps[:-2], split=(marking, *rest))
     # An earlier normalizer could put a space into a token.
-    can_tell = len(steps) > 1 or any(b" " in one.text or SPACE_MARK in one.text or any(one.options[:2]) for one in late)
+    can_tell = len(steps) > 1 or any(
+        b" " in special.text or SPACE_MARK in special.text or any(special.options[:2]) for special in late
+    )
     if steps[-1:] == (MARK_SPACES,) and not (late and can_tell):
         return replace(recipe, normalize=steps[:-1], split=(own or Metaspace(prefix=False), *rest))
     return recipe
 
 
 def _splits(recipe: Recipe) -> Recipe:
+    """After `Metaspace`, drops a split at spaces, and turns a split at a list of tokens into `KeepWhole`."""
     steps: list[Splitter] = []
     for step in recipe.split:
         if isinstance(step, Split) and steps and isinstance(steps[-1], Metaspace) and not step.invert:
@@ -102,7 +105,7 @@ def _splits(recipe: Recipe) -> Recipe:
 
 
 def _alternatives(pattern: Pattern) -> list[bytes]:
-    """The texts, if the pattern only lists some, and none hides a longer one that comes later."""
+    """Returns the texts of a pattern such as `a|bc`, or none if it is more than that or one hides a later one."""
     parts = re.findall(r"(?:\\.|[^\\|])+", pattern.text, re.DOTALL)
     texts = [re.sub(r"\\(.)", r"\1", part, flags=re.DOTALL) for part in parts]
     if not pattern.is_regex or "|".join(map(re.escape, texts)) != pattern.text:

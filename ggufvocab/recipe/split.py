@@ -5,11 +5,27 @@ from typing import Literal
 from ggufvocab.base.spelling import MARK
 from ggufvocab.diagnostics import new_kind
 from ggufvocab.recipe.normalize import BY_PIECE, REWRITES
-from ggufvocab.recipe.step import UNICODE, Pattern, Step, setting, step
+from ggufvocab.recipe.step import (
+    UNICODE,
+    UNICODE_WORDS,
+    Pattern,
+    Step,
+    either,
+    setting,
+    step,
+    token_spelling,
+)
 from ggufvocab.strings import Strings
 
 # What becomes of each match.
 Keep = Literal["isolated", "removed", "merged-with-previous", "merged-with-next", "contiguous"]
+_KEEP_WORDS = {
+    "isolated": "makes each match a word of its own",
+    "removed": "drops each match",
+    "merged-with-previous": "joins each match to the word before it",
+    "merged-with-next": "joins each match to the word after it",
+    "contiguous": "makes one word of each run of matches",
+}
 
 PATTERNS = new_kind("patterns", "the pattern that splits text into words", by_runtime=True)
 SPELLING = new_kind("escape-spaces", "how text is spelt before it is looked up")
@@ -26,11 +42,15 @@ class Split(Splitter):
     """With `invert`, the stretches between the matches count as the matches."""
 
     kind = PATTERNS
+    does = "splits text by {pattern}"
+    needs_utf8 = False
 
     pattern: Pattern
-    keep: Keep = "isolated"
-    invert: bool = False
-    unicode: str = setting(UNICODE, default="16.0")
+    keep: Keep = setting(words=_KEEP_WORDS, default="isolated")
+    invert: bool = setting(
+        words=either("splits at what its pattern does not match", "splits at what its pattern matches"), default=False
+    )
+    unicode: str = setting(UNICODE, words=UNICODE_WORDS, default="16.0")
 
     def detail(self) -> str:
         return self.pattern.text
@@ -39,31 +59,38 @@ class Split(Splitter):
 @step
 class WhitespaceSplit(Splitter):
     kind = new_kind("any-whitespace", "whether all Unicode whitespace ends a word, or the space alone", by_runtime=True)
+    does = "ends a word at any Unicode whitespace"
 
 
 @step
 class Whitespace(Splitter):
     """Runs of word characters and runs of other characters are words, and whitespace is dropped."""
 
+    does = "splits text at whitespace and where word characters end"
+
 
 @step
 class Digits(Splitter):
     kind = PATTERNS
+    does = "sets digits apart"
 
-    individual: bool = False
-    unicode: str = setting(UNICODE, default="17.0")
+    individual: bool = setting(words=either("makes each digit a word", "keeps a run of digits together"), default=False)
+    unicode: str = setting(UNICODE, words=UNICODE_WORDS, default="17.0")
 
 
 @step
 class Punctuation(Splitter):
     kind = PATTERNS
+    does = "splits text at punctuation"
 
-    keep: Keep = "isolated"
-    unicode: str = setting(UNICODE, default="8.0")
+    keep: Keep = setting(words=_KEEP_WORDS, default="isolated")
+    unicode: str = setting(UNICODE, words=UNICODE_WORDS, default="8.0")
 
 
 @step
 class CharDelimiterSplit(Splitter):
+    does = "ends a word at {delimiter}"
+
     delimiter: str
 
     def detail(self) -> str:
@@ -74,9 +101,13 @@ class CharDelimiterSplit(Splitter):
 class UnicodeScripts(Splitter):
     """Starts a word where the script changes."""
 
+    does = "starts a word where the script changes"
+
 
 @step
 class FixedLength(Splitter):
+    does = "cuts text into words of length {length}"
+
     length: int  # in characters, and at least 1
 
 
@@ -84,7 +115,9 @@ class FixedLength(Splitter):
 class BertPreTokenizer(Splitter):
     """Whitespace ends a word, and each punctuation mark is a word of its own."""
 
-    unicode: str = setting(UNICODE, default="8.0")
+    does = "ends a word at whitespace and punctuation"
+
+    unicode: str = setting(UNICODE, words=UNICODE_WORDS, default="8.0")
 
 
 @step
@@ -95,8 +128,11 @@ class KeepWhole(Splitter):
     """
 
     kind = new_kind("frozen", "whether user-defined pieces are kept whole while merging", by_runtime=True)
+    does = "keeps user-defined tokens whole while it merges"
+    needs_utf8 = False
+    may_break_utf8 = True
 
-    texts: tuple[bytes, ...]
+    texts: tuple[bytes, ...] = setting(words="keeps {} whole while it merges")
 
     def describe(self) -> str:
         return "pre-tokenizer that keeps user-defined pieces whole"
@@ -110,30 +146,51 @@ class Metaspace(Splitter):
     """
 
     kind = SPELLING
+    does = "marks the start of a word with {replacement}"
+    cuts_words = False
+    needs_utf8 = False
 
-    prefix: bool = setting(new_kind("space-prefix", "whether a space is put before the text"), default=True)
+    prefix: bool = setting(
+        new_kind("space-prefix", "whether a space is put before the text"),
+        words=either("puts a space before the text"),
+        default=True,
+    )
     after_special: bool = setting(
-        new_kind("prefix-after-special", "whether a space is put after a special token", by_runtime=True), default=True
+        new_kind("prefix-after-special", "whether a space is put after a special token", by_runtime=True),
+        words=either("puts a space after a special token"),
+        default=True,
     )
     before_space: bool = setting(
         new_kind("prefix-before-space", "whether text that starts with a space gets another", by_runtime=True),
+        words=either("puts a space before a text that starts with one already"),
         default=False,
     )
     on_blank: bool = setting(
-        new_kind("prefix-blank", "whether text that is all spaces gets another", by_runtime=True), default=True
+        new_kind("prefix-blank", "whether text that is all spaces gets another", by_runtime=True),
+        words=either("puts a space before a text that is all spaces"),
+        default=True,
     )
-    on_deleted: bool = setting(BY_PIECE, default=False)  # text of which the charsmap leaves nothing; needs `on_blank`
+    # It needs `on_blank`.
+    on_deleted: bool = setting(
+        BY_PIECE, words=either("puts a space before a text of which the charsmap leaves nothing"), default=False
+    )
     suffix: bool = setting(
         new_kind("space-as-suffix", "whether the added space goes after the text (treat_whitespace_as_suffix)"),
+        words=either("puts a space after the text"),
         default=False,
     )
-    split: bool = setting(SUMS._replace(topic="whether each space starts a word"), default=False)
+    split: bool = setting(
+        SUMS._replace(topic="whether each space starts a word"),
+        words=either("starts a new word at each space"),
+        default=False,
+    )
     replacement: str = MARK
     # Under a byte-level pre-tokenizer, llama.cpp adds the prefix and leaves the text's own spaces alone.
-    marks_spaces: bool = setting(SPELLING, default=True)
+    marks_spaces: bool = setting(SPELLING, words=either("writes each space as U+2581"), default=True)
     # As in tokenizers 1.0: without `after_special`, the first piece gets the prefix even if its start was deleted.
     by_position: bool = setting(
         new_kind("prefix-after-special", "the space before a text whose start a normalizer deletes", by_runtime=True),
+        words=either("puts a space before a text whose start a normalizer deletes"),
         default=False,
     )
 
@@ -143,6 +200,9 @@ class AddSpace(Splitter):
     """Puts a space before each piece that does not start with one."""
 
     kind = new_kind("byte-level-prefix", "whether a space is put before byte-level text")
+    does = "puts a space before a text that has none"
+    cuts_words = False
+    needs_utf8 = False
 
     def describe(self) -> str:
         return 'space that the pre-tokenizer "ByteLevel" puts before a text'
@@ -153,6 +213,8 @@ class ByteLevel(Splitter):
     """Spells each byte as its letter in GPT-2's alphabet."""
 
     kind = SPELLING
+    does = "looks a word up by its bytes"
+    needs_utf8 = False
 
 
 @step
@@ -160,6 +222,8 @@ class MarkLines(Splitter):
     """Puts U+2581 before each line that lacks one, as llama.cpp does for mmBERT."""
 
     kind = REWRITES._replace(by_runtime=True)
+    does = "puts a space before each line"
+    cuts_words = False
 
 
 @step
@@ -167,6 +231,9 @@ class Dna(Splitter):
     """Turns what lies between `<dna>` tags into the ids of its 6-mers."""
 
     kind = new_kind("dna-auto-tags", "how DNA is cut out of the text")
+    does = "cuts DNA into runs of six bases"
 
-    tokens: Strings
-    auto_tags: bool = False
+    tokens: Strings = setting(words=token_spelling)
+    auto_tags: bool = setting(
+        words=either("takes any long run of bases for DNA", "needs tags round DNA"), default=False
+    )

@@ -50,7 +50,7 @@ class Rule:
         return self.always or subject.is_labelled_right
 
     def diagnostics(self, subject: Subject) -> tuple[Diagnostic, ...]:
-        """What the rule finds, each with the rule's kind and a severity. The subject keeps it, as `fix` asks again."""
+        """Returns the rule's findings with their kind and severity. The subject caches them, as `fix` asks again."""
         if self.kind not in subject.found:
             found = self.find(subject) if self.applies(subject) else ()
             subject.found[self.kind] = tuple(self._completed(diagnostic, subject.vocab) for diagnostic in found)
@@ -162,7 +162,9 @@ def resizing(size: int) -> Repair:
 def with_declared_size(vocab: Vocab, old_size: int) -> Vocab:
     """Lets `ARCHITECTURE.vocab_size` follow a change in the number of tokens."""
     architecture = vocab.get("architecture")
-    key = f"{architecture}.vocab_size" + "_unpadded" * (architecture in PADDED_ARCHITECTURES)
+    key = f"{architecture}.vocab_size"
+    if architecture in PADDED_ARCHITECTURES:
+        key += "_unpadded"
     stored = vocab.fields.get(key)
     if stored and stored.type.is_integer and stored.value == old_size and len(vocab) <= np.iinfo(stored.type.dtype).max:
         return vocab.replace_fields({key: Field(stored.type, len(vocab))})

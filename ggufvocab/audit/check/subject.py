@@ -94,7 +94,7 @@ class Trials:
 
     @cached_property
     def served(self) -> list[Trial]:
-        """Each sample, in the template that the server picks for it."""
+        """A trial of each sample conversation, in the template that llama-server picks for it."""
         names = ((self.server.template_name(sample.request), sample) for sample in SAMPLES)
         return [
             Trial(name, sample, self.server.render(sample.request))
@@ -104,7 +104,7 @@ class Trials:
 
     @cached_property
     def others(self) -> list[Trial]:
-        """The templates that it never picks, on the plain conversation. Other programs run those, in Jinja2."""
+        """A trial of the plain conversation in each template that llama-server never picks, run in Jinja2."""
         served = {trial.name for trial in self.served}
         names = [name for name in self._templates if name not in served][: MAX_AUDIT_TEMPLATES - len(served)]
         jobs = ((name, self.server.job(replace(PLAIN.request, template=name))) for name in names)
@@ -123,7 +123,7 @@ class Trials:
         return next((trial for trial in self.served if trial.sample is sample), None)
 
     def in_jinja2(self, trial: Trial) -> Rendering:
-        """The same variables, in the engine that templates are written for."""
+        """Renders the trial's variables in Jinja2, the engine that templates are written for."""
         return self.server.sandbox.render(self.server.job(trial.sample.request)._replace(engine="hf"))
 
     def with_source(self, trial: Trial, source: str) -> Rendering:
@@ -223,7 +223,7 @@ class Subject:
 
     @property
     def describes_model(self) -> bool:
-        """False for a bare tokenizer, whose architecture is only a placeholder."""
+        """Whether the file is a model's, and not a bare tokenizer whose architecture is only a placeholder."""
         return bool(self.vocab.tensors) or f"{self.architecture}.block_count" in self.vocab.fields
 
     @cached_property

@@ -51,7 +51,7 @@ def scores_flat(subject: Subject) -> Iterator[Diagnostic]:
     else:
         order = "the merges" if subject.vocab.merges else "id"
         advice = f"Rank the tokens by {order}, or restore the scores with `ggufvocab fix --from REF`."
-        yield Diagnostic(cause, advice, partial(_rank_scores, subject), key=_SCORES)
+        yield Diagnostic(cause, advice, repair=partial(_rank_scores, subject), key=_SCORES)
 
 
 def _rank_scores(subject: Subject, vocab: Vocab) -> Vocab:
@@ -80,7 +80,9 @@ def scores_not_finite(subject: Subject) -> Iterator[Diagnostic]:
             nearest = np.maximum.accumulate(np.where(sound, np.arange(len(scores)), sound.argmax()))
             repair = setting(scores=np.where(sound, scores, scores[nearest])) if sound.any() else None
             cause = f"The score of {subject.name(ids)} is not finite, so llama.cpp splits words there arbitrarily."
-            yield Diagnostic(cause, "Use a neighbour's score." if repair else RESTORE, repair, ids=ids, key=_SCORES)
+            yield Diagnostic(
+                cause, "Use a neighbour's score." if repair else RESTORE, repair=repair, ids=ids, key=_SCORES
+            )
 
 
 @rule("A003", "error")
@@ -110,7 +112,7 @@ def merges_missing(subject: Subject) -> Iterator[Diagnostic]:
     advice = "Rebuild them from the order of the tokens, or restore them with `ggufvocab fix --from REF`."
     repair = _rebuild_merges if subject.loaded.byte_level else None
     severity: Severity | None = None if share > 0.5 else "warning"
-    yield Diagnostic(cause, advice if repair else RESTORE, repair, ids=ids, key=_MERGES, severity=severity)
+    yield Diagnostic(cause, advice if repair else RESTORE, repair=repair, ids=ids, key=_MERGES, severity=severity)
 
 
 def _rebuild_merges(vocab: Vocab) -> Vocab:
@@ -155,7 +157,9 @@ def merge_names_absent_token(subject: Subject) -> Iterator[Diagnostic]:
             f"{len(broken):,} of the entries in {_MERGES} name{'s' * (len(broken) == 1)} a token that is absent, "
             f"such as number {first}, {quoted(shown_merge(subject.vocab, merges[first]))}, so llama.cpp {effect}.",
             "Remove every such merge, or restore the tokens with `ggufvocab fix --from REF`.",
-            lambda vocab: vocab.replace(merges=[merge for rank, merge in enumerate(merges) if rank not in broken]),
+            repair=lambda vocab: vocab.replace(
+                merges=[merge for rank, merge in enumerate(merges) if rank not in broken]
+            ),
             key=_MERGES,
             severity=None if harmful else "warning",
         )
@@ -171,7 +175,7 @@ def charsmap_damaged(subject: Subject) -> Iterator[Diagnostic]:
     for refusal in subject.refusals(BAD_CHARSMAP):
         size = len(subject.vocab.charsmap or b"")
         cause = f"{_CHARSMAP} ({counted(size, 'byte')}) makes llama.cpp refuse the file or abort: {refusal.cause}."
-        yield Diagnostic(cause, _STANDARD_CHARSMAP, _store_standard_charsmap, key=_CHARSMAP)
+        yield Diagnostic(cause, _STANDARD_CHARSMAP, repair=_store_standard_charsmap, key=_CHARSMAP)
 
 
 @rule("A006", "warning")
@@ -194,7 +198,7 @@ def charsmap_missing(subject: Subject) -> Iterator[Diagnostic]:
     else:
         cause = f"{_CHARSMAP} is missing, so llama.cpp turns characters such as ﬁ, ① and Ａ into unknown tokens."
         advice = f"{_STANDARD_CHARSMAP} For a model trained on raw text, which `verify` can confirm, ignore this."
-        yield Diagnostic(cause, advice, _store_standard_charsmap, key=_CHARSMAP)
+        yield Diagnostic(cause, advice, repair=_store_standard_charsmap, key=_CHARSMAP)
 
 
 def _store_standard_charsmap(vocab: Vocab) -> Vocab:

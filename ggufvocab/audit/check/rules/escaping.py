@@ -34,7 +34,7 @@ def template_still_json(subject: Subject) -> Iterator[Diagnostic]:
 
 
 def _parsable(trials: Trials, trial: Trial, source: str) -> Diagnostic | None:
-    """Returns the problem of a template that is valid JSON, if parsing it as that mends what it renders."""
+    """Returns the fault of a template that is valid JSON, if parsing it as that mends what it renders."""
     text = source.strip().removesuffix(",")
     quoted_template = _template_in(text) or _template_in(f"{{{text}}}")
     parsed = quoted_template or _template_in('"' + source.rstrip("\r\n") + '"')
@@ -56,11 +56,11 @@ def _parsable(trials: Trials, trial: Trial, source: str) -> Diagnostic | None:
     key = template_key(trial.name)
     cause = f"{printable(key)} is still written as JSON, so {effect}."
     repair = storing(key, Field(ValueType.STRING, parsed))
-    return Diagnostic(cause, _PARSE, repair, safe=is_proved, key=key, severity=None if is_proved else "warning")
+    return Diagnostic(cause, _PARSE, repair=repair, safe=is_proved, key=key, severity=None if is_proved else "warning")
 
 
 def _unparsable(trial: Trial) -> Diagnostic | None:
-    """Returns the problem of a template whose prompt shows JSON's traces, though someone has edited it since."""
+    """Returns the fault of a template whose prompt shows JSON's traces, though someone has edited it since."""
     prompt = (trial.rendering.prompt or "").strip()
     # A template with no line break of its own may write tools as JSON, with escapes that are meant.
     if "\\n" in prompt and "\n" not in prompt and not trial.sample.request.tools:

@@ -30,7 +30,9 @@ def decoder_adds_eos(subject: Subject) -> Iterator[Diagnostic]:
         if not subject.describes_model or _EMBEDDER_NAME.search(subject.vocab.get("name") or ""):
             yield Diagnostic(cause, "That is right for an encoder or an embedder.", key=key, severity="info")
         else:
-            yield Diagnostic(cause, "Turn it off, unless the model is an embedder.", setting(add_eos=False), key=key)
+            yield Diagnostic(
+                cause, "Turn it off, unless the model is an embedder.", repair=setting(add_eos=False), key=key
+            )
 
 
 @rule("B002", "error")
@@ -44,8 +46,13 @@ def encoder_flag_missing(subject: Subject) -> Iterator[Diagnostic]:
     if loaded.algorithm == "wpm" or not subject.describes_model:
         return
     # EuroBERT has a decoder's tokenizer.
-    bert = "bert" in architecture and architecture != "eurobert"
-    for role in ("bos", "eos") if bert else ("eos",) if architecture.startswith("t5") else ():
+    if "bert" in architecture and architecture != "eurobert":
+        roles = ["bos", "eos"]
+    elif architecture.startswith("t5"):
+        roles = ["eos"]
+    else:
+        return
+    for role in roles:
         flag = f"add_{role}"
         if role in vocab.special_ids and role in loaded.special_ids and not getattr(loaded, flag):
             token, key, stored = loaded.special_ids[role], KEYS[flag].name, vocab.get(flag) is not None
@@ -53,7 +60,7 @@ def encoder_flag_missing(subject: Subject) -> Iterator[Diagnostic]:
                 f"{key} is {'off' if stored else 'missing'}, so llama.cpp does not add {role.upper()}, "
                 f"{subject.name([token])}, which this kind of encoder was trained with.",
                 "Turn it on.",
-                setting(**{flag: True}),
+                repair=setting(**{flag: True}),
                 ids=[token],
                 key=key,
                 severity="warning" if stored else None,
@@ -75,7 +82,7 @@ def bos_never_added(subject: Subject) -> Iterator[Diagnostic]:
         if not subject.vocab.chat_templates or (subject.prompt and token not in subject.specials_in(subject.prompt)):
             cause = f"{key} is off and no chat template writes BOS, so prompts lack {subject.name([token])}."
             advice = "Turn it on, unless the model was trained without BOS."
-            yield Diagnostic(cause, advice, setting(add_bos=True), ids=[token], key=key)
+            yield Diagnostic(cause, advice, repair=setting(add_bos=True), ids=[token], key=key)
 
 
 @rule("B004", "warning")
@@ -89,7 +96,7 @@ def space_prefix_defaulted(subject: Subject) -> Iterator[Diagnostic]:
     if subject.loaded.algorithm == "ugm" and key not in subject.vocab.fields and not subject.loaded.space_prefix:
         cause = f"{key} is missing, so llama.cpp splits the first word as if it continued another."
         yield Diagnostic(
-            cause, "Turn it on, as SentencePiece does by default.", setting(add_space_prefix=True), key=key
+            cause, "Turn it on, as SentencePiece does by default.", repair=setting(add_space_prefix=True), key=key
         )
 
 
@@ -107,12 +114,12 @@ def wrong_casing(subject: Subject) -> Iterator[Diagnostic]:
     key = KEYS["lowercase"].name
     if subject.loaded.lowercase and len(upper) > len(texts) / 50:
         cause = f"llama.cpp lower-cases the text, so it never produces {subject.name(upper)}: the vocabulary is cased."
-        yield Diagnostic(cause, f"Turn {key} off.", setting(lowercase=False), ids=upper, key=key)
+        yield Diagnostic(cause, f"Turn {key} off.", repair=setting(lowercase=False), ids=upper, key=key)
     elif not subject.loaded.lowercase and not upper and sum(map(str.islower, texts.values())) > 1000:
         cause = (
             f"{key} is off but no token has a capital, so llama.cpp turns every word with one into the unknown token."
         )
-        yield Diagnostic(cause, "Turn it on.", setting(lowercase=True), key=key)
+        yield Diagnostic(cause, "Turn it on.", repair=setting(lowercase=True), key=key)
 
 
 @rule("B006", "warning")
@@ -140,6 +147,6 @@ def pooled_token_not_added(subject: Subject) -> Iterator[Diagnostic]:
     if role in subject.vocab.special_ids and role in loaded.special_ids:
         token = loaded.special_ids[role]
         advice = f"Turn {flag} on to add {subject.name([token])}, unless the model was trained without it."
-        yield Diagnostic(cause, advice, setting(**{f"add_{role}": True}), ids=[token], key=flag)
+        yield Diagnostic(cause, advice, repair=setting(**{f"add_{role}": True}), ids=[token], key=flag)
     else:
         yield Diagnostic(cause, RESTORE, key=flag)

@@ -53,7 +53,7 @@ def marker_typed_normal(subject: Subject) -> Iterator[Diagnostic]:
         yield Diagnostic(
             f"The file types {subject.name(ids)} as ordinary text, so {effect}.",
             f"Type {them(ids)} as {type_name(kind)}.",
-            retyping(ids, kind),
+            repair=retyping(ids, kind),
             safe=proven,
             ids=ids,
             severity="error" if proven and not recovers else "warning",
@@ -102,7 +102,9 @@ def user_defined_lost(subject: Subject) -> Iterator[Diagnostic]:
     claimed = subject.special | set(subject.vocab.special_ids.values())
     if ids := [token for token in ids if token not in claimed and b"unused" not in subject.tokens[token]]:
         cause = f"A score of 0 marks {subject.name(ids)} as user-defined, but llama.cpp may split {them(ids)}."
-        yield Diagnostic(cause, f"Type {them(ids)} as user-defined.", retyping(ids, TokenType.USER_DEFINED), ids=ids)
+        yield Diagnostic(
+            cause, f"Type {them(ids)} as user-defined.", repair=retyping(ids, TokenType.USER_DEFINED), ids=ids
+        )
 
 
 @rule("M003", "warning")
@@ -127,7 +129,7 @@ def written_as_padding(subject: Subject) -> Iterator[Diagnostic]:
     else:
         return
     cause = f"There is padding in place of {lost}: {subject.name(list(texts))}. llama.cpp splits such text into pieces."
-    yield Diagnostic(cause, advice, respelling(texts, TokenType.CONTROL), ids=list(texts))
+    yield Diagnostic(cause, advice, repair=respelling(texts, TokenType.CONTROL), ids=list(texts))
 
 
 @rule("M004", "info")

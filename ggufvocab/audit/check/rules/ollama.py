@@ -28,7 +28,7 @@ def needs_ollama(subject: Subject) -> Iterator[Diagnostic]:
     if any(change.own for change in changes):
         actions = " and ".join(change.action for change in changes)
         cause = f"The file needs Ollama, which {actions} as it loads it. Plain llama.cpp does not."
-        yield Diagnostic(cause, "Store the tokenizer as Ollama loads it.", as_ollama_loads, safe=True)
+        yield Diagnostic(cause, "Store the tokenizer as Ollama loads it.", repair=as_ollama_loads, safe=True)
     if architecture in ARCHITECTURES:
         cause = (
             f"The file needs Ollama: llama.cpp knows the architecture {quoted(architecture)} only as "

@@ -35,7 +35,8 @@ def template_broken(subject: Subject) -> Iterator[Diagnostic]:
     such as `mistral-v7`, is no fault.
     """
     trials = subject.trials
-    broken = {one.name: one.rendering for one in (*trials.served, *trials.others) if one.rendering.outcome in _FAULTS}
+    tried = (*trials.served, *trials.others)
+    broken = {trial.name: trial.rendering for trial in tried if trial.rendering.outcome in _FAULTS}
     for name, rendering in broken.items():
         # Valid Jinja that llama.cpp cannot parse is C005's.
         if name not in trials.outlines or not any(gap.is_syntax for gap in trials.outlines[name].gaps):
@@ -70,7 +71,8 @@ def marker_not_a_token(subject: Subject) -> Iterator[Diagnostic]:
     trials = subject.trials
     prompts = as_bytes(" ".join(trial.rendering.prompt or "" for trial in trials.served))
     literals = as_bytes(" ".join(text for outline in trials.outlines.values() for text in outline.literals))
-    markers = SURE_MARKER.findall(prompts) + [one for one in SURE_MARKER.findall(literals) if not _MEDIA.search(one)]
+    markers = SURE_MARKER.findall(prompts)
+    markers += [text for text in SURE_MARKER.findall(literals) if not _MEDIA.search(text)]
     absent = [text for text in dict.fromkeys(markers) if text not in subject.vocab.tokens]
     if absent:
         wholes = b" ".join(subject.tokens[token] for token in set(subject.specials_in(prompts + b" " + literals)))
@@ -104,7 +106,7 @@ def turn_never_stops(subject: Subject) -> Iterator[Diagnostic]:
             roles = ("eot", "eom") if ending.kind == "turn" else ("eom", "eot")
             role = next((role for role in roles if role not in subject.vocab.special_ids), roles[0])
             yield Diagnostic(
-                cause, f"Set it as {role.upper()}.", setting(special_ids={role: token}), ids=[token], key=_KEY
+                cause, f"Set it as {role.upper()}.", repair=setting(special_ids={role: token}), ids=[token], key=_KEY
             )
         elif subject.loaded.algorithm != "rwkv":
             cause = f"{start} the plain text {quoted(ending.text)}, so llama.cpp may not stop there."
@@ -143,7 +145,7 @@ def bos_twice(subject: Subject) -> Iterator[Diagnostic]:
         yield Diagnostic(f"The chat template starts with BOS, {subject.name(ids)}, twice.", _REPLACE, ids=ids, key=_KEY)
     elif sent > 1:
         cause = f"The chat template writes BOS, {subject.name(ids)}, after a space, so llama.cpp adds a second."
-        yield Diagnostic(cause, f"Turn {KEYS['add_bos'].name} off.", setting(add_bos=False), ids=ids, key=_KEY)
+        yield Diagnostic(cause, f"Turn {KEYS['add_bos'].name} off.", repair=setting(add_bos=False), ids=ids, key=_KEY)
     elif written and loaded.add_bos:
         cause = (
             f"The chat template and the add-BOS flag both give {subject.name(ids)}; llama.cpp's chat code keeps one."
@@ -302,4 +304,4 @@ def template_starts_with_bom(subject: Subject) -> Iterator[Diagnostic]:
             key = template_key(name)
             repair = storing(key, Field(ValueType.STRING, source.lstrip("\ufeff")))
             cause = f"{printable(key)} starts with a byte order mark, U+FEFF, so every prompt starts with stray tokens."
-            yield Diagnostic(cause, "Remove it.", repair, safe=True, key=key)
+            yield Diagnostic(cause, "Remove it.", repair=repair, safe=True, key=key)

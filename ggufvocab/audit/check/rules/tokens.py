@@ -38,7 +38,7 @@ def nul_in_token(subject: Subject) -> Iterator[Diagnostic]:
             "" if twin is None else f", a duplicate of {twin}, and llama.cpp aborts"
         )
         cause = f"llama.cpp cuts {subject.name(ids)} at the NUL byte: {ids[0]} {effect}."
-        yield Diagnostic(cause, f"Turn {them(ids)} into unused padding.", retiring(ids), ids=ids)
+        yield Diagnostic(cause, f"Turn {them(ids)} into unused padding.", repair=retiring(ids), ids=ids)
 
 
 @rule("T002", "error", always=True)
@@ -59,7 +59,7 @@ def duplicate_token(subject: Subject) -> Iterator[Diagnostic]:
     yield Diagnostic(
         f"Tokens {', '.join(pairs)}{more}, so llama.cpp aborts while loading.",
         "Keep the first token with a text, and turn any later one into unused padding.",
-        retiring(token for ids in groups.values() for token in ids[1:]),
+        repair=retiring(token for ids in groups.values() for token in ids[1:]),
         ids=sorted(token for ids in groups.values() for token in ids),
     )
 
@@ -73,7 +73,7 @@ def empty_token(subject: Subject) -> Iterator[Diagnostic]:
     """
     if ids := np.flatnonzero(subject.vocab.tokens.lengths == 0).tolist():
         cause = f"There is no text in {subject.name(ids)}, so llama.cpp makes one up, such as [EMPTY_{ids[0]}]."
-        yield Diagnostic(cause, f"Turn {them(ids)} into unused padding.", retiring(ids), ids=ids)
+        yield Diagnostic(cause, f"Turn {them(ids)} into unused padding.", repair=retiring(ids), ids=ids)
 
 
 @rule("T004", "warning", always=True)
@@ -96,7 +96,11 @@ def undefined_type(subject: Subject) -> Iterator[Diagnostic]:
     if ids := np.flatnonzero(~np.isin(subject.types, list(TokenType))).tolist():
         cause = f"The type of {subject.name(ids)} is not from 1 to 6, so llama.cpp decodes {them(ids)} as nothing."
         yield Diagnostic(
-            cause, f"Type {them(ids)} as normal.", retyping(ids, TokenType.NORMAL), ids=ids, key=KEYS["types"].name
+            cause,
+            f"Type {them(ids)} as normal.",
+            repair=retyping(ids, TokenType.NORMAL),
+            ids=ids,
+            key=KEYS["types"].name,
         )
 
 
@@ -137,7 +141,7 @@ def bytes_missing(subject: Subject) -> Iterator[Diagnostic]:
     elif (first := _vacated_run(subject)) is not None and not any(text in tokens for text in _BYTE_TOKENS):
         repair = respelling(dict(enumerate(_BYTE_TOKENS, first)), TokenType.BYTE)
         advice = f"Make the unused ids {first} to {first + 255} the byte tokens."
-        yield Diagnostic(cause, advice, repair, ids=range(first, first + 256))
+        yield Diagnostic(cause, advice, repair=repair, ids=range(first, first + 256))
     else:
         yield Diagnostic(cause, f"{RESTORE} If the source has none either, llama.cpp cannot run it safely.")
 
@@ -160,7 +164,7 @@ def bytes_mistyped(subject: Subject) -> Iterator[Diagnostic]:
         yield Diagnostic(
             cause,
             f"Type {them(ids)} as byte.",
-            retyping(ids, TokenType.BYTE),
+            repair=retyping(ids, TokenType.BYTE),
             safe=True,
             ids=ids,
         )
@@ -180,7 +184,7 @@ def wordpiece_unconverted(subject: Subject) -> Iterator[Diagnostic]:
     if continuing > sum(text.startswith(SPACE_MARK) for text in texts.values()):
         spelt = {token: from_word_piece(text) for token, text in texts.items()}
         cause = f"{continuing:,} tokens start with ## and words do not start with ▁, so llama.cpp finds no word."
-        yield Diagnostic(cause, "Respell the tokens.", respelling(spelt), safe=True, key=KEYS["tokens"].name)
+        yield Diagnostic(cause, "Respell the tokens.", repair=respelling(spelt), safe=True, key=KEYS["tokens"].name)
 
 
 @rule("T009", "error")
@@ -204,7 +208,7 @@ def outside_byte_alphabet(subject: Subject) -> Iterator[Diagnostic]:
         )
         if appended:
             yield Diagnostic(
-                cause, f"Type {them(ids)} as user-defined.", retyping(ids, TokenType.USER_DEFINED), ids=ids
+                cause, f"Type {them(ids)} as user-defined.", repair=retyping(ids, TokenType.USER_DEFINED), ids=ids
             )
         else:
             yield Diagnostic(cause, "A model that never saw a token does not produce it.", ids=ids, severity="info")
