@@ -16,8 +16,8 @@ from ggufvocab.audit.compare.data import beyond_cause
 from ggufvocab.audit.compare.stops import with_stops
 from ggufvocab.audit.delta import shown_value, token_label
 from ggufvocab.audit.session import Session
-from ggufvocab.authoring.export import Export, convertible
-from ggufvocab.authoring.losses import as_version_1, dropped, losses, needs_json
+from ggufvocab.authoring.export import Export
+from ggufvocab.authoring.losses import as_version_1, convertible, dropped, losses, needs_json
 from ggufvocab.authoring.outputs import (
     Format,
     destination,

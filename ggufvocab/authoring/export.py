@@ -1,7 +1,7 @@
 """A Vocab as the files that AutoTokenizer loads. They give the ids of the `hf` dialect."""
 
+from ggufvocab.authoring.losses import convertible
 from ggufvocab.dialects import HF, LLAMA_CPP
-from ggufvocab.dialects.runtime import Loaded, Runtime
 from ggufvocab.errors import VocabError
 from ggufvocab.fields import STOP_LIST
 from ggufvocab.formats.hf.config import INPUT_NAMES, options_of, sides_in, usual_input_names
@@ -9,16 +9,6 @@ from ggufvocab.formats.hf.rows import Json
 from ggufvocab.formats.hf.writer import write_recipe
 from ggufvocab.tokens import HF_ROLES, TokenType
 from ggufvocab.vocab import Vocab, context_length_key
-
-
-def convertible(vocab: Vocab, runtime: Runtime) -> Loaded:
-    """`vocab` as the runtime loads it. Raises VocabError if the runtime refuses it."""
-    loaded = runtime.load(vocab)
-    if loaded.refusals:
-        raise VocabError(
-            f"{vocab.source} cannot be converted: {loaded.refusals[0].cause}.\n{loaded.refusals[0].advice}"
-        )
-    return loaded
 
 
 class Export:

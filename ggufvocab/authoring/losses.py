@@ -10,10 +10,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
-from ggufvocab.authoring.export import convertible
 from ggufvocab.base.messages import first_few, printable, quoted
 from ggufvocab.dialects import HF, LLAMA_CPP, source_runtime
-from ggufvocab.dialects.runtime import Runtime
+from ggufvocab.dialects.runtime import Loaded, Runtime
+from ggufvocab.errors import VocabError
 from ggufvocab.formats.hf.config import CLEANS_BPE, INPUT_NAMES, OPTIONS, options_of, usual_input_names
 from ggufvocab.formats.hf.settings import patterns_of, same_patterns
 from ggufvocab.formats.hf.version_2 import in_version_1, is_version_2
@@ -32,6 +32,16 @@ from ggufvocab.tokens import TokenOptions
 from ggufvocab.vocab import Vocab, context_length_key
 
 _OUTPUT = "the output"
+
+
+def convertible(vocab: Vocab, runtime: Runtime) -> Loaded:
+    """`vocab` as the runtime loads it. Raises VocabError if the runtime refuses it."""
+    loaded = runtime.load(vocab)
+    if loaded.refusals:
+        raise VocabError(
+            f"{vocab.source} cannot be converted: {loaded.refusals[0].cause}.\n{loaded.refusals[0].advice}"
+        )
+    return loaded
 
 
 def losses(source: Vocab, written: Vocab, runtime: Runtime) -> list[str]:
@@ -150,6 +160,8 @@ def _sentence(difference: StepDifference, target: str, source: Vocab) -> str:
         topic, ours = difference.topic[0].upper() + difference.topic[1:], difference.values[0]
         if isinstance(ours, bool):  # the topic says what the flag does
             return f"{topic}: {'yes' if ours else 'no'} in the source, {'no' if ours else 'yes'} in {target}."
+    if difference.setting == "byte_ids" and difference.values[1] is None:
+        return f"{topic}: {target} lacks it."
     if ways := ways_of(difference, partial(quoted_token, source)):
         return f"{topic}: {clause(('the source', target), ways)}."
     return f"{topic}: {target} departs from the source."

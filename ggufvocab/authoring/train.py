@@ -23,7 +23,7 @@ from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
 from ggufvocab.formats.hf.writer import dumps, post_processor
 from ggufvocab.formats.sentencepiece import from_model_bytes
 from ggufvocab.formats.text import read_lines
-from ggufvocab.recipe import post
+from ggufvocab.recipe.post import SECOND_TEXT, TEXT, Item, Template
 from ggufvocab.tokens import TokenOptions
 from ggufvocab.vocab import Vocab
 
@@ -35,8 +35,8 @@ KINDS = {
     "wordpiece": (("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"), "[CLS] $A [SEP]"),
 }
 _ON_SENTENCEPIECE = ("unigram", "spm")
-_TEXTS = {"$A": post.TEXT, "$B": post.SECOND_TEXT}
-Template = Sequence[tuple[str, int]]  # "$A", "$B" or a token's text, with its type id
+_TEXTS = {"$A": TEXT, "$B": SECOND_TEXT}
+Items = Sequence[tuple[str, int]]  # "$A", "$B" or a token's text, with its type id
 
 
 @guarding_inputs()
@@ -93,9 +93,9 @@ def train(
         _as_document(pieces, words) if pieces else train_tokenizers(lines, plan, whole_words_only=target != "gguf")
     )
     ids = {entry["content"]: entry["id"] for entry in document["added_tokens"]}
-    shapes = [tuple(post.Item((ids | _TEXTS)[name], type_id) for name, type_id in shape) for shape in (single, pair)]
+    shapes = [tuple(Item((ids | _TEXTS)[name], type_id) for name, type_id in shape) for shape in (single, pair)]
     texts = {token: name for name, token in ids.items()}
-    document["post_processor"] = post_processor(post.Template(shapes[0], shapes[1]), texts)
+    document["post_processor"] = post_processor(Template(shapes[0], shapes[1]), texts)
     text = dumps(document).encode() + b"\n"
     vocab = from_tokenizer_json(text.decode(), source="the trained tokenizer", config=Config(pieces=pieces))
     if len(vocab) < vocab_size:
@@ -111,7 +111,7 @@ def train(
     return result
 
 
-def _parse(template: str, *texts: str) -> Template:
+def _parse(template: str, *texts: str) -> Items:
     """Parses the tokenizers library's notation: words, each with an optional type id, as in `$B:1`."""
     items = []
     for word in template.split():
@@ -126,12 +126,12 @@ def _parse(template: str, *texts: str) -> Template:
     return items
 
 
-def _sides(single: Template) -> tuple[list[str], list[str]]:
+def _sides(single: Items) -> tuple[list[str], list[str]]:
     texts = [text for text, _ in single]
     return texts[: texts.index("$A")], texts[texts.index("$A") + 1 :]
 
 
-def _usual_pair(single: Template, kind: str) -> Template:
+def _usual_pair(single: Items, kind: str) -> Items:
     """Returns the pair template of BERT, RoBERTa, T5, or Llama and GPT-2, whichever `single` is like."""
     before, after = _sides(single)
     if kind == "wordpiece":
@@ -154,7 +154,7 @@ def _require_trainable(plan: Plan) -> None:
         raise InputError(f"{plan.kind} marks the start of a word, so it takes no end-of-word suffix.\nUse --kind bpe.")
 
 
-def _require_format(plan: Plan, single: Template, output: Path, reference: Path | None) -> None:
+def _require_format(plan: Plan, single: Items, output: Path, reference: Path | None) -> None:
     target, native = format_of(output), "sentencepiece" if plan.kind in _ON_SENTENCEPIECE else "json"
     if target == "sentencepiece" and native != "sentencepiece":
         raise InputError(f"SentencePiece cannot run {plan.kind}.\nWrite a .gguf or a tokenizer.json.")

@@ -89,7 +89,8 @@ class Layout:
         else:
             rows = self._offset_rows(encoded.text, ids, encoded.offsets)
         if encoded.place:
-            total += f" for {'characters' if isinstance(encoded.text, str) else 'bytes'} {encoded.place[0]:,} to {encoded.place[1]:,}"
+            unit = "characters" if isinstance(encoded.text, str) else "bytes"
+            total += f" for {unit} {encoded.place[0]:,} to {encoded.place[1]:,}"
         return chain(self._trace_rows(encoded.stages) if encoded.stages else (), rows, [total])
 
     def _offset_rows(self, text: str | bytes, ids: list[int], offsets: list[list[int]]) -> Iterator[str]:

@@ -116,7 +116,10 @@ def merges_missing(subject: Subject) -> Iterator[Diagnostic]:
 
 
 def _rebuild_merges(vocab: Vocab) -> Vocab:
-    """A trainer adds one token for each merge, so the earlier tokens split each one into its two halves."""
+    """Returns `vocab` with merges derived from the order of its tokens.
+
+    A trainer adds one token for each merge, so the earlier tokens split each one into its two halves.
+    """
     ranks: dict[str, int] = {}
     merges = []
     for token in np.flatnonzero(stored_types(vocab) == TokenType.NORMAL).tolist():

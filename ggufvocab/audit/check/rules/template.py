@@ -115,7 +115,10 @@ def turn_never_stops(subject: Subject) -> Iterator[Diagnostic]:
 
 
 def _closing_token(subject: Subject, ending: Ending) -> int | None:
-    """A marker that is no special token counts too: M001 or C002 reports that, and it still has to stop the model."""
+    """Returns the id of the token that ends a turn, or None.
+
+    A marker that is no special token counts too: M001 or C002 reports that, and it still has to stop the model.
+    """
     marker = SURE_MARKER.match(ending.text.strip())
     if marker and (token := subject.vocab.id_of(marker[0])) not in subject.special:
         return token
@@ -220,7 +223,7 @@ def branch_fails(subject: Subject) -> Iterator[Diagnostic]:
 
 
 def _fails_in_jinja2(trials: Trials, source: Transformers, trial: Trial) -> bool:
-    """The two runtimes prepare a request differently, and a template need only suit one of them."""
+    """Whether the trial fails in Jinja2 both as llama-server prepares the request and as transformers does."""
     request = replace(trial.sample.request, template=trial.name)
     return (
         trials.in_jinja2(trial).outcome in ("failed", "unsafe")
@@ -278,7 +281,7 @@ def content_left_out(subject: Subject) -> Iterator[Diagnostic]:
 
 
 def _takes_flat_tools(trials: Trials) -> bool:
-    """Command R's first template has Cohere's own form, which is older than the convention."""
+    """Whether the template takes tools in Cohere's older form, as Command R's first one does."""
     trial = trials.of(samples.WITH_TOOLS)
     if trial is None or "parameter_definitions" not in trials.server.source(trial.name):
         return False
