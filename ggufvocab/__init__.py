@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from ggufvocab.audit.check.checker import check
     from ggufvocab.audit.diff import diff
     from ggufvocab.audit.verify.verifier import verify
-    from ggufvocab.authoring.bridge import to_transformers
     from ggufvocab.authoring.convert import convert
+    from ggufvocab.authoring.export import to_transformers
     from ggufvocab.authoring.rewriting import edit, fix
     from ggufvocab.authoring.train import train
     from ggufvocab.batch import Batch
@@ -51,7 +51,7 @@ _MODULES = {
     "audit.check.checker": ("check",),
     "audit.diff": ("diff",),
     "audit.verify.verifier": ("verify",),
-    "authoring.bridge": ("to_transformers",),
+    "authoring.export": ("to_transformers",),
     "authoring.convert": ("convert",),
     "authoring.rewriting": ("edit", "fix"),
     "authoring.train": ("train",),

@@ -11,7 +11,7 @@ from recorded import RECORDED, vocab_of
 from support import FIXTURES
 
 from ggufvocab import Tokenizer
-from ggufvocab.cli import counting
+from ggufvocab.cli.commands import count
 from ggufvocab.errors import InputError
 from ggufvocab.inputs import chunking
 
@@ -149,23 +149,23 @@ def test_an_empty_text_has_no_chunk():
 
 @pytest.mark.parametrize(("name", "dialect"), [case for case in CASES if case[0].endswith(".gguf")])
 def test_counting_in_blocks_equals_counting_at_once(name, dialect, monkeypatch):
-    monkeypatch.setattr(counting, "_BLOCK_BYTES", 300)
+    monkeypatch.setattr(count, "_BLOCK_BYTES", 300)
     tok = tokenizer(name, dialect)
     text = (" the fox ".join(random_texts(400, *PARTS)) + "q" * 3000 + " the").encode()
     parts = [text[at : at + 97] for at in range(0, len(text), 97)]
     ids = tok.encode(text)
     expected = len(ids), len(text), np.sum(ids == tok.special_ids.get("unk")), np.sum(tok.loaded.types[ids] == 6)
-    counter = counting.Counter(tok, add_special=None, parse_special=None)
-    assert len(list(counting.blocks(parts))) > 5
-    assert counting.count_text([counter], parts) == counting.count_text([counter], parts) == [expected]
+    counter = count.Counter(tok, add_special=None, parse_special=None)
+    assert len(list(count.blocks(parts))) > 5
+    assert count.count_text([counter], parts) == count.count_text([counter], parts) == [expected]
 
 
 @pytest.mark.parametrize(("name", "is_cut"), [("bpe", True), ("spm", True), ("wordpiece", True), ("unigram", False)])
 def test_counting_cuts_a_text_only_where_no_id_can_change(name, is_cut, monkeypatch):
-    monkeypatch.setattr(counting, "_BLOCK_BYTES", 300)
+    monkeypatch.setattr(count, "_BLOCK_BYTES", 300)
     tok, sizes, parts = Tokenizer(FIXTURES / f"{name}.gguf"), [], [b"the lazy dog and the fox "] * 400
     encode = tok.encode
     monkeypatch.setattr(tok, "encode", lambda text, **options: sizes.append(len(text)) or encode(text, **options))
-    [counts] = counting.count_text([counting.Counter(tok, add_special=None, parse_special=None)], parts)
+    [counts] = count.count_text([count.Counter(tok, add_special=None, parse_special=None)], parts)
     assert counts.tokens == len(encode(b"".join(parts)))
     assert max(sizes) < 700 if is_cut else sizes == [10_000]

@@ -1,14 +1,27 @@
-"""A Vocab as the files that AutoTokenizer loads. They give the ids of the `hf` dialect."""
+"""A Vocab as the files that AutoTokenizer loads, or as a tokenizer of transformers, in the `hf` dialect."""
 
-from ggufvocab.authoring.losses import convertible
+from __future__ import annotations
+
+import tempfile
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ggufvocab.authoring.losses import as_version_1, convertible
+from ggufvocab.container import Source
 from ggufvocab.dialects import HF, LLAMA_CPP
-from ggufvocab.errors import VocabError
+from ggufvocab.errors import GGUFVocabWarning, VocabError
 from ggufvocab.fields import STOP_LIST
+from ggufvocab.formats.hf.auto import needing, require_tokenizers
 from ggufvocab.formats.hf.config import INPUT_NAMES, options_of, sides_in, usual_input_names
 from ggufvocab.formats.hf.rows import Json
 from ggufvocab.formats.hf.writer import write_recipe
+from ggufvocab.formats.reading import as_vocab
 from ggufvocab.tokens import HF_ROLES, TokenType
 from ggufvocab.vocab import Vocab, context_length_key
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerFast
 
 
 class Export:
@@ -63,3 +76,28 @@ class Export:
             listed = [{"name": name, "template": text} for name, text in templates.items()]
             config["chat_template"] = templates["default"] if list(templates) == ["default"] else listed
         return config
+
+
+def to_transformers(source: Vocab | Source) -> PreTrainedTokenizerFast:
+    """A `PreTrainedTokenizerFast` with the file's roles and chat templates. It gives the ids of the `hf` dialect.
+
+    >>> real = ggufvocab.to_transformers("tests/fixtures/bpe.gguf")
+    >>> real("<|im_start|><|im_end|>")["input_ids"]
+    [598, 599]
+    """
+    require_tokenizers("to_transformers")
+    try:
+        from transformers import PreTrainedTokenizerFast
+    except ImportError:
+        raise needing("to_transformers", "transformers") from None
+
+    vocab, lost = as_version_1(as_vocab(source), for_hugging_face=False)
+    export = Export(vocab)
+    document, settings = export.tokenizer_json(), export.tokenizer_config()
+    for warning in (*export.loaded.warnings, *(f"This is lost. {sentence}" for sentence in lost)):
+        warnings.warn(warning, GGUFVocabWarning, stacklevel=2)
+    del settings["tokenizer_class"]
+    # A `tokenizer_object` would be copied by way of JSON, which moves Unigram's scores by a bit, and so its ties.
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "tokenizer.json")).write_text(document, encoding="utf-8")
+        return PreTrainedTokenizerFast(tokenizer_file=str(path), **settings)  # type: ignore[no-untyped-call]

@@ -21,9 +21,8 @@ from ggufvocab.patterns.known import GPT2
 from ggufvocab.recipe import Recipe, decode, normalize, split
 from ggufvocab.recipe.compare import differences, swapped
 from ggufvocab.recipe.decode import CleanSpaces
-from ggufvocab.recipe.post import Template
 from ggufvocab.recipe.simplify import simplified
-from ggufvocab.recipe.specials import MatchSpecials
+from ggufvocab.recipe.specials import MatchSpecials, Template
 from ggufvocab.recipe.step import Pattern
 from ggufvocab.recipe.tokenizers_1 import as_tokenizers_1
 from ggufvocab.strings import is_utf8

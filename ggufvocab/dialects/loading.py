@@ -30,7 +30,7 @@ from ggufvocab.formats.charsmap import parse_charsmap
 from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import UNKNOWN_PENALTY
-from ggufvocab.recipe.post import Template, around
+from ggufvocab.recipe.specials import Template, around
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import ABSENT, TokenType

@@ -24,9 +24,9 @@ from ggufvocab.base.limits import MAX_STEPS
 from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import BYTE_TOKEN_START, MARK, byte_of
 from ggufvocab.bpe import BpeStage
-from ggufvocab.engine import plan
+from ggufvocab.engine import edits, plan
 from ggufvocab.engine.cache import WordModel
-from ggufvocab.engine.normalizers import bert_rules, edits, maps, metaspace
+from ggufvocab.engine.normalizers import bert_rules, maps, metaspace
 from ggufvocab.engine.normalizers.charsmap import GraphemeCharsmap, PrefixCharsmap
 from ggufvocab.engine.normalizers.forms import NormalFormStage
 from ggufvocab.engine.normalizers.mapping import MapCharacters, SpellBytes

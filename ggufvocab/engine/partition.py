@@ -15,8 +15,7 @@ from ggufvocab.engine.build import normalizer
 from ggufvocab.patterns.equality import split_alike
 from ggufvocab.patterns.known import LINES
 from ggufvocab.recipe import Recipe, model, normalize, split
-from ggufvocab.recipe.post import TEXT
-from ggufvocab.recipe.specials import Special
+from ggufvocab.recipe.specials import TEXT, Special
 from ggufvocab.recipe.split import Metaspace, Split
 from ggufvocab.recipe.step import Pattern, Step
 

@@ -13,7 +13,7 @@ from ggufvocab.formats.files import parse_object, read_bytes
 from ggufvocab.formats.hf.config import Config, config_in
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
 from ggufvocab.formats.hf.writer import post_processor
-from ggufvocab.recipe.post import around
+from ggufvocab.recipe.specials import around
 from ggufvocab.vocab import Vocab
 
 # Files up to version 7 may list no special tokens. mistral-common then takes these.

@@ -14,7 +14,7 @@ from ggufvocab.batch import Batch
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.formats.hf.config import options_of
-from ggufvocab.recipe.post import TEXT
+from ggufvocab.recipe.specials import TEXT
 from ggufvocab.vocab import Vocab, context_length_key
 
 if TYPE_CHECKING:

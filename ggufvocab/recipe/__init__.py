@@ -9,8 +9,7 @@ from typing import TypeVar
 from ggufvocab.recipe.decode import Decoder
 from ggufvocab.recipe.model import Model
 from ggufvocab.recipe.normalize import Normalizer
-from ggufvocab.recipe.post import Template
-from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8
+from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8, Template
 from ggufvocab.recipe.split import Splitter
 from ggufvocab.recipe.step import Step
 

@@ -30,9 +30,8 @@ from ggufvocab.patterns.equality import disputes
 from ggufvocab.patterns.known import GPT2
 from ggufvocab.recipe import Recipe, normalize, split
 from ggufvocab.recipe.model import Bpe, Spm
-from ggufvocab.recipe.post import around
 from ggufvocab.recipe.simplify import simplified
-from ggufvocab.recipe.specials import MatchSpecials, Special
+from ggufvocab.recipe.specials import MatchSpecials, Special, around
 from ggufvocab.recipe.step import Pattern, step
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions

@@ -13,8 +13,7 @@ from ggufvocab.base.messages import quoted
 from ggufvocab.recipe import Recipe, decode, model, normalize, split
 from ggufvocab.recipe.compare import StepDifference, differences
 from ggufvocab.recipe.contrast import contrast, ways_of
-from ggufvocab.recipe.post import TEXT, Item
-from ggufvocab.recipe.specials import Special
+from ggufvocab.recipe.specials import TEXT, Item, Special
 from ggufvocab.recipe.step import Pattern, Step, either, setting, step
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import TokenOptions

@@ -45,9 +45,8 @@ from ggufvocab.base.spelling import MARK
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import differences
 from ggufvocab.recipe.model import Bpe, Spm, Unigram
-from ggufvocab.recipe.post import TEXT
 from ggufvocab.recipe.simplify import canonical
-from ggufvocab.recipe.specials import Special
+from ggufvocab.recipe.specials import TEXT, Special
 from ggufvocab.recipe.split import Metaspace, Splitter
 from ggufvocab.unicode import ranges
 

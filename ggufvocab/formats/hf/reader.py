@@ -22,8 +22,7 @@ from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import CleanSpaces, Join, Pieces
 from ggufvocab.recipe.model import UNKNOWN_PENALTY, Bpe, Model, Unigram, WordLevel, WordPiece
 from ggufvocab.recipe.normalize import Charsmap
-from ggufvocab.recipe.post import SECOND_TEXT, TEXT, Item, Template
-from ggufvocab.recipe.specials import MatchSpecials, Special
+from ggufvocab.recipe.specials import SECOND_TEXT, TEXT, Item, MatchSpecials, Special, Template
 from ggufvocab.recipe.split import AddSpace, ByteLevel, Split
 from ggufvocab.recipe.step import Pattern
 from ggufvocab.strings import Strings

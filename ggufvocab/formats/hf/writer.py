@@ -18,8 +18,8 @@ from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import Join, Pieces
 from ggufvocab.recipe.model import Bpe, Unigram, WordLevel, WordPiece
 from ggufvocab.recipe.normalize import CollapseSpaces, Prepend
-from ggufvocab.recipe.post import SECOND_TEXT, TEXT, Item, Template, around
 from ggufvocab.recipe.simplify import COLLAPSING
+from ggufvocab.recipe.specials import SECOND_TEXT, TEXT, Item, Template, around
 from ggufvocab.recipe.split import AddSpace, ByteLevel, KeepWhole, Metaspace, Split, Splitter
 from ggufvocab.recipe.step import Pattern, Step
 from ggufvocab.tokens import ABSENT, ADDED_SCORE
