@@ -180,7 +180,8 @@ _ROWS = {
     "viking": _exact(_split(_BLOOM, DIGIT)),
     "bailingmoe bailingmoe2 llada-moe": _exact(
         _split(
-            QWEN2,
+            # It cuts as QWEN2 does. But llama.cpp spells it otherwise, and so runs it in std::regex.
+            QWEN2.replace(CONTRACTION, "'(?:[sSdDmMtT]|[lL][lL]|[vV][eE]|[rR][eE])"),
             published=(
                 rf"'(?i:[sdmt]|ll|ve|re)|{LEAD}+\p{{L}}+|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]++[\r\n]*"
                 r"|\s*[\r\n]|\s+(?!\S)|\s+",
