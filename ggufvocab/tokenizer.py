@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import pickle
 import warnings
 import zlib
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from ggufvocab.base.lines import Lines
 from ggufvocab.batch import Batch
 from ggufvocab.container import Source
-from ggufvocab.dialects import DEFAULT_DIALECT, runtime_named
+from ggufvocab.dialects import DEFAULT_DIALECT, HF, runtime_named
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.engine.ambiguity import ambiguity_warnings, ambiguous_tokens
 from ggufvocab.engine.build import engine_for, normalizer, observer, text_stages
@@ -376,7 +377,21 @@ def _plain_encoder(loaded: Loaded) -> Callable[[str], list[int]]:
 def _unpickle(packed: bytes) -> Tokenizer:
     """Pickles that users have stored name this function, so it keeps its name and its argument."""
     vocab, dialect, never_split, *bound = pickle.loads(zlib.decompress(packed))  # older ones have no bound
+    if vocab.facts.huggingface_json and not vocab.facts.dialect:
+        vocab = _with_whole_tokenizer_json(vocab)
     return Tokenizer(vocab, dialect=dialect, never_split=never_split, cache_bytes=bound[0] if bound else None)
+
+
+def _with_whole_tokenizer_json(vocab: Vocab) -> Vocab:
+    """Upgrades the oldest pickles, whose tokenizer.json has its steps but an empty vocabulary and no merges."""
+    from ggufvocab.formats.hf.writer import dumps, write_recipe
+
+    document = json.loads(vocab.facts.huggingface_json or "")
+    usual = HF.load(vocab.replace(facts=None, huggingface_json=None)).recipe
+    # Only the model is wanted, so no other step can stand in the way of writing it.
+    whole = json.loads(write_recipe(Recipe(specials=usual.specials, model=usual.model, decode=usual.decode), vocab.source))
+    document["model"] |= {key: whole["model"][key] for key in ("vocab", "merges") if key in whole["model"]}
+    return vocab.replace(facts=replace(vocab.facts, huggingface_json=dumps(document)))
 
 
 def _can_cut(recipe: Recipe) -> bool:

@@ -12,16 +12,16 @@ from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 
-Kind = Literal["turn", "tool call"]
+EndingKind = Literal["turn", "tool call"]
 # A conversation, the assistant's last words in it, and the first words of whoever speaks next.
-_CASES: dict[Kind, tuple[Request, str, str]] = {
+_CASES: dict[EndingKind, tuple[Request, str, str]] = {
     "turn": (samples.PLAIN.request, samples.ANSWER, samples.NEXT_QUESTION),
     "tool call": (samples.WITH_RESULT.request, samples.ARGUMENT, samples.RESULT),
 }
 
 
 class Ending(NamedTuple):
-    kind: Kind
+    kind: EndingKind
     text: bytes  # all between the assistant's last words and the next speaker's first
     tokens: tuple[int, ...]  # the special tokens that the model can write there. Stopping at any one is enough
     closing: int | None  # the one of them that should be the stop token; None where the turn ends in plain text
@@ -44,12 +44,12 @@ def specials_in(loaded: Loaded, text: bytes) -> list[int]:
     return [present[found] for found in re.findall(pattern, text)] if present else []
 
 
-def _ending(server: Server, kind: Kind, request: Request, last_words: str, next_words: str) -> Ending | None:
+def _ending(server: Server, kind: EndingKind, request: Request, last_words: str, next_words: str) -> Ending | None:
     if server.template_name(request) not in server.vocab.chat_templates:
         return None
     # Some templates end the last turn differently, and that is the ending that the model learnt to write.
     finished = replace(request, messages=request.messages[:-1], add_generation_prompt=False)
-    whole, final = (server.sandbox.render(server.job(one)).prompt or "" for one in (request, finished))
+    whole, final = (server.sandbox.render(server.job(asked)).prompt or "" for asked in (request, finished))
     before, found, after = whole.rpartition(last_words)
     # A template that leaves a tool's result out does not show where the call ends.
     if not found or (kind == "tool call" and next_words not in after):
@@ -71,6 +71,6 @@ def _ending(server: Server, kind: Kind, request: Request, last_words: str, next_
 
 
 def _control_tokens(loaded: Loaded, text: bytes) -> list[int]:
-    """Clients see user-defined tokens such as </tool_call>, so those count only where there is no other."""
+    """The special tokens of a text. Clients see user-defined ones such as </tool_call>, so others are preferred."""
     found = specials_in(loaded, text)
     return [token for token in found if loaded.types[token] != TokenType.USER_DEFINED] or found

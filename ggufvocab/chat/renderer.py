@@ -11,10 +11,13 @@ from ggufvocab.vocab import Vocab
 
 
 def role_text(loaded: Loaded, role: str) -> str:
+    """The text of the token that has a role, such as "bos". It is empty if none has."""
     return as_text(loaded.tokens[loaded.special_ids[role]]) if role in loaded.special_ids else ""
 
 
 class Renderer:
+    """Turns requests into prompts with one vocabulary's templates, as llama-server or transformers does."""
+
     name: str
     add_special: bool  # whether it adds BOS and EOS to the prompt, as to any text
 
@@ -31,9 +34,11 @@ class Renderer:
         raise NotImplementedError
 
     def template_name(self, request: Request) -> str:
+        """The name of the template that this program picks for a request."""
         raise NotImplementedError
 
     def source(self, name: str) -> str:
+        """The text of a template, as this program runs it."""
         return named_template(self.vocab, name)
 
     def outline(self, source: str) -> Outline:

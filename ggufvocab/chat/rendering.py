@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,15 +16,12 @@ from ggufvocab.chat.jobs import Rendering
 from ggufvocab.chat.renderer import Renderer
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.server import Server
-from ggufvocab.chat.transformers import Transformers
+from ggufvocab.chat.transformers import Sanitizer, Transformers
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.formats.hf.config import CONTROL_TOKENS, SANITIZES, options_of
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import Vocab
-
-if TYPE_CHECKING:
-    from ggufvocab.chat.sanitizing import Sanitizer
 
 _USUAL_ROLES = ("system", "developer", "user", "assistant", "tool")
 
@@ -88,8 +84,6 @@ class Prompter:
         options = options_of(self.renderer.vocab)
         if isinstance(self.renderer, Server) or not options.get(SANITIZES):
             return None
-        from ggufvocab.chat.sanitizing import Sanitizer
-
         return Sanitizer(self.renderer.loaded.specials, options.get(CONTROL_TOKENS), self._plain_encoder())
 
 

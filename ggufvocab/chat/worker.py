@@ -16,12 +16,12 @@ from functools import lru_cache
 from jinja2 import Template, TemplateSyntaxError
 from jinja2.exceptions import SecurityError
 
-from ggufvocab.chat.engines import hf, llama_cpp
+from ggufvocab.chat.engines import hf
 from ggufvocab.chat.engines.outline import outline
-from ggufvocab.chat.engines.values import EngineError, utf8
+from ggufvocab.chat.engines.llama_cpp import EngineError, LlamaJinja, utf8
 from ggufvocab.chat.jobs import OUT_OF_TIME_STATUS, Job, Outcome, Outline, Rendering
 
-_HF, _LLAMA_CPP = hf.environment(), llama_cpp.Engine()
+_HF, _LLAMA_CPP = hf.environment(), LlamaJinja()
 _MOST_IN_MESSAGE = 300
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ggufvocab.base.spelling import CONTINUATION, MARK
-from ggufvocab.dialects.hf_tokens import Tokens
+from ggufvocab.dialects.hf_tokens import HfTokens
 from ggufvocab.dialects.loading import SourceLoader
 from ggufvocab.dialects.runtime import BAD_HUGGINGFACE_JSON, Loaded, Runtime
 from ggufvocab.errors import GGUFVocabError
@@ -16,7 +16,6 @@ from ggufvocab.fields import KEYS
 from ggufvocab.formats.hf.config import may_clean_spaces
 from ggufvocab.formats.hf.settings import settings_of
 from ggufvocab.formats.hf.to_vocab import Pipeline, read_pipeline
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.patterns.known import GPT2
 from ggufvocab.recipe import Recipe, decode, normalize, split
 from ggufvocab.recipe.compare import differences, swapped
@@ -34,17 +33,17 @@ _STEP_KEYS = ("nfc", "lowercase", "strip_accents", "add_space_prefix", "remove_e
 def load(vocab: Vocab, runtime: Runtime) -> Loaded:
     loader = _loader(vocab, runtime)
     pipeline = _pipeline(loader)
-    tokens = Tokens(loader, pipeline)
+    tokens = HfTokens(loader, pipeline)
     model = tokens.model()
     may_clean = may_clean_spaces(model, vocab.facts.options)
     cleaning = CleanSpaces("transformers", loader.setting("clean_spaces", False) and may_clean)
     # Hugging Face matches characters, so it never finds a token that holds only part of one.
-    specials = MatchSpecials(tuple(one for one in tokens.added if is_utf8(one.text)))
+    specials = MatchSpecials(tuple(special for special in tokens.added if is_utf8(special.text)))
     recipe = Recipe(specials=specials, model=model, decode=(tokens.pieces(), cleaning))
     parse_special = not vocab.facts.split_special_tokens
     if pipeline is None:
         whole = tuple(sorted(tokens.texts[token] for token in tokens.frozen))
-        recipe = replace(_with_usual_steps(recipe, loader, whole), post=usual_template(loader))
+        recipe = replace(_with_usual_steps(recipe, loader, whole), post=_usual_template(loader))
         return loader.loaded(recipe, parse_special=parse_special)
     theirs = pipeline.recipe
     recipe = replace(
@@ -71,6 +70,7 @@ def _loader(vocab: Vocab, runtime: Runtime) -> SourceLoader:
 
 
 def _pipeline(loader: SourceLoader) -> Pipeline | None:
+    """The vocabulary's tokenizer.json. None if it has none, or a damaged one, which is refused."""
     key = KEYS["huggingface_json"].name
     if (content := loader.vocab.facts.huggingface_json or loader.vocab.get("huggingface_json")) is None:
         return None
@@ -83,13 +83,17 @@ def _pipeline(loader: SourceLoader) -> Pipeline | None:
 
 
 def _with_usual_steps(recipe: Recipe, loader: SourceLoader, whole: tuple[bytes, ...] = ()) -> Recipe:
-    steps = usual_steps(loader, whole)
-    decode = (recipe.decode[0], *steps.decode, recipe.decode[-1])
-    return replace(recipe, normalize=steps.normalize, split=steps.split, decode=decode)
+    """`recipe` with the family's conventional steps. `whole` has the pieces that SPM must not merge into."""
+    if loader.model.algorithm == "wpm":
+        steps = _wordpiece(loader)
+    else:
+        steps = _bpe(loader) if loader.model.has_merges else _sentencepiece(loader, whole)
+    decoders = (recipe.decode[0], *steps.decode, recipe.decode[-1])
+    return replace(recipe, normalize=steps.normalize, split=steps.split, decode=decoders)
 
 
 def _template(loader: SourceLoader, theirs: Template) -> Template:
-    """The tokenizer.json's, but on a side where the file's flag or id now says otherwise."""
+    """The tokenizer.json's template `theirs`, changed where the file's flag or id for BOS or EOS was edited."""
     sides, roles = list(theirs.sides), list[tuple[str, ...]]()
     closing = "sep" if loader.model.algorithm == "wpm" else "eos"
     for at, (flag, role) in enumerate((("add_bos", "bos"), ("add_eos", closing))):
@@ -99,7 +103,7 @@ def _template(loader: SourceLoader, theirs: Template) -> Template:
             loader.set_role(role, sides[at][0], "file")
         if is_on or adds_one:
             sides[at] = [loader.special_ids[role]] if is_on and role in loader.special_ids else []
-        roles.append((role,) * is_on)
+        roles.append((role,) if is_on else ())
     loader.prefix, loader.suffix = roles
     loader.add_bos, loader.add_eos = map(bool, roles)
     is_whole = all(role in loader.special_ids for side in roles for role in side)
@@ -111,14 +115,17 @@ def _template(loader: SourceLoader, theirs: Template) -> Template:
 
 
 def _edited(recipe: Recipe, loader: SourceLoader, pipeline: Pipeline) -> Recipe:
-    """A key that no longer says what the tokenizer.json does was edited. It has the effect that it has without one."""
+    """`recipe` with the keys applied that were edited after conversion, and so contradict the tokenizer.json.
+
+    An edit changes the same steps that it would change in a file with no tokenizer.json.
+    """
     vocab, implied = loader.vocab, pipeline.settings
     if vocab.model != pipeline.model:
         return recipe
     edits = [name for name in _STEP_KEYS if vocab.get(name) not in (None, implied.get(name))]
     if "charsmap" in implied and (vocab.charsmap or None) != implied["charsmap"]:
         edits.append("charsmap")
-    rows = [PRETOKENIZERS.get(name or "") for name in (vocab.pre, implied["pre"])]
+    rows = [loader.release.pretokenizers.get(name or "") for name in (vocab.pre, implied["pre"])]
     if vocab.model == "gpt2" and rows[0] and rows[1] and rows[0].published != rows[1].published:
         edits.append("pre")
     if not edits:
@@ -127,7 +134,7 @@ def _edited(recipe: Recipe, loader: SourceLoader, pipeline: Pipeline) -> Recipe:
         recipe, _loader(vocab.replace(**{name: implied.get(name) for name in edits}), loader.runtime)
     )
     after = _with_usual_steps(recipe, loader)
-    recipe = swapped(simplified(recipe), after, {one.name for one in differences(before, after)})
+    recipe = swapped(simplified(recipe), after, {difference.name for difference in differences(before, after)})
     now = settings_of(simplified(recipe))
     for name in edits:
         if isinstance(value := vocab.get(name), bool) and value != bool(now.get(name, value)):
@@ -138,41 +145,34 @@ def _edited(recipe: Recipe, loader: SourceLoader, pipeline: Pipeline) -> Recipe:
     return recipe
 
 
-class Steps(NamedTuple):
+class _FamilySteps(NamedTuple):
     normalize: tuple[normalize.Normalizer, ...]
     split: tuple[split.Splitter, ...]
     decode: tuple[decode.Decoder, ...]  # between the first step and the last
 
 
-def usual_steps(loader: SourceLoader, whole: tuple[bytes, ...]) -> Steps:
-    """`whole` has the pieces that SPM must not merge into."""
-    if loader.model.algorithm == "wpm":
-        return _wordpiece(loader)
-    return _bpe(loader) if loader.model.has_merges else _sentencepiece(loader, whole)
-
-
-def usual_template(loader: SourceLoader) -> Template:
+def _usual_template(loader: SourceLoader) -> Template:
     if loader.model.algorithm == "wpm":
         loader.add_bos = loader.add_eos = True
         return loader.template(("bos",), ("sep",))
     if not loader.model.has_merges:
-        return loader.template_by_flags(loader.model.add_bos)
+        return loader.usual_template(loader.model.add_bos)
     row = loader.pretokenizer(warn=False)
-    template = loader.template_by_flags(row.add_bos or row.force_bos)
+    template = loader.usual_template(row.add_bos or row.force_bos)
     if row.byte_level and loader.vocab.get("add_sep"):  # RoBERTa
         return replace(template, trim_offsets=(bool(loader.vocab.get("add_space_prefix")),))
     return template
 
 
-def _wordpiece(loader: SourceLoader) -> Steps:
+def _wordpiece(loader: SourceLoader) -> _FamilySteps:
     lowercase = loader.setting("lowercase", True)
     normalizer = normalize.BertNormalizer(lowercase=lowercase)
     if not loader.setting("strip_accents", lowercase):
         normalizer = replace(normalizer, decompose="no", drop_marks="none")
-    return Steps((normalizer,), (split.BertPreTokenizer(),), (decode.DecodeWordPiece(CONTINUATION.decode()),))
+    return _FamilySteps((normalizer,), (split.BertPreTokenizer(),), (decode.DecodeWordPiece(CONTINUATION.decode()),))
 
 
-def _sentencepiece(loader: SourceLoader, whole: tuple[bytes, ...]) -> Steps:
+def _sentencepiece(loader: SourceLoader, whole: tuple[bytes, ...]) -> _FamilySteps:
     is_unigram = loader.model.algorithm == "ugm"
     add_space, collapse = loader.space_flags()
     scheme = loader.setting("prepend_scheme", "always" if is_unigram else "first")
@@ -183,10 +183,12 @@ def _sentencepiece(loader: SourceLoader, whole: tuple[bytes, ...]) -> Steps:
         normalizers.append(normalize.Charsmap(blob, by_grapheme=True))
     if collapse and not by_word:
         normalizers.append(normalize.CollapseSpaces())
-    splitters = (*[split.WhitespaceSplit()] * by_word, marking, *([split.KeepWhole(whole)] if whole else ()))
+    splitters: tuple[split.Splitter, ...] = (split.WhitespaceSplit(), marking) if by_word else (marking,)
+    if whole:
+        splitters += (split.KeepWhole(whole),)
     if is_unigram and loader.byte_fallback() is None:
-        return Steps(tuple(normalizers), splitters, (decode.DecodeMetaspace(marking.prefix),))
-    return Steps(tuple(normalizers), splitters, tuple(_unmarking(loader, strip=marking.prefix)))
+        return _FamilySteps(tuple(normalizers), splitters, (decode.DecodeMetaspace(marking.prefix),))
+    return _FamilySteps(tuple(normalizers), splitters, tuple(_unmarking(loader, strip=marking.prefix)))
 
 
 def _unmarking(loader: SourceLoader, *, strip: bool) -> Iterator[decode.Decoder]:
@@ -198,7 +200,7 @@ def _unmarking(loader: SourceLoader, *, strip: bool) -> Iterator[decode.Decoder]
         yield decode.DecodeStrip(" ", 1, 0)
 
 
-def _bpe(loader: SourceLoader) -> Steps:
+def _bpe(loader: SourceLoader) -> _FamilySteps:
     row, by_whitespace = loader.pretokenizer(), loader.vocab.model == "whitespace"
     scheme = loader.setting("prepend_scheme", "never")
     normalizers: list[normalize.Normalizer] = [normalize.Nfc()] if loader.setting("nfc", row.nfc, "pre") else []
@@ -217,7 +219,8 @@ def _bpe(loader: SourceLoader) -> Steps:
         splitters += (split.Split(Pattern(pattern)) for pattern in row.published)
     if not row.byte_level:
         decoders = _unmarking(loader, strip=row.escape_spaces and scheme != "never")
-        return Steps(tuple(normalizers), tuple(splitters), tuple(decoders))
+        return _FamilySteps(tuple(normalizers), tuple(splitters), tuple(decoders))
     if loader.setting("add_space_prefix", False):  # it belongs to ByteLevel, as does GPT-2's pattern
-        splitters.insert(len(splitters) - (splitters[-1:] == [split.Split(Pattern(GPT2))]), split.AddSpace())
-    return Steps(tuple(normalizers), (*splitters, split.ByteLevel()), (decode.DecodeByteLevel(),))
+        ends_with_gpt2 = splitters[-1:] == [split.Split(Pattern(GPT2))]
+        splitters.insert(-1 if ends_with_gpt2 else len(splitters), split.AddSpace())
+    return _FamilySteps(tuple(normalizers), (*splitters, split.ByteLevel()), (decode.DecodeByteLevel(),))

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,16 +22,19 @@ _SENTINEL = re.compile(rb"<extra_id_\d+>")
 _MAX_WORD_CHARS = 100
 
 
-class Tokens:
-    """The file has the last word. Its tokenizer.json speaks for each token that is still as it was converted."""
+class HfTokens:
+    """Takes each token from the tokenizer.json, unless there is none or the GGUF's token was edited after conversion.
+
+    `texts` has Hugging Face's spellings, `added` its added tokens, and `frozen` the pieces that SPM keeps whole.
+    """
 
     def __init__(self, loader: SourceLoader, pipeline: Pipeline | None) -> None:
         self._loader, self._pipeline = loader, pipeline
         size = len(loader.tokens)
         self._kept = loader.tokens.same_as(pipeline.layout.tokens) if pipeline else np.zeros(size, bool)
         self._kept_ids = np.flatnonzero(self._kept)
-        self._theirs = {one.id: one for one in pipeline.recipe.specials.tokens} if pipeline else {}
-        self._options = {token: one.options for token, one in self._theirs.items()} | dict(loader.vocab.token_options)
+        self._theirs = {special.id: special for special in pipeline.recipe.specials.tokens} if pipeline else {}
+        self._options = {token: special.options for token, special in self._theirs.items()} | dict(loader.vocab.token_options)
         self.texts = self._spelt()
         self.frozen, self.added = self._sorted_by_matching()
 
@@ -39,26 +43,20 @@ class Tokens:
         types = np.where(self._loader.types == ABSENT, ABSENT, TokenType.NORMAL).astype(np.int32)
         if self._pipeline and (theirs := self._pipeline.recipe.find(Pieces)):
             types[self._kept_ids] = np.minimum(theirs.types[self._kept_ids], TokenType.NORMAL)
-        for one in self.added:
-            types[one.id] = TokenType.CONTROL if one.control else TokenType.NORMAL
+        for special in self.added:
+            types[special.id] = TokenType.CONTROL if special.control else TokenType.NORMAL
         return Pieces(self.texts, types)
 
     def model(self) -> Model:
+        """The tokenizer.json's model, with the file's edits to tokens, scores and merges."""
         loader, pipeline = self._loader, self._pipeline
         if pipeline is None:
             return self._usual_model()
         theirs, kept = pipeline.recipe.model, self._kept_ids
         pieces = self._usual_pieces()
-        pieces[[one.id for one in self.added if one.id >= len(theirs.pieces)]] = False
+        pieces[[special.id for special in self.added if special.id >= len(theirs.pieces)]] = False
         pieces[kept] = theirs.pieces[kept]
-        is_whole = bool(theirs.pieces.any())  # the first release's pickles hold the steps alone
-        model = replace(
-            theirs,
-            tokens=self.texts,
-            pieces=pieces if is_whole else self._usual_pieces(),
-            unknown_id=theirs.unknown_id if is_whole else loader.special_ids.get("unk"),
-            byte_ids=theirs.byte_ids if is_whole else loader.byte_fallback(),
-        )
+        model = replace(theirs, tokens=self.texts, pieces=pieces)
         if max(model.unknown_id or 0, *(model.byte_ids or [0])) >= len(pieces):
             model = replace(model, unknown_id=loader.special_ids.get("unk"), byte_ids=loader.byte_fallback())
         if isinstance(model, Unigram):
@@ -70,7 +68,7 @@ class Tokens:
             merges = loader.vocab.merges if loader.model.has_merges else None
             if merges is not None and merges != pipeline.layout.merges and pipeline.model != "llama":
                 return replace(model, merges=merges, separator=b" ")
-            if not is_whole or not self._kept[np.flatnonzero(theirs.pieces[: len(pieces)])].all():
+            if not self._kept[np.flatnonzero(theirs.pieces[: len(pieces)])].all():
                 return replace(model, merges=self._merges_by_score() if merges is None else merges, separator=b" ")
         return model
 
@@ -80,6 +78,7 @@ class Tokens:
         return np.resize(stored, len(self.texts))[ids]
 
     def _spelt(self) -> Strings:
+        """The tokens in Hugging Face's spelling. WordPiece marks continuations there, and GGUF the starts of words."""
         loader, pipeline = self._loader, self._pipeline
         tokens = loader.tokens
         if loader.model.algorithm == "wpm":
@@ -112,10 +111,12 @@ class Tokens:
         return frozen, tuple(added)
 
     def _as_converted(self, token: int, pipeline: Pipeline) -> bool:
+        """Whether a token still has the type that conversion gave it."""
         stored = self._loader.vocab.types
         return stored is not None and token < len(stored) and bool(stored[token] == pipeline.layout.types[token])
 
     def _is_own_piece(self, token: int) -> bool:
+        """Whether a user-defined token came from the SentencePiece model, and was not added later."""
         return token not in self._options and bool(self._loader.scores[token] != ADDED_SCORE)
 
     def _usual_pieces(self) -> NDArray[np.bool_]:
@@ -131,7 +132,7 @@ class Tokens:
                     assumed = loader.types[token] == TokenType.CONTROL and token not in self._options
                     pieces[token] = assumed or bool(_SENTINEL.fullmatch(loader.tokens[token]))
             return pieces
-        added = {one.id: one for one in self.added}
+        added = {special.id: special for special in self.added}
         if loader.model.algorithm == "wpm":
             pieces[list(added)] = list(map(self._was_trained, self.added))
             return pieces
@@ -141,17 +142,18 @@ class Tokens:
             pieces[token] = False
         return pieces
 
-    def _was_trained(self, one: Special) -> bool:
+    def _was_trained(self, special: Special) -> bool:
+        """Whether an added token is one of the model's own pieces too."""
         loader = self._loader
-        if one.id == loader.special_ids.get("unk"):
+        if special.id == loader.special_ids.get("unk"):
             return True
         if loader.model.algorithm == "wpm":
             # A bare text is matched in raw input only, unless it is one of BERT's own, such as [CLS].
-            return one.text != loader.tokens[one.id] or (one.control and one.text.startswith((b"[", b"<")))
+            return special.text != loader.tokens[special.id] or (special.control and special.text.startswith((b"[", b"<")))
         if not loader.model.has_merges:
-            return bool(loader.scores[one.id] != ADDED_SCORE)
+            return bool(loader.scores[special.id] != ADDED_SCORE)
         last = loader.vocab.merges[-1].replace(b" ", b"", 1) if loader.vocab.merges else None
-        return one.text == last or len(one.text.decode(errors="replace")) == 1
+        return special.text == last or len(special.text.decode(errors="replace")) == 1
 
     def _usual_model(self) -> Model:
         loader, pieces = self._loader, self._usual_pieces()
@@ -175,6 +177,9 @@ class Tokens:
                 on_unknown="drop" if unknown_id is None else "fuse",
             )
         row = loader.pretokenizer(warn=False)
+        on_unknown: Literal["drop", "each", "fuse"] = "each" if row.unknown_token else "fuse"
+        if unknown_id is None or row.byte_level:
+            on_unknown = "drop"
         return Bpe(
             self.texts,
             pieces,
@@ -182,7 +187,7 @@ class Tokens:
             whole_words="all" if row.ignore_merges else "no",
             unknown_id=unknown_id,
             byte_ids=None if row.byte_level else byte_ids,
-            on_unknown="drop" if unknown_id is None or row.byte_level else "each" if row.unknown_token else "fuse",
+            on_unknown=on_unknown,
         )
 
     def _scored(self, model: Unigram, scores: NDArray[np.floating]) -> Unigram:
@@ -194,8 +199,9 @@ class Tokens:
         loader = self._loader
         merging = loader.types == TokenType.NORMAL
         # A piece that became a whole-word token still forms by merging inside other words.
-        for one in (one for one in self.added if one.options.single_word):
-            merging[one.id] = loader.scores[one.id] != ADDED_SCORE
+        for special in self.added:
+            if special.options.single_word:
+                merging[special.id] = loader.scores[special.id] != ADDED_SCORE
         loader.require_ordered_scores(merging)
         # The other tokens are kept out of the cache's key, since it is mostly those that experiments change.
         size = int(np.flatnonzero(merging).max(initial=-1)) + 1
@@ -204,6 +210,6 @@ class Tokens:
         return _derived_merges(tokens, np.where(merging, loader.scores[:size], 0).tobytes(), merging.tobytes())
 
 
-@lru_cache(maxsize=4)  # `verify` loads one vocabulary many times
+@lru_cache(maxsize=4)  # `verify` loads special vocabulary many times
 def _derived_merges(tokens: Strings, scores: bytes, merging: bytes) -> Strings:
     return merges_by_score(tokens, np.frombuffer(scores, np.float32), np.frombuffer(merging, bool))

@@ -1,15 +1,13 @@
 """The `llama.cpp` dialect: the recipe for each algorithm, and the rules for roles, stop tokens and stripping."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import SPACE_MARK, byte_of, byte_token, kmer_text
-from ggufvocab.dialects import llama_names
-from ggufvocab.dialects import llama_names as names
 from ggufvocab.dialects.loading import CONVERT_AGAIN, Loader
 from ggufvocab.dialects.runtime import (
     BAD_BYTE_TOKENS,
@@ -20,9 +18,10 @@ from ggufvocab.dialects.runtime import (
     Runtime,
 )
 from ggufvocab.fields import KEYS, ValueType, role_key
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
+from ggufvocab.upstream.release import Pretokenizer, Stripping
 from ggufvocab.recipe import Recipe, model, normalize, split
 from ggufvocab.recipe.decode import CleanSpaces, LlamaPieces
+from ggufvocab.recipe.post import Template
 from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8, Special
 from ggufvocab.recipe.step import Pattern
 from ggufvocab.showing import quoted_token
@@ -30,41 +29,48 @@ from ggufvocab.strings import Strings, as_bytes
 from ggufvocab.tokens import TokenOptions, TokenType
 from ggufvocab.vocab import Vocab
 
-_UNICODE = "15.1"
-_UNREAD = ("chat_template", "huggingface_json")
-_ALSO_ACCEPTED = {KEYS["scores"].name: ValueType.INT32, KEYS["charsmap"].name: ValueType.INT8}
+# The algorithms that take invalid UTF-8 as it is.
+_ON_BYTES = ("spm", "rwkv", "test", "none")
 
 
 def load(vocab: Vocab, runtime: Runtime) -> Loaded:
+    """Follows `llama_vocab::impl::load`, in its order, by the tables of the runtime's release."""
     loader = Loader(vocab, runtime, _as_loaded(vocab.tokens))
     _check_types(loader)
-    kind, stored_types = loader.model, loader.types.copy()
-    row = loader.pretokenizer() if kind.has_merges else Pretokenizer((), (), clean_spaces=kind.clean_spaces)
+    defaults, stored_types = loader.model, loader.types.copy()
+    row = loader.pretokenizer() if defaults.has_merges else Pretokenizer((), (), clean_spaces=defaults.clean_spaces)
     # Unigram's tables are built before any token is retyped.
-    unigram = _unigram(loader) if kind.algorithm == "ugm" else None
-    assign_roles(loader, default_bos=row.default_bos)
-    stops = stop_ids(loader, row.stop_names)
+    unigram = _unigram(loader) if defaults.algorithm == "ugm" else None
+    _assign_roles(loader, default_bos=row.default_bos)
+    stops = _stop_ids(loader, row.stop_names)
     _check_byte_tokens(loader)
 
-    loader.add_bos = loader.setting("add_bos", kind.add_bos or row.add_bos, "pre" if row.add_bos else "default")
+    loader.add_bos = loader.setting("add_bos", defaults.add_bos or row.add_bos, "pre" if row.add_bos else "default")
     if row.force_bos and not loader.add_bos:
         loader.add_bos, loader.origins["add_bos"] = True, "pre"
-    loader.add_eos = loader.setting("add_eos", kind.add_eos)
+    loader.add_eos = loader.setting("add_eos", defaults.add_eos)
     texts = _shown_texts(loader)
     specials, scheme = _specials(loader, texts), _prepend_scheme(loader)
     recipe = unigram or _by_algorithm(loader, row, scheme, stored_types)
-    roles = ("bos",) * loader.add_bos, ("eos",) * loader.add_eos
-    fixed = {"wpm": (("bos",), ("sep",)), "rwkv": ((), ()), "test": ((), ()), "none": ((), ())}
-    cleans = loader.setting("clean_spaces", row.clean_spaces, "pre" if kind.has_merges else "default")
+    cleans = loader.setting("clean_spaces", row.clean_spaces, "pre" if defaults.has_merges else "default")
     recipe = replace(
         recipe,
-        read=ReadUtf8("keep" if kind.algorithm in ("spm", "rwkv", "test", "none") else "allow-surrogates"),
+        read=ReadUtf8("keep" if defaults.algorithm in _ON_BYTES else "allow-surrogates"),
         specials=MatchSpecials(specials, "longest"),
         model=replace(recipe.model, unknown_id=loader.special_ids.get("unk")),
-        post=loader.template(*fixed.get(kind.algorithm, roles)),
+        post=_template(loader),
         decode=(_pieces(loader, row, texts, scheme), CleanSpaces("llama.cpp", cleans)),
     )
     return loader.loaded(recipe, stop_ids=stops)
+
+
+def _template(loader: Loader) -> Template:
+    """The tokens that are added to each text. Some algorithms ignore the file's flags."""
+    if loader.model.algorithm == "wpm":
+        return loader.template(("bos",), ("sep",))
+    if loader.model.algorithm in ("rwkv", "test", "none"):
+        return loader.template((), ())
+    return loader.template_by_flags()
 
 
 def older_releases(loaded: Loaded) -> dict[str, Recipe]:
@@ -101,17 +107,23 @@ def _by_algorithm(loader: Loader, row: Pretokenizer, scheme: str, stored_types: 
 
 
 def _pieces(loader: Loader, row: Pretokenizer, texts: Strings, scheme: str) -> LlamaPieces:
-    spellings: dict[str, Any] = {"rwkv": "rwkv", "test": "test", "plamo2": "plamo", "plamo3": "plamo"}
-    spelling = spellings.get(loader.model.algorithm, "marks")
-    if loader.model.has_merges and not row.escape_spaces:
+    """The first step of decoding: how tokens spell their text, and whether a space at the start is removed."""
+    defaults = loader.model
+    spelling: Literal["rwkv", "test", "plamo", "plain", "letters", "marks"] = "marks"
+    if defaults.algorithm == "rwkv" or defaults.algorithm == "test":
+        spelling = defaults.algorithm
+    elif defaults.algorithm in ("plamo2", "plamo3"):
+        spelling = "plamo"
+    elif defaults.has_merges and not row.escape_spaces:
         spelling = "plain" if row.rewrite == "soprano" else "letters"
-    strips = loader.setting("add_space_prefix", loader.model.space_prefix)
-    is_marked = loader.model.has_merges and scheme == "first"
-    return LlamaPieces(texts, loader.types, spelling, "shown" if is_marked else "first" if strips else "no")
+    strips = loader.setting("add_space_prefix", defaults.space_prefix)
+    if defaults.has_merges and scheme == "first":
+        return LlamaPieces(texts, loader.types, spelling, "shown")
+    return LlamaPieces(texts, loader.types, spelling, "first" if strips else "no")
 
 
 def _shown_texts(loader: Loader) -> Strings:
-    """The k-mers of a DNA model come after its token for unknown ones."""
+    """The tokens as they are decoded. A DNA model's k-mers, which follow `<oov>`, lose their marker."""
     tokens = loader.tokens
     if loader.model.algorithm != "hybriddna" or (last := tokens.find(b"<oov>")) is None:
         return tokens
@@ -119,24 +131,26 @@ def _shown_texts(loader: Loader) -> Strings:
 
 
 def _as_loaded(tokens: Strings) -> Strings:
+    """The tokens as llama.cpp holds them: each ends at its first NUL, and an empty one gets a name."""
     if b"\0" not in tokens.data and tokens.lengths.all():
         return tokens
     return Strings.of(text.partition(b"\0")[0] or b"[EMPTY_%d]" % token for token, text in enumerate(tokens))
 
 
 def _check_types(loader: Loader) -> None:
-    unread = {
-        *_UNREAD,
-        *(() if loader.model.has_merges else ["merges"]),
-        *(() if loader.vocab.model == "t5" else ["charsmap"]),
-    }
-    keys = [key for name, key in KEYS.items() if name not in unread]
+    """Refuses each key that the release reads, and that is stored in a type which it does not take."""
+    release = loader.release
+    read = {*release.keys, KEYS["name"].name, KEYS["architecture"].name}
+    if not loader.model.has_merges:
+        read.remove(KEYS["merges"].name)
+    if loader.model.algorithm != "ugm":
+        read.remove(KEYS["charsmap"].name)
     wrong = []
-    for key in (*keys, *map(role_key, (*llama_names.ROLES, *llama_names.OLD_ROLES))):
+    for key in (*KEYS.values(), *map(role_key, (*release.roles, *release.old_roles))):
         found = loader.vocab.fields.get(key.name)
-        if found and (
-            found.type is not key.type or found.item_type not in (key.item_type, _ALSO_ACCEPTED.get(key.name))
-        ):
+        if found is None or key.name not in read:
+            continue
+        if found.type is not key.type or found.item_type not in (key.item_type, release.other_item_types.get(key.name)):
             wanted = f"{key.item_type.name}[]" if key.item_type is not None else key.type.name
             cause = f"{key.name} is stored as {found.type_name}, and llama.cpp takes only {wanted.lower()}"
             loader.refuse(WRONG_TYPE, cause, "Run `ggufvocab fix` on it.", key=key.name)
@@ -146,7 +160,7 @@ def _check_types(loader: Loader) -> None:
 
 
 def _check_byte_tokens(loader: Loader) -> None:
-    """llama.cpp renders every token while it loads."""
+    """Refuses byte tokens that llama.cpp cannot decode, since it decodes every token while it loads."""
     if loader.model.algorithm in ("spm", "ugm", "wpm") or loader.model.has_merges:
         typed = loader.ids_of_type(TokenType.BYTE)
         if ids := [token for token in typed if loader.model.algorithm == "wpm" or len(loader.tokens[token]) < 3]:
@@ -156,7 +170,7 @@ def _check_byte_tokens(loader: Loader) -> None:
 
 def _specials(loader: Loader, texts: Strings) -> tuple[Special, ...]:
     ids = loader.ids_of_type(TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
-    options = stripping(loader, ids)
+    options = _stripping(loader, ids)
     are_control = (loader.types[ids] != TokenType.USER_DEFINED).tolist()
     plain = TokenOptions()
     return tuple(
@@ -181,7 +195,7 @@ def _unigram(loader: Loader) -> Recipe:
     unknown_score = loader.unknown_score()
     loader.scores[user_defined] = 0
     loader.require_ordered_scores(pieces)
-    steps: list[normalize.Normalizer] = [normalize.Nfc("16.0")] if loader.vocab.get("nfc") else []
+    steps: list[normalize.Normalizer] = [normalize.Nfc(loader.release.nfc_unicode)] if loader.vocab.get("nfc") else []
     if user_defined:
         steps.append(normalize.Shield(tuple(loader.tokens[token] for token in user_defined), prefixes=True))
     if blob := loader.charsmap():
@@ -211,14 +225,14 @@ def _wordpiece(loader: Loader, pieces: NDArray[np.bool_]) -> Recipe:
     strip_accents = loader.setting("strip_accents", lowercase)
     normalizer = normalize.BertNormalizer(
         lowercase=lowercase,
-        decompose="first" if strip_accents else "no",
-        drop_marks="all" if strip_accents else "none",
+        decompose=loader.release.faults.decompose if strip_accents else "no",
+        drop_marks=loader.release.faults.drop_marks if strip_accents else "none",
         drop_control_spaces=False,
-        unicode=_UNICODE,
+        unicode=loader.release.unicode,
     )
     return Recipe(
         normalize=(normalizer,),
-        split=(split.BertPreTokenizer(_UNICODE),),
+        split=(split.BertPreTokenizer(loader.release.unicode),),
         model=model.WordPiece(loader.tokens, pieces, word_start=SPACE_MARK),
     )
 
@@ -227,8 +241,8 @@ def _bpe(loader: Loader, row: Pretokenizer, scheme: str, pieces: NDArray[np.bool
     by_whitespace = loader.vocab.model == "whitespace"
     normalizers: list[normalize.Normalizer] = []
     if by_whitespace and loader.setting("lowercase", row.lowercase):
-        normalizers.append(normalize.Lowercase(_UNICODE))
-    if row is PRETOKENIZERS["whitespace"] and not by_whitespace:
+        normalizers.append(normalize.Lowercase(loader.release.unicode))
+    if row is loader.release.pretokenizers.get("whitespace") and not by_whitespace:
         normalizers.append(normalize.Rewrite("refuse-spaces"))
     elif row.rewrite and row.rewrite != "mark-lines":
         normalizers.append(normalize.Rewrite(row.rewrite))
@@ -241,25 +255,24 @@ def _bpe(loader: Loader, row: Pretokenizer, scheme: str, pieces: NDArray[np.bool
         splitters.append(split.Dna(loader.tokens, bool(loader.vocab.get("dna_auto_tags"))))
     if by_whitespace:
         splitters.append(split.WhitespaceSplit())
-    splitters += (split.Split(Pattern(pattern), unicode=_UNICODE) for pattern in row.patterns)
-    return Recipe(
-        normalize=tuple(normalizers),
-        split=(*splitters, *[split.ByteLevel()] * row.byte_level),
-        model=model.Bpe(
-            loader.tokens,
-            pieces,
-            loader.merges(required=loader.vocab.pre != "kimi-k2"),
-            whole_words="all" if row.ignore_merges else "newlines" if row.whole_newlines else "no",
-            last_merge_wins=False,
-            unknown_merges=True,
-            byte_ids=None if row.unknown_token else _ascii_ids(loader) if row.byte_level else loader.byte_ids(),
-            on_unknown="drop" if not row.unknown_token else "each" if "unk" in loader.special_ids else "fail",
-        ),
-    )
+    splitters += (split.Split(Pattern(pattern), unicode=loader.release.unicode) for pattern in row.patterns)
+    if row.byte_level:
+        splitters.append(split.ByteLevel())
+    return Recipe(normalize=tuple(normalizers), split=tuple(splitters), model=_bpe_model(loader, row, pieces))
+
+
+def _bpe_model(loader: Loader, row: Pretokenizer, pieces: NDArray[np.bool_]) -> model.Bpe:
+    merges = loader.merges(required=loader.vocab.pre != "kimi-k2")
+    bpe = model.Bpe(loader.tokens, pieces, merges, last_merge_wins=False, unknown_merges=True)
+    if row.ignore_merges or row.whole_newlines:
+        bpe = replace(bpe, whole_words="all" if row.ignore_merges else "newlines")
+    if row.unknown_token:
+        return replace(bpe, on_unknown="each" if "unk" in loader.special_ids else "fail")
+    return replace(bpe, byte_ids=_ascii_ids(loader) if row.byte_level else loader.byte_ids(), on_unknown="drop")
 
 
 def _ascii_ids(loader: Loader) -> tuple[int, ...]:
-    """The fallback looks up single bytes of the alphabet's spelling, and only visible ASCII is spelt with one."""
+    """The id that each byte falls back to, or -1. llama.cpp looks up single bytes, so only visible ASCII is found."""
     found = (loader.tokens.find(bytes([byte])) if 0x20 < byte < 0x7F else None for byte in range(256))
     return tuple(-1 if token is None else token for token in found)
 
@@ -276,35 +289,39 @@ def _plamo_bytes(loader: Loader) -> tuple[int, ...]:
     return tuple(ids.tolist())
 
 
-def assign_roles(loader: Loader, *, default_bos: bool) -> None:
+def _assign_roles(loader: Loader, *, default_bos: bool) -> None:
+    """Gives each role the model's default, then the file's id, and failing both a token that is spelt like it."""
+    release = loader.release
     for role, token in loader.model.default_ids.items():
         if default_bos or role != "bos":
             loader.set_role(role, token, "default")
-    for stored, role in ({role: role for role in names.ROLES} | names.OLD_ROLES).items():
+    for stored, role in (*zip(release.roles, release.roles, strict=True), *release.old_roles.items()):
         loader.set_role(role, loader.vocab.special_ids.get(stored), "file")
-    for role, spellings in names.ROLE_SPELLINGS.items():
+    for role, spellings in release.role_spellings.items():
         if role not in loader.special_ids and (found := _ids(loader, spellings)):
             loader.set_role(role, found[0], "spelling")
             loader.types[found[0]] = TokenType.CONTROL
 
 
-def stop_ids(loader: Loader, more_spellings: tuple[str, ...]) -> tuple[int, ...]:
-    """Also retypes the tokens that the rules name."""
-    spelt = _ids(loader, names.STOP_SPELLINGS + more_spellings)
+def _stop_ids(loader: Loader, more_spellings: tuple[str, ...]) -> tuple[int, ...]:
+    """Returns the ids that stop generation, and retypes the tokens that the release knows by their spelling."""
+    release = loader.release
+    spelt = _ids(loader, release.stop_spellings + more_spellings)
     loader.types[spelt] = TokenType.CONTROL
-    loader.types[_ids(loader, names.USER_DEFINED_SPELLINGS)] = TokenType.USER_DEFINED
-    stops = {*spelt, *(token for role, token in loader.special_ids.items() if role in names.STOP_ROLES)}
-    for rule in names.STOP_EXCEPTIONS:
+    loader.types[_ids(loader, release.user_defined_spellings)] = TokenType.USER_DEFINED
+    stops = {*spelt, *(token for role, token in loader.special_ids.items() if role in release.stop_roles)}
+    for rule in release.stop_exceptions:
         token = loader.tokens.find(rule.token)
         applies = all(stops.intersection(_ids(loader, group)) for group in rule.groups)
         if token in stops and applies and (rule.present is None or rule.present.encode() in loader.tokens):
             stops.remove(token)
-            loader.types[token] = TokenType[rule.type]
+            loader.types[token] = rule.type
     return tuple(sorted(stops))
 
 
-def stripping(loader: Loader, specials: list[int]) -> dict[int, TokenOptions]:
-    for rule in names.STRIPPING:
+def _stripping(loader: Loader, specials: list[int]) -> dict[int, TokenOptions]:
+    """The special tokens that swallow whitespace because of the model's name, architecture or pre-tokenizer."""
+    for rule in loader.release.stripping:
         if trigger := _trigger(loader, rule):
             if absent := [text for text in rule.needs if text.encode() not in loader.tokens]:
                 cause = (
@@ -318,13 +335,13 @@ def stripping(loader: Loader, specials: list[int]) -> dict[int, TokenOptions]:
     return {}
 
 
-def _trigger(loader: Loader, rule: names.Stripping) -> str | None:
-    for setting, triggers in rule.triggers.items():
+def _trigger(loader: Loader, rule: Stripping) -> str | None:
+    """The first of the rule's triggers that the file has, if any."""
+    for setting, trigger in rule.triggers:
         value = as_bytes(loader.vocab.get(setting) or "")
-        for trigger in triggers:
-            if trigger.encode() in (value.lower() if setting == "name" else value):
-                loader.origins["strip"] = "pre" if setting == "pre" else "name"
-                return trigger
+        if trigger.encode() in (value.lower() if setting == "name" else value):
+            loader.origins["strip"] = "pre" if setting == "pre" else "name"
+            return trigger
     return None
 
 

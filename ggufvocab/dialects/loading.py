@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import byte_token
 from ggufvocab.diagnostics import Diagnostic, Kind
-from ggufvocab.dialects.models import MODELS
 from ggufvocab.dialects.runtime import (
     BAD_CHARSMAP,
     BAD_SCORES,
@@ -20,14 +19,13 @@ from ggufvocab.dialects.runtime import (
     SHORT_ARRAY,
     UNKNOWN_MODEL,
     UNKNOWN_PRE,
-    Algorithm,
     Loaded,
     Origin,
     Runtime,
 )
 from ggufvocab.fields import KEYS, STOP_LIST
 from ggufvocab.formats.charsmap import parse_charsmap
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS, Pretokenizer
+from ggufvocab.upstream.release import Algorithm, Pretokenizer
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import UNKNOWN_PENALTY
 from ggufvocab.recipe.specials import Template, around
@@ -41,8 +39,13 @@ CONVERT_AGAIN = "Convert the model again, or restore it with `ggufvocab fix --fr
 
 
 class Loader:
+    """Reads one vocabulary for one runtime, and gathers the refusals, warnings and roles that `loaded` reports.
+
+    `types` and `scores` are copies, which a dialect changes as its program does. `tokens` replaces the file's.
+    """
+
     def __init__(self, vocab: Vocab, runtime: Runtime, tokens: Strings | None = None) -> None:
-        self.vocab, self.runtime = vocab, runtime
+        self.vocab, self.runtime, self.release = vocab, runtime, runtime.upstream
         self.tokens = vocab.tokens if tokens is None else tokens
         self.refusals: list[Diagnostic] = []
         self.warnings: list[str] = []
@@ -51,7 +54,7 @@ class Loader:
         self.add_bos = self.add_eos = False
         self.prefix: tuple[str, ...] = ()
         self.suffix: tuple[str, ...] = ()
-        self.model = MODELS.get(vocab.model or "", MODELS["none"])
+        self.model = self.release.models.get(vocab.model or "", self.release.models["none"])
         self._check_model()
         self.types: NDArray[np.int32] = self._per_token("types", np.int32(TokenType.NORMAL))
         self.scores: NDArray[np.float32] = self._per_token("scores", np.float32(0))
@@ -82,27 +85,39 @@ class Loader:
 
     def template(self, prefix: tuple[str, ...], suffix: tuple[str, ...]) -> Template:
         """The template that adds the tokens of these roles."""
-        self.prefix, self.suffix, ids = prefix, suffix, self.special_ids
-        return self.around(*([ids[role] for role in roles if role in ids] for roles in (prefix, suffix)))
+        self.prefix, self.suffix = prefix, suffix
+        before = [self.special_ids[role] for role in prefix if role in self.special_ids]
+        after = [self.special_ids[role] for role in suffix if role in self.special_ids]
+        return self.around(before, after)
+
+    def template_by_flags(self) -> Template:
+        """The template that adds BOS and EOS as `add_bos` and `add_eos` say."""
+        return self.template(("bos",) if self.add_bos else (), ("eos",) if self.add_eos else ())
 
     def around(self, before: Sequence[int], after: Sequence[int]) -> Template:
-        """Each family joins two texts in its own way. `add_sep` marks RoBERTa's doubled separator."""
+        """The template that puts these ids round a text, and joins a pair of texts as the model's family does."""
         model = self.vocab.model
-        doubled = model != "bert" and bool(self.vocab.get("add_sep"))
-        between = after if doubled else () if model == "bert" else before
+        between: Sequence[int]
+        if model == "bert":
+            between, second_type = (), 1
+        elif self.vocab.get("add_sep"):  # RoBERTa doubles its separator
+            between, second_type = after, 0
+        else:
+            between, second_type = before, 0 if model == "t5" else 1
         missing = tuple(role for role in (*self.prefix, *self.suffix) if role not in self.special_ids)
-        return replace(around(before, after, between, 0 if doubled or model == "t5" else 1), missing=missing)
+        return replace(around(before, after, between, second_type), missing=missing)
 
     def refuse(self, kind: Kind, cause: str, advice: str, *, ids: Iterable[int] = (), key: str | None = None) -> None:
         self.refusals.append(Diagnostic(cause, advice, kind=kind, severity="error", ids=tuple(ids), key=key))
 
     def setting(self, name: str, default: T, origin: Origin = "default") -> T:
+        """The file's value of a setting, or else `default`. Notes in `origins` which of the two it was."""
         value: T | None = self.vocab.get(name)
         self.origins[name] = origin if value is None else "file"
         return default if value is None else value
 
     def set_role(self, role: str, token: int | None, origin: Origin) -> None:
-        """An id outside the vocabulary changes nothing."""
+        """Gives a role to a token. None, or an id outside the vocabulary, changes nothing."""
         if token is not None and 0 <= token < len(self.tokens):
             self.special_ids[role], self.origins[role] = token, origin
 
@@ -115,6 +130,7 @@ class Loader:
         return tuple(-1 if token is None else token for token in found)
 
     def charsmap(self) -> bytes | None:
+        """The file's charsmap. None if it has none, or a damaged one, which is refused."""
         if self.vocab.charsmap is None:
             return None
         try:
@@ -136,6 +152,8 @@ class Loader:
         return self.vocab.merges or Strings.of(())
 
     def pretokenizer(self, *, warn: bool = True) -> Pretokenizer:
+        """The row of the file's pre-tokenizer, or else the default one. Without `warn`, no fault is noted."""
+        known = self.release.pretokenizers
         name = "gemma4" if self.vocab.model == "gemma4" else self.vocab.pre
         self.origins["pre"] = "file" if name and name == self.vocab.pre else "default"
         if not name and warn:
@@ -143,28 +161,28 @@ class Loader:
                 f'{self.vocab.source} names no pre-tokenizer, so "default" is used, as in llama.cpp.\n'
                 "The ids may be wrong; `ggufvocab check` names the likely one."
             )
-        if name and name not in PRETOKENIZERS and warn:
+        if name and name not in known and warn:
             cause = f"its pre-tokenizer {quoted(name)} is unknown"
-            self.refuse(UNKNOWN_PRE, cause, _suggestion("pre", name, PRETOKENIZERS), key=KEYS["pre"].name)
-        return PRETOKENIZERS.get(name or "default", PRETOKENIZERS["default"])
+            self.refuse(UNKNOWN_PRE, cause, _suggestion("pre", name, known), key=KEYS["pre"].name)
+        return known.get(name or "default", known["default"])
 
     def require_ordered_scores(self, pieces: NDArray[np.bool_]) -> None:
-        """NaN has no rank, and an infinite score spoils a sum."""
+        """Refuses the vocabulary if one of `pieces` has a score of NaN or, in Unigram, an infinite one."""
         unusable = ~np.isfinite(self.scores) if self.model.algorithm == "ugm" else np.isnan(self.scores)
         if ids := np.flatnonzero(unusable & pieces).tolist():
             cause = f"token {ids[0]} has the score {self.scores[ids[0]]} ({len(ids):,} such in all)"
             self.refuse(BAD_SCORES, cause, CONVERT_AGAIN, ids=ids, key=KEYS["scores"].name)
 
     def unknown_score(self) -> float:
-        """SentencePiece's, which llama.cpp shares: single precision, from the lowest normal score."""
+        """The score of unknown text in SentencePiece and llama.cpp: the lowest normal one less a penalty."""
         lowest = self.scores[self.types == TokenType.NORMAL].min(initial=np.finfo(np.float32).max)
         return float(lowest - np.float32(UNKNOWN_PENALTY))
 
     def _check_model(self) -> None:
-        name, key = self.vocab.model, KEYS["model"].name
-        if name is not None and name not in MODELS:
+        name, key, known = self.vocab.model, KEYS["model"].name, self.release.models
+        if name is not None and name not in known:
             self.refuse(
-                UNKNOWN_MODEL, f"its model {quoted(name)} is unknown", _suggestion("model", name, MODELS), key=key
+                UNKNOWN_MODEL, f"its model {quoted(name)} is unknown", _suggestion("model", name, known), key=key
             )
         elif name is None:
             self.refuse(NO_TOKENIZER, f"{key} is missing", "Set it with `ggufvocab edit --set model=NAME`.", key=key)
@@ -179,6 +197,7 @@ class Loader:
             self.refuse(NO_TOKENIZER, "it has no tokens", CONVERT_AGAIN, key=KEYS["tokens"].name)
 
     def _per_token(self, name: str, default: np.generic) -> NDArray[Any]:
+        """A copy of the scores or types with one item for each token. An array that is too short is refused."""
         values = np.full(len(self.tokens), default)
         if (stored := getattr(self.vocab, name)) is not None:
             values[: len(stored)] = stored[: len(values)]
@@ -198,6 +217,8 @@ def _suggestion(setting: str, name: str, known: Iterable[str]) -> str:
 
 
 class SourceLoader(Loader):
+    """Reads a vocabulary as it was before its conversion. The runtime has only `algorithms`, and refuses others."""
+
     def __init__(self, vocab: Vocab, runtime: Runtime, algorithms: tuple[Algorithm, ...]) -> None:
         super().__init__(vocab, runtime)
         if self.model.algorithm not in (*algorithms, "none"):
@@ -219,7 +240,7 @@ class SourceLoader(Loader):
         return super().loaded(recipe, stop_ids=self._stop_ids(), **rest)
 
     def _stop_ids(self) -> tuple[int, ...]:
-        """The source's own list, or else all that the file says of it. No token is a stop by its spelling."""
+        """The source's stop tokens, or else those that the file names by role or in a list. Spelling plays no part."""
         stops = list(self.vocab.facts.stop_ids)
         if not stops:
             stops = [self.special_ids.get(role, -1) for role in ("eos", "eot", "eom")]
@@ -228,6 +249,7 @@ class SourceLoader(Loader):
         return tuple(sorted({token for token in stops if 0 <= token < len(self.tokens)}))
 
     def find_role(self, role: str, *spellings: str) -> None:
+        """Gives a role that no token has yet to the first of `spellings` that is a token."""
         for spelling in spellings:
             if role not in self.special_ids:
                 self.set_role(role, self.tokens.find(spelling), "spelling")
@@ -235,12 +257,12 @@ class SourceLoader(Loader):
     def byte_fallback(self) -> tuple[int, ...] | None:
         return self.byte_ids() if (self.types == TokenType.BYTE).any() else None
 
-    def template_by_flags(self, default_bos: bool) -> Template:
+    def usual_template(self, default_bos: bool) -> Template:
+        """The template that the file's flags ask for. `default_bos` counts where the file has no flag for BOS."""
         self.add_bos, self.add_eos = self.setting("add_bos", default_bos), self.setting("add_eos", self.model.add_eos)
-        return self.template(("bos",) * self.add_bos, ("eos",) * self.add_eos)
+        return self.template_by_flags()
 
     def space_flags(self) -> tuple[bool, bool]:
         """Whether a space is added, and whether runs collapse. The defaults are each family's."""
-        return self.setting("add_space_prefix", True), self.setting(
-            "remove_extra_whitespaces", self.model.algorithm == "ugm"
-        )
+        collapses = self.model.algorithm == "ugm"
+        return self.setting("add_space_prefix", True), self.setting("remove_extra_whitespaces", collapses)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,12 @@ from ggufvocab.diagnostics import Diagnostic, new_kind
 from ggufvocab.recipe import Recipe, decode, normalize, split
 from ggufvocab.recipe.specials import Special
 from ggufvocab.strings import Strings
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Vocab
 
-Algorithm = Literal["ugm", "spm", "bpe", "wpm", "rwkv", "plamo2", "plamo3", "hybriddna", "test", "none"]
+if TYPE_CHECKING:
+    from ggufvocab.upstream.release import Algorithm, Release
+
 # "pre" is a default of the pre-tokenizer, "type" a token's type, "spelling" its text, "name" the model's name.
 Origin = Literal["file", "default", "pre", "type", "spelling", "name"]
 _ALGORITHMS = {"ugm": "Unigram", "spm": "SentencePiece BPE", "bpe": "BPE", "wpm": "WordPiece"}
@@ -46,6 +49,7 @@ class Runtime:
     release: str  # the version that is reproduced; empty if the dialect has no versioned name
     library: str  # what messages call the program
     module: str  # in `ggufvocab.dialects`; it has `load`, may have `older_releases`, and is imported on first use
+    tables: Callable[[], Release] = newest  # gives `upstream`, so that no table is imported before it is needed
     serves_chat: bool = False  # llama-server makes its prompts, and not transformers
     decodes_to_bytes: bool = False  # rather than to a string, in which invalid bytes become U+FFFD
     always_skips_special: bool = False  # its decoder cannot show special tokens
@@ -55,8 +59,13 @@ class Runtime:
 
     @property
     def name(self) -> str:
-        """The name that stays with this release, such as `llama.cpp@f5e6915`."""
+        """The name that stays with this release, such as `sentencepiece@0.2.3`."""
         return f"{self.dialect}@{self.release}" if self.release else self.dialect
+
+    @property
+    def upstream(self) -> Release:
+        """The tables by which it reads a GGUF. Programs other than llama.cpp take the names of the newest release."""
+        return self.tables()
 
     def load(self, vocab: Vocab) -> Loaded:
         """What this runtime makes of a vocabulary. It never raises: see `Loaded.refusals`."""
@@ -109,6 +118,7 @@ class Loaded:
 
     @property
     def missing_role(self) -> str | None:
+        """A role whose token should be added to each text, and that no token has."""
         return next(iter(self.recipe.post.missing), None)
 
     @property

@@ -33,13 +33,14 @@ def load(vocab: Vocab, runtime: Runtime) -> Loaded:
     pieces = decode.SentencePieces(
         loader.tokens, loader.types, loader.special_ids.get("unk"), add_space or collapse, collapse, surface
     )
+    denormalizers = [decode.Denormalize(facts.denormalizer)] if facts.denormalizer else []
     recipe = Recipe(
         specials=MatchSpecials(tuple(Special(token, loader.tokens[token], True) for token in controls)),
         normalize=tuple(_normalizers(loader, collapse=collapse)),
         split=(marking,),
         model=_model(loader),
-        post=loader.template_by_flags(loader.model.add_bos),
-        decode=(pieces, *_denormalizer(vocab), decode.CleanSpaces("transformers")),
+        post=loader.usual_template(loader.model.add_bos),
+        decode=(pieces, *denormalizers, decode.CleanSpaces("transformers")),
     )
     return loader.loaded(recipe, add_special=False, parse_special=False, skip_special=True)
 
@@ -78,11 +79,6 @@ def _model(loader: SourceLoader) -> Model:
         byte_ids=byte_ids,
         on_unknown="fail" if unknown_id is None else "fuse",
     )
-
-
-def _denormalizer(vocab: Vocab) -> Iterator[decode.Decoder]:
-    if vocab.facts.denormalizer:
-        yield decode.Denormalize(vocab.facts.denormalizer)
 
 
 def older_releases(loaded: Loaded) -> dict[str, Recipe]:

@@ -2,7 +2,6 @@
 
 import math
 import sys
-from collections import Counter
 from collections.abc import Iterator
 from difflib import get_close_matches
 
@@ -15,10 +14,8 @@ from ggufvocab.container.header import ALIGNMENT_KEY, alignment_of
 from ggufvocab.container.locations import is_in_ollama
 from ggufvocab.container.shards import SPLIT_KEYS, has_unfinished_edit, position
 from ggufvocab.container.tensors import (
-    BLOCKS,
     EMBEDDING,
     PADDED_ARCHITECTURES,
-    REMOVED_TYPES,
     misfits,
     missing_bytes,
     rows_of,
@@ -131,13 +128,14 @@ def tensor_type(subject: Subject) -> Iterator[Diagnostic]:
 
     llama.cpp refuses the file. An unknown type is a warning, since a newer build or a fork may have it.
     """
-    kinds = Counter(tensor.type for tensor in subject.vocab.tensors.values() if tensor.type not in BLOCKS)
-    if removed := sorted(kinds.keys() & REMOVED_TYPES):
-        shown = first_few(removed, lambda kind: f"{kind} ({REMOVED_TYPES[kind]})")
+    release = subject.loaded.runtime.upstream
+    kinds = {tensor.type for tensor in subject.vocab.tensors.values()} - release.tensor_types.keys()
+    if removed := sorted(kinds.intersection(release.removed_tensor_types)):
+        shown = first_few(removed, lambda kind: f"{kind} ({release.removed_tensor_types[kind]})")
         cause = f"llama.cpp has removed tensor type {shown}, so it refuses the file."
         yield Diagnostic(cause, "Quantize the model again, for example to Q4_0 or IQ4_NL.")
-    if unknown := sorted(kinds.keys() - REMOVED_TYPES):
-        cause = f"llama.cpp f5e6915 does not know tensor type {first_few(unknown, str)}, so it refuses the file."
+    if unknown := sorted(kinds.difference(removed)):
+        cause = f"llama.cpp {release.name} does not know tensor type {first_few(unknown, str)}, so it refuses the file."
         yield Diagnostic(cause, "Use the build that wrote the file, or quantize the model again.", severity="warning")
 
 
@@ -183,12 +181,12 @@ def tensor_layout(subject: Subject) -> Iterator[Diagnostic]:
 
 
 def _layout_faults(subject: Subject) -> Iterator[tuple[Tensor, str]]:
-    names = set()
+    names, blocks = set(), subject.loaded.runtime.upstream.tensor_types
     for shard, fields in zip(subject.vocab.shards, subject.shard_fields, strict=True):
         alignment = alignment_of(fields) or 1
         offset: int | None = 0
         for tensor in shard.tensors:
-            name, row, block = tensor.name.partition("\0")[0], (*tensor.shape, 1)[0], BLOCKS.get(tensor.type)
+            name, row, block = tensor.name.partition("\0")[0], (*tensor.shape, 1)[0], blocks.get(tensor.type)
             if len(as_bytes(tensor.name)) > _LONGEST_NAME:
                 yield tensor, f"has a name of over {_LONGEST_NAME} bytes"
             if name in names:
@@ -248,24 +246,6 @@ def nested_array(subject: Subject) -> Iterator[Diagnostic]:
                 yield Diagnostic(cause, "Remove what llama.cpp cannot read.", removing(keys), key=keys[0])
 
 
-# Those that llama.cpp f5e6915 can load as a model.
-_NAMES = """
-afmoe apertus arcee arctic arwkv7 baichuan bailingmoe bailingmoe2 bailingmoe3 beam bert bitnet bloom chameleon chatglm
-clef clover_moe codeshell cogvlm cohere2 cohere2moe command-r dbrx deci deepseek deepseek2 deepseek2-ocr deepseek32
-deepseek4 deepseek41 dflash domynedge dots1 dots3note dream eagle3 ernie4_5 ernie4_5-moe eurobert exaone exaone-moe
-exaone4 falcon falcon-h1 flint gemma gemma-embedding gemma-embedding2 gemma2 gemma3 gemma3n gemma4 gemma4-assistant
-glm-dsa glm4 glm4moe glm5-next gpt-oss gpt2 gptneox granite granite_swa granitehybrid granitemoe graniteswitch grok
-grovemoe hrm_text hunyuan-dense hunyuan-moe hunyuan_vl hy_v3 hy_v4 inkling2 inkling2_loop internlm2 jais jais2 jamba
-jina-bert-v2 jina-bert-v3 k2-horizon kimi-k3 kimi-k31 kimi-linear kokoro kolibri1 laguna lfm2 lfm2moe lfm3 limite
-llada llada-moe llama llama-embed llama4 maincoder maion-coder mamba mamba2 maple mellum metis16 mimo2 minicpm
-minicpm3 minimax-01 minimax-m2 minimax-m3 mistral-large4 mistral3 mistral4 modern-bert moshi mpt muse-glimmer
-muse-spark nanbeige nemotron nemotron_h nemotron_h_moe neo-bert nomic-bert nomic-bert-moe olmo olmo2 olmoe openelm
-orion paddleocr pangu-embedded phi2 phi3 phimoe plamo plamo2 plamo3 plm pockettts qwen qwen2 qwen2moe qwen2vl qwen3
-qwen35 qwen35moe qwen3moe qwen3next qwen3tts qwen3vl qwen3vlmoe qwen4exp refact ricursive rnd1 rwkv6 rwkv6qwen2 rwkv7
-seed_oss sensenova_u1 smallthinker smollm3 spark2_5 stablelm starcoder starcoder2 step35 t5 t5encoder talkie tiny-voca
-vllm-decision2 wavtokenizer-dec xing4_0 xverse zaya1 zonos3
-"""
-ARCHITECTURES = frozenset(_NAMES.split())
 _CONVERT_AGAIN = "Convert the model again."
 
 # The keys under an architecture's name that llama.cpp reads for all of them.
@@ -295,14 +275,14 @@ def unknown_architecture(subject: Subject) -> Iterator[Diagnostic]:
     llama.cpp refuses the file, even for its vocabulary alone. An unknown name is a warning, since a newer build may
     know it.
     """
-    key, name = KEYS["architecture"].name, subject.vocab.get("architecture")
+    key, name, release = KEYS["architecture"].name, subject.vocab.get("architecture"), subject.loaded.runtime.upstream
     if not subject.vocab.shards:  # writing a bare tokenizer gives it one
         return
     if key not in subject.vocab.fields:
         yield Diagnostic(f"{key} is missing, so llama.cpp refuses the file.", _CONVERT_AGAIN, key=key)
-    elif name is not None and name not in ARCHITECTURES and name not in ollama_changes.ARCHITECTURES:
-        near = get_close_matches(name.lower()[:100], ARCHITECTURES, n=1)
-        cause = f"{key} is {quoted(name)}, which llama.cpp f5e6915 does not know as a model, so it refuses the file."
+    elif name is not None and name not in release.architectures and name not in ollama_changes.ARCHITECTURES:
+        near = get_close_matches(name.lower()[:100], release.architectures, n=1)
+        cause = f"{key} is {quoted(name)}, which llama.cpp {release.name} does not know as a model, so it refuses the file."
         cause += f" The nearest known name is {quoted(near[0])}." if near else ""
         yield Diagnostic(cause, "Use a build that knows it, or convert the model again.", key=key, severity="warning")
 
@@ -316,7 +296,7 @@ def model_keys(subject: Subject) -> Iterator[Diagnostic]:
     """
     vocab, architecture = subject.vocab, subject.architecture
     # Ollama mends such keys in its own models as it loads them.
-    if architecture not in ARCHITECTURES or is_in_ollama(vocab.source):
+    if architecture not in subject.loaded.runtime.upstream.architectures or is_in_ollama(vocab.source):
         return
     if not any("blk.0." in name for name in vocab.tensors):
         return

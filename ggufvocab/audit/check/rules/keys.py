@@ -41,11 +41,12 @@ def wrong_type(subject: Subject) -> Iterator[Diagnostic]:
     the key. The repair is safe when the right type holds the same value.
     """
     refused = {refusal.key for refusal in subject.refusals(WRONG_TYPE)}
+    other_types = subject.loaded.runtime.upstream.other_item_types
     for name, stored in subject.vocab.fields.items():
         key = role_key(role) if (role := role_of(name)) else _KEYS_BY_NAME.get(name)
         if key is None or (stored.type, stored.item_type) == (key.type, key.item_type):
             continue
-        if (key, stored.item_type) in ((KEYS["charsmap"], ValueType.INT8), (KEYS["scores"], ValueType.INT32)):
+        if name in other_types and stored.item_type is other_types[name]:
             continue
         wanted = Field(key.type, None, key.item_type).type_name
         effect = "so llama.cpp refuses the file" if name in refused else "so readers skip it or fail"

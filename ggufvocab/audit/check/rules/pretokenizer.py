@@ -20,7 +20,6 @@ from ggufvocab.container.ollama_changes import as_ollama_loads
 from ggufvocab.diagnostics import Diagnostic, Severity
 from ggufvocab.dialects.runtime import UNKNOWN_PRE
 from ggufvocab.fields import KEYS
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 
 # Names that share their patterns differ in flags, which only the family can tell apart.
 _BY_TOKEN = {
@@ -53,12 +52,12 @@ _LETTER_RUN = re.compile(r"([^\W\d_])\1+")
 
 class Evidence:
     def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+        self._subject, self.known = subject, subject.loaded.runtime.upstream.pretokenizers
         self._cut: dict[tuple[str, ...], list[int]] = {}
 
     def cut_by(self, name: str) -> list[int]:
         """The learnt tokens that a pre-tokenizer makes unreachable."""
-        patterns = tuple(PRETOKENIZERS[name].published)
+        patterns = self.known[name].published
         if patterns not in self._cut:
             alike = self._by_shape.values()
             self._cut[patterns] = sorted(token for text, ids in alike if cuts(patterns, text) for token in ids)
@@ -83,17 +82,18 @@ class Evidence:
         return few and name in self._hints() and self.family() is None
 
     def likely(self) -> str | None:
-        return self.family() or self._best([*_USUAL, *(name for name in PRETOKENIZERS if name != "default")])
+        return self.family() or self._best([*_USUAL, *(name for name in self.known if name != "default")])
 
     def fits(self, name: str) -> bool:
-        return PRETOKENIZERS[name].byte_level and len(self.cut_by(name)) <= self.tolerance
+        return self.known[name].byte_level and len(self.cut_by(name)) <= self.tolerance
 
     def _best(self, names: list[str]) -> str | None:
-        return next((name for name in names if name in PRETOKENIZERS and self.fits(name)), None)
+        return next((name for name in names if name in self.known and self.fits(name)), None)
 
     def _hints(self) -> Iterator[str]:
         for token, names in _BY_TOKEN.items():
-            yield from names if token.encode() in self._subject.vocab.tokens else ()
+            if token.encode() in self._subject.vocab.tokens:
+                yield from names
         if self._subject.describes_model:
             architecture = self._subject.architecture
             yield architecture
@@ -206,7 +206,7 @@ def pre_unknown(subject: Subject) -> Iterator[Diagnostic]:
     if not any(subject.refusals(UNKNOWN_PRE)):
         return
     pre, evidence = subject.vocab.pre or "", Evidence(subject)
-    near = get_close_matches(pre.lower()[:100], PRETOKENIZERS)
+    near = get_close_matches(pre.lower()[:100], evidence.known)
     cause = f"{_KEY} is {quoted(pre)}, which llama.cpp does not know, so it refuses the file."
     cause += f" The nearest known name is {quoted(near[0])}." if near else ""
     likely = None
@@ -225,12 +225,12 @@ def pre_wrong(subject: Subject) -> Iterator[Diagnostic]:
     differ in that. It is info if no known name fits, or if the family's own name cuts only a few tokens. The repair
     is a guess, made as for P001. It is info too once `fix --from` has found the same name in the source.
     """
-    pre = subject.vocab.pre
-    if subject.vocab.model != "gpt2" or pre not in PRETOKENIZERS or not pre or not subject.vocab.merges:
+    pre, evidence = subject.vocab.pre, Evidence(subject)
+    if subject.vocab.model != "gpt2" or not pre or pre not in evidence.known or not subject.vocab.merges:
         return
     if is_confirmed_pre(subject.vocab, pre):
         return
-    evidence, row, start = Evidence(subject), PRETOKENIZERS[pre], f"{_KEY} is {quoted(pre)}"
+    row, start = evidence.known[pre], f"{_KEY} is {quoted(pre)}"
     if row.byte_level != subject.spells_bytes:
         if max(word_starts(subject.vocab)) > len(subject.vocab) // 50:
             cause = f"{start}, which spells a space otherwise than the tokens do, so llama.cpp gives wrong ids."
@@ -245,9 +245,9 @@ def pre_wrong(subject: Subject) -> Iterator[Diagnostic]:
         else:
             advice = "The tokens may have been added after training."
             yield Diagnostic(f"{cause}.", advice, ids=ids, key=_KEY, severity="info")
-    elif len(subject.vocab) > _LARGE and not evidence.has_numbers and not cuts(tuple(row.published), "10"):
+    elif len(subject.vocab) > _LARGE and not evidence.has_numbers and not cuts(row.published, "10"):
         family = evidence.family()
-        if family and cuts(tuple(PRETOKENIZERS[family].published), "10"):
+        if family and cuts(evidence.known[family].published, "10"):
             adds_bos = subject.loaded.add_bos and subject.loaded.origins.get("add_bos") == "pre"
             effect = "adds a BOS and splits text" if adds_bos else "splits text"
             cause = (
