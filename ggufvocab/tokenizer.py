@@ -387,9 +387,13 @@ def _with_whole_tokenizer_json(vocab: Vocab) -> Vocab:
     from ggufvocab.formats.hf.writer import dumps, write_recipe
 
     document = json.loads(vocab.facts.huggingface_json or "")
+    if document["model"].get("vocab"):
+        return vocab
     usual = HF.load(vocab.replace(facts=None, huggingface_json=None)).recipe
     # Only the model is wanted, so no other step can stand in the way of writing it.
-    whole = json.loads(write_recipe(Recipe(specials=usual.specials, model=usual.model, decode=usual.decode), vocab.source))
+    whole = json.loads(
+        write_recipe(Recipe(specials=usual.specials, model=usual.model, decode=usual.decode), vocab.source)
+    )
     document["model"] |= {key: whole["model"][key] for key in ("vocab", "merges") if key in whole["model"]}
     return vocab.replace(facts=replace(vocab.facts, huggingface_json=dumps(document)))
 

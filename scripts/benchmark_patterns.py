@@ -6,7 +6,7 @@ from functools import partial
 from benchmark_timing import GEMMA4, LLAMA3, Setup, race
 
 import ggufvocab
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.upstream import newest
 
 DIALECTS = ("llama.cpp", "hf")
 
@@ -14,7 +14,7 @@ DIALECTS = ("llama.cpp", "hf")
 def _distinct_names() -> list[str]:
     """The first name of each row that splits or rewrites text in a way of its own."""
     names: dict[object, str] = {}
-    for name, row in PRETOKENIZERS.items():
+    for name, row in newest().pretokenizers.items():
         names.setdefault((row.patterns, row.published, row.rewrite, row.nfc, row.byte_level), name)
     return list(names.values())
 
@@ -30,7 +30,7 @@ def pretokenizers(setup: Setup) -> Iterator[str]:
         return partial(ggufvocab.Tokenizer(vocab, dialect=dialect).encode, text)
 
     for name in _distinct_names():
-        if PRETOKENIZERS[name].byte_level:
+        if newest().pretokenizers[name].byte_level:
             vocab = byte_level.replace(pre=name)
         else:
             vocab = raw.replace(pre=name, model="whitespace" if name == "whitespace" else "gpt2")

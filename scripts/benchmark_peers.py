@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import ggufvocab
 from ggufvocab.base.spelling import from_letters
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.upstream import newest
 
 HUB_FILES = {
     "t5-small": ("google-t5/t5-small", "spiece.model"),
@@ -43,7 +43,7 @@ def tokenizer_json(gguf: Path) -> str:
     if gguf.stem in HUB_FILES:
         return Path(hf_hub_download(HUB_FILES[gguf.stem][0], "tokenizer.json")).read_text(encoding="utf-8")
     vocab = ggufvocab.read(gguf)
-    row = PRETOKENIZERS[vocab.pre or "default"]
+    row = newest().pretokenizers[vocab.pre or "default"]
     split = {"type": "Split", "pattern": {"Regex": row.published[0]}, "behavior": "Isolated", "invert": False}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
     model = {

@@ -29,8 +29,8 @@ from fuzz_sources import SOURCES, Files
 import ggufvocab
 from ggufvocab import GGUFVocabError, Tokenizer, Vocab
 from ggufvocab.container.header import read_header
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.tokens import TokenOptions
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import SourceFacts
 
 FIXTURES = Path(__file__).parent.parent / "tests/fixtures"
@@ -144,7 +144,7 @@ def change_settings(vocab: Vocab, rng: random.Random) -> Vocab:
     return vocab.replace(
         **{flag: rng.choice((True, False, None)) for flag in rng.sample(FLAGS.split(), 3)},
         special_ids={rng.choice(ROLES): rng.choice((None, *NUMBERS))},
-        pre=rng.choice((vocab.pre, rng.choice(sorted(PRETOKENIZERS)))),
+        pre=rng.choice((vocab.pre, rng.choice(sorted(newest().pretokenizers)))),
         prepend_scheme=rng.choice((None, None, "never", "first", "always")),
         facts=SourceFacts(whitespace_as_suffix=rng.random() < 1 / 3),
     )

@@ -24,7 +24,7 @@ import ggufvocab
 from ggufvocab import Vocab
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.errors import ReferenceFailedError
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.upstream import newest
 
 TESTS = Path(__file__).parent.parent / "tests"
 # What AutoTokenizer needs beside a SentencePiece model: the file's name, and tokenizer_config.json.
@@ -148,7 +148,7 @@ def main() -> None:
         "pretokenizers": {
             name: {"vocab": "bytes" if row.byte_level else "characters"}
             | answers(Vocab().replace(**crossing[row.byte_level], pre=name), texts)
-            for name, row in PRETOKENIZERS.items()
+            for name, row in newest().pretokenizers.items()
         },
         "differences": {row.kind: difference(row) for row in DIFFERENCES},
     }

@@ -11,7 +11,7 @@ from parity import assert_same
 
 import ggufvocab
 from ggufvocab.base.spelling import LETTERS
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.upstream import newest
 
 WORDS = st.text("ab▁é日本", min_size=1, max_size=4)
 # Few values, so that ties are common.
@@ -134,7 +134,7 @@ def test_many_new_words_at_once_equal_hugging_face_in_any_order_of_merges(seed):
         merges.append((rng.choice(tokens[:40]), rng.choice(tokens[: rng.choice([8, 40])])))
         tokens = list(dict.fromkeys([*tokens, "".join(merges[-1])]))
     merges = rng.sample(sorted(set(merges)), len(set(merges)) * 9 // 10)
-    row = PRETOKENIZERS[pre := "llama-bpe" if seed % 4 < 2 else "dbrx"]
+    row = newest().pretokenizers[pre := "llama-bpe" if seed % 4 < 2 else "dbrx"]
     ids = {text: token for token, text in enumerate(tokens)}
     real = Tokenizer(models.BPE(ids, merges, ignore_merges=row.ignore_merges))
     real.pre_tokenizer = pre_tokenizers.Sequence(

@@ -21,9 +21,9 @@ from ggufvocab.engine.partition import can_cut, places_in
 from ggufvocab.engine.splitters.dfa import DfaSplitter
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.patterns.chains import CUT, chain
 from ggufvocab.recipe.split import Split
+from ggufvocab.upstream import newest
 
 NAMES = ("unigram", "spm", "bpe", "wordpiece")
 BITS = ["the", "and", "of", "abc de", "abc de", " ", " ", "  ", "\n", "'s", "12", "é", "\u0301", "日本", "A", ".", "▁"]
@@ -151,7 +151,7 @@ def test_one_text_on_two_threads(name, dialect):
 @pytest.mark.usefixtures("_cut_everywhere")
 @pytest.mark.parametrize("pre", ["llama-bpe", "qwen2", "deepseek-v3", "gpt-4o", "tekken", "superbpe"])
 def test_one_text_on_two_threads_under_other_patterns(pre):
-    assert pre in PRETOKENIZERS
+    assert pre in newest().pretokenizers
     vocab = ggufvocab.read(FIXTURES / "bpe.gguf")
     tok = ggufvocab.Tokenizer(vocab.replace(pre=pre))
     assert can_cut(tok.recipe) == (pre != "superbpe")  # its words hold spaces

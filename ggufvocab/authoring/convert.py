@@ -41,7 +41,6 @@ from ggufvocab.formats.hf.config import config_of, sides_in
 from ggufvocab.formats.hf.disputes import as_trained
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.hub_sources import is_hub_source, unread_cause
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.reading import read, read_source
 from ggufvocab.formats.sentencepiece import from_model_bytes, to_sentencepiece
 from ggufvocab.formats.sources import kind_of
@@ -49,6 +48,7 @@ from ggufvocab.formats.tiktoken import require_whole, unnamed_ids, unnamed_token
 from ggufvocab.recipe.normalize import CollapseSpaces
 from ggufvocab.recipe.split import Metaspace
 from ggufvocab.tokens import TokenType
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Vocab
 
 _GENERATION = "generation_config.json"
@@ -82,7 +82,7 @@ def convert(
     if pre is not None:
         if vocab.model != "gpt2":
             raise InputError(f"{vocab.source} is no byte-level BPE, so it has no pre-tokenizer to name.\nDrop --pre.")
-        if vocab.pre and PRETOKENIZERS.get(vocab.pre) != PRETOKENIZERS.get(pre):
+        if vocab.pre and newest().pretokenizers.get(vocab.pre) != newest().pretokenizers.get(pre):
             replaced.append(f"The pre-tokenizer {quoted(vocab.pre)}: --pre puts {quoted(pre)} in its place.")
         vocab = vocab.replace(pre=pre)
     require_whole(vocab)

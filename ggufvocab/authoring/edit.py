@@ -16,7 +16,6 @@ from ggufvocab.audit.session import Session
 from ggufvocab.base.limits import MAX_TOKEN_BYTES
 from ggufvocab.base.messages import first_few, printable, quoted
 from ggufvocab.base.spelling import as_word, with_gaps
-from ggufvocab.dialects import llama_names
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
 from ggufvocab.formats.hf.config import config_of
@@ -24,9 +23,10 @@ from ggufvocab.formats.text import TextFile, read_text
 from ggufvocab.showing import shown_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TYPES_BY_NAME
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Vocab, template_key, with_templates
 
-ROLES = (*llama_names.ROLES, "cls")
+ROLES = (*newest().roles, "cls")
 # The architecture says how to read the tensors, so it is no setting of the tokenizer.
 SETTINGS = {name: key for name, key in KEYS.items() if key.type is not ValueType.ARRAY and name != "architecture"}
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}

@@ -7,8 +7,7 @@ from ggufvocab.base.messages import printable
 from ggufvocab.chat.jobs import Job
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.sandbox import Sandbox
-from ggufvocab.chat.server import KEEPING_REASONING, Server
-from ggufvocab.chat.server.messages import parsed, text_of
+from ggufvocab.chat.server import KEEPING_REASONING, Server, parsed, text_of
 from ggufvocab.diagnostics import Diagnostic, Kind, new_kind
 
 ROLE_TOKENS = new_kind("chat-role-tokens", "which special tokens a template is given", "chat")

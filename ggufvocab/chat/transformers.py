@@ -6,10 +6,10 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
+from ggufvocab.base.messages import quoted
 from ggufvocab.chat.jobs import Job, Rendering
 from ggufvocab.chat.renderer import Renderer
 from ggufvocab.chat.requests import Message, Request
-from ggufvocab.base.messages import quoted
 from ggufvocab.errors import InputError
 from ggufvocab.recipe.specials import Special
 from ggufvocab.strings import as_text

@@ -17,8 +17,8 @@ from jinja2 import Template, TemplateSyntaxError
 from jinja2.exceptions import SecurityError
 
 from ggufvocab.chat.engines import hf
-from ggufvocab.chat.engines.outline import outline
 from ggufvocab.chat.engines.llama_cpp import EngineError, LlamaJinja, utf8
+from ggufvocab.chat.engines.outline import outline
 from ggufvocab.chat.jobs import OUT_OF_TIME_STATUS, Job, Outcome, Outline, Rendering
 
 _HF, _LLAMA_CPP = hf.environment(), LlamaJinja()

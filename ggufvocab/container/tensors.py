@@ -1,30 +1,10 @@
 """How much room tensors take, and how many rows llama.cpp wants in those that have one for each token."""
 
 import math
-from typing import NamedTuple
 
 from ggufvocab.container.locations import is_in_ollama
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Shard, Tensor, Vocab
-
-
-class Block(NamedTuple):
-    items: int
-    size: int  # in bytes
-
-
-# By tensor type, as in llama.cpp f5e6915. The gguf package lacks the newest types, and is slow to import.
-_BLOCK_SIZES = {
-    1: {0: 4, 1: 2, 24: 1, 25: 2, 26: 4, 27: 8, 28: 8, 30: 2, 43: 1},
-    32: {2: 18, 3: 20, 6: 22, 7: 24, 8: 34, 9: 36, 20: 18, 39: 17},
-    64: {40: 36, 42: 18},
-    128: {41: 18},
-    256: {10: 84, 11: 110, 12: 144, 13: 176, 14: 210, 15: 292, 16: 66, 17: 74, 18: 98, 19: 50}
-    | {21: 110, 22: 82, 23: 136, 29: 56, 34: 54, 35: 66},
-}
-BLOCKS = {kind: Block(items, size) for items, sizes in _BLOCK_SIZES.items() for kind, size in sizes.items()}
-REMOVED_TYPES = {4: "Q4_2", 5: "Q4_3", 31: "Q4_0_4_4", 32: "Q4_0_4_8", 33: "Q4_0_8_8"}
-REMOVED_TYPES |= {36: "IQ4_NL_4_4", 37: "IQ4_NL_4_8", 38: "IQ4_NL_8_8"}
-_SMALLEST_BLOCK = Block(8, 1)  # no type takes less than a bit an item
 
 EMBEDDING, PER_LAYER_EMBEDDING = "token_embd.weight", "per_layer_token_embd.weight"
 # The embedding of these has ARCHITECTURE.vocab_size rows, and ARCHITECTURE.vocab_size_unpadded counts the tokens.
@@ -34,8 +14,8 @@ _ANY = range(1 << 64)
 
 def size_of(tensor: Tensor) -> int:
     """In bytes. For a type that is not known, the least that it can be."""
-    block = BLOCKS.get(tensor.type, _SMALLEST_BLOCK)
-    return math.prod(tensor.shape) // block.items * block.size
+    items, size = newest().tensor_types.get(tensor.type, (8, 1))  # no type takes less than a bit an item
+    return math.prod(tensor.shape) // items * size
 
 
 def missing_bytes(shard: Shard) -> int:

@@ -10,7 +10,15 @@ from ggufvocab.vocab import Vocab
 
 # The newest first.
 LLAMA_CPP_RELEASES = tuple(
-    Runtime("llama.cpp", name, "llama.cpp", "llama_cpp", partial(release_named, name), serves_chat=True, decodes_to_bytes=True)
+    Runtime(
+        "llama.cpp",
+        name,
+        "llama.cpp",
+        "llama_cpp",
+        partial(release_named, name),
+        serves_chat=True,
+        decodes_to_bytes=True,
+    )
     for name in RELEASE_NAMES
 )
 LLAMA_CPP = LLAMA_CPP_RELEASES[0]

@@ -34,7 +34,9 @@ class HfTokens:
         self._kept = loader.tokens.same_as(pipeline.layout.tokens) if pipeline else np.zeros(size, bool)
         self._kept_ids = np.flatnonzero(self._kept)
         self._theirs = {special.id: special for special in pipeline.recipe.specials.tokens} if pipeline else {}
-        self._options = {token: special.options for token, special in self._theirs.items()} | dict(loader.vocab.token_options)
+        self._options = {token: special.options for token, special in self._theirs.items()} | dict(
+            loader.vocab.token_options
+        )
         self.texts = self._spelt()
         self.frozen, self.added = self._sorted_by_matching()
 
@@ -149,7 +151,9 @@ class HfTokens:
             return True
         if loader.model.algorithm == "wpm":
             # A bare text is matched in raw input only, unless it is one of BERT's own, such as [CLS].
-            return special.text != loader.tokens[special.id] or (special.control and special.text.startswith((b"[", b"<")))
+            return special.text != loader.tokens[special.id] or (
+                special.control and special.text.startswith((b"[", b"<"))
+            )
         if not loader.model.has_merges:
             return bool(loader.scores[special.id] != ADDED_SCORE)
         last = loader.vocab.merges[-1].replace(b" ", b"", 1) if loader.vocab.merges else None

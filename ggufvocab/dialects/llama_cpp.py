@@ -17,16 +17,15 @@ from ggufvocab.dialects.runtime import (
     Loaded,
     Runtime,
 )
-from ggufvocab.fields import KEYS, ValueType, role_key
-from ggufvocab.upstream.release import Pretokenizer, Stripping
+from ggufvocab.fields import KEYS, role_key
 from ggufvocab.recipe import Recipe, model, normalize, split
 from ggufvocab.recipe.decode import CleanSpaces, LlamaPieces
-from ggufvocab.recipe.post import Template
-from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8, Special
+from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8, Special, Template
 from ggufvocab.recipe.step import Pattern
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import Strings, as_bytes
 from ggufvocab.tokens import TokenOptions, TokenType
+from ggufvocab.upstream.release import Pretokenizer, Stripping
 from ggufvocab.vocab import Vocab
 
 # The algorithms that take invalid UTF-8 as it is.

@@ -25,13 +25,13 @@ from ggufvocab.dialects.runtime import (
 )
 from ggufvocab.fields import KEYS, STOP_LIST
 from ggufvocab.formats.charsmap import parse_charsmap
-from ggufvocab.upstream.release import Algorithm, Pretokenizer
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.model import UNKNOWN_PENALTY
 from ggufvocab.recipe.specials import Template, around
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import ABSENT, TokenType
+from ggufvocab.upstream.release import Algorithm, Pretokenizer
 from ggufvocab.vocab import Vocab, padding_ids
 
 T = TypeVar("T")

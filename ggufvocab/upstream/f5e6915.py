@@ -27,9 +27,21 @@ from ggufvocab.patterns.known import (
     THREE_DIGITS,
     cased,
 )
-
 from ggufvocab.tokens import TokenType
-from ggufvocab.upstream.release import NO_TAGS, Block, ChatServer, Faults, ModelDefaults, Pretokenizer, ReasoningTags, Release, StopException, Stripping, TemplateFamily, splitting
+from ggufvocab.upstream.release import (
+    NO_TAGS,
+    Block,
+    ChatServer,
+    Faults,
+    ModelDefaults,
+    Pretokenizer,
+    ReasoningTags,
+    Release,
+    StopException,
+    Stripping,
+    TemplateFamily,
+    splitting,
+)
 
 # Keys and models: src/llama-vocab.cpp.
 
@@ -157,7 +169,9 @@ _PRETOKENIZERS = {
     "sarvam-moe": _exact(_RAW),
     "domyn-small": _RAW,
     "deepseek-v3 hunyuan-dense hy_v4 joyai-llm": _exact(splitting(THREE_DIGITS, KANA_HAN, DEEPSEEK3)),
-    "spark2_5": _exact(splitting(THREE_DIGITS, KANA_HAN, DEEPSEEK_WORD + r"| ?[\p{P}\p{S}]+|[\r\n]|\s+(?!\S)|\s+", DIGIT)),
+    "spark2_5": _exact(
+        splitting(THREE_DIGITS, KANA_HAN, DEEPSEEK_WORD + r"| ?[\p{P}\p{S}]+|[\r\n]|\s+(?!\S)|\s+", DIGIT)
+    ),
     "deepseek-llm": _exact(
         splitting(
             r"[\r\n]",
@@ -261,7 +275,10 @@ _PRETOKENIZERS = {
         splitting(rf"{FOLDED_CONTRACTION}|{LEAD}(?:\p{{L}}|\p{{M}}|\u200C|\u200D)+|{THREE_DIGITS}|{SYMBOLS}|{SPACES}")
     ),
     "soprano": replace(
-        splitting(DIGIT, r"\s+|[\p{L}\p{N}_]+|[^\p{L}\p{N}_\s]+"), byte_level=False, rewrite="soprano", unknown_token=True
+        splitting(DIGIT, r"\s+|[\p{L}\p{N}_]+|[^\p{L}\p{N}_\s]+"),
+        byte_level=False,
+        rewrite="soprano",
+        unknown_token=True,
     ),
     "zonos3": _exact(splitting(r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S)")),
 }
@@ -382,22 +399,38 @@ _FAMILIES = {
         ReasoningTags("<|open|>think<|sep|>", "<|close|>think<|sep|><|open|>response<|sep|>"),
     ),
     "K2 Horizon": TemplateFamily(
-        ("<|ifm|im_start|>", "<ifm|tool_calls>"), ReasoningTags("<ifm|think>\n", "</ifm|think>"), adjustment="always-reasoning"
+        ("<|ifm|im_start|>", "<ifm|tool_calls>"),
+        ReasoningTags("<ifm|think>\n", "</ifm|think>"),
+        adjustment="always-reasoning",
     ),
     "Ling 3": TemplateFamily(("<role>ASSISTANT</role>", "<arg_key>"), _THINK),
     "Cohere 2 MoE": TemplateFamily(
         ("<|START_TEXT|>", "<|START_ACTION|>"), ReasoningTags("<|START_THINKING|>", "<|END_THINKING|><|START_TEXT|>")
     ),
     "LFM2": TemplateFamily(("<|tool_list_start|>", "<|tool_list_end|>"), _THINK, adjustment="reasoning-as-thinking"),
-    "LFM2.5": TemplateFamily(("List of tools: ",), _THINK, lacks="<|tool_list_start|>", adjustment="reasoning-as-thinking"),
+    "LFM2.5": TemplateFamily(
+        ("List of tools: ",), _THINK, lacks="<|tool_list_start|>", adjustment="reasoning-as-thinking"
+    ),
     "GigaChat 3": TemplateFamily(("<|role_sep|>", "<|message_sep|>"), NO_TAGS, lacks="<|function_call|>"),
-    "MiniMax M3": TemplateFamily(("]<]minimax[>[", "<tool_call>", "<invoke name="), ReasoningTags("<mm:think>", "</mm:think>")),
+    "MiniMax M3": TemplateFamily(
+        ("]<]minimax[>[", "<tool_call>", "<invoke name="), ReasoningTags("<mm:think>", "</mm:think>")
+    ),
     "DeepSeek V3.2": TemplateFamily(("dsml_token", "DSML", "function_calls"), _THINK),
-    "DeepSeek V4.1": TemplateFamily(("｜DSML｜ calls>",), _CLOSED, adjustment="results-in-order-of-calls", keeps_other_keys=True),
-    "DeepSeek V4": TemplateFamily(("dsml_token", "DSML", "tool_calls"), _CLOSED, adjustment="results-in-order-of-calls"),
-    "Gemma 4": TemplateFamily(("'<|tool_call>call:'",), ReasoningTags("<|channel>thought\n", "<channel|>"), opens_turn=("<turn|>\n", "<|turn>model\n")),
+    "DeepSeek V4.1": TemplateFamily(
+        ("｜DSML｜ calls>",), _CLOSED, adjustment="results-in-order-of-calls", keeps_other_keys=True
+    ),
+    "DeepSeek V4": TemplateFamily(
+        ("dsml_token", "DSML", "tool_calls"), _CLOSED, adjustment="results-in-order-of-calls"
+    ),
+    "Gemma 4": TemplateFamily(
+        ("'<|tool_call>call:'",),
+        ReasoningTags("<|channel>thought\n", "<channel|>"),
+        opens_turn=("<turn|>\n", "<|turn>model\n"),
+    ),
     "MiniCPM5": TemplateFamily(("Tool usage guidelines:", '<function name="', '<param name="'), _THINK_LINES),
-    "TranslateGemma": TemplateFamily(("[source_lang_code]", "[target_lang_code]"), NO_TAGS, adjustment="with-languages"),
+    "TranslateGemma": TemplateFamily(
+        ("[source_lang_code]", "[target_lang_code]"), NO_TAGS, adjustment="with-languages"
+    ),
     "Qwen3.5": TemplateFamily((*_XML_CALLS, "<think>"), _THINK_LINES, lacks=_ON_ONE_LINE),
     "Qwen3-Coder": TemplateFamily(_XML_CALLS, NO_TAGS, lacks=_ON_ONE_LINE),
     "Inkling": TemplateFamily(
@@ -408,7 +441,9 @@ _FAMILIES = {
         ("<SPECIAL_10>", "<SPECIAL_11>", "<SPECIAL_12>", "<TOOL_RESPONSE>"), ReasoningTags("<think>\n", "</think>")
     ),
     "Laguna": TemplateFamily(("laguna_glm_thinking",), _THINK),
-    "Granite 3.3": TemplateFamily(("Write your thoughts between <think></think> and write your response between",), _THINK),
+    "Granite 3.3": TemplateFamily(
+        ("Write your thoughts between <think></think> and write your response between",), _THINK
+    ),
     "QwQ and R1": TemplateFamily(("content.split('</think>')",), _THINK, lacks="reasoning_content"),
 }
 

@@ -8,11 +8,10 @@ from support import FIXTURES, llama_cpp_pinned
 from tiny_models import WIDTH, bert_shapes, llama_shapes, loaded_by, model_keys, u32, write_tiny
 
 from ggufvocab import check, read, write
-from ggufvocab.audit.check.rules.file import ARCHITECTURES
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.authoring.fix import fix
-from ggufvocab.container.tensors import BLOCKS, REMOVED_TYPES
 from ggufvocab.fields import KEYS, Field, ValueType
+from ggufvocab.upstream import newest
 
 SPM, WPM = read(FIXTURES / "spm.gguf"), read(FIXTURES / "wordpiece.gguf")
 ALIGNMENT, LAST, SEGMENTS = "general.alignment", "blk.0.ffn_down.weight", KEYS["token_type_count"].name
@@ -145,14 +144,20 @@ def test_an_embedding_that_is_declared_padded(tmp_path, unpadded, rows, ok):
 
 def test_the_tensor_types_are_the_librarys():
     library = ctypes.CDLL(str(llama_cpp_pinned()))
-    sizes = {kind: (library.ggml_blck_size(kind), library.ggml_type_size(kind)) for kind in range(max(BLOCKS) + 1)}
-    assert sizes == BLOCKS | dict.fromkeys(REMOVED_TYPES, (0, 0))
+    sizes = {
+        kind: (library.ggml_blck_size(kind), library.ggml_type_size(kind))
+        for kind in range(max(newest().tensor_types) + 1)
+    }
+    assert sizes == newest().tensor_types | dict.fromkeys(newest().removed_tensor_types, (0, 0))
 
 
 def test_the_library_knows_every_architecture(tmp_path):
-    paths = [write_tiny(tmp_path / name, {"general.architecture": text(name)}, {}) for name in [*ARCHITECTURES, "gptj"]]
+    paths = [
+        write_tiny(tmp_path / name, {"general.architecture": text(name)}, {})
+        for name in [*newest().architectures, "gptj"]
+    ]
     log = loaded_by(llama_cpp_pinned(), paths)[1]
-    assert log.count("error loading model hyperparameters") == len(ARCHITECTURES)
+    assert log.count("error loading model hyperparameters") == len(newest().architectures)
 
 
 def test_words_appended_to_a_byte_level_vocabulary(tmp_path):

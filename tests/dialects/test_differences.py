@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cache
 
 import pytest
-from ggufvocab.dialects.variants import older_references
 from support import shared_data
 
 import ggufvocab
@@ -115,7 +114,7 @@ def test_row(number):
 def test_older_releases(kind, dialect, column):
     row = next(row for row in catalogue() if row["kind"] == kind)
     loaded = load(row["gguf"], dialect).loaded
-    (recipe,) = older_references(loaded).values()
+    (recipe,) = loaded.runtime.older_releases(loaded).values()
     assert answer(tokenizer_for(replace(loaded, recipe=recipe)), row) == row[column] != row[COLUMNS[dialect]]
 
 

@@ -1,17 +1,20 @@
 """The hf dialect against the real AutoTokenizer."""
 
 import json
+import pickle
+import zlib
 from functools import cache
 
 import pytest
 from parity import CORPUS, EXHAUSTIVE, assert_same, corpus, random_ids, random_texts, scalar_values
-from support import auto_tokenizer, hf_source, shared_data
+from support import FIXTURES, auto_tokenizer, fixture_backend, hf_source, shared_data
 from tokenizers import Tokenizer as Backend
 from tokenizers import normalizers
 
 import ggufvocab
 from ggufvocab.engine.build import observer
 from ggufvocab.engine.normalizers.forms import NormalFormStage
+from ggufvocab.tokenizer import _unpickle
 
 MODELS = ("t5-small", "xlm-roberta-base", "mistral-v1", "gpt2", "roberta-base", "bert-base-uncased", "bert-base-cased")
 
@@ -132,3 +135,15 @@ def test_what_gguf_has_no_key_for_comes_from_the_embedded_json(model, change):
     expected = [encoding.ids for encoding in reference.encode_batch(inputs)]
     assert plain.encode_batch(inputs).tolist() != expected
     assert_same(inputs, ggufvocab.Tokenizer(vocab, dialect="hf").encode_batch(inputs).tolist(), expected)
+
+
+@pytest.mark.parametrize("name", ["bpe", "wordpiece"])
+def test_the_oldest_pickles_get_their_vocabulary_back(name):
+    """They hold a tokenizer.json with an empty vocabulary and no merges, and do not name the source's dialect."""
+    vocab = ggufvocab.read(FIXTURES / name / "tokenizer.json")
+    document = json.loads(vocab.facts.huggingface_json)
+    document["model"] |= {key: [] for key in document["model"].keys() & {"merges"}} | {"vocab": {}}
+    stored = vocab.replace(facts={"huggingface_json": json.dumps(document)})
+    tok = _unpickle(zlib.compress(pickle.dumps((stored, "hf", ()))))
+    text = "Hello world, the fox isn't 12 é <|im_end|> [MASK]"
+    assert tok.encode(text).tolist() == fixture_backend(name).encode(text).ids

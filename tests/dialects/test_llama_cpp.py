@@ -6,7 +6,7 @@ import json
 import pytest
 
 import ggufvocab
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.upstream import newest
 
 MODELS = """bert-base-cased bert-base-uncased flan-t5-small gpt2 mistral-v1 mistral-v3 mistral-v3-added roberta-base
 t5-small t5-small-added xlm-roberta-base xlm-roberta-base-from-json""".split()  # noqa: SIM905
@@ -56,7 +56,7 @@ def test_upstream_cases(shared, name):
 
 def test_recorded_splits_of_each_pretokenizer(shared):
     expected, vocab = recorded(shared, "splits"), ggufvocab.read(shared / "expected/splits.gguf")
-    assert (len(PRETOKENIZERS), len(expected["plain_ids_by_pre"])) == (101, 94)
+    assert (len(newest().pretokenizers), len(expected["plain_ids_by_pre"])) == (101, 94)
     for pre, rows in expected["plain_ids_by_pre"].items():
         tok = ggufvocab.Tokenizer(vocab.replace(pre=pre))
         for text, ids in zip(expected["texts"], rows, strict=True):

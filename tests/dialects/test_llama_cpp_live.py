@@ -13,7 +13,7 @@ from ggufvocab import TokenType
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.base.spelling import LETTERS
 from ggufvocab.errors import InputError, ReferenceFailedError, VocabError
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
+from ggufvocab.upstream import newest
 
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 
@@ -70,15 +70,15 @@ def pairs_vocab(letters, **settings):
 
 @pytest.mark.parametrize(
     "row",
-    dict.fromkeys(PRETOKENIZERS.values()),
-    ids=lambda row: next(name for name in PRETOKENIZERS if PRETOKENIZERS[name] == row),
+    dict.fromkeys(newest().pretokenizers.values()),
+    ids=lambda row: next(name for name in newest().pretokenizers if newest().pretokenizers[name] == row),
 )
 def test_each_kind_of_pretokenizer(assert_parity, row):
     text = "".join(FRAGMENTS).replace("\0", "")
     letters = sorted(
         {LETTERS[byte] for byte in text.encode()} if row.byte_level else set(text[::2]) - {" "} | {"\n", "▁"}
     )
-    pre = next(name for name in PRETOKENIZERS if PRETOKENIZERS[name] == row)
+    pre = next(name for name in newest().pretokenizers if newest().pretokenizers[name] == row)
     count = 40 if pre == "whitespace" else 400  # each abort restarts the library
     assert_parity(
         pairs_vocab(letters, pre=pre), awkward("</s>", "[\u200c", " " * 9, "1234567", "IMGIMGABZ", count=count)

@@ -11,9 +11,9 @@ from ggufvocab.authoring.convert import convert
 from ggufvocab.errors import DamagedFileError, LimitError, SourceError, VocabError, WrongFormatError
 from ggufvocab.formats.hf.auto import read_auto
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.reading import read_source
 from ggufvocab.tokens import ADDED_SCORE, TokenType
+from ggufvocab.upstream import newest
 
 LLAMA_3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -105,14 +105,14 @@ def test_the_pre_tokenizer_is_recognised_from_its_configuration(steps, nfc, igno
 
 def test_every_published_pre_tokenizer_gets_a_name_that_splits_alike():
     document = json.loads(fixture_backend("bpe").to_str())
-    for row in (row for row in PRETOKENIZERS.values() if row.byte_level):
+    for row in (row for row in newest().pretokenizers.values() if row.byte_level):
         steps = [{"type": "Split", "pattern": {"Regex": text}, "behavior": "Isolated"} for text in row.published]
         document["pre_tokenizer"] = {
             "type": "Sequence",
             "pretokenizers": [*steps, {"type": "ByteLevel", "use_regex": False}],
         }
         document["model"]["ignore_merges"] = row.ignore_merges
-        found = PRETOKENIZERS[from_tokenizer_json(json.dumps(document)).pre]
+        found = newest().pretokenizers[from_tokenizer_json(json.dumps(document)).pre]
         assert (found.published, found.ignore_merges) == (row.published, row.ignore_merges)
 
 

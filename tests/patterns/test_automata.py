@@ -14,20 +14,20 @@ from ggufvocab.engine.build import observer, split_stages
 from ggufvocab.engine.splitters.dfa import DfaSplitter
 from ggufvocab.engine.splitters.words import LineSplitter
 from ggufvocab.formats.hf.settings import recognise
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.patterns.automaton import automaton_for
 from ggufvocab.patterns.chains import can_be_word, chain
 from ggufvocab.patterns.equality import disputes, split_alike
 from ggufvocab.patterns.regex_words import pattern_problem
 from ggufvocab.recipe.split import Keep, Split
 from ggufvocab.recipe.step import Pattern
+from ggufvocab.upstream import newest
 
 SEEDS = 10 if EXHAUSTIVE else 1
 CHAINS = {}
-for name, row in PRETOKENIZERS.items():
+for name, row in newest().pretokenizers.items():
     CHAINS.setdefault(row.patterns, name)
     CHAINS.setdefault(row.published or row.patterns, f"{name}, published")
-LLAMA3 = PRETOKENIZERS["llama-bpe"]
+LLAMA3 = newest().pretokenizers["llama-bpe"]
 
 
 def test_worked_example():
@@ -150,7 +150,7 @@ def test_a_pattern_without_an_automaton_cannot_be_compared():
     ],
 )
 def test_a_pattern_gets_its_name_by_what_it_does(name, old, new, expected):
-    row = PRETOKENIZERS[name]
+    row = newest().pretokenizers[name]
     reworded = [pattern.replace(old, new) for pattern in row.published]
     assert reworded != list(row.published)
     assert (

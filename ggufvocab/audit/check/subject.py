@@ -22,10 +22,10 @@ from ggufvocab.container.shards import read_shard
 from ggufvocab.diagnostics import Diagnostic, Kind
 from ggufvocab.dialects.runtime import UNKNOWN_MODEL
 from ggufvocab.fields import Field
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Vocab
 
 # The other models are rare, and their data looks like that of these.
@@ -57,7 +57,7 @@ def guess_model(vocab: Vocab, types: NDArray[np.int32]) -> Guess | None:
     scores = scores[np.isfinite(scores)]
     if len(np.unique(scores)) > max(len(scores) // 4, 8):
         # "gpt2" runs such tokens only under a pre-tokenizer that leaves the text as UTF-8.
-        pre = PRETOKENIZERS.get(vocab.pre or "default")
+        pre = newest().pretokenizers.get(vocab.pre or "default")
         as_bpe = () if not vocab.merges else ("gemma4",) if pre and pre.byte_level else ("gpt2", "gemma4")
         fractions = scores[scores != np.round(scores)]
         mass = float(np.exp(np.minimum(fractions, 1), dtype=np.float64).sum())

@@ -13,8 +13,8 @@ from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.dialects import HF, source_runtime
 from ggufvocab.dialects.runtime import BAD_HUGGINGFACE_JSON, NAME_NEEDS_TOKENS, WRONG_TYPE, Runtime
 from ggufvocab.fields import KEYS, PREFIX, role_key, role_of
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.recipe.compare import differences
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Vocab, with_templates
 
 # A source that lacks one of these has no opinion; one that lacks a normalizer's flag has that flag off.
@@ -100,11 +100,11 @@ class KeyComparison:
         original = self._original
         if vocab.model != "gpt2" or original.model != "gpt2" or vocab.pre == original.pre:
             return
-        ours, theirs = PRETOKENIZERS.get(vocab.pre or ""), PRETOKENIZERS.get(original.pre or "")
+        ours, theirs = newest().pretokenizers.get(vocab.pre or ""), newest().pretokenizers.get(original.pre or "")
         if theirs is None or original.pre == "default":  # no name splits as the source does
             return
         for name, other, _ in original.facts.disputed:
-            row = PRETOKENIZERS.get(str(other)) if name == "pre" else None
+            row = newest().pretokenizers.get(str(other)) if name == "pre" else None
             if ours and row and ours.published == row.published != theirs.published:
                 yield self._setting("pre", vocab.replace(pre=other))
                 return

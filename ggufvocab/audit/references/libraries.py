@@ -25,7 +25,6 @@ from ggufvocab.formats.hf.disputes import as_file_reads
 from ggufvocab.formats.hf.scores import as_tokenizers_reads
 from ggufvocab.formats.hf.to_vocab import read_pipeline
 from ggufvocab.formats.hf.version_2 import is_version_2, roles_in
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.formats.reading import read_source
 from ggufvocab.formats.sentencepiece import from_sentencepiece
 from ggufvocab.formats.tekken import from_tekken
@@ -38,6 +37,7 @@ from ggufvocab.recipe.tokenizers_1 import as_tokenizers_1
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.tokens import PADDING_SCORE, TokenType
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Vocab, with_warnings
 
 # fairseq, and so XLM-R and its kin, puts these before the pieces of a model that starts with the second three.
@@ -277,7 +277,7 @@ class TiktokenReference(SourceReference):
         ranked = set(self._ranks.values())
         specials = {special.text.decode(errors="replace"): special.id for special in HF.load(self.vocab).specials}
         self._specials = {text: token for text, token in specials.items() if token not in ranked}
-        self._patterns = PRETOKENIZERS[self.vocab.pre or "default"].published
+        self._patterns = newest().pretokenizers[self.vocab.pre or "default"].published
         try:
             # tiktoken takes one pattern. Where there are several, it is given words that they have split already.
             pattern = self._patterns[0] if len(self._patterns) == 1 else r"[\s\S]+"
@@ -337,7 +337,11 @@ def _completed_by(file: Vocab, vocab: Vocab, ranks: Ranks) -> Vocab:
     special = (token for token, kind in enumerate(table.types.tolist()) if kind != TokenType.NORMAL)
     if borrowed := tuple(token for token in special if token not in known and table.text(token) is not None):
         vocab = copy_tokens(vocab, source=table, ids=borrowed)
-    pre = file.pre if file.pre in PRETOKENIZERS and PRETOKENIZERS[file.pre].byte_level else None
+    pre = (
+        file.pre
+        if file.pre and file.pre in newest().pretokenizers and newest().pretokenizers[file.pre].byte_level
+        else None
+    )
     # A config that gives only ids does not say which of its stop tokens is the EOS.
     roles = {role: None for role, token in vocab.special_ids.items() if token in unnamed and role == "eos"}
     options = {token: matching for token, matching in vocab.token_options.items() if token in known}

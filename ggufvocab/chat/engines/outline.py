@@ -7,8 +7,7 @@ from itertools import pairwise
 from jinja2 import Environment, nodes
 from jinja2.defaults import DEFAULT_NAMESPACE
 
-from ggufvocab.chat.engines.llama_cpp import LOOP_ATTRIBUTES
-from ggufvocab.chat.engines.values import FILTER_ALIASES, FUNCTION_NAMES, TESTS
+from ggufvocab.chat.engines.llama_cpp import FILTER_ALIASES, FUNCTION_NAMES, LOOP_ATTRIBUTES, TESTS
 from ggufvocab.chat.jobs import Gap, Outline
 
 _TAGS = {"break", "continue", "elif", "else"} | {

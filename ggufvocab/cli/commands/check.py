@@ -11,7 +11,6 @@ import click
 from ggufvocab.audit.check.checker import CheckReport, Finding, report_on
 from ggufvocab.audit.check.rule import Rule
 from ggufvocab.audit.check.rules import chosen_rules, rules_named
-from ggufvocab.audit.check.rules.file import ARCHITECTURES
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import all_of
@@ -22,6 +21,7 @@ from ggufvocab.container.folders import Companion, display_name, read_models
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.reading import read
 from ggufvocab.formats.sources import is_other_source
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Vocab
 
 
@@ -70,7 +70,9 @@ def command(
 
 
 def _outcomes(models: Sequence[str], rules: Sequence[Rule]) -> Iterator[tuple[str, CheckReport | GGUFVocabError]]:
-    walks = (read_models(model, read, is_source=is_other_source, architectures=ARCHITECTURES) for model in models)
+    walks = (
+        read_models(model, read, is_source=is_other_source, architectures=newest().architectures) for model in models
+    )
     for location, found in chain.from_iterable(walks):
         if isinstance(found, Companion):
             print_error(f"{display_name(location)} is {found.what}, and has no tokenizer.", "skipped")

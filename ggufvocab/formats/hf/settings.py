@@ -8,7 +8,6 @@ from typing import Any
 
 from ggufvocab.base.spelling import MARK
 from ggufvocab.formats.hf.rows import scheme_of
-from ggufvocab.formats.pretokenizers import PRETOKENIZERS
 from ggufvocab.patterns.automaton import TooComplex
 from ggufvocab.patterns.chains import chain
 from ggufvocab.patterns.equality import split_alike
@@ -17,6 +16,7 @@ from ggufvocab.recipe.model import Bpe, Unigram
 from ggufvocab.recipe.simplify import MARK_SPACES
 from ggufvocab.recipe.split import AddSpace, ByteLevel, Digits, Punctuation, Split, Splitter
 from ggufvocab.recipe.step import Pattern
+from ggufvocab.upstream import newest
 
 _SAMPLE = "I'LL say: camelCase's 1234567,  (e\u0301t\xe9)/\n \n\u65e5\u672ca!\n  "  # which most rows split differently
 # The tokenizers library counts all of ASCII's symbols as punctuation.
@@ -47,12 +47,12 @@ def _pattern_of(step: Splitter) -> str | None:
 
 def recognise(patterns: Sequence[str], *, ignore_merges: bool, nfc: bool, add_bos: bool, add_sep: bool) -> str | None:
     """Of the names with these patterns, the first that agrees best in the rest."""
-    rows = {name: row for name, row in PRETOKENIZERS.items() if row.byte_level}
+    rows = {name: row for name, row in newest().pretokenizers.items() if row.byte_level}
     equal = _equal_chains(tuple(patterns), {one for row in rows.values() for one in (row.published, row.patterns)})
     names = [name for name, row in rows.items() if equal & {row.published, row.patterns}]
 
     def mismatches(name: str) -> tuple[bool, ...]:
-        row = PRETOKENIZERS[name]
+        row = newest().pretokenizers[name]
         return (
             row.ignore_merges != ignore_merges,
             row.nfc != nfc,

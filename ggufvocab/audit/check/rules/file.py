@@ -282,7 +282,9 @@ def unknown_architecture(subject: Subject) -> Iterator[Diagnostic]:
         yield Diagnostic(f"{key} is missing, so llama.cpp refuses the file.", _CONVERT_AGAIN, key=key)
     elif name is not None and name not in release.architectures and name not in ollama_changes.ARCHITECTURES:
         near = get_close_matches(name.lower()[:100], release.architectures, n=1)
-        cause = f"{key} is {quoted(name)}, which llama.cpp {release.name} does not know as a model, so it refuses the file."
+        cause = (
+            f"{key} is {quoted(name)}, which llama.cpp {release.name} does not know as a model, so it refuses the file."
+        )
         cause += f" The nearest known name is {quoted(near[0])}." if near else ""
         yield Diagnostic(cause, "Use a build that knows it, or convert the model again.", key=key, severity="warning")
 

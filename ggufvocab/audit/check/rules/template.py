@@ -176,7 +176,7 @@ def engine_lacks_feature(subject: Subject) -> Iterator[Diagnostic]:
 
     Examples are `{% with %}`, `{% raw %}`, `.find()`, `.splitlines()` and `| round`. With an unknown tag llama-server
     does not start, and with an unknown filter or method it fails every request that gets there. It is a warning where
-    the parsed template shows one in a branch that no sample conversation takes. The engine is that of f5e6915.
+    the parsed template shows one in a branch that no sample conversation takes. The engine is that of the runtime.
     """
     trials = subject.trials
     for name, outline in trials.outlines.items():
