@@ -85,8 +85,8 @@ class Strings(Sequence[bytes]):
         same[:size] = self.lengths[:size] == other.lengths[:size]
         # With only the strings of equal length left, the bytes of the two line up.
         ours, theirs = (
-            np.frombuffer(one.data, np.uint8, one.offsets[size])[np.repeat(same[:size], one.lengths[:size])]
-            for one in (self, other)
+            np.frombuffer(side.data, np.uint8, side.offsets[size])[np.repeat(same[:size], side.lengths[:size])]
+            for side in (self, other)
         )
         same[np.searchsorted(np.cumsum(self.lengths * same), np.flatnonzero(ours != theirs), "right")] = False
         return same
@@ -104,7 +104,7 @@ class Strings(Sequence[bytes]):
     def __getitem__(self, index: slice) -> list[bytes]: ...
     def __getitem__(self, index: SupportsIndex | slice) -> bytes | list[bytes]:
         if isinstance(index, slice):
-            return [self[one] for one in range(len(self))[index]]
+            return [self[at] for at in range(len(self))[index]]
         at = range(len(self.offsets) - 1)[operator.index(index)]
         return self.data[self.offsets.item(at) : self.offsets.item(at + 1)]
 

@@ -28,6 +28,8 @@ from ggufvocab.tokens import (
 
 
 class GrowingTable:
+    """A vocabulary's tokens, types and scores as lists, while tokens are added to it."""
+
     def __init__(
         self,
         tokens: Strings,
@@ -150,12 +152,12 @@ class SourceFacts:
     def stated(self) -> dict[str, Any]:
         """The facts that are not at their default."""
         return {
-            one.name: value for one in dataclasses.fields(self) if (value := getattr(self, one.name)) != one.default
+            fact.name: value for fact in dataclasses.fields(self) if (value := getattr(self, fact.name)) != fact.default
         }
 
     @classmethod
     def of(cls, stated: Mapping[str, Any]) -> SourceFacts:
-        return cls(**{one.name: stated[one.name] for one in dataclasses.fields(cls) if one.name in stated})
+        return cls(**{fact.name: stated[fact.name] for fact in dataclasses.fields(cls) if fact.name in stated})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -372,7 +374,7 @@ def template_key(name: str) -> str:
 
 
 def with_templates(vocab: Vocab, templates: Mapping[str, str | None]) -> Vocab:
-    """None removes a template. The list of their names follows."""
+    """Returns a copy with these chat templates set, and the list of their names updated. None removes a template."""
     fields = {template_key(name): text for name, text in templates.items()}
     as_field = KEYS["chat_template"].field
     vocab = vocab.replace_fields({key: None if text is None else as_field(text) for key, text in fields.items()})

@@ -4,22 +4,20 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
 
 from ggufvocab.base.messages import printable
 from ggufvocab.container.atomic import new_files, new_folder
 from ggufvocab.container.guard import output_path, require_writable
 from ggufvocab.errors import OutputError, VocabError
+from ggufvocab.formats import FORMATS, SIDE_FILES
+from ggufvocab.formats import Format as Format
 
-Format = Literal["gguf", "sentencepiece", "json", "folder"]
-_FORMATS: dict[str, Format] = {".gguf": "gguf", ".model": "sentencepiece", ".json": "json"}
 _FOLDER_FILES = ("tokenizer.json", "tokenizer_config.json")
-# AutoTokenizer lets each of these overrule the two files above.
-_OVERRULING = ("added_tokens.json", "special_tokens_map.json", "chat_template.jinja", "additional_chat_templates")
 
 
 def format_of(path: Path) -> Format:
-    return _FORMATS.get(path.suffix.lower(), "folder")
+    """Returns the format that an output's name asks for."""
+    return next((name for name, row in FORMATS.items() if row.output_suffix == path.suffix.lower()), "folder")
 
 
 def destination(name: str | os.PathLike[str]) -> Path:
@@ -45,7 +43,8 @@ def require_free(path: Path, *, force: bool) -> None:
     else:
         for name in _FOLDER_FILES:
             require_writable(path / name, force=force)
-        if found := [name for name in _OVERRULING if (path / name).exists()]:
+        overruling = (pattern.partition("/")[0] for pattern, file in SIDE_FILES.items() if file.overrules)
+        if found := [name for name in overruling if (path / name).exists()]:
             raise OutputError(
                 f"{printable(str(path))} holds {found[0]}, which would overrule the new tokenizer.\n"
                 "Move it away, or give another folder."

@@ -54,7 +54,7 @@ def is_folder(location: str) -> bool:
 
 
 def gguf_files(folder: str) -> list[str]:
-    """Each model once: any shard leads to the others. Links to folders are followed."""
+    """Returns the .gguf files below `folder`, with one shard for a split model. Links to folders are followed."""
     paths: list[Path] = []
     visited = set()
     for parent, folders, names in os.walk(folder, onerror=_warn, followlinks=True):

@@ -11,8 +11,9 @@ import numpy as np
 
 from ggufvocab.base import limits
 from ggufvocab.base.messages import printable
-from ggufvocab.container import scan, sniff
+from ggufvocab.container import scan
 from ggufvocab.container.journal import MARK_START
+from ggufvocab.container.sniff import SNIFFED_BYTES, explain_other_format
 from ggufvocab.container.source import ByteSource
 from ggufvocab.errors import DamagedFileError, LimitError, TruncatedFileError, WrongFormatError
 from ggufvocab.fields import KEYS, Field, ValueType
@@ -41,7 +42,7 @@ class _Reader:
         self.buffer: bytes | bytearray | mmap.mmap = b""
         self.at = 0
         self.order: Literal["<", ">"] = "<"
-        self.place = "the header"
+        self.part = "the header"
         self.nested_arrays = 0
 
     def header(self) -> tuple[dict[str, Field], Shard]:
@@ -51,18 +52,18 @@ class _Reader:
         fields: dict[str, Field] = {}
         key_count = self.count("keys", limits.MAX_KEYS)
         for index in range(key_count):
-            self.place = f"key {index + 1:,} of {key_count:,}"
+            self.part = f"key {index + 1:,} of {key_count:,}"
             key = self.text(limits.MAX_KEY_BYTES)
             if not key:
                 self.damaged("the name is empty, as in a file whose end is still zeros")
-            self.place = printable(key[:100])
+            self.part = printable(key[:100])
             if key in fields:
                 self.damaged("the key appears twice")
             fields[key] = self.field(self.value_type(), 1)
         tensors = tuple(self.tensor(index, tensor_count) for index in range(tensor_count))
         alignment = alignment_of(fields)
         if alignment is None:
-            self.place = ALIGNMENT_KEY
+            self.part = ALIGNMENT_KEY
             self.damaged("the value is not a positive integer")
         source, data_offset = self.source, self.at + -self.at % alignment
         shard = Shard(source.location, source.size, version, self.order, self.at, data_offset, tensors, source.stamp)
@@ -71,9 +72,9 @@ class _Reader:
     def magic(self) -> None:
         if not self.source.size:
             raise TruncatedFileError(f"{self.name} is empty.\n{FETCH_AGAIN}")
-        start = self.take(min(self.source.size, sniff.BYTES_NEEDED))
+        start = self.take(min(self.source.size, SNIFFED_BYTES))
         if not MAGIC.startswith(start[: len(MAGIC)]):
-            raise WrongFormatError(sniff.explain(self.name, start))
+            raise WrongFormatError(explain_other_format(self.name, start))
         self.at = len(MAGIC)
 
     def version(self) -> int:
@@ -93,7 +94,7 @@ class _Reader:
         return version
 
     def tensor(self, index: int, count: int) -> Tensor:
-        self.place = f"the description of tensor {index + 1:,} of {count:,}"
+        self.part = f"the description of tensor {index + 1:,} of {count:,}"
         name, rank = self.text(limits.MAX_KEY_BYTES), self.number("I")
         if not name or rank > 4:
             self.damaged(f"it has {rank:,} dimensions" if name else "it has no name")
@@ -122,15 +123,15 @@ class _Reader:
         return values
 
     def strings(self, count: int) -> Strings:
-        key, start, done = self.place, self.at, 0
+        key, start, done = self.part, self.at, 0
         are_tokens = key == KEYS["tokens"].name
         # Sized by what the file could hold, so that a false count allocates nothing.
         offsets = np.zeros(min(count, (self.source.size - start) // 8) + 1, np.int64)
         while (done := scan.measure(self.buffer, start, offsets, done, self.order == ">")) < count:
-            self.place = f"{key} ({'token' if are_tokens else 'item'} {done + 1:,} of {count:,})"
+            self.part = f"{key} ({'token' if are_tokens else 'item'} {done + 1:,} of {count:,})"
             self.at = start + 8 * done + int(offsets[done])
             self.need(self.count("bytes", limits.MAX_TOKEN_BYTES if are_tokens else limits.MAX_HEADER_BYTES))
-        self.place, self.at = key, start + 8 * count + int(offsets[-1])
+        self.part, self.at = key, start + 8 * count + int(offsets[-1])
         self.need(0)
         if are_tokens:
             self.bound(int(np.diff(offsets).max(initial=0)), "bytes in one token", limits.MAX_TOKEN_BYTES)
@@ -165,18 +166,18 @@ class _Reader:
             self.buffer = self.source.prefix(end)
         if end > len(self.buffer):
             raise TruncatedFileError(
-                f"{self.name} ends at byte {self.source.size:,}, inside {self.place}.\n{FETCH_AGAIN}"
+                f"{self.name} ends at byte {self.source.size:,}, inside {self.part}.\n{FETCH_AGAIN}"
             )
 
     def bound(self, value: int, what: str, limit: int) -> None:
         if value > limit:
             raise LimitError(
-                f"{self.name} claims {value:,} {what} in {self.place}; the limit is {limit:,}.\n"
+                f"{self.name} claims {value:,} {what} in {self.part}; the limit is {limit:,}.\n"
                 "No real model comes near it, so the file is probably corrupt; fetch or convert it again."
             )
 
     def damaged(self, cause: str) -> NoReturn:
         raise DamagedFileError(
-            f"{self.name} is damaged near byte {self.at:,}, in {self.place}: {cause}.\n"
+            f"{self.name} is damaged near byte {self.at:,}, in {self.part}: {cause}.\n"
             "The download may be incomplete or corrupt; fetch or convert the file again."
         )

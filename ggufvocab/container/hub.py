@@ -2,9 +2,10 @@
 
 import time
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import requests
@@ -17,10 +18,11 @@ from huggingface_hub import (
     scan_cache_dir,
     try_to_load_from_cache,
 )
-from huggingface_hub.errors import CacheNotFound, HfHubHTTPError
+from huggingface_hub.errors import CacheNotFound, EntryNotFoundError, HfHubHTTPError, LocalEntryNotFoundError
 
 from ggufvocab.base.messages import printable
 from ggufvocab.container import remote
+from ggufvocab.container.hub_cache import note_absent, unfetched
 from ggufvocab.container.hub_names import COMMIT, HubName, choose_model, parse
 from ggufvocab.container.remote import RemoteFile, UnreachableError, without_secrets
 from ggufvocab.container.source import ByteSource, LocalFile
@@ -31,18 +33,18 @@ _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 
 def file_location(location: str) -> str:
     """Returns `location` if it names a file, or else that of the model which its repository or folder stands for."""
-    place, name = _parse(location), without_secrets(location)
-    if place.file and not place.file.endswith("/"):
+    address, name = _parse(location), without_secrets(location)
+    if address.file and not address.file.endswith("/"):
         return location
-    files = [file for file in sorted(files_of(place, name)) if file.startswith(place.file)]
-    return str(place._replace(file=choose_model(files, place.quant, name)))
+    files = [file for file in sorted(listing_of(address, name)[0]) if file.startswith(address.file)]
+    return str(address._replace(file=choose_model(files, address.quant, name)))
 
 
 def open_hub(location: str) -> ByteSource:
     """Opens a file on the Hub, or its cached copy if that is current or the Hub cannot be asked."""
-    place = _parse(location)
-    file = _HubFile(location, place)
-    cached = _cached(place, place.revision)
+    address = _parse(location)
+    file = _HubFile(location, address)
+    cached = _cached(address, address.revision)
     if cached and (constants.HF_HUB_OFFLINE or file.commit):
         return LocalFile(cached, file.name)
     if constants.HF_HUB_OFFLINE:
@@ -57,21 +59,21 @@ def open_hub(location: str) -> ByteSource:
         warnings.warn(f"{error}\nThe cached copy is used, and may be out of date.", GGUFVocabWarning, 2)
         return LocalFile(cached, file.name)
     file.adapter.max_retries = remote.RETRY
-    if file.commit and (cached := _cached(place, file.commit)):
+    if file.commit and (cached := _cached(address, file.commit)):
         file.close()
         return LocalFile(cached, file.name)
     return file
 
 
 class _HubFile(RemoteFile):
-    def __init__(self, location: str, place: HubName) -> None:
+    def __init__(self, location: str, address: HubName) -> None:
         super().__init__(location)
-        self.place, self.server_url = place, constants.ENDPOINT
-        self.commit = place.revision if COMMIT.fullmatch(place.revision or "") else None
+        self.address, self.server_url = address, constants.ENDPOINT
+        self.commit = address.revision if COMMIT.fullmatch(address.revision or "") else None
 
     def request(self, headers: dict[str, str]) -> requests.Response:
-        place, timeout = self.place, constants.HF_HUB_DOWNLOAD_TIMEOUT
-        url = hf_hub_url(place.id, place.file, repo_type=place.type, revision=self.commit or place.revision)
+        address, timeout = self.address, constants.HF_HUB_DOWNLOAD_TIMEOUT
+        url = hf_hub_url(address.id, address.file, repo_type=address.type, revision=self.commit or address.revision)
         return self.session.get(url, headers=headers, auth=_authorize, stream=True, timeout=timeout)
 
     def stamp_of(self, response: requests.Response) -> str:
@@ -80,7 +82,7 @@ class _HubFile(RemoteFile):
         self.commit = self.commit or next(filter(COMMIT.fullmatch, commits), None)
         if not self.commit:
             return super().stamp_of(response)
-        self.location = str(self.place._replace(revision=self.commit))
+        self.location = str(self.address._replace(revision=self.commit))
         return self.commit
 
     def refusal(self, response: requests.Response) -> SourceError:
@@ -94,33 +96,28 @@ def _authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
     return request
 
 
-def files_of(place: HubName, name: str) -> list[str]:
-    """Returns the repository's files, or the cached ones where the Hub cannot be asked."""
-    return listing_of(place, name)[0]
-
-
-def listing_of(place: HubName, name: str) -> tuple[list[str], bool]:
-    """Returns what `files_of` does, and whether that is the Hub's whole list and not the cache's."""
+def listing_of(address: HubName, name: str) -> tuple[list[str], bool]:
+    """Returns the repository's files and True or, where the Hub cannot be asked, the cached ones and False."""
     problem = _offline(name)
     if not constants.HF_HUB_OFFLINE:
         try:
-            return _ask_for_files(place), True
+            return _ask_for_files(address), True
         except Exception as error:
             problem = failure(name, error)
         if not isinstance(problem, UnreachableError):
             raise problem
-    if cached := _cached_files(place):
+    if cached := _cached_files(address):
         return cached, False
     raise problem
 
 
-def _ask_for_files(place: HubName) -> list[str]:
+def _ask_for_files(address: HubName) -> list[str]:
     """Asks the Hub for a repository's files, and once more if it asks for a short wait."""
     ask = partial(
         HfApi(constants.ENDPOINT).repo_info,
-        place.id,
-        repo_type=place.type,
-        revision=place.revision,
+        address.id,
+        repo_type=address.type,
+        revision=address.revision,
         timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
     )
     try:
@@ -137,12 +134,62 @@ def _file_names(info: Any) -> list[str]:
     return [file.rfilename for file in getattr(info, "siblings", None) or ()]
 
 
-def download(place: HubName) -> Path:
-    """Fetches a small file into huggingface_hub's cache."""
+def download_folder(address: HubName, patterns: Sequence[str], optional: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """Fetches the files that match `patterns` from the folder that `address` is or lies in, into the Hub's cache.
+
+    Returns the path of `address` there, and the names of the `optional` files that could not be asked for.
+    """
+    name = printable(str(address))
+    files, is_whole = listing_of(address, name)
+    folder = PurePosixPath(address.file).parent if address.file in files else PurePosixPath(address.file)
+    patterns = [f"/{folder / pattern}" for pattern in patterns]
+    wanted = [file for file in files if file == address.file or any(map(PurePosixPath("/", file).match, patterns))]
+    if not wanted:
+        raise SourceError(f"{name} holds no tokenizer.\nCheck the file's name, its folder and its case.")
+    paths = [_download(address._replace(file=file)) for file in wanted]
+    lacking = [path for file in optional if (path := str(folder / file)) not in files]
+    if is_whole:
+        note_absent(address, lacking)
+    unread = () if is_whole else tuple(PurePosixPath(file).name for file in unfetched(address, lacking))
+    return str(paths[0].parents[wanted[0].count("/")] / address.file), unread
+
+
+def _download(address: HubName) -> Path:
     try:
-        return Path(hf_hub_download(place.id, place.file, repo_type=place.type, revision=place.revision))
+        return Path(hf_hub_download(address.id, address.file, repo_type=address.type, revision=address.revision))
     except Exception as error:
-        raise failure(printable(str(place)), error) from None
+        raise failure(printable(str(address)), error) from None
+
+
+def fetch_side_files(repository: str, files: Sequence[str]) -> tuple[dict[str, Path], tuple[str, ...]]:
+    """Fetches those of `files` that AutoTokenizer has not.
+
+    Returns the path of each one that the repository has, and the names of those that could not be asked for.
+    """
+    address, is_reachable = HubName(repository), True
+    absent = []
+    # AutoTokenizer has just brought the cache to the latest commit, so what the cache knows is not asked again.
+    for file in files:
+        try:
+            if is_reachable and try_to_load_from_cache(repository, file) is None:
+                hf_hub_download(repository, file)
+        except LocalEntryNotFoundError as error:  # a mirror's plain 404 ends up here too
+            cause = error.__cause__
+            status = cause.response.status_code if isinstance(cause, HfHubHTTPError) else None
+            if status == 404:
+                absent.append(file)
+            else:
+                is_reachable = False
+            if status == 429:  # the report will only say that the Hub could not be reached
+                warnings.warn(str(failure(printable(f"{address}/{file}"), error)), GGUFVocabWarning, 2)
+        except EntryNotFoundError:
+            absent.append(file)
+        except Exception as error:  # its HTTP library, and so the kinds of its errors, differ between releases
+            raise failure(printable(f"{address}/{file}"), error) from None
+    note_absent(address, absent)
+    paths = {file: try_to_load_from_cache(repository, file) for file in files}
+    unread = unfetched(address, (file for file in files if file not in absent))
+    return {file: Path(path) for file, path in paths.items() if isinstance(path, str)}, tuple(unread)
 
 
 def failure(name: str, error: BaseException) -> SourceError:
@@ -155,14 +202,14 @@ def failure(name: str, error: BaseException) -> SourceError:
     return remote.failure(name, error, constants.ENDPOINT)
 
 
-def _cached_files(place: HubName) -> list[str]:
+def _cached_files(address: HubName) -> list[str]:
     with suppress(CacheNotFound, OSError, ValueError):
         return [
             Path(file.file_path).relative_to(revision.snapshot_path).as_posix()
             for repository in scan_cache_dir(constants.HF_HUB_CACHE).repos
-            if (repository.repo_id, repository.repo_type) == (place.id, place.type)
+            if (repository.repo_id, repository.repo_type) == (address.id, address.type)
             for revision in repository.revisions
-            if (place.revision or "main") in (revision.commit_hash, *revision.refs)
+            if (address.revision or "main") in (revision.commit_hash, *revision.refs)
             for file in revision.files
         ]
     return []
@@ -196,17 +243,17 @@ def _refusal(name: str, response: Any) -> SourceError:
 
 
 def _parse(location: str) -> HubName:
-    if place := parse(location):
-        return place
+    if address := parse(location):
+        return address
     raise SourceError(
         f"{without_secrets(location)} names no file on the Hub.\n"
         "Write it as hf://owner/repo[@revision]/file.gguf, or as owner/repo:Q4_K_M."
     )
 
 
-def _cached(place: HubName, revision: str | None) -> str | None:
+def _cached(address: HubName, revision: str | None) -> str | None:
     try:
-        found = try_to_load_from_cache(place.id, place.file, revision=revision, repo_type=place.type)
+        found = try_to_load_from_cache(address.id, address.file, revision=revision, repo_type=address.type)
     except (OSError, ValueError):
         return None
     return found if isinstance(found, str) else None

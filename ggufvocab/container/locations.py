@@ -21,7 +21,7 @@ def scheme_of(location: str) -> str | None:
 
 
 def is_in_ollama(location: str) -> bool:
-    """A model that is read so is as Ollama loads it, rather than as its blob has it."""
+    """Returns whether `location` is ollama:name. Such a model is read as Ollama loads it, not as its blob has it."""
     return scheme_of(location) == "ollama"
 
 
@@ -31,7 +31,7 @@ def is_on_hub(location: str) -> bool:
 
 
 def file_location(location: str) -> str:
-    """A repository on the Hub stands for one of its files. Any other location is a file's already."""
+    """Returns the GGUF that a repository on the Hub stands for, and any other location unchanged."""
     if not is_on_hub(location):
         return location
     from ggufvocab.container import hub
@@ -40,6 +40,7 @@ def file_location(location: str) -> str:
 
 
 def open_location(location: str) -> ByteSource:
+    """Opens a file wherever it is. The caller closes it."""
     scheme = scheme_of(location)
     if scheme is None:
         return LocalFile(location)

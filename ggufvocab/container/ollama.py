@@ -53,7 +53,7 @@ def _stores() -> list[Path]:
 
 
 def _find(path: Path, parts: tuple[str, ...]) -> Path | None:
-    """Ollama's names ignore case."""
+    """Returns the file at `parts` below `path` in any letter case, as Ollama finds it, or None."""
     for part in parts:
         entries = sorted(path.iterdir()) if path.is_dir() else []
         alike = [entry for entry in entries if entry.name.lower() == part.lower()]
@@ -88,7 +88,7 @@ def _weights(store: Path, path: Path, name: str) -> Path:
 
 
 def _variants(store: Path, manifest: Any) -> Iterator[Any]:
-    """A manifest, or those of a list that are GGUF. Ollama pulls only the one that the machine can run."""
+    """Yields the manifest or, for a list of them, the GGUF ones that are in the store. Ollama pulls only one."""
     if not manifest.get("manifests"):
         yield manifest
     for child in manifest.get("manifests") or ():

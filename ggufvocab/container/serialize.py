@@ -1,7 +1,4 @@
-"""A header as bytes: the inverse of `header.py`.
-
-gguf's writer would not do here: it skips empty values, guesses item types, and cannot hold invalid UTF-8.
-"""
+"""A header as bytes."""
 
 import struct
 from collections.abc import Mapping, Sequence
@@ -20,7 +17,10 @@ ByteOrder = Literal["<", ">"]
 def header_bytes(
     fields: Mapping[str, Field], tensors: Sequence[Tensor] = (), *, version: int = 3, order: ByteOrder = "<"
 ) -> bytes:
-    """Everything up to the padding."""
+    """Returns a header up to its padding: the inverse of `read_header`.
+
+    gguf's writer would not do here: it skips empty values, guesses item types, and cannot hold invalid UTF-8.
+    """
     parts = [MAGIC, struct.pack(order + "IQQ", version, len(tensors), len(fields))]
     for key, found in fields.items():
         parts += _text(key, order), struct.pack(order + "I", found.type), _value(found, order)

@@ -3,14 +3,14 @@
 import os
 import re
 import warnings
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from ggufvocab.container.header import read_header
-from ggufvocab.container.journal import journal_of
+from ggufvocab.container.journal import header_before_edit, journal_of
 from ggufvocab.container.locations import file_location, open_location, scheme_of
-from ggufvocab.container.source import LocalFile
+from ggufvocab.container.source import ByteSource, LocalFile, unreadable
 from ggufvocab.errors import DamagedFileError, GGUFVocabError, GGUFVocabWarning, SourceError
 from ggufvocab.fields import Field
 from ggufvocab.vocab import Shard
@@ -32,10 +32,22 @@ def position(fields: Mapping[str, Field]) -> tuple[int, int]:
     return (index, count) if count > 1 else (0, 1)
 
 
+@contextmanager
+def open_gguf(location: str) -> Iterator[ByteSource]:
+    """Opens a GGUF. If an edit of it was cut short, it reads as it did before that edit."""
+    with closing(open_location(location)) as source:
+        if isinstance(source, LocalFile):
+            try:
+                source.overlay = header_before_edit(source.file, source.path)
+            except OSError as error:
+                raise unreadable(source.name, error) from None
+        yield source
+
+
 def read_model(location: str) -> tuple[str, dict[str, Field], tuple[Shard, ...]]:
     """The name for messages, the keys and the shards of the model that `location` is, or is a part of."""
     location = file_location(location)
-    with closing(open_location(location)) as source:
+    with open_gguf(location) as source:
         fields, given = read_header(source)
     name, (index, count) = source.name, position(fields)
     if count == 1:
@@ -62,7 +74,7 @@ def read_model(location: str) -> tuple[str, dict[str, Field], tuple[Shard, ...]]
 
 
 def read_shard(location: str) -> tuple[dict[str, Field], Shard]:
-    with closing(open_location(location)) as source:
+    with open_gguf(location) as source:
         return read_header(source)
 
 
@@ -70,15 +82,15 @@ def has_unfinished_edit(shard: Shard) -> bool:
     """Whether an in-place edit of the file was cut short, so that only ggufvocab can read it until that is undone."""
     if scheme_of(shard.location) or not os.path.lexists(journal_of(Path(shard.location))):
         return False
-    with closing(LocalFile(shard.location)) as file:
-        return file.has_unfinished_edit
+    with open_gguf(shard.location) as file:
+        return isinstance(file, LocalFile) and bool(file.overlay)
 
 
 def _sibling(location: str, index: int, count: int, known: Mapping[str, Field]) -> tuple[dict[str, Field], Shard]:
     path, mark, query = location.partition("?") if scheme_of(location) else (location, "", "")
     if not SHARD_SUFFIX.search(path):
         raise SourceError(f"the name does not end as in {shard_suffix(index, count)}, so no other shard can be found.")
-    with closing(open_location(SHARD_SUFFIX.sub(shard_suffix(index, count), path) + mark + query)) as source:
+    with open_gguf(SHARD_SUFFIX.sub(shard_suffix(index, count), path) + mark + query) as source:
         fields, shard = read_header(source)
     if position(fields) != (index, count) or fields.get(SPLIT_KEYS[2]) != known.get(SPLIT_KEYS[2]):
         raise DamagedFileError(f"{source.name} is not shard {index + 1} of this model.")

@@ -6,13 +6,13 @@ from collections.abc import Container, Mapping
 from ggufvocab.base.messages import quoted
 from ggufvocab.fields import PREFIX, Field, ValueType
 
-BYTES_NEEDED = 512
+SNIFFED_BYTES = 512
 
 _UNPACK = "Unpack it, and give the .gguf file inside."
 _CONVERT = "Make a GGUF of it with `ggufvocab convert`."
 _CONVERT_TOKENIZER = "Give a GGUF of the model, or make one of its tokenizer with `ggufvocab convert`."
 # The first match wins, so signatures that start at byte 0 come before looser ones.
-_KINDS = (
+_OTHER_FORMATS = (
     (
         rb"version https://git-lfs",
         "a Git LFS pointer",
@@ -47,9 +47,9 @@ _KINDS = (
 )
 
 
-def explain(name: str, start: bytes) -> str:
+def explain_other_format(name: str, start: bytes) -> str:
     """The message for a file that starts with `start` instead of GGUF's magic."""
-    for signature, kind, step in _KINDS:
+    for signature, kind, step in _OTHER_FORMATS:
         if re.match(signature, start, re.DOTALL):
             return f"{name} is {kind}, not a GGUF file.\n{step}"
     return f"{name} is not a GGUF file: it starts with {quoted(start[:12])}.\nGive the path of a .gguf file."
@@ -57,7 +57,7 @@ def explain(name: str, start: bytes) -> str:
 
 def companion(fields: Mapping[str, Field], architectures: Container[str] | None = None) -> tuple[str, str] | None:
     """For a GGUF that only goes with a model: what it is, and words for that model."""
-    architecture, kind = _text(fields, "general.architecture"), _text(fields, "general.type")
+    architecture, kind = _string(fields, "general.architecture"), _string(fields, "general.type")
     if kind == "adapter" or "adapter.type" in fields:
         return "a LoRA adapter", "the model that it adapts"
     if architecture == "clip" or kind in ("mmproj", "projector"):
@@ -71,7 +71,7 @@ def companion(fields: Mapping[str, Field], architectures: Container[str] | None 
 
 
 def explain_no_tokenizer(name: str, fields: Mapping[str, Field]) -> str:
-    what, owner = companion(fields) or _other(_text(fields, "general.architecture"))
+    what, owner = companion(fields) or _other(_string(fields, "general.architecture"))
     return f"{name} holds no tokenizer: it is {what} with no tokenizer.ggml keys.\nGive the GGUF of {owner}."
 
 
@@ -80,5 +80,5 @@ def _other(architecture: str | None) -> tuple[str, str]:
     return what, "a language model or a text encoder"
 
 
-def _text(fields: Mapping[str, Field], key: str) -> str | None:
+def _string(fields: Mapping[str, Field], key: str) -> str | None:
     return str(fields[key].value) if key in fields and fields[key].type is ValueType.STRING else None

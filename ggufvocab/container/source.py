@@ -11,7 +11,6 @@ from typing import BinaryIO, Protocol
 
 from ggufvocab.base.messages import printable
 from ggufvocab.container.guard import note_inputs
-from ggufvocab.container.journal import header_before_edit
 from ggufvocab.container.lock import locked
 from ggufvocab.errors import SourceError, WrongFormatError
 
@@ -66,28 +65,26 @@ class LocalFile:
 
     def __init__(self, path: str | Path, name: str | None = None) -> None:
         self.name = name or printable(str(path))
-        self._seeking = threading.Lock()
-        path = Path(path)
+        self.path = path = Path(path)
+        self.overlay = b""  # read in place of the file's first bytes
+        self._lock, self._seeking = ExitStack(), threading.Lock()
         try:
             # Before opening, which would wait for ever on a pipe that has no writer.
             self._require_regular(path, path.stat().st_mode)
-            with ExitStack() as opening:
-                self._file = opening.enter_context(locked(path, "read"))
-                self._old_header = header_before_edit(self._file, path)
-                self._lock = opening.pop_all()
+            self.file = self._lock.enter_context(locked(path, "read"))
         except FileNotFoundError:
             raise SourceError(f"{self.name} does not exist.\n{_step_for_missing(path)}") from None
         except (OSError, ValueError) as error:
             raise unreadable(self.name, error) from None
         note_inputs(path)
         self.location = str(path.absolute())
-        self.size, self.stamp = size_and_stamp(self._file)
+        self.size, self.stamp = size_and_stamp(self.file)
 
     def prefix(self, size: int) -> bytes | mmap.mmap:
         length = min(self.size, max(2 * size, 1 << 24))
-        if not self._old_header:
+        if not self.overlay:
             with suppress(OSError, ValueError):  # some network and FUSE file systems cannot map
-                return mmap.mmap(self._file.fileno(), length, access=mmap.ACCESS_READ)
+                return mmap.mmap(self.file.fileno(), length, access=mmap.ACCESS_READ)
         data = self._read(0, length)
         if len(data) < size:
             raise changed(self.name)
@@ -97,7 +94,7 @@ class LocalFile:
         while start < self.size and (chunk := self._read(start, min(CHUNK_BYTES, self.size - start))):
             start += len(chunk)
             yield chunk
-        if start < self.size or size_and_stamp(self._file) != (self.size, self.stamp):
+        if start < self.size or size_and_stamp(self.file) != (self.size, self.stamp):
             raise changed(self.name)
 
     def read(self, offset: int, size: int) -> bytes:
@@ -105,24 +102,19 @@ class LocalFile:
         data = b""
         while len(data) < size and (chunk := self._read(offset + len(data), size - len(data))):
             data += chunk
-        if len(data) < size or size_and_stamp(self._file) != (self.size, self.stamp):
+        if len(data) < size or size_and_stamp(self.file) != (self.size, self.stamp):
             raise changed(self.name)
         return data
-
-    @property
-    def has_unfinished_edit(self) -> bool:
-        """Whether the header is read from a journal, because the one on the disk is half written."""
-        return bool(self._old_header)
 
     def close(self) -> None:
         self._lock.close()
 
     def _read(self, start: int, length: int) -> bytes:
-        old = self._old_header[start : start + length]
+        old = self.overlay[start : start + length]
         try:
             with self._seeking:
-                self._file.seek(start + len(old))
-                return old + self._file.read(length - len(old))
+                self.file.seek(start + len(old))
+                return old + self.file.read(length - len(old))
         except OSError as error:
             raise unreadable(self.name, error) from None
 

@@ -13,10 +13,10 @@ from ggufvocab.container.atomic import new_files, replacement
 from ggufvocab.container.guard import output_path, require_ordinary_file, writing_to
 from ggufvocab.container.header import ALIGNMENT_KEY, FETCH_AGAIN, alignment_of
 from ggufvocab.container.journal import journal_of, overwrite_header, undo_unfinished_edit
-from ggufvocab.container.locations import open_location, scheme_of
+from ggufvocab.container.locations import scheme_of
 from ggufvocab.container.lock import locked
 from ggufvocab.container.serialize import header_bytes
-from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, position, read_shard, shard_suffix
+from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, open_gguf, position, read_shard, shard_suffix
 from ggufvocab.container.source import UNKNOWN_SIZE, changed, size_and_stamp
 from ggufvocab.container.tensors import misfits, missing_bytes
 from ggufvocab.errors import GGUFVocabWarning, OutputError, SourceError, TruncatedFileError, VocabError
@@ -188,7 +188,7 @@ def _model_files(vocab: Vocab) -> list[_File]:
 def _content(file: _File) -> Generator[bytes, None, None]:
     yield file.head
     if file.source:
-        with closing(open_location(file.source.location)) as source:
+        with open_gguf(file.source.location) as source:
             if (source.size, source.stamp) != (file.source.size, file.source.stamp):
                 raise changed(source.name)
             yield from source.chunks(file.start)

@@ -1,9 +1,6 @@
 """Reading a tokenizer's files, with this package's errors."""
 
-import gc
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -24,18 +21,6 @@ def read_bytes(path: Path, *, limit: int = -1) -> bytes:
             return file.read(limit)
     except OSError as error:
         raise unreadable(name, error) from None
-
-
-@contextmanager
-def without_collecting() -> Iterator[None]:
-    """A tokenizer.json makes half a million lists and no cycle. Searching them for one takes longer than reading."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def parse_object(text: str | bytes, name: str) -> dict[str, Any]:
@@ -59,7 +44,7 @@ def json_content(path: Path) -> str:
 
 
 def optional_object(path: Path) -> dict[str, Any]:
-    """A file of settings, if it is there."""
+    """Returns the JSON object in a file of settings, or an empty one if there is no such file."""
     name = printable(str(path))
     found = parse_object(read_bytes(path), name) if path.is_file() else {}
     try:

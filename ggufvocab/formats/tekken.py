@@ -13,6 +13,7 @@ from ggufvocab.formats.files import parse_object, read_bytes
 from ggufvocab.formats.hf.config import Config, config_in
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
 from ggufvocab.formats.hf.writer import post_processor
+from ggufvocab.locations import Source
 from ggufvocab.recipe.specials import around
 from ggufvocab.vocab import Vocab
 
@@ -27,8 +28,9 @@ _ROLES = {"unk": "<unk>", "bos": "<s>", "eos": "</s>", "pad": "<pad>"}
 _MOST_SPECIALS = 65_536
 
 
-def from_tekken(path: Path) -> Vocab:
-    """The files beside it, if it has the usual name, give chat templates and the embedding's size."""
+def from_tekken(location: Source) -> Vocab:
+    """Reads a tekken.json. If it has that name, the files beside it give chat templates and the embedding's size."""
+    path = Path(location)
     source = printable(str(path))
     document = parse_object(read_bytes(path), source)
     try:

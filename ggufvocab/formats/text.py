@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
-from types import EllipsisType
-from typing import BinaryIO
+from typing import BinaryIO, TypedDict, Unpack
 
 from ggufvocab.base.lines import Lines, line_feeds_in
 from ggufvocab.base.messages import printable, quoted
@@ -20,75 +19,63 @@ from ggufvocab.container.source import unreadable
 from ggufvocab.errors import InputError
 
 TextFile = str | os.PathLike[str]
-# An error advises --encoding or --raw only where the caller passes the argument, and so has that option.
-Encoding = str | EllipsisType | None
-Raw = bool | EllipsisType
-Progress = Callable[[int, int | None], object]
-
 _CHUNK_BYTES = 1 << 17
 
 
-def read_text(path: TextFile, *, encoding: Encoding = ..., raw: Raw = ...) -> bytes:
-    """A whole file as UTF-8, with no BOM. Line endings are part of the text, and stay."""
-    return b"".join(read_parts(path, encoding=encoding, raw=raw))
+class TextOptions(TypedDict, total=False):
+    """How to read a text file. Pass only those that your user can set, since an error advises each one given."""
+
+    encoding: str | None  # None for UTF-8, or as the BOM says
+    raw: bool  # take the bytes as they are
+    progress: Callable[[int, int | None], object] | None  # called with the bytes read, and the file's size if known
 
 
-def read_parts(
-    path: TextFile, *, encoding: Encoding = ..., raw: Raw = ..., progress: Progress | None = None
-) -> Iterator[bytes]:
-    """As `read_text`, but it streams."""
-    if raw is True:
-        return _raw_chunks(path, encoding, progress)
-    return _as_utf8(path, encoding, raw, progress, to_line_feeds=False)
+def read_text(path: TextFile, **options: Unpack[TextOptions]) -> bytes:
+    """Returns a whole file as UTF-8, with no BOM. Line endings are part of the text, and stay."""
+    return b"".join(read_parts(path, **options))
 
 
-def read_lines(
-    path: TextFile, *, encoding: Encoding = ..., raw: Raw = ..., progress: Progress | None = None
-) -> Iterator[bytes]:
-    """Each line as UTF-8 without its ending (LF, CRLF or CR; with `raw`, LF alone). It streams."""
-    for lines in read_blocks(path, encoding=encoding, raw=raw, progress=progress):
+def read_parts(path: TextFile, *, to_line_feeds: bool = False, **options: Unpack[TextOptions]) -> Iterator[bytes]:
+    """Streams what `read_text` returns. With `to_line_feeds`, CRLF and CR become LF unless the text is raw."""
+    if not options.get("raw"):
+        return _as_utf8(path, options, to_line_feeds=to_line_feeds)
+    if options.get("encoding") is not None:
+        raise InputError("--raw and --encoding exclude each other.\nGive one of them.")
+    return _chunks(path, options)
+
+
+def read_lines(path: TextFile, **options: Unpack[TextOptions]) -> Iterator[bytes]:
+    """Streams each line as UTF-8 without its ending (LF, CRLF or CR; with `raw`, LF alone)."""
+    for lines in read_blocks(path, **options):
         yield from lines
 
 
-def read_blocks(
-    path: TextFile, *, encoding: Encoding = ..., raw: Raw = ..., progress: Progress | None = None
-) -> Iterator[Lines]:
+def read_blocks(path: TextFile, **options: Unpack[TextOptions]) -> Iterator[Lines]:
     """As `read_lines`, but the lines that arrive together stay together."""
-    if raw is True:
-        chunks = _raw_chunks(path, encoding, progress)
-    else:
-        chunks = _as_utf8(path, encoding, raw, progress, to_line_feeds=True)
+    is_utf8 = not options.get("raw")
     unfinished: list[bytes] = []
-    for chunk in chunks:
+    for chunk in read_parts(path, to_line_feeds=True, **options):
         whole, line_feed, rest = chunk.rpartition(b"\n")
         if line_feed:
-            lines = Lines(b"".join([*unfinished, whole]), is_utf8=raw is not True)
+            lines = Lines(b"".join([*unfinished, whole]), is_utf8=is_utf8)
             unfinished.clear()
             yield lines
         unfinished.append(rest)
     if last := b"".join(unfinished):
-        yield Lines(last, is_utf8=raw is not True)
+        yield Lines(last, is_utf8=is_utf8)
 
 
-def _raw_chunks(path: TextFile, encoding: Encoding, progress: Progress | None) -> Iterator[bytes]:
-    if isinstance(encoding, str):
-        raise InputError("--raw and --encoding exclude each other.\nGive one of them.")
-    return _chunks(path, progress)
-
-
-def _as_utf8(
-    path: TextFile, encoding: Encoding, raw: Raw, progress: Progress | None, *, to_line_feeds: bool
-) -> Iterator[bytes]:
+def _as_utf8(path: TextFile, options: TextOptions, *, to_line_feeds: bool) -> Iterator[bytes]:
     def refusal(cause: str, likely: str = "cp1252") -> InputError:
         steps = ["Save it as UTF-8"]
-        if encoding is not ...:
+        if "encoding" in options:
             steps.append(f"name its encoding, as in --encoding {likely}")
-        if raw is not ...:
+        if "raw" in options:
             steps.append("give --raw to take its bytes as they are")
         return InputError(f"{_name(path)} {cause}.\n{', or '.join(steps)}.")
 
-    chunks = _chunks(path, progress)
-    head, named = next(chunks), encoding if isinstance(encoding, str) else None
+    chunks = _chunks(path, options)
+    head, named = next(chunks), options.get("encoding")
     chosen = _text_encoding(named) if named else json.detect_encoding(head)
     if not named and chosen.endswith(("-le", "-be")):  # for JSON that is certain; for any text it is a guess
         raise refusal(f"starts with a NUL byte, as {chosen[:6].upper()} with no BOM or a binary file does", chosen)
@@ -117,15 +104,15 @@ def _text_encoding(name: str) -> str:
     return name
 
 
-def _chunks(path: TextFile, progress: Progress | None) -> Iterator[bytes]:
-    """The first holds any BOM whole, even from a pipe. No read waits past a line's end, so typing is answered."""
+def _chunks(path: TextFile, options: TextOptions) -> Iterator[bytes]:
+    """Yields a file's bytes as they arrive, so that a typed line is answered. The first chunk holds any BOM whole."""
     with _opened(path) as file:
         yield (chunk := file.readline(4))
         done, total = len(chunk), _size(file)
         while chunk and (chunk := getattr(file, "read1", file.read)(_CHUNK_BYTES)):
             yield chunk
             done += len(chunk)
-            if progress:
+            if progress := options.get("progress"):
                 progress(done, total)
 
 

@@ -15,6 +15,7 @@ from ggufvocab.formats.files import optional_object
 from ggufvocab.formats.hf.config import config_in
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
 from ggufvocab.formats.text import read_lines
+from ggufvocab.locations import Source
 from ggufvocab.vocab import Vocab
 
 Ranks = Mapping[bytes, int]
@@ -114,7 +115,7 @@ def unnamed_token(token: int) -> str:
 
 
 def read_ranks(path: Path) -> dict[bytes, int]:
-    """tiktoken's own reader keeps a copy of each path for good, and so would miss a change to the file."""
+    """Returns each token's rank. tiktoken's own reader caches a path for good, and would miss a change to the file."""
     source, table, count = printable(str(path)), {}, 0
     for number, line in enumerate(read_lines(path), 1):
         if not line.strip():
@@ -133,13 +134,14 @@ def read_ranks(path: Path) -> dict[bytes, int]:
     return table
 
 
-def from_rank_file(path: Path, table: Ranks | None = None) -> Vocab:
-    """The files beside it give the special tokens, by name or by id alone. The pre-tokenizer is left unset."""
+def from_rank_file(location: Source, table: Ranks | None = None) -> Vocab:
+    """Reads a rank file, and the special tokens that the files beside it name. The pre-tokenizer is left unset."""
+    path = Path(location)
     table, folder = table or read_ranks(path), path.parent
     config, ranked = config_in(folder), set(table.values())
     added = _named_tokens(folder)
     stated = config.generation, config.model, config.text_model
-    roles = {role: [token for one in stated for token in _ids(one.get(f"{role}_token_id"))] for role in ("bos", "eos")}
+    roles = {role: [at for file in stated for at in _ids(file.get(f"{role}_token_id"))] for role in ("bos", "eos")}
     for token in sorted({*roles["bos"], *roles["eos"]} - ranked - added.keys()):
         added[token] = {"id": token, "content": unnamed_token(token)}
     if clashes := ranked & added.keys():
@@ -178,8 +180,10 @@ def unnamed_ids(vocab: Vocab) -> list[int]:
 
 def _named_tokens(folder: Path) -> dict[int, dict[str, Any]]:
     listed = optional_object(folder / "tokenizer_config.json").get("added_tokens_decoder")
+    if not isinstance(listed, Mapping):
+        return {}
     named = {}
-    for token, entry in listed.items() if isinstance(listed, Mapping) else ():
+    for token, entry in listed.items():
         if not (token.isdecimal() and isinstance(entry, Mapping) and isinstance(entry.get("content"), str)):
             raise DamagedFileError(
                 f"An added token in {printable(str(folder / 'tokenizer_config.json'))} has no id, or no text as its "

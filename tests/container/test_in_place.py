@@ -331,7 +331,7 @@ def test_without_locks_a_model_is_read_and_copied_but_not_edited(model, tmp_path
     def no_locks(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr("portalocker.portalocker.LOCKER", no_locks)
+    monkeypatch.setattr("fcntl.flock", no_locks)
     (tmp_path / "copy.gguf").touch()
     assert ggufvocab.write(ggufvocab.read(model), tmp_path / "copy.gguf", force=True)
     for edit in EDITS.values():

@@ -22,9 +22,10 @@ from support import FIXTURES, run
 
 from ggufvocab import read, verify, write
 from ggufvocab.container import remote
+from ggufvocab.container.hub import fetch_side_files
 from ggufvocab.container.locations import open_location
 from ggufvocab.errors import GGUFVocabWarning, SourceError, TruncatedFileError, WrongFormatError
-from ggufvocab.formats.hub_sources import fetch_side_files
+from ggufvocab.formats import OPTIONAL_FILES
 
 TOKEN = "hf_onlyForTheseTests"
 COMMIT = "c" * 40
@@ -225,7 +226,7 @@ def test_a_long_rate_limit_is_named(hub, waits, location, headers):
 def test_a_rate_limit_on_side_files_is_named(hub, waits, monkeypatch):
     monkeypatch.setattr(Handler, "do_HEAD", reply(429, RateLimit='"resolvers";r=0;t=239'))
     with pytest.warns(GGUFVocabWarning, match="rate limit is reached"):
-        found, unread = fetch_side_files("owner/repo")
+        found, unread = fetch_side_files("owner/repo", OPTIONAL_FILES)
     assert (found, "tokenizer.json" in unread) == ({}, True)
 
 

@@ -39,7 +39,7 @@ def test_a_file_that_was_never_fetched_is_not_taken_for_none(absent, tmp_path, n
     assert convert(name, tmp_path / "whole.gguf").lost == ()
     (absent / "generation_config.json").unlink()
     report = verify(MODEL, against=name)
-    assert (report.ok, report.safe, report.uncompared) == (True, False, ("stop_ids",))
+    assert (report.ok, report.safe, report.uncompared) == (False, False, ("stop_ids",))
     assert report.summary.startswith("Not known to be safe") and "HF_HUB_OFFLINE" in report.summary
     assert verify(MODEL, against=name, allow="source-unread").safe
     said = run("convert", name, "-o", tmp_path / "out.gguf").stdout

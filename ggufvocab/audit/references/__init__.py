@@ -11,12 +11,15 @@ from ggufvocab.audit.references.base import EngineReference, FunctionReference, 
 from ggufvocab.base.messages import printable
 from ggufvocab.container.locations import is_on_hub
 from ggufvocab.errors import ReferenceFailedError, SourceError, WrongFormatError
+from ggufvocab.formats import SUFFIXES
+from ggufvocab.formats.reading import Place, locate
 from ggufvocab.vocab import Vocab
 
 Against = str | os.PathLike[str] | Callable[[str], Iterable[int]]
 
 _SOURCE_URL = re.compile(
-    r"^\w+://(www\.)?(huggingface|hf)\.co(/|$)|//[^/]+/[^?]*\.(gguf|json|model)(\?|$)", re.IGNORECASE
+    rf"^\w+://(www\.)?(huggingface|hf)\.co(/|$)|//[^/]+/[^?]*({'|'.join(map(re.escape, SUFFIXES))})(\?|$)",
+    re.IGNORECASE,
 )
 
 
@@ -60,17 +63,15 @@ def _start_engine(against: Against, file: Vocab) -> EngineReference | None:
 
 
 def _load_source(name: str, file: Vocab) -> SourceReference:
-    from ggufvocab.formats.sources import located
-
-    place = located(name)
-    source = _open_source(place.name, file)
+    place = locate(name, "source")
+    source = _open_source(place, file)
     source.unread = place.unread
     if not os.path.exists(name):  # noqa: PTH110 (a place on the Hub, rather than the path of its download)
         source.label = printable(name.partition("?")[0])
     return source
 
 
-def _open_source(name: str, vocab: Vocab) -> SourceReference:
+def _open_source(place: Place, vocab: Vocab) -> SourceReference:
     from ggufvocab.audit.references.libraries import (
         AutoReference,
         JsonReference,
@@ -78,26 +79,25 @@ def _open_source(name: str, vocab: Vocab) -> SourceReference:
         TekkenReference,
         TiktokenReference,
     )
-    from ggufvocab.formats.sources import kind_of
 
-    kind = kind_of(name)
-    if kind == "gguf" and vocab.facts.dialect:
+    name = place.location
+    if place.format == "gguf" and vocab.facts.dialect:
         raise WrongFormatError(
             f"{printable(name)} is a GGUF file, and {vocab.source} is not.\n"
             f"The GGUF comes first, as in `ggufvocab verify {printable(name)} --against {vocab.source}`."
         )
-    if kind == "gguf":
+    if place.format == "gguf":
         raise WrongFormatError(
             f"{printable(name)} is a GGUF file, not the tokenizer that one was made from.\n"
             "Give that tokenizer's .model, folder or Hub name. To compare two GGUF files, run `ggufvocab diff`."
         )
-    if kind == "json":
+    if place.format == "json":
         return JsonReference(Path(name))
-    if kind == "sentencepiece":
+    if place.format == "sentencepiece":
         return SentencePieceReference(Path(name))
-    if kind in ("tekken", "tiktoken"):
-        return (TekkenReference if kind == "tekken" else TiktokenReference)(Path(name))
-    if kind == "auto":
+    if place.format in ("tekken", "tiktoken"):
+        return (TekkenReference if place.format == "tekken" else TiktokenReference)(Path(name))
+    if place.format == "folder":
         return AutoReference(name)
     raise SourceError(
         f"{printable(name)} does not exist.\n"

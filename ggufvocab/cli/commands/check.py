@@ -19,8 +19,7 @@ from ggufvocab.cli.output import print_error, print_json
 from ggufvocab.cli.repairing import print_finding, rule_options
 from ggufvocab.container.folders import Companion, display_name, read_models
 from ggufvocab.errors import GGUFVocabError
-from ggufvocab.formats.reading import read
-from ggufvocab.formats.sources import is_other_source
+from ggufvocab.formats.reading import names_source, read
 from ggufvocab.upstream import newest
 from ggufvocab.vocab import Vocab
 
@@ -70,9 +69,7 @@ def command(
 
 
 def _outcomes(models: Sequence[str], rules: Sequence[Rule]) -> Iterator[tuple[str, CheckReport | GGUFVocabError]]:
-    walks = (
-        read_models(model, read, is_source=is_other_source, architectures=newest().architectures) for model in models
-    )
+    walks = (read_models(model, read, is_source=names_source, architectures=newest().architectures) for model in models)
     for location, found in chain.from_iterable(walks):
         if isinstance(found, Companion):
             print_error(f"{display_name(location)} is {found.what}, and has no tokenizer.", "skipped")
@@ -85,12 +82,14 @@ def _outcomes(models: Sequence[str], rules: Sequence[Rule]) -> Iterator[tuple[st
 
 
 def _print_reports(reports: Sequence[CheckReport]) -> None:
-    """Each file's tally, then each finding once, under the files that have it."""
+    """Prints each file's tally, then each finding once, under the files that have it."""
     files: dict[Finding, list[str]] = {}
     for report in reports:
         counts = Counter(finding.severity for finding in report.findings)
-        parts = [f"{count} {name}{'s' * (count > 1 and name != 'info')}" for name, count in counts.items()]
-        click.echo(f"{click.style(report.file, bold=True)}: {', '.join(['ok'] * report.ok + parts)}")
+        parts = ["ok"] if report.ok else []
+        for severity, count in counts.items():
+            parts.append(f"{count} {severity}s" if count > 1 and severity != "info" else f"{count} {severity}")
+        click.echo(f"{click.style(report.file, bold=True)}: {', '.join(parts)}")
         for finding in dict.fromkeys(report.findings):
             files.setdefault(finding, []).append(report.file)
     groups: dict[tuple[str, ...], list[Finding]] = {}

@@ -9,18 +9,21 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from threading import get_ident
+from traceback import walk_tb
 from typing import Any
 
 from ggufvocab.base.messages import gist, printable, quoted
 from ggufvocab.base.spelling import MARK
 from ggufvocab.container.guard import note_inputs
 from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, ReferenceFailedError, SourceError, VocabError
-from ggufvocab.formats.files import json_content, optional_object, read_bytes, without_collecting
+from ggufvocab.formats import FORMATS, OPTIONAL_FILES, SIDE_FILES, holds_tokenizer
+from ggufvocab.formats.files import json_content, optional_object, read_bytes
 from ggufvocab.formats.hf.config import (
     INPUT_NAMES,
     OPTIONS,
@@ -36,22 +39,24 @@ from ggufvocab.formats.hf.disputes import with_disputes, written_settings
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.hf.version_2 import is_version_2, roles_in
 from ggufvocab.formats.hf.writer import dumps
-from ggufvocab.formats.hub_sources import fetch_side_files
-from ggufvocab.formats.sources import holds_tokenizer
 from ggufvocab.formats.text import read_text
+from ggufvocab.locations import Source
 from ggufvocab.vocab import Vocab, with_unread, with_warnings
 
-_TEXT_FILES = (
-    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "config.json"),
-    *("vocab.json", "vocab.txt", "merges.txt", "tekken.json"),
-    *("chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja"),
+_TEXT_FILES = tuple(pattern for pattern, file in SIDE_FILES.items() if file.is_text)
+# These are copied as they are.
+_OTHER_FILES = (
+    *FORMATS["sentencepiece"].patterns,
+    *FORMATS["tiktoken"].patterns,
+    *(pattern for pattern in SIDE_FILES if pattern not in _TEXT_FILES),
 )
-_OTHER_FILES = ("*.model", "*.spm", "*.tiktoken", "*.codes")
+_GENERATED = "sentencepiece.sentencepiece_model_pb2"
+_SETTINGS = ("chat_template", "clean_up_tokenization_spaces", "model_max_length", "split_special_tokens")
 
 
 @contextmanager
 def in_plain_utf8(folder: Path) -> Iterator[Path]:
-    """The folder, or a copy of its tokenizer if a file has a BOM or is UTF-16. A failure inside names its file."""
+    """Yields the folder, or a UTF-8 copy if a file has a BOM or is UTF-16. A failure inside names its file."""
     texts, others = _files(folder, _TEXT_FILES), _files(folder, _OTHER_FILES)
     note_inputs(*texts, *others, *folder.glob("*.json"))
     marked = [path for path in texts if json.detect_encoding(read_bytes(path, limit=4)) != "utf-8"]
@@ -70,7 +75,10 @@ def in_plain_utf8(folder: Path) -> Iterator[Path]:
             yield Path(temporary)
     except Exception:
         for path in texts:  # transformers does not say which file it could not read
-            optional_object(path) if path.suffix == ".json" else read_text(path)
+            if path.suffix == ".json":
+                optional_object(path)
+            else:
+                read_text(path)
         raise
     for path in marked:
         message = f"{printable(str(path))} has a BOM or is UTF-16, which transformers itself refuses or misreads."
@@ -81,11 +89,8 @@ def _files(folder: Path, patterns: tuple[str, ...]) -> list[Path]:
     return [path for pattern in patterns for path in sorted(folder.glob(pattern)) if path.is_file()]
 
 
-_GENERATED = "sentencepiece.sentencepiece_model_pb2"
-
-
 def load_auto(name: str) -> Any:
-    """A repository's own code is never run."""
+    """Loads a folder or a Hub name with AutoTokenizer. A repository's own code is never run."""
     if not Path(name).is_dir():
         return _load(name)
     with in_plain_utf8(Path(name)) as folder:
@@ -101,7 +106,6 @@ def _load(name: str) -> Any:
     import transformers
     from transformers.models.auto import tokenization_auto
 
-    _mend_sentencepiece()
     loader: Any = transformers.AutoTokenizer
     options: dict[str, Any] = {}
     plain, is_4 = transformers.PreTrainedTokenizerFast, not hasattr(transformers, "TokenizersBackend")
@@ -118,22 +122,27 @@ def _load(name: str) -> Any:
         loader = plain if declared == "TokenizersBackend" else loader
         if isinstance(extra := settings.get("extra_special_tokens"), list):
             options = {"extra_special_tokens": {}, "additional_special_tokens": extra}
-    return loader.from_pretrained(name, trust_remote_code=False, **options)
+    with _readable_sentencepiece():
+        return loader.from_pretrained(name, trust_remote_code=False, **options)
 
 
-def _mend_sentencepiece() -> None:
-    """transformers reads a .model with sentencepiece's generated module, which only the newest protobuf can import."""
-    try:
-        importlib.import_module(_GENERATED)
-    except Exception:  # an ImportError or protobuf's VersionError, by the release
-        sys.modules[_GENERATED] = importlib.import_module("transformers.utils.sentencepiece_model_pb2_new")
+@contextmanager
+def _readable_sentencepiece() -> Iterator[None]:
+    """transformers reads a .model with sentencepiece's generated module, which only the newest protobuf can import.
 
-
-_SETTINGS = ("chat_template", "clean_up_tokenization_spaces", "model_max_length", "split_special_tokens")
+    Where that fails, transformers' own copy stands in for the length of the call.
+    """
+    with ExitStack() as stack:
+        try:
+            importlib.import_module(_GENERATED)
+        except Exception:  # an ImportError or protobuf's VersionError, by the release
+            sys.modules[_GENERATED] = importlib.import_module("transformers.utils.sentencepiece_model_pb2_new")
+            stack.callback(sys.modules.pop, _GENERATED, None)
+        yield
 
 
 def require_tokenizers(what: str) -> None:
-    """Version 1 has no trainers, and another interface for the rest."""
+    """Refuses `what` unless tokenizers 0.x is installed. Version 1 has no trainers, and another interface."""
     try:
         from tokenizers import __version__ as version
     except ImportError:
@@ -147,8 +156,8 @@ def needing(what: str, library: str) -> ReferenceFailedError:
     return ReferenceFailedError(f"{what} needs {library}.\n{step}")
 
 
-def _auto_tokenizer(source: str | os.PathLike[str], warnings: list[str]) -> Any:
-    """Adds to `warnings` what transformers says of the tokenizer as it loads."""
+def read_auto(source: Source) -> tuple[Any, Vocab]:
+    """Returns what AutoTokenizer makes of a folder or a Hub name, and its vocabulary."""
     name = os.fspath(source)
     is_folder = Path(name).is_dir()
     if is_folder and not holds_tokenizer(Path(name)):
@@ -156,21 +165,20 @@ def _auto_tokenizer(source: str | os.PathLike[str], warnings: list[str]) -> Any:
             f"{printable(name)} holds no tokenizer: it has no tokenizer.json, .model or vocab file.\n"
             "Give the model's own folder. For llama.cpp, give the path of llama-tokenize itself."
         )
-    # Without this, transformers announces that PyTorch is absent, which a tokenizer does not need.
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
-        import transformers  # noqa: F401
+        with _transformers_log():  # it announces that PyTorch is absent, which a tokenizer does not need
+            import transformers  # noqa: F401
     except ImportError:
         what = f"Reading {printable(name)}" if is_folder else f"{printable(name)} is no path here, and a Hub name"
         raise needing(what, "transformers") from None
     try:
-        with _collecting(warnings):
-            return load_auto(name)
+        with _transformers_log() as records:
+            tokenizer = load_auto(name)
     except GGUFVocabError:
         raise
     except Exception as error:  # transformers and tokenizers raise every kind, the bare one included
         cause = gist(error)
-        if "trust_remote_code" in str(error):
+        if _refuses_own_code(error):
             cause, step = "it needs the repository's own code, which is never run", "Give its tokenizer.json or .model."
         elif is_folder:
             step = "Check that the folder holds a tokenizer, or give its tokenizer.json or .model."
@@ -178,14 +186,9 @@ def _auto_tokenizer(source: str | os.PathLike[str], warnings: list[str]) -> Any:
             cause = f"no such path exists, and the Hub does not give it ({cause})"
             step = "Check its spelling; for a Hub name, the network and HF_TOKEN too."
         raise SourceError(f"AutoTokenizer cannot load {printable(name)}: {cause}.\n{step}") from None
-
-
-@without_collecting()
-def read_auto(source: str | os.PathLike[str]) -> tuple[Any, Vocab]:
-    """What AutoTokenizer makes of a folder or a Hub name, and its vocabulary."""
-    warnings: list[str] = []
-    tokenizer = _auto_tokenizer(source, warnings)
-    return tokenizer, _vocab_of(tokenizer, warnings)
+    # The other loggers speak of the model's own settings.
+    logged = dict.fromkeys(" ".join(record.getMessage().split()) for record in records if "tokeniz" in record.name)
+    return tokenizer, _vocab_of(tokenizer, list(logged))
 
 
 def _vocab_of(tokenizer: Any, logged: Sequence[str]) -> Vocab:
@@ -200,7 +203,7 @@ def _vocab_of(tokenizer: Any, logged: Sequence[str]) -> Vocab:
     if tokenizer.backend_tokenizer.get_vocab_size(False) <= len(added) and set(tokenizer.get_vocab()) <= added:
         # Given a config.json alone, transformers builds an empty tokenizer of the right class.
         raise SourceError(f"{source} holds no vocabulary.\nAdd its tokenizer.json, or its .model or vocab file.")
-    warnings = [f"transformers warns: {printable(one)}" for one in logged]
+    warnings = [f"transformers warns: {printable(message)}" for message in logged]
     files, unread = _side_files(str(tokenizer.name_or_path))
     beside = cache(lambda file: optional_object(path) if (path := files.get(file)) else {})
     config = replace(config_of(_settings_of(tokenizer)), pieces=pieces_in(tokenizer.init_kwargs.get("vocab_file")))
@@ -212,13 +215,13 @@ def _vocab_of(tokenizer: Any, logged: Sequence[str]) -> Vocab:
     overruled = written.get("pre") if vocab.model == "gpt2" and written.get("pre") != vocab.pre else None
     vocab = vocab.replace(facts=replace(vocab.facts, overruled_pre=overruled))
     # transformers sets this where it knows that the pattern is wrong, and leaves it so.
-    flags = (getattr(one, "fix_mistral_regex", None) for one in (tokenizer, tokenizer.backend_tokenizer))
+    flags = (getattr(part, "fix_mistral_regex", None) for part in (tokenizer, tokenizer.backend_tokenizer))
     vocab = with_disputes(vocab, beside, written, wrong_pattern=False in flags)
     return with_unread(with_warnings(vocab, *warnings), unread)
 
 
 def _settings_of(tokenizer: Any) -> dict[str, Any]:
-    """As tokenizer_config.json would state them. Its class has defaults of its own, such as Llama's left padding."""
+    """Returns the settings as tokenizer_config.json would state them, with class defaults such as left padding."""
     from transformers import PreTrainedTokenizerBase
 
     settings = {name: getattr(tokenizer, name, tokenizer.init_kwargs.get(name)) for name in (*_SETTINGS, *OPTIONS)}
@@ -229,24 +232,40 @@ def _settings_of(tokenizer: Any) -> dict[str, Any]:
 
 
 @contextmanager
-def _collecting(warnings: list[str]) -> Iterator[None]:
-    logger, kept = logging.getLogger("transformers"), BufferingHandler(capacity=1000)
-    level, handlers, propagates = logger.level, logger.handlers, logger.propagate
-    # transformers says some things once in a process, and each report needs them.
-    getattr(getattr(logger, "warning_once", None), "cache_clear", lambda: None)()
-    logger.handlers, logger.propagate = [kept], False
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.handlers, logger.propagate = handlers, propagates
-        logger.setLevel(level)
-    # The others are about the model's own settings.
-    warnings += dict.fromkeys(" ".join(one.getMessage().split()) for one in kept.buffer if "tokeniz" in one.name)
+def _transformers_log() -> Iterator[list[logging.LogRecord]]:
+    """Yields the warnings that transformers logs in this thread, and keeps them from its own handlers meanwhile.
+
+    No level is changed, so a program that has silenced transformers gets none.
+    """
+    logger, listener, thread = logging.getLogger("transformers"), BufferingHandler(capacity=1000), get_ident()
+    listener.setLevel(logging.WARNING)
+    listener.addFilter(lambda _: get_ident() == thread)
+
+    def is_another_threads(_: logging.LogRecord) -> bool:
+        return get_ident() != thread
+
+    with ExitStack() as stack:
+        for filterer in (logger, *logger.handlers):
+            filterer.addFilter(is_another_threads)
+            stack.callback(filterer.removeFilter, is_another_threads)
+        logger.addHandler(listener)
+        stack.callback(logger.removeHandler, listener)
+        yield listener.buffer
 
 
-def from_json_file(path: Path) -> Vocab:
+def _refuses_own_code(error: Exception) -> bool:
+    """Returns whether transformers raised `error` because only the repository's own code could load it."""
+    return any(frame.f_code.co_name == "resolve_trust_remote_code" for frame, _ in walk_tb(error.__traceback__))
+
+
+def from_folder(source: Source) -> Vocab:
+    """Returns the vocabulary that AutoTokenizer makes of a folder or a Hub name."""
+    return read_auto(source)[1]
+
+
+def from_json_file(location: Source) -> Vocab:
     """A tokenizer.json as it is written. The files beside it, if it has that very name, give roles and templates."""
+    path = Path(location)
     content, source = json_content(path), printable(str(path))
     pipeline, sides, roles = read_pipeline(content, source), sides_in(content), roles_in(content)
     if path.name == "tokenizer.json":
@@ -270,11 +289,13 @@ def _side_files(name: str) -> tuple[Mapping[str, Path], tuple[str, ...]]:
     """The files of a folder or of a repository by name, and the names of those that could not be fetched."""
     if Path(name).is_dir():
         return {path.name: path for path in Path(name).glob("*.json") if path.is_file()}, ()
-    return fetch_side_files(name)
+    from ggufvocab.container.hub import fetch_side_files
+
+    return fetch_side_files(name, OPTIONAL_FILES)
 
 
 def _written_settings(path: Path | None) -> Mapping[str, Any]:
-    """GPT2Tokenizer and its like build their own steps, whatever the repository's tokenizer.json has."""
+    """Returns the settings of the tokenizer.json on the disk, whose steps GPT2Tokenizer and its like ignore."""
     with suppress(GGUFVocabError):
         return written_settings(json_content(path), "") if path else {}
     return {}

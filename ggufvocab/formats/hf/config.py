@@ -12,6 +12,7 @@ from typing import Any
 
 from ggufvocab.base.messages import quoted
 from ggufvocab.errors import DamagedFileError, GGUFVocabError
+from ggufvocab.formats import FORMATS
 from ggufvocab.formats.files import optional_object
 from ggufvocab.formats.sentencepiece import from_sentencepiece
 from ggufvocab.formats.text import read_text
@@ -50,7 +51,7 @@ class Config:
 
     @property
     def text_model(self) -> Mapping[str, Any]:
-        """A multimodal model keeps its language model's settings apart."""
+        """The settings of a multimodal model's language model, which config.json keeps apart."""
         return inner if isinstance(inner := self.model.get("text_config"), dict) else {}
 
     @property
@@ -59,12 +60,12 @@ class Config:
 
     @property
     def stated_sizes(self) -> list[object]:
-        return [whole_number(one.get("vocab_size")) for one in (self.text_model, self.model)]
+        return [whole_number(file.get("vocab_size")) for file in (self.text_model, self.model)]
 
     @property
     def stop_ids(self) -> list[object]:
-        """As they are written. As in transformers, the first file that names any overrules the next."""
-        stated = (one.get("eos_token_id") for one in (self.generation, self.model, self.text_model))
+        """The stop tokens as written, valid or not. As in transformers, the first file that names any counts."""
+        stated = (file.get("eos_token_id") for file in (self.generation, self.model, self.text_model))
         found: object = next((ids for ids in stated if ids not in (None, [])), [])
         return _listed(found)
 
@@ -123,7 +124,7 @@ def files_in(folder: Path) -> Beside:
 
 
 def config_in(folder: Path, beside: Beside | None = None) -> Config:
-    """Where two files speak of one thing, the one that transformers obeys counts."""
+    """Reads a folder's side files. Where two of them state one setting, it takes the one that transformers obeys."""
     beside = beside or files_in(folder)
     settings, roles = beside("tokenizer_config.json"), beside("special_tokens_map.json")
     config = config_of({**roles, **settings} if "added_tokens_decoder" in settings else {**settings, **roles})
@@ -135,7 +136,7 @@ def config_in(folder: Path, beside: Beside | None = None) -> Config:
 
 
 def _template_in(file: Path) -> str:
-    """With every line ending as LF, since transformers reads it in text mode."""
+    """Reads a template with every line ending as LF, since transformers reads it in text mode."""
     return io.StringIO(read_text(file).decode(), newline=None).read()
 
 
@@ -152,7 +153,7 @@ def config_of(settings: Mapping[str, Any]) -> Config:
 
 
 def with_model_files(config: Config, beside: Beside) -> Config:
-    """With what the files that AutoTokenizer does not read say. A processor keeps its template in one of them."""
+    """Adds what the model's own files say, and a processor's chat template. AutoTokenizer reads none of these."""
     return replace(
         config,
         templates=config.templates or _templates(beside("chat_template.json").get("chat_template")),
@@ -163,7 +164,7 @@ def with_model_files(config: Config, beside: Beside) -> Config:
 
 def pieces_in(path: Any) -> Vocab | None:
     """The SentencePiece model behind a tokenizer, which alone has the pieces' types and BPE's scores."""
-    if path is not None and str(path).endswith((".model", ".spm")):
+    if path is not None and str(path).endswith(FORMATS["sentencepiece"].suffixes):
         with suppress(GGUFVocabError):  # tiktoken's files carry the same suffix
             return from_sentencepiece(path)
     return None
@@ -187,7 +188,7 @@ def _templates(found: Any) -> dict[str, str]:
 
 
 def whole_number(value: object) -> object:
-    """Some programs write 2048 as 2048.0."""
+    """Returns 2048 for 2048.0, as some programs write it, and any other value unchanged."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

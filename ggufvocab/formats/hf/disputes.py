@@ -33,16 +33,17 @@ def written_settings(content: str, source: str) -> dict[str, Any]:
 
 
 def as_trained(source: Vocab) -> Vocab:
-    """A model was trained with its tokenizer.json's pre-tokenizer, even where AutoTokenizer runs another."""
+    """Returns the source with the pre-tokenizer of its tokenizer.json, which the model was trained with."""
     return source.replace(pre=pre) if (pre := source.facts.overruled_pre) else source
 
 
 def with_disputes(vocab: Vocab, beside: Beside, written: Mapping[str, Any], *, wrong_pattern: bool = False) -> Vocab:
-    """`vocab` is the source as it runs here, and `written` has the settings of its tokenizer.json."""
+    """Records in `vocab` the settings that its files state in two ways. `written` has those of its tokenizer.json."""
     found = list(_of_settings(vocab, beside("tokenizer_config.json"), written))
     # transformers 4.57 gives that warning for other makers' models too.
-    if wrong_pattern and beside("config.json").get("model_type") in _MISTRAL_TYPES and vocab.model == "gpt2":
-        found += [("pre", "tekken", _MISTRAL_PATTERN)] if vocab.pre != "tekken" else []
+    is_mistrals = wrong_pattern and beside("config.json").get("model_type") in _MISTRAL_TYPES
+    if is_mistrals and vocab.model == "gpt2" and vocab.pre != "tekken":
+        found.append(("pre", "tekken", _MISTRAL_PATTERN))
     ours, theirs = vocab.chat_templates.get("default"), beside("chat_template.json").get("chat_template")
     if ours and isinstance(theirs, str) and ours.removesuffix("\n") != theirs.removesuffix("\n"):
         cause = f"{_ITSELF}: chat_template.json holds another template than AutoTokenizer's."
@@ -51,7 +52,7 @@ def with_disputes(vocab: Vocab, beside: Beside, written: Mapping[str, Any], *, w
 
 
 def as_file_reads(source: Vocab, file: Vocab) -> Vocab:
-    """The source with the file's reading of each dispute that lies outside the steps that cut up a text."""
+    """Returns the source with the GGUF's value for each disputed setting, except those that split a text."""
     changes = {
         name: other
         for name, other, _ in source.facts.disputed

@@ -11,9 +11,9 @@ from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import CONTINUATION, byte_token, padding_token
 from ggufvocab.errors import DamagedFileError, GGUFVocabError, LimitError, VocabError
 from ggufvocab.formats.charsmap import parse_charsmap
-from ggufvocab.formats.files import parse_object, without_collecting
+from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.hf import rows
-from ggufvocab.formats.hf.rows import Json, Stage, UnsupportedStepError, count, flag, text
+from ggufvocab.formats.hf.rows import Json, Section, UnsupportedStepError, count, flag, text
 from ggufvocab.formats.hf.scores import as_tokenizers_reads, narrowed
 from ggufvocab.formats.hf.version_2 import in_version_1
 from ggufvocab.formats.tokenizer_json.known_fields import require_known_fields, require_known_version
@@ -32,7 +32,6 @@ from ggufvocab.tokens import ABSENT, TokenOptions, TokenType
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RuntimeError)
 
 
-@without_collecting()
 def read_recipe(content: str, source: str) -> Recipe:
     """Takes the text of either version, and returns its steps as tokenizers 0.23 would run them."""
     document = parse_object(content, source)
@@ -79,7 +78,7 @@ class _Reader:
         tokens = Strings.of([texts[at].encode() if at in texts else padding_token(at) for at in range(size)])
         pieces, types = np.zeros(size, bool), np.full(size, ABSENT, np.int32)
         pieces[own], types[list(texts)] = True, TokenType.NORMAL
-        types[[one.id for one in specials if one.control]] = TokenType.CONTROL
+        types[[token.id for token in specials if token.control]] = TokenType.CONTROL
         decoders = self._steps(rows.DECODER) if self._document.get("decoder") else [Join(" ")]
         return Recipe(
             specials=MatchSpecials(specials),
@@ -91,7 +90,7 @@ class _Reader:
         )
 
     def _added_tokens(self) -> tuple[Special, ...]:
-        """The library pays no heed to their stated ids: one that the model lacks takes the next free id."""
+        """Returns the added tokens. As in the library, one that the model lacks takes the next free id, not its own."""
         ids: dict[str, int] = {}
         found, following = {}, len(self._texts)
         for entry in self._document.get("added_tokens") or ():
@@ -107,20 +106,23 @@ class _Reader:
                 found[token] = Special(token, content.encode(), bool(entry.get("special")), options)
         return tuple(found[token] for token in sorted(found))
 
-    def _entries(self, stage: Stage) -> list[Json]:
-        if len(entries := stage.entries(self._document)) > MAX_STEPS:
-            raise LimitError(f"{self._source} has {len(entries):,} {stage.noun}s.\nThe limit is {MAX_STEPS}.")
+    def _entries(self, section: Section) -> list[Json]:
+        if len(entries := section.entries(self._document)) > MAX_STEPS:
+            raise LimitError(f"{self._source} has {len(entries):,} {section.noun}s.\nThe limit is {MAX_STEPS}.")
         return entries
 
-    def _steps(self, stage: Stage) -> list[Any]:
-        by_type, steps = {row.name: row for row in stage.rows}, list[Any]()
-        for entry in self._entries(stage):
-            if stage is rows.PRE_TOKENIZER and entry["type"] == "ByteLevel":
-                steps += [AddSpace()] * flag(entry.get("add_prefix_space", False))
-                steps += [Split(Pattern(GPT2))] * flag(entry.get("use_regex", True)) + [ByteLevel()]
+    def _steps(self, section: Section) -> list[Any]:
+        by_type, steps = {row.name: row for row in section.rows}, list[Any]()
+        for entry in self._entries(section):
+            if section is rows.PRE_TOKENIZER and entry["type"] == "ByteLevel":
+                if flag(entry.get("add_prefix_space", False)):
+                    steps.append(AddSpace())
+                if flag(entry.get("use_regex", True)):
+                    steps.append(Split(Pattern(GPT2)))
+                steps.append(ByteLevel())
                 continue
             if entry["type"] not in by_type:
-                raise self._unknown(stage.noun, entry["type"])
+                raise self._unknown(section.noun, entry["type"])
             step = by_type[entry["type"]].read(entry)
             if (pattern := getattr(step, "pattern", None)) and pattern.is_regex:
                 from ggufvocab.patterns.regex_words import pattern_problem
@@ -211,7 +213,7 @@ class _Reader:
         return Strings.of([left.encode() + b"\xff" + right.encode() for left, right in pairs]), b"\xff"
 
     def _template(self, size: int) -> Template:
-        """Runs the post-processors on stand-ins for the texts."""
+        """Returns what the post-processors add, found by running them on stand-ins for the texts."""
         entries = self._entries(rows.POST_PROCESSOR)
         shapes = []
         for parts in ([[Item(TEXT)]], [[Item(TEXT)], [Item(SECOND_TEXT, 1)]]):
@@ -244,13 +246,13 @@ class _Reader:
 
 def _templated(entry: Json, item: Json, parts: list[list[Item]]) -> list[Item]:
     if found := item.get("Sequence"):
-        return [Item(one.id, count(found["type_id"])) for one in parts[("A", "B").index(found["id"])]]
+        return [Item(text.id, count(found["type_id"])) for text in parts[("A", "B").index(found["id"])]]
     found = item["SpecialToken"]
     return [Item(count(token), count(found["type_id"])) for token in entry["special_tokens"][found["id"]]["ids"]]
 
 
 def _implied_type(model: Json) -> str:
-    """Files from 2020 do not name their model's type."""
+    """Returns the type of a model that does not state it, as in files from 2020."""
     if "merges" in model:
         return "BPE"
     if isinstance(model.get("vocab"), list):

@@ -44,7 +44,7 @@ def _length(value: Any) -> int:
     return int(value)
 
 
-class Key(NamedTuple):
+class Setting(NamedTuple):
     """A step's setting under its name in the file."""
 
     name: str
@@ -56,7 +56,7 @@ class Key(NamedTuple):
 class Row(NamedTuple):
     name: str
     step: type[Step]
-    keys: Mapping[str, Key] = MappingProxyType({})  # by the step's field
+    keys: Mapping[str, Setting] = MappingProxyType({})  # by the step's field
     # For the few steps whose settings do not match the file's keys one for one.
     read_rest: Callable[[Json], Json] = lambda entry: {}
     write_rest: Callable[[Any], Json] = lambda step: {}
@@ -80,15 +80,15 @@ _BEHAVIORS = {
     "MergedWithNext": "merged-with-next",
     "Contiguous": "contiguous",
 }
-_KEEP = Key("behavior", _BEHAVIORS.__getitem__, {keep: name for name, keep in _BEHAVIORS.items()}.get, "Isolated")
-_PATTERN = Key(
+_KEEP = Setting("behavior", _BEHAVIORS.__getitem__, {keep: name for name, keep in _BEHAVIORS.items()}.get, "Isolated")
+_PATTERN = Setting(
     "pattern",
     lambda found: Pattern(text(found["Regex"])) if "Regex" in found else Pattern(text(found["String"]), False),
     lambda pattern: {"Regex" if pattern.is_regex else "String": pattern.text},
 )
-_CONTENT = Key("content", text)
-_REPLACEMENT = Key("replacement", _character)
-_CLEANUP = Key("cleanup", flag, default=True)
+_CONTENT = Setting("content", text)
+_REPLACEMENT = Setting("replacement", _character)
+_CLEANUP = Setting("cleanup", flag, default=True)
 
 
 def _scheme(entry: Json) -> str:
@@ -116,16 +116,16 @@ NORMALIZERS = (
     Row("StripAccents", normalize.StripAccents),
     Row("Nmt", normalize.Nmt),
     Row("ByteLevel", normalize.ByteLetters),
-    Row("Strip", normalize.Strip, {"left": Key("strip_left", flag), "right": Key("strip_right", flag)}),
-    Row("Prepend", normalize.Prepend, {"text": Key("prepend", text)}),
+    Row("Strip", normalize.Strip, {"left": Setting("strip_left", flag), "right": Setting("strip_right", flag)}),
+    Row("Prepend", normalize.Prepend, {"text": Setting("prepend", text)}),
     Row("Replace", normalize.Replace, {"pattern": _PATTERN, "content": _CONTENT}),
     Row(
         "BertNormalizer",
         normalize.BertNormalizer,
         {
-            "clean": Key("clean_text", flag),
-            "pad_ideographs": Key("handle_chinese_chars", flag),
-            "lowercase": Key("lowercase", flag),
+            "clean": Setting("clean_text", flag),
+            "pad_ideographs": Setting("handle_chinese_chars", flag),
+            "lowercase": Setting("lowercase", flag),
         },
         _accents,
         lambda step: {"strip_accents": step.drop_marks != "none"},
@@ -134,7 +134,7 @@ NORMALIZERS = (
         "Precompiled",
         normalize.Charsmap,
         {
-            "blob": Key(
+            "blob": Setting(
                 "precompiled_charsmap",
                 lambda encoded: base64.b64decode(encoded or ""),
                 lambda blob: base64.b64encode(blob).decode(),
@@ -146,19 +146,22 @@ NORMALIZERS = (
 
 # ByteLevel is up to three steps, so the reader and the writer see to it themselves.
 PRE_TOKENIZERS = (
-    Row("Split", split.Split, {"pattern": _PATTERN, "keep": _KEEP, "invert": Key("invert", flag, default=False)}),
+    Row("Split", split.Split, {"pattern": _PATTERN, "keep": _KEEP, "invert": Setting("invert", flag, default=False)}),
     Row("WhitespaceSplit", split.WhitespaceSplit),
     Row("Whitespace", split.Whitespace),
-    Row("Digits", split.Digits, {"individual": Key("individual_digits", flag)}),
+    Row("Digits", split.Digits, {"individual": Setting("individual_digits", flag)}),
     Row("Punctuation", split.Punctuation, {"keep": _KEEP}),
-    Row("CharDelimiterSplit", split.CharDelimiterSplit, {"delimiter": Key("delimiter", _character)}),
+    Row("CharDelimiterSplit", split.CharDelimiterSplit, {"delimiter": Setting("delimiter", _character)}),
     Row("UnicodeScripts", split.UnicodeScripts),
-    Row("FixedLength", split.FixedLength, {"length": Key("length", _length, default=5)}),
+    Row("FixedLength", split.FixedLength, {"length": Setting("length", _length, default=5)}),
     Row("BertPreTokenizer", split.BertPreTokenizer),
     Row(
         "Metaspace",
         split.Metaspace,
-        {"replacement": _REPLACEMENT, "split": Key("split", lambda value: value is None or flag(value), default=True)},
+        {
+            "replacement": _REPLACEMENT,
+            "split": Setting("split", lambda value: value is None or flag(value), default=True),
+        },
         lambda entry: {"prefix": _scheme(entry) != "never", "after_special": _scheme(entry) == "always"},
         lambda step: {"prepend_scheme": scheme_of(step)},
     ),
@@ -182,31 +185,31 @@ DECODERS = (
     Row(
         "WordPiece",
         decode.DecodeWordPiece,
-        {"prefix": Key("prefix", text, default=CONTINUATION.decode()), "cleanup": _CLEANUP},
+        {"prefix": Setting("prefix", text, default=CONTINUATION.decode()), "cleanup": _CLEANUP},
     ),
-    Row("BPEDecoder", decode.DecodeBpe, {"suffix": Key("suffix", text)}),
+    Row("BPEDecoder", decode.DecodeBpe, {"suffix": Setting("suffix", text)}),
     Row(
         "CTC",
         decode.DecodeCtc,
-        {"pad": Key("pad_token", text), "delimiter": Key("word_delimiter_token", text), "cleanup": _CLEANUP},
+        {"pad": Setting("pad_token", text), "delimiter": Setting("word_delimiter_token", text), "cleanup": _CLEANUP},
     ),
     Row("Replace", decode.DecodeReplace, {"pattern": _PATTERN, "content": _CONTENT}),
     Row(
         "Strip",
         decode.DecodeStrip,
-        {"content": Key("content", _character), "start": Key("start", count), "stop": Key("stop", count)},
+        {"content": Setting("content", _character), "start": Setting("start", count), "stop": Setting("stop", count)},
     ),
 )
 
 
-class Stage(NamedTuple):
+class Section(NamedTuple):
     key: str
     parts_key: str  # of a Sequence
     noun: str
     rows: tuple[Row, ...] = ()
 
     def entries(self, document: Json) -> list[Json]:
-        """The document's steps of this stage, with each Sequence taken apart."""
+        """The document's steps of this section, with each Sequence taken apart."""
 
         def flattened(entry: Json | None) -> Iterator[Json]:
             if entry and entry["type"] == "Sequence":
@@ -218,7 +221,7 @@ class Stage(NamedTuple):
         return list(flattened(document.get(self.key)))
 
 
-NORMALIZER = Stage("normalizer", "normalizers", "normalizer", NORMALIZERS)
-PRE_TOKENIZER = Stage("pre_tokenizer", "pretokenizers", "pre-tokenizer", PRE_TOKENIZERS)
-POST_PROCESSOR = Stage("post_processor", "processors", "post-processor")
-DECODER = Stage("decoder", "decoders", "decoder", DECODERS)
+NORMALIZER = Section("normalizer", "normalizers", "normalizer", NORMALIZERS)
+PRE_TOKENIZER = Section("pre_tokenizer", "pretokenizers", "pre-tokenizer", PRE_TOKENIZERS)
+POST_PROCESSOR = Section("post_processor", "processors", "post-processor")
+DECODER = Section("decoder", "decoders", "decoder", DECODERS)

@@ -11,7 +11,10 @@ _POWERS = [float(f"1e{power}") for power in range(309)]
 
 
 def as_tokenizers_reads(number: str) -> float:
-    """It rounds the digits that fit 64 bits to a double, and then scales that by a power of ten, rounding again."""
+    """Returns the float that the tokenizers library reads for `number`, which can be one bit off and so break a tie.
+
+    It rounds the digits that fit 64 bits to a double, and then scales that by a power of ten, rounding again.
+    """
     mantissa, _, exponent = number.lower().partition("e")
     whole, _, fraction = mantissa.lstrip("-").partition(".")
     digits = (whole + fraction).lstrip("0") or "0"
@@ -42,7 +45,7 @@ def score_text(score: float) -> str:
 
 
 def narrowed(scores: NDArray[Any]) -> NDArray[np.floating[Any]]:
-    """As float32, if that rounds none."""
+    """Returns the scores as float32 if that rounds none of them, and otherwise unchanged."""
     with np.errstate(over="ignore"):
         single = scores.astype(np.float32)
     return single if np.array_equal(single, scores) else scores

@@ -46,9 +46,9 @@ def _pattern_of(step: Splitter) -> str | None:
 
 
 def recognise(patterns: Sequence[str], *, ignore_merges: bool, nfc: bool, add_bos: bool, add_sep: bool) -> str | None:
-    """Of the names with these patterns, the first that agrees best in the rest."""
+    """Returns the pre-tokenizer name that has these patterns and best matches the flags, or None if none has them."""
     rows = {name: row for name, row in newest().pretokenizers.items() if row.byte_level}
-    equal = _equal_chains(tuple(patterns), {one for row in rows.values() for one in (row.published, row.patterns)})
+    equal = _equal_chains(tuple(patterns), {known for row in rows.values() for known in (row.published, row.patterns)})
     names = [name for name, row in rows.items() if equal & {row.published, row.patterns}]
 
     def mismatches(name: str) -> tuple[bool, ...]:
@@ -74,7 +74,8 @@ def _steps(patterns: Sequence[str]) -> list[Split]:
 
 
 def _equal_chains(patterns: tuple[str, ...], chains: set[tuple[str, ...]]) -> set[tuple[str, ...]]:
-    """Compiling every row takes most of a second, so those that are spelt the same, or nearly, are tried first."""
+    """Returns those of `chains` that split every text as `patterns` does."""
+    # Compiling every row takes most of a second, so those that are spelt the same, or nearly, are tried first.
     escaped = tuple(pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in patterns)
     for known in patterns, escaped:
         if known in chains and same_patterns(patterns, known):
@@ -102,7 +103,7 @@ def model_of(recipe: Recipe) -> str:
 
 
 def settings_of(recipe: Recipe) -> dict[str, Any]:
-    """As `Vocab.replace` takes them, for a simplified recipe."""
+    """Returns the GGUF settings for a simplified recipe, as `Vocab.replace` takes them."""
     model, (before, after) = model_of(recipe), recipe.post.sides
     settings: dict[str, Any] = {"pre": "whitespace" if model == "whitespace" else "default"}
     settings |= {"add_bos": len(before) == 1, "add_eos": len(after) == 1, "add_sep": len(separator(recipe)) == 1}
@@ -111,7 +112,8 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
     if model in ("bert", "whitespace"):
         settings |= _casing(recipe, accents=model == "bert")
     elif model == "gpt2":
-        settings |= {"add_space_prefix": True} if recipe.find(split.AddSpace) else {}
+        if recipe.find(split.AddSpace):
+            settings["add_space_prefix"] = True
         patterns, whole_words = patterns_of(recipe), getattr(recipe.model, "whole_words", "no") == "all"
         flags = {name: bool(settings.get(name)) for name in ("nfc", "add_bos", "add_sep")}
         settings["pre"] = None if patterns is None else recognise(patterns, ignore_merges=whole_words, **flags)
@@ -127,7 +129,8 @@ def separator(recipe: Recipe) -> list[int]:
 
 
 def _metaspace(recipe: Recipe) -> split.Metaspace | None:
-    return next((one for one in recipe.split if isinstance(one, split.Metaspace) and one.replacement == MARK), None)
+    steps = (step for step in recipe.split if isinstance(step, split.Metaspace))
+    return next((step for step in steps if step.replacement == MARK), None)
 
 
 def _casing(recipe: Recipe, *, accents: bool) -> dict[str, bool]:

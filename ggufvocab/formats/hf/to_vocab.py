@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeGuard
 
@@ -32,8 +32,11 @@ from ggufvocab.vocab import SourceFacts, Vocab, context_length_key, with_templat
 _LOOKS_SPECIAL = re.compile(r"<\|.*\|>|<｜.*｜>|<unused.*>|<pad>|<mask>|<2mass>|\[@BOS@\]".encode(), re.DOTALL)
 
 
-class Layout:
-    """`kind` is the GGUF model. `pieces` is the SentencePiece model, which alone has types and SPM's own scores."""
+class TokenArrays:
+    """A recipe's tokens, types, scores and merges, as a GGUF stores them.
+
+    `kind` is the GGUF model. `pieces` is the SentencePiece model, which alone has types and SPM's own scores.
+    """
 
     def __init__(self, recipe: Recipe, kind: str, pieces: Vocab | None = None) -> None:
         self._recipe, self._model, self._kind = recipe, recipe.model, kind
@@ -66,12 +69,12 @@ class Layout:
 
     def _type_special_tokens(self) -> None:
         recipe, model = self._recipe, self._model
-        for one in recipe.specials.tokens:
-            control = one.control or bool(_LOOKS_SPECIAL.fullmatch(one.text))
-            self.types[one.id] = TokenType.CONTROL if control else TokenType.USER_DEFINED
+        for special in recipe.specials.tokens:
+            control = special.control or bool(_LOOKS_SPECIAL.fullmatch(special.text))
+            self.types[special.id] = TokenType.CONTROL if control else TokenType.USER_DEFINED
             # The score is all that tells an added token from a user-defined piece once it is in a GGUF.
-            if not (control and model.pieces[one.id]):
-                self.scores[one.id] = ADDED_SCORE
+            if not (control and model.pieces[special.id]):
+                self.scores[special.id] = ADDED_SCORE
         if model.unknown_id is not None:
             self.types[model.unknown_id] = TokenType.UNKNOWN if self._kind in ("t5", "llama") else TokenType.CONTROL
         whole = recipe.find(KeepWhole) if self._kind == "llama" else None
@@ -85,7 +88,9 @@ class Layout:
         """The tokens as llama.cpp reads them. It aborts on two that are equal, so one gives way."""
         tokens = self._word_pieces() if self._kind == "bert" else self._model.tokens
         # User-defined tokens are matched in raw text, where Gemma's runs of U+2581 are runs of spaces.
-        added = (one.id for one in self._recipe.specials.tokens if self.types[one.id] == TokenType.USER_DEFINED)
+        added = (
+            special.id for special in self._recipe.specials.tokens if self.types[special.id] == TokenType.USER_DEFINED
+        )
         spaces = {token: with_spaces(tokens[token]) for token in added if self._kind != "bert"}
         tokens = tokens.with_items({at: text for at, text in spaces.items() if text.isspace() and text not in tokens})
         # Of two equal pieces, Hugging Face only ever gives the later. llama.cpp ends a token at a NUL.
@@ -119,14 +124,14 @@ class Layout:
             self.scores[ids[ids >= 0]] = pieces.scores[ids >= 0]
 
     def _score_by_merges(self, model: Bpe) -> None:
-        """SPM merges first the pair whose result scores highest, so a piece's score is minus its first merge's rank."""
+        """Scores each piece by minus its first merge's rank, since SPM merges first what scores highest."""
         results: Iterable[bytes] = (left + right[len(model.continuation) :] for left, right in model.pairs())
         if not model.continuation:  # the same but quicker, as each merge has one separator
             data, offsets = model.merges.data.replace(model.separator, b""), model.merges.offsets
             results = Strings(data, offsets - np.arange(len(offsets)))
         ranks = {text: rank for rank, text in enumerate(dict.fromkeys(results))}
         ranked = model.pieces & (self.types != TokenType.BYTE)
-        ranked[[one.id for one in self._recipe.specials.tokens]] = False
+        ranked[[special.id for special in self._recipe.specials.tokens]] = False
         texts = (text for text, wanted in zip(model.tokens, ranked.tolist(), strict=True) if wanted)
         self.scores[ranked] = [-float(ranks.setdefault(text, len(ranks))) for text in texts]
 
@@ -159,27 +164,30 @@ class Pipeline:
         return settings_of(self.simplified)
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.simplified, self.model)
+    def layout(self) -> TokenArrays:
+        return TokenArrays(self.simplified, self.model)
+
+
+@dataclass(frozen=True)
+class _Document:
+    content: str
+    label: str = field(compare=False)  # for errors only, so that one text under two names is read once
 
 
 def read_pipeline(content: str, source: str) -> Pipeline:
-    """`verify` and `convert` ask for the same one many times, under several names."""
-    slot = _slot(content)
-    if not slot:
-        slot.append(Pipeline(read_recipe(content, source), is_version_2=is_version_2(content)))
-    return slot[0]
+    """Parses a tokenizer.json. The last few are kept, since `verify` and `convert` ask for the same one many times."""
+    return _read_pipeline(_Document(content, source))
 
 
 @lru_cache(maxsize=3)
-def _slot(content: str) -> list[Pipeline]:
-    return []
+def _read_pipeline(document: _Document) -> Pipeline:
+    return Pipeline(read_recipe(document.content, document.label), is_version_2=is_version_2(document.content))
 
 
 def from_tokenizer_json(content: str, *, source: str = "tokenizer.json", config: Config | None = None) -> Vocab:
     pipeline, config = read_pipeline(content, source), config or Config()
     recipe, model = pipeline.simplified, pipeline.model
-    layout = Layout(recipe, model, config.pieces) if config.pieces else pipeline.layout
+    layout = TokenArrays(recipe, model, config.pieces) if config.pieces else pipeline.layout
     if (size := config.vocab_size) > MAX_ARRAY_ITEMS:
         raise LimitError(f"{source} asks for {size:,} tokens.\nThe limit is {MAX_ARRAY_ITEMS:,}.")
     padding = range(len(layout.tokens), size)
@@ -187,7 +195,7 @@ def from_tokenizer_json(content: str, *, source: str = "tokenizer.json", config:
     before, after = recipe.post.sides
     encoder = model == "bert" or (len(before), len(after)) == (1, 1)
     type_count = config.model.get("type_vocab_size")
-    options = {one.id: one.options for one in recipe.specials.tokens}
+    options = {special.id: special.options for special in recipe.specials.tokens}
     facts = SourceFacts("hf", content, split_special_tokens=config.split_special_tokens, options=config.options)
     vocab = Vocab(source=source, token_options=options, facts=facts).replace(
         architecture="bert" if encoder else "t5" if after else "gpt2" if model == "whitespace" else model,
@@ -209,8 +217,9 @@ def from_tokenizer_json(content: str, *, source: str = "tokenizer.json", config:
         key = context_length_key(vocab)
         vocab = vocab.replace_fields({key.name: key.field(length)})
     vocab = with_templates(vocab, _named_for_gguf(config.templates))
-    if warnings := [*_unusable(config), *[_SANITIZING] * (SANITIZES in dict(config.options))]:
-        vocab = with_warnings(vocab, *warnings)
+    vocab = with_warnings(vocab, *_unusable(config))
+    if SANITIZES in dict(config.options):
+        vocab = with_warnings(vocab, _SANITIZING)
     return _with_model_size(_with_stop_ids(vocab, config.stop_ids), size, recipe)
 
 
@@ -230,7 +239,7 @@ def _as_written(values: list[object]) -> str:
 
 
 def _named_for_gguf(templates: Mapping[str, str]) -> dict[str, str]:
-    """llama.cpp's converter keeps only a name's letters and digits. One that would then be another's stays as it is."""
+    """Renames templates to letters, digits and underscores, as llama.cpp's converter does, unless two would clash."""
     named: dict[str, str] = {}
     for name in sorted(templates, key=lambda name: name != "default"):
         plain = re.sub(r"[^A-Za-z0-9]", "_", name)
@@ -251,7 +260,7 @@ def _with_stop_ids(vocab: Vocab, stated: list[object]) -> Vocab:
 
 
 def _with_model_size(vocab: Vocab, size: int, recipe: Recipe) -> Vocab:
-    """Added tokens may lie beyond the model's last row. If the model needs one, it is vocab_size that is wrong."""
+    """Records `size` if only added tokens that the model never needs lie beyond it, and else warns that it is wrong."""
     if not 0 < size < len(vocab):
         return vocab
     roles = (vocab.special_ids.get(role, 0) for role in ("bos", "eos", "unk"))
@@ -272,7 +281,7 @@ def _clean_spaces(recipe: Recipe, config: Config) -> bool | None:
     return None if (decoder := recipe.find(DecodeWordPiece)) and decoder.cleanup else False
 
 
-def _roles(recipe: Recipe, layout: Layout, config: Config, *, is_bert: bool) -> dict[str, int]:
+def _roles(recipe: Recipe, layout: TokenArrays, config: Config, *, is_bert: bool) -> dict[str, int]:
     find = recipe.model.tokens.find
     roles = {role: token for role, text in config.roles.items() if (token := find(text)) is not None}
     if not config.roles:

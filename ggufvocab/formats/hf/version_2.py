@@ -17,7 +17,7 @@ import re
 from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import from_letters
 from ggufvocab.formats.hf import rows
-from ggufvocab.formats.hf.rows import Json, Stage, UnsupportedStepError, count, flag, text
+from ggufvocab.formats.hf.rows import Json, Section, UnsupportedStepError, count, flag, text
 from ggufvocab.formats.hf.scores import as_tokenizers_reads
 from ggufvocab.formats.hf.writer import byte_level, dumps
 from ggufvocab.formats.tokenizer_json.fancy_regex import in_oniguruma
@@ -53,8 +53,8 @@ def in_version_1(content: str, source: str) -> str:
     is_byte_level = model["type"] == "BPE" and flag(model.pop("byte_level"))
     added = document.get("added_tokens") or []
     normalizers, splitters, decoders = (
-        [_step(entry, source) for entry in stage.entries(document)]
-        for stage in (rows.NORMALIZER, rows.PRE_TOKENIZER, rows.DECODER)
+        [_step(entry, source) for entry in section.entries(document)]
+        for section in (rows.NORMALIZER, rows.PRE_TOKENIZER, rows.DECODER)
     )
     for entry in splitters:
         if entry["type"] in ("Metaspace", "ByteLevel"):
@@ -170,5 +170,5 @@ def _metaspace(mark: str, scheme: str, *, splits: bool) -> Json:
     return {"type": "Metaspace", "replacement": mark, "prepend_scheme": scheme, "split": splits}
 
 
-def _sequence(stage: Stage, entries: list[Json]) -> Json:
-    return {"type": "Sequence", stage.parts_key: entries}
+def _sequence(section: Section, entries: list[Json]) -> Json:
+    return {"type": "Sequence", section.parts_key: entries}

@@ -11,7 +11,7 @@ from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import shown
 from ggufvocab.errors import VocabError
 from ggufvocab.formats.hf import rows
-from ggufvocab.formats.hf.rows import Json, Stage
+from ggufvocab.formats.hf.rows import Json, Section
 from ggufvocab.formats.hf.scores import score_text
 from ggufvocab.patterns.known import GPT2
 from ggufvocab.recipe import Recipe
@@ -96,7 +96,9 @@ class _Writer:
 
     def document(self) -> Json:
         recipe = self._recipe
-        normalizers = [one for step in recipe.normalize for one in (COLLAPSING if step == CollapseSpaces() else [step])]
+        normalizers = [
+            part for step in recipe.normalize for part in (COLLAPSING if step == CollapseSpaces() else [step])
+        ]
         splitters = list(recipe.split)
         if splitters and isinstance(first := splitters[0], Metaspace) and first.prefix and first.before_space:
             normalizers.append(Prepend(first.replacement))
@@ -106,9 +108,9 @@ class _Writer:
             "truncation": None,
             "padding": None,
             "added_tokens": [
-                {"id": one.id, "content": self._texts[one.id], **one.options._asdict(), "special": one.control}
-                for one in sorted(recipe.specials.tokens)
-                if one.id < len(self._texts)
+                {"id": token.id, "content": self._texts[token.id], **token.options._asdict(), "special": token.control}
+                for token in sorted(recipe.specials.tokens)
+                if token.id < len(self._texts)
             ],
             "normalizer": _sequence(rows.NORMALIZER, [self._entry(rows.NORMALIZER, step) for step in normalizers]),
             "pre_tokenizer": _sequence(rows.PRE_TOKENIZER, self._splitters(splitters)),
@@ -119,8 +121,8 @@ class _Writer:
             "model": self._model(),
         }
 
-    def _entry(self, stage: Stage, step: Step) -> Json:
-        for row in stage.rows:
+    def _entry(self, section: Section, step: Step) -> Json:
+        for row in section.rows:
             if type(step) is row.step:
                 return row.write(step)
         raise self._no_form(step)
@@ -152,7 +154,9 @@ class _Writer:
         model = self._recipe.model
         unknown = None if model.unknown_id is None else self._texts[model.unknown_id]
         # An added token outside the model takes the next free id, so only a run at the end can stay outside.
-        outside = {one.id for one in self._recipe.specials.tokens if not model.pieces[one.id]} - {model.unknown_id}
+        outside = {token.id for token in self._recipe.specials.tokens if not model.pieces[token.id]} - {
+            model.unknown_id
+        }
         pairs = list(dict.fromkeys(reversed(list(model.pairs()))))[::-1] if isinstance(model, Bpe) else []
         size = len(self._texts)
         while size - 1 in outside:
@@ -221,5 +225,5 @@ def byte_level(add_prefix_space: bool, trim_offsets: bool, use_regex: bool) -> J
     }
 
 
-def _sequence(stage: Stage, entries: list[Json]) -> Json | None:
-    return {"type": "Sequence", stage.parts_key: entries} if len(entries) > 1 else next(iter(entries), None)
+def _sequence(section: Section, entries: list[Json]) -> Json | None:
+    return {"type": "Sequence", section.parts_key: entries} if len(entries) > 1 else next(iter(entries), None)

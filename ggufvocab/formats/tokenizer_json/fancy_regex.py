@@ -1,7 +1,4 @@
-"""Rewrites a pattern of tokenizers 1.0, which runs it on Rust's fancy-regex, in the syntax of Oniguruma.
-
-Most patterns mean the same to both and stay as they are. What is not known to have an equivalent is refused.
-"""
+"""Rewrites a pattern of tokenizers 1.0, which runs it on Rust's fancy-regex, in the syntax of Oniguruma."""
 
 import re
 
@@ -27,8 +24,9 @@ _OTHER_PROPERTIES = ("alnum", "blank", "graph", "print", "word", "xdigit", "punc
 
 
 def in_oniguruma(pattern: str, *, is_fancy: bool) -> str:
-    """Returns a pattern with the same matches, or raises PatternError.
+    """Rewrites a pattern of tokenizers 1.0, which runs it on Rust's fancy-regex, in the syntax of Oniguruma.
 
+    Most patterns mean the same to both and stay as they are. One with no known equivalent raises PatternError.
     Without `is_fancy`, the pattern is marked as Oniguruma's, which fancy-regex imitates in `^`, `$`, `\\w` and `\\b`.
     """
     meanings = _FANCY_MEANINGS if is_fancy else {}

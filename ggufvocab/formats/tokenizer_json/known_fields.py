@@ -3,8 +3,7 @@
 from collections.abc import Collection
 
 from ggufvocab.base.messages import quoted
-from ggufvocab.formats.hf import rows
-from ggufvocab.formats.hf.rows import Json, UnsupportedStepError
+from ggufvocab.formats.hf.rows import DECODER, NORMALIZER, POST_PROCESSOR, PRE_TOKENIZER, Json, UnsupportedStepError
 from ggufvocab.tokens import TokenOptions
 
 _TOP_LEVEL = ("version", "truncation", "padding", "role_to_token", "added_tokens", "model")
@@ -18,7 +17,7 @@ _OF_STEP = (
     *("type", "strip_accents", "prepend_scheme", "str_rep", "add_prefix_space", "trim_offsets", "use_regex"),
     *("single", "pair", "special_tokens", "cls", "sep"),
 )
-_STAGES = (rows.NORMALIZER, rows.PRE_TOKENIZER, rows.POST_PROCESSOR, rows.DECODER)
+_SECTIONS = (NORMALIZER, PRE_TOKENIZER, POST_PROCESSOR, DECODER)
 
 
 def require_known_version(document: Json, source: str) -> None:
@@ -28,15 +27,15 @@ def require_known_version(document: Json, source: str) -> None:
 
 
 def require_known_fields(document: Json, source: str) -> None:
-    """Takes a document of version 1.0."""
-    require_known(document, (*_TOP_LEVEL, *(stage.key for stage in _STAGES)), "top level", source)
+    """Refuses a document of version 1.0 that has an unknown field, since that could change the ids."""
+    require_known(document, (*_TOP_LEVEL, *(section.key for section in _SECTIONS)), "top level", source)
     require_known(document["model"], _OF_MODEL, "model", source)
     for token in document.get("added_tokens") or ():
         require_known(token, _OF_TOKEN, "added token", source)
-    of_step = {*_OF_STEP, *(key.name for stage in _STAGES for row in stage.rows for key in row.keys.values())}
-    for stage in _STAGES:
-        for entry in stage.entries(document):
-            require_known(entry, of_step, f"{stage.noun} {quoted(str(entry['type']))}", source)
+    of_step = {*_OF_STEP, *(key.name for section in _SECTIONS for row in section.rows for key in row.keys.values())}
+    for section in _SECTIONS:
+        for entry in section.entries(document):
+            require_known(entry, of_step, f"{section.noun} {quoted(str(entry['type']))}", source)
 
 
 def require_known(entry: Json, known: Collection[str], noun: str, source: str) -> None:
