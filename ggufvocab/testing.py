@@ -11,12 +11,12 @@ from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.verification import Difference, reach
 from ggufvocab.audit.verify.verifier import Corpus, verify
 from ggufvocab.base.messages import printable, quoted
-from ggufvocab.container import Source
-from ggufvocab.container.atomic import new_files
 from ggufvocab.dialects import DEFAULT_DIALECT
 from ggufvocab.errors import DamagedFileError, InputError
 from ggufvocab.formats.files import read_bytes
 from ggufvocab.formats.reading import as_vocab
+from ggufvocab.locations import Source
+from ggufvocab.locations.atomic import new_files
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.vocab import Vocab

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 
 from ggufvocab.base.lines import Lines
 from ggufvocab.batch import Batch
-from ggufvocab.container import Source
 from ggufvocab.dialects import DEFAULT_DIALECT, HF, runtime_named
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.engine.ambiguity import ambiguity_warnings, ambiguous_tokens
@@ -30,6 +29,7 @@ from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.inputs.model_inputs import model_inputs
+from ggufvocab.locations import Source
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.specials import MatchSpecials

@@ -13,11 +13,11 @@ from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.session import Session, read_model, runnable
 from ggufvocab.base.messages import counted, printable, quoted
 from ggufvocab.base.spelling import shown
-from ggufvocab.container import Source
 from ggufvocab.diagnostics import Offsets
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import InputError
 from ggufvocab.fields import KEYS, PREFIX, Field, role_of
+from ggufvocab.locations import Source
 from ggufvocab.recipe.compare import differences
 from ggufvocab.showing import quoted_token, shown_merge
 from ggufvocab.tokenizer import Tokenizer

@@ -6,11 +6,11 @@ from functools import cached_property
 
 from ggufvocab.chat.sandbox import MAX_AUDIT_SECONDS, Sandbox
 from ggufvocab.chat.server import Server
-from ggufvocab.container import Source
 from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.dialects.runtime import Loaded, Runtime
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.reading import as_vocab
+from ggufvocab.locations import Source
 from ggufvocab.tokenizer import Tokenizer, require_runnable, tokenizer_for
 from ggufvocab.vocab import Vocab
 

@@ -13,10 +13,10 @@ from ggufvocab.audit.report.outline import Remedy
 from ggufvocab.audit.verify.release import FileGroup, Member, ReleaseReport
 from ggufvocab.audit.verify.verifier import Options, Outcome, verify_file
 from ggufvocab.authoring.fix import fix
-from ggufvocab.container.locations import scheme_of
 from ggufvocab.container.writer import own_path
 from ggufvocab.errors import OutputError, VocabError
 from ggufvocab.formats.reading import read
+from ggufvocab.locations.opening import scheme_of
 
 
 def remedies(release: ReleaseReport, allow: Allow) -> Iterator[Remedy]:

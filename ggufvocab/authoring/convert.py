@@ -29,10 +29,7 @@ from ggufvocab.authoring.outputs import (
 )
 from ggufvocab.base.messages import counted, first_few, gist, printable, quoted
 from ggufvocab.base.spelling import with_marks
-from ggufvocab.container import Source, write
-from ggufvocab.container.guard import guarding_inputs, note_inputs
-from ggufvocab.container.locations import scheme_of
-from ggufvocab.container.source import unreadable
+from ggufvocab.container import write
 from ggufvocab.dialects import HF, LLAMA_CPP, SENTENCEPIECE
 from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, InputError, VocabError
 from ggufvocab.fields import STOP_LIST
@@ -40,11 +37,13 @@ from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.hf.config import config_of, sides_in
 from ggufvocab.formats.hf.disputes import as_trained
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
-from ggufvocab.formats.hub_sources import is_hub_source, unread_cause
-from ggufvocab.formats.reading import read, read_source
+from ggufvocab.formats.reading import is_hub_source, kind_of, read, read_source, unread_cause
 from ggufvocab.formats.sentencepiece import from_model_bytes, to_sentencepiece
-from ggufvocab.formats.sources import kind_of
 from ggufvocab.formats.tiktoken import require_whole, unnamed_ids, unnamed_token
+from ggufvocab.locations import Source
+from ggufvocab.locations.guard import guarding_inputs, note_inputs
+from ggufvocab.locations.local import unreadable
+from ggufvocab.locations.opening import scheme_of
 from ggufvocab.recipe.normalize import CollapseSpaces
 from ggufvocab.recipe.split import Metaspace
 from ggufvocab.tokens import TokenType

@@ -18,8 +18,8 @@ from ggufvocab.base.messages import first_few, printable, quoted
 from ggufvocab.base.spelling import as_word, with_gaps
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.fields import KEYS, PREFIX, TEMPLATE_PREFIX, Field, Key, ValueType, role_key, role_of
+from ggufvocab.formats.files import TextFile, read_text
 from ggufvocab.formats.hf.config import config_of
-from ggufvocab.formats.text import TextFile, read_text
 from ggufvocab.showing import shown_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TYPES_BY_NAME

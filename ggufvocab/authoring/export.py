@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ggufvocab.authoring.losses import as_version_1, convertible
-from ggufvocab.container import Source
 from ggufvocab.dialects import HF, LLAMA_CPP
 from ggufvocab.errors import GGUFVocabWarning, VocabError
 from ggufvocab.fields import STOP_LIST
@@ -17,6 +16,7 @@ from ggufvocab.formats.hf.config import INPUT_NAMES, options_of, sides_in, usual
 from ggufvocab.formats.hf.rows import Json
 from ggufvocab.formats.hf.writer import write_recipe
 from ggufvocab.formats.reading import as_vocab
+from ggufvocab.locations import Source
 from ggufvocab.tokens import HF_ROLES, TokenType
 from ggufvocab.vocab import Vocab, context_length_key
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ggufvocab.base.messages import printable
-from ggufvocab.container.atomic import new_files, new_folder
-from ggufvocab.container.guard import output_path, require_writable
 from ggufvocab.errors import OutputError, VocabError
 from ggufvocab.formats import FORMATS, SIDE_FILES
 from ggufvocab.formats import Format as Format
+from ggufvocab.locations.atomic import new_files, new_folder
+from ggufvocab.locations.guard import output_path, require_writable
 
 _FOLDER_FILES = ("tokenizer.json", "tokenizer_config.json")
 

@@ -18,11 +18,11 @@ from ggufvocab.authoring.fix import Fixed
 from ggufvocab.authoring.fix import fix as repaired
 from ggufvocab.authoring.outputs import format_of
 from ggufvocab.base.messages import json_text, printable
-from ggufvocab.container import Source
-from ggufvocab.container.guard import guarding_inputs, output_path, require_writable
 from ggufvocab.container.writer import Progress, own_path, recover, write, write_in_place
 from ggufvocab.errors import InputError
 from ggufvocab.formats.reading import as_vocab
+from ggufvocab.locations import Source
+from ggufvocab.locations.guard import guarding_inputs, output_path, require_writable
 from ggufvocab.vocab import Vocab
 
 if TYPE_CHECKING:

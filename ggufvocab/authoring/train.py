@@ -16,17 +16,17 @@ from ggufvocab.authoring.outputs import destination, format_of, require_free, wr
 from ggufvocab.base.limits import MAX_ARRAY_ITEMS, MAX_TOKEN_BYTES
 from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import CONTINUATION, MARK
-from ggufvocab.container import Source
-from ggufvocab.container.atomic import together
-from ggufvocab.container.guard import guarding_inputs, note_inputs, output_path
 from ggufvocab.errors import GGUFVocabWarning, InputError
+from ggufvocab.formats.files import TextFile, read_lines
 from ggufvocab.formats.hf.auto import require_tokenizers
 from ggufvocab.formats.hf.config import Config
 from ggufvocab.formats.hf.rows import Json
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
 from ggufvocab.formats.hf.writer import dumps, post_processor
 from ggufvocab.formats.sentencepiece import from_model_bytes
-from ggufvocab.formats.text import TextFile, read_lines
+from ggufvocab.locations import Source
+from ggufvocab.locations.atomic import together
+from ggufvocab.locations.guard import guarding_inputs, note_inputs, output_path
 from ggufvocab.recipe.specials import SECOND_TEXT, TEXT, Item, Template
 from ggufvocab.tokens import TokenOptions
 from ggufvocab.vocab import Vocab

@@ -19,9 +19,9 @@ from numpy.typing import NDArray
 
 from ggufvocab.base.lines import Lines
 from ggufvocab.batch import Batch
-from ggufvocab.container.atomic import new_files
 from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
+from ggufvocab.locations.atomic import new_files
 
 
 class IdLines:

@@ -26,6 +26,6 @@ dialect_option = click.option(
 
 def output_file(name: str) -> Path:
     """The type of an option that names a file to write."""
-    from ggufvocab.container.guard import output_path
+    from ggufvocab.locations.guard import output_path
 
     return output_path(name)

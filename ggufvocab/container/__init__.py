@@ -2,14 +2,14 @@
 
 import os
 
-from ggufvocab.container.locations import is_in_ollama
+from ggufvocab.container.header import explain_no_tokenizer
 from ggufvocab.container.ollama_changes import as_ollama_loads, changes_for
 from ggufvocab.container.shards import read_model
-from ggufvocab.container.sniff import explain_no_tokenizer
 from ggufvocab.container.writer import write
 from ggufvocab.errors import VocabError
 from ggufvocab.fields import PREFIX
 from ggufvocab.locations import Source
+from ggufvocab.locations.opening import is_in_ollama
 from ggufvocab.vocab import Vocab
 
 __all__ = ["Source", "changed_by_ollama", "read_gguf", "write"]

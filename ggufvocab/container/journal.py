@@ -30,8 +30,8 @@ from numpy.typing import NDArray
 
 from ggufvocab.base.limits import MAX_HEADER_BYTES
 from ggufvocab.base.messages import printable
-from ggufvocab.container.atomic import companion_file
 from ggufvocab.errors import GGUFVocabWarning, OutputError
+from ggufvocab.locations.atomic import companion_file
 
 MARK_START = b"\xed"  # no GGUF version begins so, in either byte order
 _VERSION = slice(4, 8)  # where a GGUF has its version

@@ -2,7 +2,7 @@
 
 import math
 
-from ggufvocab.container.locations import is_in_ollama
+from ggufvocab.locations.opening import is_in_ollama
 from ggufvocab.upstream import newest
 from ggufvocab.vocab import Shard, Tensor, Vocab
 

@@ -9,18 +9,16 @@ from typing import BinaryIO, NamedTuple
 
 from ggufvocab.base import limits
 from ggufvocab.base.messages import first_few, printable, quoted
-from ggufvocab.container.atomic import new_files, replacement
-from ggufvocab.container.guard import output_path, require_ordinary_file, writing_to
-from ggufvocab.container.header import ALIGNMENT_KEY, FETCH_AGAIN, alignment_of
+from ggufvocab.container.header import ALIGNMENT_KEY, FETCH_AGAIN, alignment_of, header_bytes
 from ggufvocab.container.journal import journal_of, overwrite_header, undo_unfinished_edit
-from ggufvocab.container.locations import scheme_of
-from ggufvocab.container.lock import locked
-from ggufvocab.container.serialize import header_bytes
 from ggufvocab.container.shards import SHARD_SUFFIX, SPLIT_KEYS, open_gguf, position, read_shard, shard_suffix
-from ggufvocab.container.source import UNKNOWN_SIZE, changed, size_and_stamp
 from ggufvocab.container.tensors import misfits, missing_bytes
 from ggufvocab.errors import GGUFVocabWarning, OutputError, SourceError, TruncatedFileError, VocabError
 from ggufvocab.fields import KEYS
+from ggufvocab.locations.atomic import new_files, replacement
+from ggufvocab.locations.guard import output_path, require_ordinary_file, writing_to
+from ggufvocab.locations.local import UNKNOWN_SIZE, changed, locked, size_and_stamp
+from ggufvocab.locations.opening import scheme_of
 from ggufvocab.vocab import Shard, Vocab
 
 Progress = Callable[[int, int], object]

@@ -1,18 +1,19 @@
-"""From whatever a user names to its `Vocab`."""
+"""From whatever a user names to its `Place`, and on to its `Vocab`."""
 
 import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ggufvocab.base.messages import printable
-from ggufvocab.container.locations import scheme_of
+from ggufvocab.base.messages import first_few, printable
 from ggufvocab.errors import InputError, SourceError, WrongFormatError
-from ggufvocab.formats import FORMATS, Format, holds_tokenizer
-from ggufvocab.formats.files import read_bytes
-from ggufvocab.formats.hub_sources import _downloaded, _is_source_file_on_hub, is_hub_source
-from ggufvocab.formats.sources import _has_version_2, _rank_file_in, kind_of
-from ggufvocab.locations import Source
+from ggufvocab.formats import FORMATS, OPTIONAL_FILES, SIDE_FILES, SUFFIXES, TOKENIZER_PATTERNS, Format, holds_tokenizer
+from ggufvocab.formats.files import json_content, read_bytes
+from ggufvocab.locations import Source, hub_names
+from ggufvocab.locations.opening import is_on_hub, scheme_of
 from ggufvocab.vocab import Vocab, with_unread
 
 
@@ -100,3 +101,102 @@ def read_source(source: Source) -> Vocab:
     if place.format == "gguf":
         raise WrongFormatError(f"{printable(place.location)} is a GGUF file.\nRead it with `ggufvocab.read`.")
     return place.read()
+
+
+def kind_of(name: str) -> Format | None:
+    """Returns the format of a file, a folder or a bare Hub name, or None if nothing has that name."""
+    # `os.path` is used because `Path` raises on a name that is too long.
+    if not os.path.isfile(name):  # noqa: PTH113
+        return "folder" if os.path.isdir(name) or _is_hub_name(name) else None  # noqa: PTH112
+    start = read_bytes(Path(name), limit=64).removeprefix(b"\xef\xbb\xbf")
+    for format_name, row in FORMATS.items():
+        # A file that is only named .gguf may be anything.
+        is_named_so = format_name != "gguf" and (name.endswith(row.suffixes) or Path(name).name in row.patterns)
+        if is_named_so or (row.signature and re.match(row.signature, start)):
+            return format_name
+    return "sentencepiece"
+
+
+def _is_hub_name(name: str) -> bool:
+    """A name that ends as a file's does, or that has no owner and any such ending, is a mistyped path instead."""
+    is_file_name = name.endswith((*SUFFIXES, ".txt")) or re.search(r"^[^/]*\.[A-Za-z]+$", name)
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII)) and not is_file_name
+
+
+def _has_version_2(name: str) -> bool:
+    """Returns whether the tokenizer.json of a folder, or of a repository on the Hub, is of version 2.0."""
+    from ggufvocab.formats.hf.version_2 import is_version_2
+
+    path = Path(name, "tokenizer.json")
+    if not Path(name).is_dir():
+        from huggingface_hub import hf_hub_download
+
+        # AutoTokenizer asks for the same file next, and a failure is reported then.
+        with suppress(Exception):
+            path = Path(hf_hub_download(name, path.name))
+    return path.is_file() and is_version_2(json_content(path))
+
+
+def _rank_file_in(name: str) -> str | None:
+    """Returns a folder's tekken.json or rank file, if it holds nothing that AutoTokenizer can read."""
+    folder = Path(name)
+    if not os.path.isdir(name) or (folder / "tokenizer.json").is_file() or any(folder.glob("vocab.*")):  # noqa: PTH112
+        return None
+    # Llama 3's rank file is named tokenizer.model.
+    patterns = (*FORMATS["tekken"].patterns, *FORMATS["tiktoken"].patterns, *FORMATS["sentencepiece"].patterns)
+    paths = (str(path) for pattern in patterns for path in sorted(folder.glob(pattern), reverse=True))
+    files = {kind_of(path): path for path in paths}
+    return None if "sentencepiece" in files else files.get("tekken") or files.get("tiktoken")
+
+
+def unread_cause(files: Sequence[str]) -> str:
+    return (
+        f"The Hub cannot be reached, and the cache has no {first_few(files, str, most=len(OPTIONAL_FILES))}, which the "
+        "source may have. Run this once with the Hub in reach and HF_HUB_OFFLINE unset, or give the model's folder."
+    )
+
+
+def _is_source_file_on_hub(name: str) -> bool:
+    """Whether `name` is a tokenizer's own file on the Hub, such as hf://owner/repo/tokenizer.json."""
+    address = _hub_name(name)
+    return address is not None and address.file.endswith(SUFFIXES) and not address.file.endswith(".gguf")
+
+
+def is_hub_source(name: str) -> bool:
+    """Whether `name` is a tokenizer's own file on the Hub, or a repository there that has no GGUF."""
+    if (address := _hub_name(name)) is None or address.quant or (address.file and not address.file.endswith("/")):
+        return _is_source_file_on_hub(name)
+    from ggufvocab.locations.hub import listing_of
+
+    return not any(file.endswith(".gguf") for file in listing_of(address, printable(str(address)))[0])
+
+
+def _downloaded(name: str) -> tuple[str, tuple[str, ...]]:
+    """Downloads a tokenizer that is named by an address on the Hub. Returns its path, and `Place.unread`.
+
+    A repository with no revision or folder becomes `owner/repo`, for AutoTokenizer to fetch. Other names are unchanged.
+    """
+    if (address := _hub_name(name)) is None:
+        if scheme_of(name) in ("http", "https", "hf") and not os.path.lexists(name):
+            from ggufvocab.locations.remote import without_secrets
+
+            raise SourceError(
+                f"{without_secrets(name)} is no repository or file on the Hub.\n"
+                "Write it as owner/repo[@revision], or download the tokenizer and give its path."
+            )
+        return name, ()
+    if address.quant or address.file.endswith(".gguf"):
+        raise WrongFormatError(
+            f"{printable(name)} is a GGUF file, not the tokenizer that one was made from.\n"
+            "Give the repository of the original model. To compare two GGUF files, run `ggufvocab diff`."
+        )
+    if address == hub_names.HubName(address.id):
+        return address.id, ()
+    from ggufvocab.locations.hub import download_folder
+
+    return download_folder(address, (*TOKENIZER_PATTERNS, *SIDE_FILES), OPTIONAL_FILES)
+
+
+def _hub_name(name: str) -> hub_names.HubName | None:
+    with_revision = "@" in name and scheme_of(name) is None and not os.path.lexists(name)
+    return hub_names.parse(name) if with_revision or is_on_hub(name) else None

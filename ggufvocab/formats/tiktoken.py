@@ -11,10 +11,9 @@ from typing import Any
 from ggufvocab.base.messages import printable, quoted
 from ggufvocab.base.spelling import LETTERS, from_letters, to_letters
 from ggufvocab.errors import DamagedFileError, LimitError, VocabError
-from ggufvocab.formats.files import optional_object
+from ggufvocab.formats.files import optional_object, read_lines
 from ggufvocab.formats.hf.config import config_in
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
-from ggufvocab.formats.text import read_lines
 from ggufvocab.locations import Source
 from ggufvocab.vocab import Vocab
 

@@ -6,7 +6,7 @@ from support import FIXTURES, fixture, run
 
 import ggufvocab
 from ggufvocab.chat.sandbox import Sandbox
-from ggufvocab.container.serialize import header_bytes
+from ggufvocab.container.header import header_bytes
 from ggufvocab.dialects.runtime import Runtime
 
 

@@ -14,7 +14,7 @@ from ggufvocab.audit.check.rules import chosen_rules, rules_named
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.authoring.fix import fix
 from ggufvocab.container import write
-from ggufvocab.container.serialize import header_bytes
+from ggufvocab.container.header import header_bytes
 from ggufvocab.errors import VocabError
 from ggufvocab.vocab import SourceFacts, Tensor
 

@@ -12,8 +12,8 @@ from gguf_samples import write_model
 from support import FIXTURES, run
 
 import ggufvocab
-from ggufvocab.container.atomic import new_files, new_folder, together
 from ggufvocab.errors import OutputError
+from ggufvocab.locations.atomic import new_files, new_folder, together
 
 
 @pytest.fixture(autouse=True)

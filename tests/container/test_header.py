@@ -19,7 +19,7 @@ from support import FIXTURES, run
 
 from ggufvocab import read
 from ggufvocab.base import limits
-from ggufvocab.container.serialize import header_bytes
+from ggufvocab.container.header import header_bytes
 from ggufvocab.errors import (
     DamagedFileError,
     LimitError,

@@ -17,10 +17,10 @@ from support import FIXTURES, run
 
 import ggufvocab
 from ggufvocab.container.journal import journal_of
-from ggufvocab.container.lock import locked
 from ggufvocab.container.shards import has_unfinished_edit
 from ggufvocab.container.writer import recover, write_in_place
 from ggufvocab.errors import DamagedFileError, GGUFVocabWarning, OutputError, SourceError
+from ggufvocab.locations.local import locked
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork")
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")

@@ -21,11 +21,11 @@ from huggingface_hub import constants, file_download
 from support import FIXTURES, run
 
 from ggufvocab import read, verify, write
-from ggufvocab.container import remote
-from ggufvocab.container.hub import fetch_side_files
-from ggufvocab.container.locations import open_location
 from ggufvocab.errors import GGUFVocabWarning, SourceError, TruncatedFileError, WrongFormatError
 from ggufvocab.formats import OPTIONAL_FILES
+from ggufvocab.locations import remote
+from ggufvocab.locations.hub import fetch_side_files
+from ggufvocab.locations.opening import open_location
 
 TOKEN = "hf_onlyForTheseTests"
 COMMIT = "c" * 40

@@ -5,7 +5,7 @@ import tracemalloc
 import pytest
 
 from ggufvocab.errors import InputError, SourceError
-from ggufvocab.formats.text import read_lines, read_text
+from ggufvocab.formats.files import read_lines, read_text
 
 TEXT = "naïve 😀\n\n 上\u2028\x0c\x85 \ufeffx\n"
 LINES = [line.encode() for line in TEXT.split("\n")[:-1]]
@@ -15,7 +15,7 @@ MARKED = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 @pytest.fixture(params=[1, 3, 1 << 16])
 def saved(request, tmp_path, monkeypatch):
     """Saves bytes, to be read in chunks that cut characters, marks and line endings at every place."""
-    monkeypatch.setattr("ggufvocab.formats.text._CHUNK_BYTES", request.param)
+    monkeypatch.setattr("ggufvocab.formats.files._CHUNK_BYTES", request.param)
 
     def save(data):
         (tmp_path / "text.txt").write_bytes(data)

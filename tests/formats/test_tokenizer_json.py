@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 import ggufvocab
 from ggufvocab.authoring.convert import convert
 from ggufvocab.errors import GGUFVocabError, VocabError, WrongFormatError
-from ggufvocab.formats.hf.scores import as_tokenizers_reads, score_text
+from ggufvocab.formats.hf.rows import as_tokenizers_reads, score_text
 
 
 def saved(tokenizer, folder):

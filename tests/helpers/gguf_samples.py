@@ -58,7 +58,7 @@ def tensors_of(paths):
 
 def write_sparse_model(path, size):
     """The SPM fixture with one tensor of `size` bytes, which take no room on the disk."""
-    from ggufvocab.container.serialize import header_bytes
+    from ggufvocab.container.header import header_bytes
     from ggufvocab.vocab import Tensor
 
     head = header_bytes(ggufvocab.read(FIXTURES / "spm.gguf").fields, [Tensor("large", (size // 4,), 0, 0)])

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ggufvocab.container.serialize import header_bytes
+from ggufvocab.container.header import header_bytes
 from ggufvocab.container.tensors import size_of
 from ggufvocab.fields import Field, ValueType
 from ggufvocab.vocab import Tensor

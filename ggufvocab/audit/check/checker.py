@@ -9,9 +9,9 @@ from ggufvocab.audit.check.rules import RULE_OF, chosen_rules
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import json_text
-from ggufvocab.container import Source
 from ggufvocab.diagnostics import Diagnostic, Severity, gravity
 from ggufvocab.formats.reading import as_vocab
+from ggufvocab.locations import Source
 from ggufvocab.vocab import Vocab
 
 # Each trial of a repair loads the vocabulary again. Past these, consequences are reported too.

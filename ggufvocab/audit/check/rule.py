@@ -11,7 +11,7 @@ import numpy as np
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.delta import stored_types
 from ggufvocab.base.spelling import padding_token
-from ggufvocab.container.serialize import header_bytes
+from ggufvocab.container.header import header_bytes
 from ggufvocab.container.tensors import PADDED_ARCHITECTURES
 from ggufvocab.diagnostics import Diagnostic, Kind, Repair, Severity, new_kind
 from ggufvocab.fields import Field, Key, ValueType

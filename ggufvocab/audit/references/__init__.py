@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ggufvocab.audit.references.base import EngineReference, FunctionReference, SourceReference
 from ggufvocab.base.messages import printable
-from ggufvocab.container.locations import is_on_hub
 from ggufvocab.errors import ReferenceFailedError, SourceError, WrongFormatError
 from ggufvocab.formats import SUFFIXES
 from ggufvocab.formats.reading import Place, locate
+from ggufvocab.locations.opening import is_on_hub
 from ggufvocab.vocab import Vocab
 
 Against = str | os.PathLike[str] | Callable[[str], Iterable[int]]

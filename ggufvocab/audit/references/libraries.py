@@ -22,7 +22,7 @@ from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.formats.files import json_content, read_bytes
 from ggufvocab.formats.hf.auto import read_auto, require_tokenizers
 from ggufvocab.formats.hf.disputes import as_file_reads
-from ggufvocab.formats.hf.scores import as_tokenizers_reads
+from ggufvocab.formats.hf.rows import as_tokenizers_reads
 from ggufvocab.formats.hf.to_vocab import read_pipeline
 from ggufvocab.formats.hf.version_2 import is_version_2, roles_in
 from ggufvocab.formats.reading import read_source

@@ -17,9 +17,9 @@ from ggufvocab.audit.references.base import EngineReference, Ids
 from ggufvocab.base.child import Child, ChildEndedError, ChildStoppedError
 from ggufvocab.base.messages import printable
 from ggufvocab.container import ollama_changes, write
-from ggufvocab.container.locations import is_in_ollama
 from ggufvocab.errors import GGUFVocabError, ReferenceFailedError
 from ggufvocab.formats.reading import read
+from ggufvocab.locations.opening import is_in_ollama
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import Vocab
 

@@ -22,7 +22,7 @@ from ggufvocab.base.child import Child, ChildEndedError, ChildStoppedError, stal
 from ggufvocab.base.messages import printable
 from ggufvocab.chat.jobs import Rendering
 from ggufvocab.chat.requests import Request
-from ggufvocab.container.serialize import header_bytes
+from ggufvocab.container.header import header_bytes
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.fields import KEYS, Field, ValueType
 from ggufvocab.vocab import Tensor, Vocab

@@ -19,7 +19,7 @@ from ggufvocab.audit.session import Session, read_model
 from ggufvocab.audit.verify.verdict import Verdict
 from ggufvocab.audit.verify.verifier import Options, Outcome, verify_file
 from ggufvocab.base.messages import all_of, first_few, printable
-from ggufvocab.container.folders import Companion, display_name, is_folder, read_models
+from ggufvocab.container.shards import Companion, display_name, is_folder, read_models
 from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.fields import PREFIX
 from ggufvocab.vocab import Vocab

@@ -26,13 +26,13 @@ from ggufvocab.audit.verify.texts import ProbeRun, Tally
 from ggufvocab.audit.verify.verdict import FailOn, Verdict, agreement, decide, passes
 from ggufvocab.audit.verify.verification import Difference, Result, Verification
 from ggufvocab.base.messages import quoted
-from ggufvocab.container import Source
 from ggufvocab.diagnostics import Blame, Diagnostic, with_repairs
 from ggufvocab.dialects import RUNTIMES, runtime_named
 from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import InputError
-from ggufvocab.formats.hub_sources import unread_cause
-from ggufvocab.formats.text import read_lines
+from ggufvocab.formats.files import read_lines
+from ggufvocab.formats.reading import unread_cause
+from ggufvocab.locations import Source
 from ggufvocab.tokenizer import require_runnable
 from ggufvocab.vocab import Vocab
 

@@ -17,7 +17,7 @@ from ggufvocab.base.messages import all_of
 from ggufvocab.cli.options import json_option
 from ggufvocab.cli.output import print_error, print_json
 from ggufvocab.cli.repairing import print_finding, rule_options
-from ggufvocab.container.folders import Companion, display_name, read_models
+from ggufvocab.container.shards import Companion, display_name, read_models
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.reading import names_source, read
 from ggufvocab.upstream import newest

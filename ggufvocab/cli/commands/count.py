@@ -26,7 +26,7 @@ from ggufvocab.cli.options import (
 )
 from ggufvocab.cli.output import echo, print_json, progress
 from ggufvocab.engine.partition import can_cut, places_in
-from ggufvocab.formats.text import read_parts
+from ggufvocab.formats.files import read_parts
 from ggufvocab.tokenizer import Tokenizer
 
 _BLOCK_BYTES = 1 << 21

@@ -11,7 +11,7 @@ from ggufvocab.cli.idinput import CODE_FENCE, parse_ids
 from ggufvocab.cli.options import dialect_option, encoding_option, json_option
 from ggufvocab.cli.output import print_json, print_text
 from ggufvocab.errors import InputError
-from ggufvocab.formats.text import read_lines, read_text
+from ggufvocab.formats.files import read_lines, read_text
 from ggufvocab.strings import as_text
 from ggufvocab.tokenizer import Tokenizer
 

@@ -29,7 +29,7 @@ from ggufvocab.cli.options import (
 from ggufvocab.cli.output import echo, print_error, progress
 from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
-from ggufvocab.formats.text import read_blocks, read_lines, read_text
+from ggufvocab.formats.files import read_blocks, read_lines, read_text
 from ggufvocab.showing import shown_token
 from ggufvocab.strings import as_bytes, as_text, is_utf8
 from ggufvocab.tokenizer import Tokenizer

@@ -14,12 +14,12 @@ from ggufvocab.base.messages import counted, json_text, printable, quoted
 from ggufvocab.cli.options import json_option, output_file
 from ggufvocab.cli.output import echo, json_number, print_json, print_text
 from ggufvocab.container import changed_by_ollama
-from ggufvocab.container.atomic import new_files
 from ggufvocab.container.tensors import misfits, missing_bytes
 from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.fields import Field, ValueType
 from ggufvocab.formats.reading import read
+from ggufvocab.locations.atomic import new_files
 from ggufvocab.recipe.normalize import Charsmap
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import as_bytes

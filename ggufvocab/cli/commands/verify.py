@@ -13,9 +13,9 @@ from ggufvocab.base.messages import quoted
 from ggufvocab.cli.options import encoding_option, json_option, output_file
 from ggufvocab.cli.output import console, print_error, print_json, progress
 from ggufvocab.cli.repairing import allow_option
-from ggufvocab.container.atomic import new_files
-from ggufvocab.container.guard import require_writable
-from ggufvocab.formats.text import read_lines
+from ggufvocab.formats.files import read_lines
+from ggufvocab.locations.atomic import new_files
+from ggufvocab.locations.guard import require_writable
 
 if TYPE_CHECKING:
     from ggufvocab.audit.allow import Allow

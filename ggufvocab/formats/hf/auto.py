@@ -20,10 +20,9 @@ from typing import Any
 
 from ggufvocab.base.messages import gist, printable, quoted
 from ggufvocab.base.spelling import MARK
-from ggufvocab.container.guard import note_inputs
 from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, ReferenceFailedError, SourceError, VocabError
 from ggufvocab.formats import FORMATS, OPTIONAL_FILES, SIDE_FILES, holds_tokenizer
-from ggufvocab.formats.files import json_content, optional_object, read_bytes
+from ggufvocab.formats.files import json_content, optional_object, read_bytes, read_text
 from ggufvocab.formats.hf.config import (
     INPUT_NAMES,
     OPTIONS,
@@ -39,8 +38,8 @@ from ggufvocab.formats.hf.disputes import with_disputes, written_settings
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.hf.version_2 import is_version_2, roles_in
 from ggufvocab.formats.hf.writer import dumps
-from ggufvocab.formats.text import read_text
 from ggufvocab.locations import Source
+from ggufvocab.locations.guard import note_inputs
 from ggufvocab.vocab import Vocab, with_unread, with_warnings
 
 _TEXT_FILES = tuple(pattern for pattern, file in SIDE_FILES.items() if file.is_text)
@@ -289,7 +288,7 @@ def _side_files(name: str) -> tuple[Mapping[str, Path], tuple[str, ...]]:
     """The files of a folder or of a repository by name, and the names of those that could not be fetched."""
     if Path(name).is_dir():
         return {path.name: path for path in Path(name).glob("*.json") if path.is_file()}, ()
-    from ggufvocab.container.hub import fetch_side_files
+    from ggufvocab.locations.hub import fetch_side_files
 
     return fetch_side_files(name, OPTIONAL_FILES)
 

@@ -13,9 +13,8 @@ from typing import Any
 from ggufvocab.base.messages import quoted
 from ggufvocab.errors import DamagedFileError, GGUFVocabError
 from ggufvocab.formats import FORMATS
-from ggufvocab.formats.files import optional_object
+from ggufvocab.formats.files import optional_object, read_text
 from ggufvocab.formats.sentencepiece import from_sentencepiece
-from ggufvocab.formats.text import read_text
 from ggufvocab.recipe.model import Bpe, Model
 from ggufvocab.vocab import Vocab
 

@@ -13,10 +13,19 @@ from ggufvocab.errors import DamagedFileError, GGUFVocabError, LimitError, Vocab
 from ggufvocab.formats.charsmap import parse_charsmap
 from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.hf import rows
-from ggufvocab.formats.hf.rows import Json, Section, UnsupportedStepError, count, flag, text
-from ggufvocab.formats.hf.scores import as_tokenizers_reads, narrowed
+from ggufvocab.formats.hf.rows import (
+    Json,
+    Section,
+    UnsupportedStepError,
+    as_tokenizers_reads,
+    count,
+    flag,
+    narrowed,
+    require_known_fields,
+    require_known_version,
+    text,
+)
 from ggufvocab.formats.hf.version_2 import in_version_1
-from ggufvocab.formats.tokenizer_json.known_fields import require_known_fields, require_known_version
 from ggufvocab.patterns.known import GPT2
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import CleanSpaces, Join, Pieces

@@ -1,14 +1,21 @@
-"""Each normalizer, pre-tokenizer and decoder as tokenizer.json spells it: one row a step, for reading and writing."""
+"""How tokenizer.json spells things: a row for each step, the fields that are known, and Unigram's scores."""
 
 import base64
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from decimal import Decimal
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import CONTINUATION
 from ggufvocab.errors import VocabError
 from ggufvocab.recipe import decode, normalize, split
 from ggufvocab.recipe.step import Pattern, Step
+from ggufvocab.tokens import TokenOptions
 
 Json = dict[str, Any]
 _REQUIRED = object()
@@ -225,3 +232,87 @@ NORMALIZER = Section("normalizer", "normalizers", "normalizer", NORMALIZERS)
 PRE_TOKENIZER = Section("pre_tokenizer", "pretokenizers", "pre-tokenizer", PRE_TOKENIZERS)
 POST_PROCESSOR = Section("post_processor", "processors", "post-processor")
 DECODER = Section("decoder", "decoders", "decoder", DECODERS)
+
+
+_TOP_LEVEL = ("version", "truncation", "padding", "role_to_token", "added_tokens", "model")
+_OF_TOKEN = ("id", "content", "special", "control", *TokenOptions._fields)
+_OF_MODEL = (
+    *("type", "vocab", "merges", "unk_token", "unk_id", "dropout", "fuse_unk", "byte_fallback", "ignore_merges"),
+    *("continuing_subword_prefix", "end_of_word_suffix", "max_input_chars_per_word", "cache_capacity"),
+)
+# The fields that no row has as a key. The library passes over one that belongs to another step, and so do we.
+_OF_STEP = (
+    *("type", "strip_accents", "prepend_scheme", "str_rep", "add_prefix_space", "trim_offsets", "use_regex"),
+    *("single", "pair", "special_tokens", "cls", "sep"),
+)
+_SECTIONS = (NORMALIZER, PRE_TOKENIZER, POST_PROCESSOR, DECODER)
+
+
+def require_known_version(document: Json, source: str) -> None:
+    if (version := document.get("version", "1.0")) not in ("1.0", "2.0"):
+        cause = f'its version is {quoted(str(version))}, and ggufvocab reads the versions "1.0" and "2.0"'
+        raise UnsupportedStepError(source, cause, "Upgrade ggufvocab, or save the file with tokenizers 0.23 or 1.0.")
+
+
+def require_known_fields(document: Json, source: str) -> None:
+    """Refuses a document of version 1.0 that has an unknown field, since that could change the ids."""
+    require_known(document, (*_TOP_LEVEL, *(section.key for section in _SECTIONS)), "top level", source)
+    require_known(document["model"], _OF_MODEL, "model", source)
+    for token in document.get("added_tokens") or ():
+        require_known(token, _OF_TOKEN, "added token", source)
+    of_step = {*_OF_STEP, *(key.name for section in _SECTIONS for row in section.rows for key in row.keys.values())}
+    for section in _SECTIONS:
+        for entry in section.entries(document):
+            require_known(entry, of_step, f"{section.noun} {quoted(str(entry['type']))}", source)
+
+
+def require_known(entry: Json, known: Collection[str], noun: str, source: str) -> None:
+    """Refuses an entry that gives a value to any other field than these."""
+    for name, value in entry.items():
+        if name not in known and value is not None:
+            cause = f"its {noun} has the field {quoted(name)}, which is not known here and could change the ids"
+            raise UnsupportedStepError(source, cause, "Upgrade ggufvocab, or take the field out if it changes no id.")
+
+
+_POWERS = [float(f"1e{power}") for power in range(309)]
+
+
+def as_tokenizers_reads(number: str) -> float:
+    """Returns the float that the tokenizers library reads for `number`, which can be one bit off and so break a tie.
+
+    It rounds the digits that fit 64 bits to a double, and then scales that by a power of ten, rounding again.
+    """
+    mantissa, _, exponent = number.lower().partition("e")
+    whole, _, fraction = mantissa.lstrip("-").partition(".")
+    digits = (whole + fraction).lstrip("0") or "0"
+    kept = digits[:20] if int(digits[:20]) < 1 << 64 else digits[:19]
+    power = int(exponent or 0) - len(fraction) + len(digits) - len(kept)
+    if abs(power) >= len(_POWERS):
+        return float(number)
+    value = float(int(kept)) * _POWERS[power] if power >= 0 else float(int(kept)) / _POWERS[-power]
+    return -value if number.startswith("-") else value
+
+
+def score_text(score: float) -> str:
+    """A number that the tokenizers library reads as exactly `score`; if possible, one that other readers do too."""
+    if as_tokenizers_reads(repr(score)) == score:
+        return repr(score)
+    exact, fitting = Decimal(score), []
+    for digits in (17, 18, 19):
+        power = exact.adjusted() + 1 - digits
+        nearest = int(exact.scaleb(-power).to_integral_value())
+        step = max(1, int(math.ulp(nearest)))
+        texts = (str(Decimal(nearest + nudge).scaleb(power)) for nudge in (0, step // 2, -step // 2, step, -step))
+        for number in texts:
+            if as_tokenizers_reads(number) == score:
+                if float(number) == score:
+                    return number
+                fitting.append(number)
+    return next(iter(fitting), repr(score))
+
+
+def narrowed(scores: NDArray[Any]) -> NDArray[np.floating[Any]]:
+    """Returns the scores as float32 if that rounds none of them, and otherwise unchanged."""
+    with np.errstate(over="ignore"):
+        single = scores.astype(np.float32)
+    return single if np.array_equal(single, scores) else scores

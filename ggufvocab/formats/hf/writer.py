@@ -11,8 +11,7 @@ from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import shown
 from ggufvocab.errors import VocabError
 from ggufvocab.formats.hf import rows
-from ggufvocab.formats.hf.rows import Json, Section
-from ggufvocab.formats.hf.scores import score_text
+from ggufvocab.formats.hf.rows import Json, Section, score_text
 from ggufvocab.patterns.known import GPT2
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import Join, Pieces

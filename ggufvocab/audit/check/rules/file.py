@@ -11,7 +11,6 @@ from ggufvocab.base import limits
 from ggufvocab.base.messages import counted, first_few, printable, quoted
 from ggufvocab.container import ollama_changes
 from ggufvocab.container.header import ALIGNMENT_KEY, alignment_of
-from ggufvocab.container.locations import is_in_ollama
 from ggufvocab.container.shards import SPLIT_KEYS, has_unfinished_edit, position
 from ggufvocab.container.tensors import (
     EMBEDDING,
@@ -23,6 +22,7 @@ from ggufvocab.container.tensors import (
 )
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.fields import KEYS, Field, ValueType
+from ggufvocab.locations.opening import is_in_ollama
 from ggufvocab.strings import as_bytes
 from ggufvocab.vocab import Tensor, padding_ids
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from ggufvocab.audit.check.rule import rule
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.base.messages import quoted
-from ggufvocab.container.locations import is_in_ollama
 from ggufvocab.container.ollama_changes import ARCHITECTURES, as_ollama_loads, changes_for
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.fields import KEYS
+from ggufvocab.locations.opening import is_in_ollama
 
 _ELSEWHERE = "Read it as ollama:NAME. For llama.cpp, fetch a GGUF that llama.cpp's converter made."
 

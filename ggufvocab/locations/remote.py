@@ -18,8 +18,8 @@ import urllib3
 from requests.adapters import HTTPAdapter
 
 from ggufvocab.base.messages import printable
-from ggufvocab.container.source import UNKNOWN_SIZE, changed
 from ggufvocab.errors import SourceError
+from ggufvocab.locations.local import UNKNOWN_SIZE, changed
 
 TIMEOUT_SECONDS = 15.0
 MAX_WAIT_SECONDS = 30  # if a server asks for a longer pause, the user is told instead

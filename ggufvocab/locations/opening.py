@@ -4,9 +4,9 @@ import os
 import re
 
 from ggufvocab.base.messages import printable
-from ggufvocab.container import hub_names
-from ggufvocab.container.source import ByteSource, LocalFile
 from ggufvocab.errors import SourceError
+from ggufvocab.locations import hub_names
+from ggufvocab.locations.local import ByteSource, LocalFile
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://|(ollama):", re.IGNORECASE)
 # As llama.cpp and Ollama take them: owner/repo:Q4_K_M, and anything after the Hub's host.
@@ -34,7 +34,7 @@ def file_location(location: str) -> str:
     """Returns the GGUF that a repository on the Hub stands for, and any other location unchanged."""
     if not is_on_hub(location):
         return location
-    from ggufvocab.container import hub
+    from ggufvocab.locations import hub
 
     return hub.file_location(location)
 
@@ -45,12 +45,12 @@ def open_location(location: str) -> ByteSource:
     if scheme is None:
         return LocalFile(location)
     if scheme == "ollama":
-        from ggufvocab.container.ollama import open_ollama
+        from ggufvocab.locations.ollama import open_ollama
 
         return open_ollama(location)
     if scheme in ("hf", "http", "https"):
-        from ggufvocab.container.hub import open_hub
-        from ggufvocab.container.remote import RemoteFile
+        from ggufvocab.locations.hub import open_hub
+        from ggufvocab.locations.remote import RemoteFile
 
         return open_hub(location) if is_on_hub(location) else RemoteFile(location).open()
     raise SourceError(

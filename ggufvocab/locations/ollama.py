@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ggufvocab.base.messages import printable
-from ggufvocab.container.source import LocalFile, unreadable
 from ggufvocab.errors import DamagedFileError, SourceError
+from ggufvocab.locations.local import LocalFile, unreadable
 
 _PART = r"\w[\w.-]*"
 _NAME = re.compile(rf"(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII)
