@@ -28,7 +28,9 @@ def spell(tokens, text, **settings):
     # Twice over, so that the second answer comes from the cache.
     first, again = tok.encode_batch([text, text], add_special=False).tolist()
     assert first == again
-    return [piece.decode() for piece in tok.pieces(first)]
+    distinct = sorted(set(first))  # a test may have millions of ids
+    pieces = {token: piece.decode() for token, piece in zip(distinct, tok.pieces(distinct), strict=True)}
+    return [pieces[token] for token in first]
 
 
 def test_unigram_takes_the_best_sum_not_the_longest_piece():
