@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from hypothesis import HealthCheck, settings
 from slow_tests import SLOW
-from support import shared_data
+from support import ROOT, shared_data
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -26,6 +26,13 @@ def pytest_configure(config):
     if config.getoption("quick"):
         for variable in [name for name in os.environ if name.startswith("GGUFVOCAB_TEST_")]:
             del os.environ[variable]
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Importing the slow files only to deselect their tests would take seconds."""
+    if config.getoption("quick") and any(collection_path == ROOT / "tests" / name for name in SLOW):
+        return True
+    return None
 
 
 def pytest_itemcollected(item):

@@ -19,18 +19,25 @@ SCORES = st.dictionaries(WORDS, st.sampled_from([-1.0, -2.0, -3.0, -0.5]), min_s
 TEXTS = st.lists(st.text("ab é日本", max_size=60), max_size=6)
 
 
-def spell(tokens, text, **settings):
+def tokenizer_of(tokens, **settings):
     types = [2] + [1] * len(tokens)
     vocab = ggufvocab.Vocab().replace(tokens=["<unk>", *tokens], types=types, special_ids={"unk": 0})
     if isinstance(tokens, dict):
         vocab = vocab.replace(scores=[0, *tokens.values()])
-    tok = ggufvocab.Tokenizer(vocab.replace(**settings))
+    return ggufvocab.Tokenizer(vocab.replace(**settings))
+
+
+def pieces_of(tok, text):
     # Twice over, so that the second answer comes from the cache.
     first, again = tok.encode_batch([text, text], add_special=False).tolist()
     assert first == again
     distinct = sorted(set(first))  # a test may have millions of ids
     pieces = {token: piece.decode() for token, piece in zip(distinct, tok.pieces(distinct), strict=True)}
     return [pieces[token] for token in first]
+
+
+def spell(tokens, text, **settings):
+    return pieces_of(tokenizer_of(tokens, **settings), text)
 
 
 def test_unigram_takes_the_best_sum_not_the_longest_piece():
@@ -119,9 +126,9 @@ def test_byte_level_bpe_equals_plain_merging_where_merges_cross_characters(seed)
         if pairs := list(pairwise(plain_merges(lambda *pair: ranks.get(pair), list(symbols)))):
             ranks[rng.choice(pairs)] = len(ranks)
     tokens = list(dict.fromkeys([*LETTERS, *map("".join, ranks)]))
+    tok = tokenizer_of(tokens, model="gpt2", pre="gpt-2", merges=map(" ".join, ranks))
     for text, symbols in zip(texts, spelt, strict=True):
-        expected = plain_merges(lambda *pair: ranks.get(pair), symbols)
-        assert spell(tokens, text, model="gpt2", pre="gpt-2", merges=map(" ".join, ranks)) == expected
+        assert pieces_of(tok, text) == plain_merges(lambda *pair: ranks.get(pair), symbols)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -38,7 +38,7 @@ def test_the_list_of_slow_tests_names_tests_that_exist():
     existing = set()
     for path in TESTS.rglob("test_*.py"):
         name = path.relative_to(TESTS).as_posix()
-        functions = re.findall(r"^def (test_\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
+        functions = re.findall(r"^ *def (test_\w+)", path.read_text(encoding="utf-8"), re.MULTILINE)
         existing |= {name, *(f"{name}::{function}" for function in functions)}
     assert SLOW - existing == set()
 
