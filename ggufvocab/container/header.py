@@ -16,7 +16,7 @@ from ggufvocab.container import scan
 from ggufvocab.container.journal import MARK_START
 from ggufvocab.errors import DamagedFileError, LimitError, TruncatedFileError, WrongFormatError
 from ggufvocab.fields import KEYS, PREFIX, Field, ValueType
-from ggufvocab.locations.local import ByteSource
+from ggufvocab.locations.local import HeaderSource
 from ggufvocab.strings import Strings, as_bytes, as_text
 from ggufvocab.vocab import Shard, Tensor
 
@@ -31,12 +31,12 @@ def alignment_of(fields: Mapping[str, Field]) -> int | None:
     return int(found.value) if found.type.is_integer and found.value > 0 else None
 
 
-def read_header(source: ByteSource) -> tuple[dict[str, Field], Shard]:
+def read_header(source: HeaderSource) -> tuple[dict[str, Field], Shard]:
     return _Reader(source).header()
 
 
 class _Reader:
-    def __init__(self, source: ByteSource) -> None:
+    def __init__(self, source: HeaderSource) -> None:
         self.source = source
         self.name = source.name
         self.buffer: bytes | bytearray | mmap.mmap = b""

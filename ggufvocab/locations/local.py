@@ -21,7 +21,9 @@ CHUNK_BYTES = 1 << 20
 UNKNOWN_SIZE = 1 << 62
 
 
-class ByteSource(Protocol):
+class HeaderSource(Protocol):
+    """What the header reader needs of a file."""
+
     location: str  # opens the same file again, from any folder
     name: str  # for messages: printable, and free of secrets
     size: int
@@ -31,6 +33,10 @@ class ByteSource(Protocol):
         """At least the first `size` bytes, unless the file turns out shorter.
 
         It replaces whatever an earlier call returned."""
+
+
+class ByteSource(HeaderSource, Protocol):
+    """An open file, wherever it is."""
 
     def chunks(self, start: int) -> Iterator[bytes]:
         """Everything from `start` on. Raises SourceError if the file changes meanwhile."""
