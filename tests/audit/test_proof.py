@@ -304,7 +304,7 @@ def test_a_fault_of_the_file_is_not_an_exception_to_a_proof():
 
 @pytest.mark.parametrize(
     ("model", "source", "status"),
-    [("spm", "spm.model", "proved"), ("unigram", "unigram.model", "open"), ("wordpiece", "wordpiece", "differs")],
+    [("spm", "spm.model", "proved"), ("unigram", "unigram.model", "proved"), ("wordpiece", "wordpiece", "proved")],
 )
 def test_the_other_algorithms(model, source, status):
     assert ggufvocab.verify(FIXTURES / f"{model}.gguf", against=FIXTURES / source).proof.status == status

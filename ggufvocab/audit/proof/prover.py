@@ -26,25 +26,30 @@ import numpy as np
 
 from ggufvocab.audit.probes import shrink
 from ggufvocab.audit.proof.bpe import compare_bpe
+from ggufvocab.audit.proof.charsmaps import compare_word_marking, mark_words_alike
 from ggufvocab.audit.proof.normalizers import NormalizerComparison, compare_normalizers
 from ggufvocab.audit.proof.report import (
     Caveat,
     ExcludedCharacters,
     ExcludedSpelling,
+    ExcludedTexts,
     Obstacle,
     OutOfSteps,
     Proof,
     ProofBudget,
 )
+from ggufvocab.audit.proof.runs import long_runs
 from ggufvocab.audit.proof.specials import compare_specials
 from ggufvocab.audit.proof.splitters import STEP as PATTERNS
 from ggufvocab.audit.proof.splitters import compare_splitters
 from ggufvocab.audit.proof.spm import compare_spm
+from ggufvocab.audit.proof.unigram import compare_unigram
+from ggufvocab.audit.proof.wordpiece import compare_bert_steps, compare_wordpiece, has_bert_steps
 from ggufvocab.base.messages import counted, quoted
 from ggufvocab.base.spelling import MARK
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.compare import differences
-from ggufvocab.recipe.model import Bpe, Spm, Unigram
+from ggufvocab.recipe.model import Bpe, Spm, Unigram, WordPiece
 from ggufvocab.recipe.simplify import canonical
 from ggufvocab.recipe.specials import TEXT, Special
 from ggufvocab.recipe.split import Metaspace, Splitter
@@ -80,8 +85,7 @@ def prove(
     for caveat in caveats:
         if isinstance(caveat, Obstacle):
             return undecided(caveat.step, caveat.reason)
-    groups = [caveat for caveat in dict.fromkeys(caveats) if isinstance(caveat, ExcludedCharacters)]
-    return _proved(groups, [caveat.text for caveat in caveats if isinstance(caveat, ExcludedSpelling)])
+    return _proved(list(dict.fromkeys(caveats)))
 
 
 def differing(text: str) -> Proof:
@@ -103,26 +107,39 @@ def _counterexample(obstacle: Obstacle, separates: Callable[[str], bool], budget
     return None
 
 
-def _proved(groups: Sequence[ExcludedCharacters], spellings: Sequence[str]) -> Proof:
-    """Returns the result for ids that are equal on every text without these characters and spellings."""
-    parts = []
-    for members, which in groups:
-        size = ranges.size(members)
-        parts.append(f"U+{members[0]:04X}" if size == 1 else f"the {counted(size, 'character')} {which}")
-    if len(spellings) > 2:
-        parts.append(f"the spellings of {counted(len(spellings), 'special token')}, such as {quoted(spellings[0])}")
+def _proved(caveats: Sequence[Caveat]) -> Proof:
+    """Returns the result for ids that are equal on every text that none of these caveats excludes."""
+    groups = [caveat for caveat in caveats if isinstance(caveat, ExcludedCharacters)]
+    spellings = [caveat for caveat in caveats if isinstance(caveat, ExcludedSpelling)]
+    others = [caveat for caveat in caveats if isinstance(caveat, ExcludedTexts)]
+    parts = [_characters_in_words(group) for group in groups]
+    tokens = [spelling.text for spelling in spellings if not spelling.is_overlap]
+    if len(tokens) > 2:
+        parts.append(f"the spellings of {counted(len(tokens), 'special token')}, such as {quoted(tokens[0])}")
     else:
-        parts += map(quoted, spellings)
+        parts += map(quoted, tokens)
+    if overlaps := [spelling.text for spelling in spellings if spelling.is_overlap]:
+        parts.append(f"two special tokens of equal length that overlap, as in {quoted(overlaps[0])}")
+    parts += (other.which for other in others)
     if len(parts) > 1:
-        parts = [", ".join(parts[:-1]), parts[-1]]
-    without = f" without {' or '.join(parts)}" if parts else ""
+        last = ", or " if any(", " in part for part in parts) else " or "
+        parts = [", ".join(parts[:-1]) + last + parts[-1]]
+    without = f" without {parts[0]}" if parts else ""
     excluded = ranges.spans(ranges.union(*(group.members for group in groups)))
     return Proof(
         status="proved",
         statement=f"The ids are equal for every text{without}. {_ABOUT}",
         excluded=tuple((start, stop - 1) for start, stop in excluded),
-        excluded_tokens=tuple(spellings),
+        excluded_tokens=tuple(spelling.text for spelling in spellings),
+        exclusions=tuple(other.test for other in others),
     )
+
+
+def _characters_in_words(group: ExcludedCharacters) -> str:
+    size = ranges.size(group.members)
+    if size == 1:
+        return f"U+{group.members[0]:04X}"
+    return f"the {counted(size, 'character')} {group.which}"
 
 
 def _comparable(recipe: Recipe) -> Recipe:
@@ -135,10 +152,11 @@ def _compare(
     first: Recipe, second: Recipe, add_special: bool, parse_special: bool, budget: ProofBudget
 ) -> Iterator[Caveat]:
     """Yields the caveats of all stages. What they exclude is text as it is given, before any normalizer."""
-    if isinstance(first.model, Unigram) and isinstance(second.model, Unigram) and first != second:
-        yield Obstacle(first.model.describe(), "how its scores are summed and rounded decides ties")
-        return
     yield from _outer_steps(first, second, add_special)
+
+    if (caveats := _compare_with_own_steps(first, second, parse_special)) is not None:
+        yield from caveats
+        return
 
     normalized = compare_normalizers(first.normalize, second.normalize)
     yield from _within_bounds("normalizers", normalized.caveats)
@@ -158,6 +176,8 @@ def _compare(
     words = compare_splitters(splits[0], splits[1], budget)
     yield from _within_bounds(PATTERNS, _traced_to_input(normalized.changes, words.caveats))
 
+    yield from long_runs(first, second, parse_special=parse_special)
+
     ours, theirs = first.model, second.model
     if type(ours) is Bpe and type(theirs) is Bpe and (ours != theirs or words.disputes):
         found = [*compare_bpe((first, second), ours, theirs, words.disputes, budget)]
@@ -172,9 +192,32 @@ def _compare(
         # An excluded spelling stays out of the words only if nothing but spaces is changed on the way.
         absent = {text for text in excluded if MARK.encode() not in text} if only_marks else set()
         yield from compare_spm(ours, theirs, absent)
+    elif type(ours) is Unigram and type(theirs) is Unigram and ours != theirs:
+        yield from compare_unigram(first, second, ours, theirs, parse_special=parse_special)
     elif ours != theirs:
         topic = next(difference.topic for difference in differences(first, second) if difference.stage == "model")
         yield Obstacle(ours.describe(), f"the two differ in {topic}")
+
+
+def _compare_with_own_steps(first: Recipe, second: Recipe, parse_special: bool) -> list[Caveat] | None:
+    """Returns the caveats of two BERT tokenizers, or of two Unigram tokenizers that mark words. Otherwise None.
+
+    The programs divide that work between normalizers and splitters in different ways, so those are compared as one.
+    """
+    ours, theirs = first.model, second.model
+    same_steps = (first.normalize, first.split) == (second.normalize, second.split)
+    if same_steps and ours == theirs:
+        return None
+    if type(ours) is WordPiece and type(theirs) is WordPiece and has_bert_steps(first) and has_bert_steps(second):
+        steps = compare_bert_steps(first, second)
+        models = compare_wordpiece(first, ours, theirs, parse_special=parse_special)
+    elif type(ours) is Unigram and type(theirs) is Unigram and not same_steps and mark_words_alike(first, second):
+        steps = compare_word_marking(first, second, parse_special=parse_special)
+        models = compare_unigram(first, second, ours, theirs, parse_special=parse_special)
+    else:
+        return None
+    specials = compare_specials(first.specials, second.specials, parse_special=parse_special, text_is_kept=False)
+    return [*_within_bounds("normalizers", steps), *_within_bounds("special tokens", specials), *models]
 
 
 def _text_is_kept(normalized: NormalizerComparison, specials: Sequence[Special]) -> bool:

@@ -72,26 +72,29 @@ def _meets_any(text: bytes, tokens: set[Special]) -> bool:
     )
 
 
-def _order_of_matching(tokens: Sequence[Special], order: str) -> Iterator[Obstacle]:
+def _order_of_matching(tokens: Sequence[Special], order: str) -> Iterator[Caveat]:
     """Finds the texts in which this order of matching may depart from taking the leftmost, longest token.
 
-    That token is lost only to a rival that goes before it and starts inside it. If there is never token, every order
+    That token is lost only to a rival that goes before it and starts inside it. If there is never one, every order
     takes it, and the same holds for the rest of the text.
+
+    llama.cpp sorts the tokens by length with `std::sort`, which leaves those of equal length in an order that depends
+    on the C++ library. So text in which two of those overlap is excluded.
     """
     if order not in ("leftmost", "longest"):
         yield Obstacle(STEP, f"the order of matching {quoted(order)} is not understood")
         return
     if sum(len(token.text) ** 2 for token in tokens) > 50 * _MOST_STEPS:
-        yield Obstacle(STEP, "there are too many to compare in time")
+        yield Obstacle(STEP, "there are too many to compare")
         return
 
     def turn(token: Special) -> tuple[int, ...]:
         """Returns a key that is lower for a token that is looked for earlier."""
         if order == "longest":
-            return token.options.normalized, -len(token.text), token.id
+            return token.options.normalized, -len(token.text)
         return (token.options.normalized,)
 
-    if len(set(map(turn, tokens))) < 2:
+    if order == "leftmost" and len(set(map(turn, tokens))) < 2:
         return
     by_text = {token.text: token for token in tokens}
     first_bytes = {text[0] for text in by_text}
@@ -101,19 +104,24 @@ def _order_of_matching(tokens: Sequence[Special], order: str) -> Iterator[Obstac
             extending[token.text[:size]].append(token)
 
     clashes, steps = [], 0
+    unordered: set[bytes] = set()
     for token in tokens:
         for at in (at for at, byte in enumerate(token.text) if byte in first_bytes):
             rest = token.text[at:]
             within = [by_text[rest[:size]] for size in range(1, len(rest) + 1) if rest[:size] in by_text]
             rivals = within + extending.get(rest, [])
             steps += len(rest) + len(rivals)
-            for rival in (rival for rival in rivals if turn(rival) < turn(token)):
+            for rival in rivals:
                 both = token.text + rival.text[len(rest) :]
-                if not any(both[:size] in by_text for size in range(len(token.text) + 1, len(both) + 1)):
-                    clashes.append(both.decode())
+                if turn(rival) < turn(token):
+                    if not any(both[:size] in by_text for size in range(len(token.text) + 1, len(both) + 1)):
+                        clashes.append(both.decode())
+                elif order == "longest" and turn(rival) == turn(token) and rival != token:
+                    unordered.add(both)
             if steps > _MOST_STEPS:
-                yield Obstacle(STEP, "there are too many to compare in time", clashes)
+                yield Obstacle(STEP, "there are too many to compare", clashes)
                 return
+    yield from (ExcludedSpelling(text.decode(), is_overlap=True) for text in sorted(unordered))
     if clashes:
         clashes.sort(key=len)
         yield Obstacle(STEP, f"two overlap in {quoted(clashes[0])}, where the order of matching counts", clashes)
