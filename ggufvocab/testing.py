@@ -8,8 +8,9 @@ from typing import NamedTuple
 from ggufvocab.audit.alignment import shown_text
 from ggufvocab.audit.probes import probes
 from ggufvocab.audit.session import Session
+from ggufvocab.audit.verify.phases import Corpus
 from ggufvocab.audit.verify.verification import Difference, reach
-from ggufvocab.audit.verify.verifier import Corpus, verify
+from ggufvocab.audit.verify.verifier import verify
 from ggufvocab.base.messages import printable, quoted
 from ggufvocab.dialects import DEFAULT_DIALECT
 from ggufvocab.errors import DamagedFileError, InputError

@@ -135,7 +135,6 @@ class SourceFacts:
     # The dialect that reproduces the source's own library. A GGUF has none.
     dialect: Literal["sentencepiece", "hf"] | None = None
     huggingface_json: str | None = None  # the whole tokenizer.json
-    overruled_pre: str | None = None  # the pre-tokenizer that it has on disk, where AutoTokenizer runs another
     ranks_only: bool = False  # a tiktoken rank file, which has no pattern and no special token
     stop_ids: tuple[int, ...] = ()  # the eos_token_id of generation_config.json, or else of config.json
     model_size: int | None = None  # vocab_size, where added tokens lie beyond it

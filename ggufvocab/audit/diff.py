@@ -76,7 +76,7 @@ def diff(a: Vocab | Source, b: Vocab | Source) -> Diff:
     fingerprints = fingerprint(first, load(first)), fingerprint(second, load(second))
     same = fingerprints[0] == fingerprints[1]
     example, proof = (None, None) if same else _example_and_proof(session, first, second, changes)
-    same = same or (proof is not None and proof.status == "proved" and not (proof.excluded or proof.excluded_tokens))
+    same = same or (proof is not None and proof.covers_every_text)
     if example:
         summary = "They tokenize differently."
     elif proof and not same:

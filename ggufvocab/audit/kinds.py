@@ -43,11 +43,16 @@ SETTINGS = {
 }
 
 STOP_IDS = new_kind("stop-ids", "a stop token of the source that llama.cpp generates past", "stop", shares_name=True)
+EARLY_STOP = new_kind("early-stop", "a token at which llama.cpp stops by its spelling, and the source goes on", "stop")
+SUPPRESSED = new_kind("suppress-tokens", "the tokens that the model must not write", "stop")
 IDLE_STOP = new_kind("idle-stop", "a stop token of the source that the model should never write", "stop")
+
+ABORTS = new_kind("aborts", "unusual texts on which llama.cpp aborts", "loading")
 
 CHAT_REFUSED = new_kind("chat-refused", "whether a conversation can be rendered at all", "chat")
 CHAT_ADDED_TOKENS = new_kind("chat-added-tokens", "whether BOS or EOS is added to a prompt", "chat")
 CHAT_ENCODING = new_kind("chat-encoding", "the ids of one and the same prompt", "chat")
+CHAT_UNCOMPARED = new_kind("chat-uncompared", "your conversations, of which none could be compared", "chat")
 CHAT_SERVER = new_kind("chat-server", "the prompt, between a real llama-server and our model of it", "chat")
 CHAT_SERVER_FAILS = new_kind("chat-server-fails", "whether a real llama-server renders what we expect", "chat")
 CHAT_RELEASE = new_kind("chat-release", "the prompt, between an older llama-server and ours", "chat")

@@ -46,6 +46,10 @@ class Session:
         """Our model of llama-server, started on `vocab`."""
         return Server(vocab, self.load(vocab), self.sandbox)
 
+    def same_template(self, first: str, second: str) -> bool:
+        """Whether two chat templates parse to the same tree, as they do if only a comment tells them apart."""
+        return first == second or self.sandbox.outline(first).tree == self.sandbox.outline(second).tree != ""
+
 
 def _identity(vocab: Vocab) -> Hashable:
     """Equal for two vocabularies that have the same settings and share their arrays, as `Vocab.replace` leaves them."""

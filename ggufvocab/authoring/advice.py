@@ -3,15 +3,17 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain, count
 
-from ggufvocab.audit import kinds
-from ggufvocab.audit.allow import Allow
 from ggufvocab.audit.compare.data import foreign_tokens
 from ggufvocab.audit.report.outline import Remedy
+from ggufvocab.audit.verify.impact import CORPUS
+from ggufvocab.audit.verify.phases import Options, Outcome
 from ggufvocab.audit.verify.release import FileGroup, Member, ReleaseReport
-from ggufvocab.audit.verify.verifier import Options, Outcome, verify_file
+from ggufvocab.audit.verify.verdict import Verdict
+from ggufvocab.audit.verify.verifier import verify_file
 from ggufvocab.authoring.fix import fix
 from ggufvocab.container.writer import own_path
 from ggufvocab.errors import OutputError, VocabError
@@ -19,7 +21,7 @@ from ggufvocab.formats.reading import read
 from ggufvocab.locations.opening import scheme_of
 
 
-def remedies(release: ReleaseReport, allow: Allow) -> Iterator[Remedy]:
+def remedies(release: ReleaseReport, asked: Options) -> Iterator[Remedy]:
     """How to repair each group of files that has a fault.
 
     A lone file is repaired as a copy. Among several, a copy would leave the broken one to be shipped too.
@@ -32,48 +34,64 @@ def remedies(release: ReleaseReport, allow: Allow) -> Iterator[Remedy]:
             continue
         files = tuple(member.name for member in group.members)
         try:
-            unsafe, left = _tried(group, allow)
+            unsafe, left = _tried(group, asked)
         except VocabError:  # the source does not fit the weights
             unsafe, left = False, faults
         if left >= faults:
-            yield Remedy(files, left, unsafe, ())
+            yield Remedy(files, left, unsafe, (), _otherwise(outcome, left))
             continue
         options = ["--from", _word(str(group.references.against), outcome.report.against)]
         if unsafe:
             options.append("--unsafe")
-        for word in allow.words:
+        for word in asked.allow.words:
             options += ["--allow", word]
         commands = (
             ("ggufvocab", "fix", _word(*member), *options, *_target(member, outputs, alone=alone))
             for member in group.members
         )
-        yield Remedy(files, left, unsafe, tuple(commands))
+        yield Remedy(files, left, unsafe, tuple(commands), _otherwise(outcome, left))
 
 
 def _faults(outcome: Outcome) -> set[str]:
-    """The labels of the differences and findings that `fix` is there to repair."""
-    faults = (found for found in outcome.diagnostics if found.blame == "file" or found.kind is kinds.STOP_IDS)
-    return {found.label for found in faults if not found.allowed}
+    """The labels of what keeps a file from being safe."""
+    return {
+        found.label for found in outcome.diagnostics if found.severity in ("error", "warning") and not found.allowed
+    }
 
 
-def _tried(group: FileGroup, allow: Allow) -> tuple[bool, set[str]]:
+def _otherwise(outcome: Outcome, left: set[str]) -> str:
+    """What the user can do about the faults that `fix` leaves."""
+    names, lasting = " and ".join(sorted(left)), [found for found in outcome.diagnostics if found.label in left]
+    if not left:
+        return ""
+    if any(found.blame == "file" for found in lasting):
+        return f"`ggufvocab fix` cannot repair {names} from this source."
+    if outcome.verdict is Verdict.UNDECIDED:
+        return f"No change of the header settles {names}. If you know that it is harmless, accept it with --allow."
+    if any(found.stage == "encode" for found in lasting):
+        step = "Tokenize with the source's tokenizer and send llama.cpp the ids"
+    elif any(found.stage == "chat" for found in lasting):
+        step = "Make the prompt with the source's tokenizer and send it to /completion"
+    else:
+        step = "Follow the advice above"
+    return f"No change of the header repairs {names}. {step}, or accept the difference with --allow."
+
+
+def _tried(group: FileGroup, asked: Options) -> tuple[bool, set[str]]:
     """Whether the repair needs --unsafe, and the faults that it leaves."""
-    outcome = group.outcome
-    repair = partial(
-        fix,
-        group.vocab,
-        original=outcome.original,
-        seen_to_matter=outcome.diagnostics,
-        allow=allow,
-        session=group.session,
-    )
+    outcome, allow = group.outcome, asked.allow
+    repair = partial(fix, group.vocab, original=outcome.original, allow=allow, session=group.session)
+    repair = partial(repair, seen_to_matter=outcome.diagnostics)
     fixed, unsafe = repair(), False
     if fixed.withheld or any(found.fix == "unsafe" and found.severity == "error" for found in fixed.remaining):
         bolder = repair(unsafe=True)
         fixed, unsafe = bolder, bolder.changes != fixed.changes
     if fixed.changes:
-        outcome = verify_file(group.session, fixed.vocab, group.references, Options(allow=allow))
-    return unsafe, _faults(outcome)
+        outcome = verify_file(group.session, fixed.vocab, group.references, replace(asked, server=None))
+    # The corpus was read once and is gone, so what llama.cpp did to it is taken to last.
+    corpora = [measure for measure in group.outcome.measures if measure.group == CORPUS]
+    lasting = {found.label for found in group.outcome.diagnostics if found.blame != "file"} & _faults(group.outcome)
+    return unsafe, _faults(outcome) | {label for label in lasting for corpus in corpora if corpus.share_of(label)}
 
 
 def _word(location: str, name: str) -> str:

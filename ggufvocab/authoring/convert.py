@@ -1,7 +1,6 @@
 """Between GGUF, SentencePiece's `.model` and Hugging Face's files."""
 
 import dataclasses
-import os
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,9 @@ import numpy as np
 from ggufvocab.audit.compare.data import beyond_cause
 from ggufvocab.audit.compare.stops import with_stops
 from ggufvocab.audit.delta import shown_value, token_label
+from ggufvocab.audit.references.chatting import with_prompt_flags
 from ggufvocab.audit.session import Session
+from ggufvocab.audit.verify.source import ordinary_effect
 from ggufvocab.authoring.export import Export
 from ggufvocab.authoring.losses import as_version_1, convertible, dropped, losses, needs_json
 from ggufvocab.authoring.outputs import (
@@ -37,13 +38,12 @@ from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.hf.config import config_of, sides_in
 from ggufvocab.formats.hf.disputes import as_trained
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
-from ggufvocab.formats.reading import is_hub_source, kind_of, read, read_source, unread_cause
+from ggufvocab.formats.reading import locate, read_source, unread_cause
 from ggufvocab.formats.sentencepiece import from_model_bytes, to_sentencepiece
 from ggufvocab.formats.tiktoken import require_whole, unnamed_ids, unnamed_token
 from ggufvocab.locations import Source
 from ggufvocab.locations.guard import guarding_inputs, note_inputs
 from ggufvocab.locations.local import unreadable
-from ggufvocab.locations.opening import scheme_of
 from ggufvocab.recipe.normalize import CollapseSpaces
 from ggufvocab.recipe.split import Metaspace
 from ggufvocab.tokens import TokenType
@@ -76,7 +76,7 @@ def convert(
     note_inputs(*([shard.location for shard in source.shards] if isinstance(source, Vocab) else [source]))
     require_free(path, force=force)
     if not isinstance(source, Vocab):
-        source = read(source) if _is_gguf(source) else read_source(source)
+        source = locate(source, "either").read()
     vocab, replaced, target = as_trained(source), [], format_of(path)
     if pre is not None:
         if vocab.model != "gpt2":
@@ -94,6 +94,8 @@ def convert(
         )
     if vocab.shards:
         _warn_of_faults(vocab)
+    elif target == "gguf":
+        vocab = with_prompt_flags(Session(), vocab, vocab)
     _warn_of_source(vocab)
     if not (vocab.shards and target == "gguf"):  # a GGUF keeps all its keys, and so its tokenizer.json
         vocab, by_version = as_version_1(vocab, for_hugging_face=target in ("json", "folder"))
@@ -201,12 +203,6 @@ def _warn_of_source(vocab: Vocab) -> None:
         warnings.warn(warning, GGUFVocabWarning, 3)
 
 
-def _is_gguf(source: Source) -> bool:
-    name = os.fspath(source)
-    is_remote = scheme_of(name) is not None and not is_hub_source(name)
-    return name.lower().endswith(".gguf") or is_remote or kind_of(name) == "gguf"
-
-
 def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conversion:
     if vocab.model == "gpt2" and vocab.pre is None and not vocab.shards:
         raise VocabError(
@@ -234,6 +230,8 @@ def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conv
         lost.append(f"{beyond_cause(whole, beyond)} The output leaves {'them' if len(beyond) > 1 else 'it'} out.")
     if any(dispute[:2] == ("pre", None) for dispute in vocab.facts.disputed):
         lost.append("The pre-tokenizer in tokenizer.json, which AutoTokenizer ignores too.")
+    if effect := ordinary_effect(stored, vocab):
+        lost.append(f"Some of its behaviour in llama.cpp. {effect}")
     # The key is meant to hold a whole tokenizer.json, and other programs read it so.
     if embedded := embed_json and vocab.facts.dialect == HF.dialect and needs_json(vocab, stored):
         stored = stored.replace(huggingface_json=Export(vocab).tokenizer_json())

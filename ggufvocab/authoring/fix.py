@@ -17,7 +17,6 @@ from ggufvocab.audit.session import Session
 from ggufvocab.base.spelling import is_padding
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.errors import VocabError
-from ggufvocab.formats.hf.disputes import as_trained
 from ggufvocab.tokens import PADDING_SCORE
 from ggufvocab.vocab import Vocab, padding_ids
 
@@ -64,7 +63,6 @@ def fix(
         return list(filter(is_due, compare(session, vocab, original)))
 
     if original is not None:
-        original = as_trained(original)
         restored = _restored(session, vocab, original, restorable(vocab), withheld, unsafe=unsafe)
         if f"file:{kinds.STOP_IDS.name}" not in allow:
             restored = with_stops(session, restored, original.facts.stop_ids, reserved=False)

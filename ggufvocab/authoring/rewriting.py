@@ -193,7 +193,9 @@ def _from_source(
     """Repairs `vocab` from its source and verifies the result. What that shows to matter is repaired too."""
     from ggufvocab.audit.references import References
     from ggufvocab.audit.references.base import SourceReference
-    from ggufvocab.audit.verify.verifier import Options, verify_file
+    from ggufvocab.audit.references.chatting import as_prompted
+    from ggufvocab.audit.verify.phases import Options
+    from ggufvocab.audit.verify.verifier import verify_file
 
     references, options = References(source), Options(allow=allow)
     with references.opened(vocab) as reference:
@@ -202,10 +204,11 @@ def _from_source(
                 f"{printable(str(source))} has no vocabulary to restore from.\n"
                 "Give the model's .model file, tokenizer.json, folder or Hub name."
             )
-    fixed = repair(original=reference.vocab)
+    original = as_prompted(session, vocab, reference).vocab
+    fixed = repair(original=original)
     outcome = verify_file(session, fixed.vocab, references, options)
     if not outcome.report.ok:
-        again = repair(original=reference.vocab, seen_to_matter=outcome.diagnostics)
+        again = repair(original=original, seen_to_matter=outcome.diagnostics)
         if again.changes != fixed.changes:
             return again, verify_file(session, again.vocab, references, options).report
     return fixed, outcome.report

@@ -54,3 +54,4 @@ class Outline(NamedTuple):
     gaps: Sequence[Gap] = ()
     literals: Sequence[str] = ()  # text that some branch writes
     names: Sequence[str] = ()  # the variables that it reads
+    tree: str = ""  # a hash of what it parses to, which comments and spacing inside tags do not change

@@ -54,6 +54,9 @@ WITH_TOOLS = _sample("a request with tools", _ASKS, tools=_TOOLS)
 WITH_RESULT = _sample("a tool call and its result", _ASKS, _CALLS, _RETURNS, tools=_TOOLS)
 WITH_PARTS = _sample("a list of parts", _said("user", [{"type": "text", "text": QUESTION}]))
 WITH_LIST_PARAMETER = _sample("a tool that takes a list", _ASKS, tools=_tools(_LIST | _PROPERTIES))
+WITH_REASONING = _sample(
+    "earlier reasoning", _ASKS, _said("assistant", ANSWER, reasoning_content=REASONING), _ASKS_AGAIN
+)
 SAMPLES = (
     PLAIN,
     FIRST,
@@ -67,7 +70,7 @@ SAMPLES = (
     ),
     _sample("a request with thinking on", _ASKS, variables={"enable_thinking": True}),
     _sample("a request with thinking off", _ASKS, variables={"enable_thinking": False}),
-    _sample("earlier reasoning", _ASKS, _said("assistant", ANSWER, reasoning_content=REASONING), _ASKS_AGAIN),
+    WITH_REASONING,
     WITH_PARTS,
     WITH_LIST_PARAMETER,
 )

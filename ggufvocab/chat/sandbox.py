@@ -52,6 +52,11 @@ class Sandbox:
         self._seconds = self._seconds_left = seconds
         self._limits_passed: dict[str, str] = {}  # by the template's text
 
+    def grant(self, seconds: float) -> None:
+        """Adds to the budget."""
+        self._seconds += seconds
+        self._seconds_left += seconds
+
     def render(self, job: Job) -> Rendering:
         """Returns the job's prompt, or why there is none."""
         task = pickle.dumps(job)
@@ -67,10 +72,10 @@ class Sandbox:
     def outline(self, source: str) -> Outline:
         """Returns what a template's text shows. It is empty if the template does not parse, or passes a limit."""
         try:
-            gaps, literals, names = self._ask(source, pickle.dumps(source), 0)
+            gaps, *rest = self._ask(source, pickle.dumps(source), 0)
         except _PastLimitError:
             return Outline()
-        return Outline([Gap(*gap) for gap in gaps], literals, names)
+        return Outline([Gap(*gap) for gap in gaps], *rest)
 
     def _ask(self, source: str, task: bytes, request_bytes: int) -> Any:
         if source in self._limits_passed:

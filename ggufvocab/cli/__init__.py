@@ -107,6 +107,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         # No command multiplies matrices, and numpy would start a thread for each core as it loads.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ["TRANSFORMERS_VERBOSITY"] = "warning"  # reports pass on what it says of a source
         from ggufvocab.locations.guard import guarding_inputs
 
         with _clean_exits(ctx.meta["words"]), _plain_warnings(), guarding_inputs():

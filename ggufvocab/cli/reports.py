@@ -91,9 +91,9 @@ def print_outline(out: Console, outline: Outline) -> None:
 
 
 def _print_verdict(out: Console, summary: str, *, good: bool) -> None:
-    verdict, colon, reason = summary.partition(": ")
+    verdict, end, reason = summary.partition(" to ship")
     style = "bold green" if good else "bold red"
-    print_paragraph(out, Text(), Text.assemble((verdict, style if colon else ""), colon, reason), indent=0)
+    print_paragraph(out, Text(), Text.assemble((verdict + end, style if end else ""), reason), indent=0)
 
 
 def _print_section(out: Console, section: Section) -> None:

@@ -12,8 +12,8 @@ import ggufvocab
 from ggufvocab.audit.delta import Table
 from ggufvocab.audit.report.outline import outline
 from ggufvocab.audit.report.pages import inspect_page, length_bars, score_plot, script_bars, verify_page
+from ggufvocab.audit.verify.phases import Options
 from ggufvocab.audit.verify.release import verify_release
-from ggufvocab.audit.verify.verifier import Options
 
 MARKUP = "<img src=x>&lt;"
 

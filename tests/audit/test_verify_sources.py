@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from sources import CHATML, source
 from support import FIXTURES, auto_tokenizer, hub
 
 import ggufvocab
@@ -15,25 +16,8 @@ from ggufvocab.formats.hf.disputes import with_disputes
 from ggufvocab.formats.reading import read_source
 
 BPE = ggufvocab.read(FIXTURES / "bpe.gguf")
-CHATML = BPE.get("chat_template")
 HALT = "<|halt|>"
 ENDS_TURNS = CHATML.replace("<|im_end|>", HALT + "<|im_end|>")
-FLAGS = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-
-
-def source(tmp_path, *, added=(), special=True, steps=None, settings=None, **files):
-    """The bpe fixture's folder with more tokens, other steps and settings, and more JSON files."""
-    folder = shutil.copytree(FIXTURES / "bpe", tmp_path / "source")
-    document, config = (
-        json.loads((folder / f"{name}.json").read_bytes()) for name in ("tokenizer", "tokenizer_config")
-    )
-    document["added_tokens"] += [
-        {"id": token, "content": text, "special": special, **FLAGS} for token, text in enumerate(added, 600)
-    ]
-    files |= {"tokenizer": document | (steps or {}), "tokenizer_config": config | (settings or {})}
-    for name, content in files.items():
-        (folder / f"{name}.json").write_text(json.dumps(content))
-    return folder
 
 
 def found(report, **wanted):

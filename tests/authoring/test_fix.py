@@ -16,7 +16,7 @@ from ggufvocab.authoring.fix import fix
 from ggufvocab.container import write
 from ggufvocab.container.header import header_bytes
 from ggufvocab.errors import VocabError
-from ggufvocab.vocab import SourceFacts, Tensor
+from ggufvocab.vocab import Tensor
 
 SPM = ggufvocab.read(FIXTURES / "spm.gguf")
 LLAMA3 = ("1234567 I'M here.\n\n", [128000, 4513, 10961, 22, 358, 28703, 1618, 382])
@@ -130,13 +130,6 @@ def test_a_source_takes_no_token_away_unasked():
 def test_a_source_does_not_replace_a_pre_tokenizer_that_fits_better(shared):
     vocab = ggufvocab.read(shared / "upstream/ggml-vocab-starcoder.gguf")
     assert not fix(vocab, original=vocab.replace(pre="gpt-2")).changes
-
-
-def test_tokenizer_json_outranks_what_auto_tokenizer_runs():
-    vocab = ggufvocab.read(FIXTURES / "bpe.gguf")
-    reference = vocab.replace(facts=SourceFacts(overruled_pre="smollm"))
-    for pre in ("smollm", "gpt-2"):
-        assert fix(vocab.replace(pre=pre), original=reference, unsafe=True).vocab.pre == "smollm"
 
 
 def test_another_models_source_is_refused():

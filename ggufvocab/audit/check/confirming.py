@@ -1,7 +1,6 @@
 """Lets a model's source overrule the advice of `check`, which `verify` would otherwise tell the user to undo."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from ggufvocab.audit import kinds
 from ggufvocab.audit.check.rule import CONFIRMED, Rule, notes_in
@@ -11,7 +10,6 @@ from ggufvocab.audit.compare.stops import missing_stops
 from ggufvocab.audit.session import Session
 from ggufvocab.diagnostics import Diagnostic, Kind
 from ggufvocab.dialects import source_runtime
-from ggufvocab.formats.hf.disputes import as_trained
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
@@ -22,11 +20,6 @@ def confirmed(subject: Subject, original: Vocab, rules: Iterable[Rule]) -> tuple
     repairable = [(rule, found) for rule in rules for found in rule.diagnostics(subject) if found.repair]
     if not repairable:
         return subject, []
-    # Where a source names two pre-tokenizers, the one that the file has is the one to depart from.
-    if vocab.pre == original.facts.overruled_pre:
-        original = as_trained(original)
-    disputed = tuple(dispute for dispute in original.facts.disputed if dispute[0] != "pre")
-    original = original.replace(facts=replace(original.facts, disputed=disputed))
     known = _faults(session, vocab, original)
     notes = {
         rule.note(found, vocab): rule.code

@@ -14,7 +14,7 @@ from ggufvocab.base.spelling import padding_token
 from ggufvocab.container.header import header_bytes
 from ggufvocab.container.tensors import PADDED_ARCHITECTURES
 from ggufvocab.diagnostics import Diagnostic, Kind, Repair, Severity, new_kind
-from ggufvocab.fields import Field, Key, ValueType
+from ggufvocab.fields import KEYS, Field, Key, ValueType
 from ggufvocab.tokens import PADDING_SCORE, TokenType
 from ggufvocab.vocab import Vocab
 
@@ -53,6 +53,8 @@ class Rule:
         """Returns the rule's findings with their kind and severity. The subject caches them, as `fix` asks again."""
         if self.kind not in subject.found:
             found = self.find(subject) if self.applies(subject) else ()
+            if subject.vocab.facts.dialect:  # a source has no such key: its name is one that we made up
+                found = (diagnostic for diagnostic in found if diagnostic.key != KEYS["pre"].name)
             subject.found[self.kind] = tuple(self._completed(diagnostic, subject.vocab) for diagnostic in found)
         return subject.found[self.kind]
 

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 
 from ggufvocab.audit import kinds
 from ggufvocab.audit.compare.keys import KeyComparison, beyond_model
-from ggufvocab.audit.delta import Delta, Table, copy_tokens, copy_values, merged_ids, shown_score
+from ggufvocab.audit.delta import Delta, Table, copy_tokens, copy_values, merged_ids, shown_score, unequal_entries
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import counted, first_few, quoted
 from ggufvocab.base.spelling import with_spaces
 from ggufvocab.diagnostics import Diagnostic, Kind, with_repairs
-from ggufvocab.dialects import source_runtime
+from ggufvocab.dialects import HF, source_runtime
+from ggufvocab.recipe.model import Bpe
 from ggufvocab.showing import quoted_token, shown_merge, told_apart
+from ggufvocab.strings import Strings
 from ggufvocab.tokens import ADDED_SCORE, TokenOptions, TokenType, type_name
 from ggufvocab.vocab import Vocab
 
@@ -34,7 +36,7 @@ def compare(session: Session, file: Vocab, original: Vocab) -> list[Diagnostic]:
     Each repair can be applied alone, or with any of the others in the order given.
     """
     delta = Delta(file, original)
-    found = [*_tokens(delta), *_types(delta), *_scores(delta), *_merges(file, original, delta.ranks)]
+    found = [*_tokens(delta), *_types(delta), *_scores(delta), *_merges(session, file, original)]
     keys = KeyComparison(session, file, original).differences(with_repairs(file, found))
     return [*found, *keys, *_unstorable(file, original)]
 
@@ -163,10 +165,15 @@ def _converter_retypes(file: Table, original: Table, token: int) -> bool:
     return types == (TokenType.USER_DEFINED, TokenType.CONTROL) and file.vocab.model == "gemma4"
 
 
-def _merges(file: Vocab, original: Vocab, ranks: list[int]) -> Iterator[Diagnostic]:
-    ours, theirs = file.merges, original.merges
+def _merges(session: Session, file: Vocab, original: Vocab) -> Iterator[Diagnostic]:
+    ours, theirs, benign = file.merges, original.merges, False
+    if theirs is None and original.model == "llama" and isinstance(session.load(file).recipe.model, Bpe):
+        # The file runs an SPM by a list of merges, as Gemma 4 does. A .model has only scores, which several lists fit.
+        model, benign = session.load(original, HF).recipe.model, original.facts.huggingface_json is None
+        theirs = Strings.of(b" ".join(pair) for pair in model.pairs()) if isinstance(model, Bpe) else None
     if theirs is None or ours == theirs:
         return
+    ranks = unequal_entries(ours, theirs)
     ids: tuple[int, ...] = ()
     if ours is None:
         cause = "The file has no merges."
@@ -177,7 +184,7 @@ def _merges(file: Vocab, original: Vocab, ranks: list[int]) -> Iterator[Diagnost
         )
         cause = f"The file has {counted(len(ranks), 'wrong merge')}: merge {ranks[0]} is {here}, not {there}."
         ids = merged_ids(original, ranks, theirs, ours)
-    yield Diagnostic(cause, repair=partial(Vocab.replace, merges=theirs), kind=kinds.MERGES, ids=ids)
+    yield Diagnostic(cause, repair=partial(Vocab.replace, merges=theirs), kind=kinds.MERGES, ids=ids, benign=benign)
 
 
 def _unstorable(file: Vocab, original: Vocab) -> Iterator[Diagnostic]:

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from ggufvocab.audit import kinds
 from ggufvocab.audit.compare.stops import early_stops
 from ggufvocab.audit.delta import shared_start, shown_value, token_label
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import quoted
-from ggufvocab.diagnostics import Diagnostic
+from ggufvocab.diagnostics import Diagnostic, Severity
 from ggufvocab.dialects import HF, source_runtime
 from ggufvocab.dialects.runtime import BAD_HUGGINGFACE_JSON, NAME_NEEDS_TOKENS, WRONG_TYPE, Runtime
 from ggufvocab.fields import KEYS, PREFIX, role_key, role_of
@@ -47,6 +48,7 @@ class KeyComparison:
             self._name,
             self._templates,
             self._stops,
+            self._suppressed,
             self._embedded,
         ):
             for difference in list(compare(vocab)):
@@ -59,8 +61,9 @@ class KeyComparison:
         repair = partial(Vocab.replace, **{name: value})
         if dispute := self._dispute(name, vocab.get(name)):
             return Diagnostic(dispute, repair=repair, kind=kind, benign=True, blame="reference")
-        meant = self._original.facts.overruled_pre if name == "pre" else None
-        cause = f"The file's {key} is {shown_value(vocab.get(name))}; the reference's is {shown_value(meant or value)}."
+        cause = f"The file's {key} is {shown_value(vocab.get(name))}; the reference's is {shown_value(value)}."
+        if name == "add_eos" and not value and self._original.chat_templates:
+            cause = f"llama-server puts EOS after every prompt, since the file's {key} is true. The source does not."
         return Diagnostic(cause, repair=repair, kind=kind, benign=benign)
 
     def _dispute(self, name: str, value: object) -> str | None:
@@ -103,11 +106,6 @@ class KeyComparison:
         ours, theirs = newest().pretokenizers.get(vocab.pre or ""), newest().pretokenizers.get(original.pre or "")
         if theirs is None or original.pre == "default":  # no name splits as the source does
             return
-        for name, other, _ in original.facts.disputed:
-            row = newest().pretokenizers.get(str(other)) if name == "pre" else None
-            if ours and row and ours.published == row.published != theirs.published:
-                yield self._setting("pre", vocab.replace(pre=other))
-                return
         if ours is None or ours.published != theirs.published:
             yield self._setting("pre", vocab)
         elif ours.ignore_merges != theirs.ignore_merges:
@@ -187,14 +185,26 @@ class KeyComparison:
     def _name(self, vocab: Vocab) -> Iterator[Diagnostic]:
         """llama.cpp decides by general.name which tokens take the spaces beside them."""
         name = self._original.get("name")
-        if vocab.get("name") == name:
-            return
         before, after = self._stripping(vocab), self._stripping(vocab.replace(name=name))
         # A SentencePiece model does not say how added tokens strip.
         if after[0] < before[0] or (after < before and source_runtime(self._original).knows_added_tokens):
             effect = "refuse the file" if before[0] else "treat the spaces beside special tokens unlike the reference"
             cause = f"The file's general.name, {shown_value(vocab.get('name'))}, makes llama.cpp {effect}."
             yield Diagnostic(cause, repair=partial(Vocab.replace, name=name), kind=kinds.NAME)
+        elif before[1] and source_runtime(self._original).knows_added_tokens:
+            own = vocab.get("name")
+            rules = self._session.runtime.upstream.stripping
+            triggers = (trigger for rule in rules for setting, trigger in rule.triggers if setting == "name")
+            names = {trigger: f"{own} ({trigger})" if own else trigger for trigger in triggers}
+            trigger = min(names, key=lambda word: self._stripping(vocab.replace(name=names[word])))
+            if self._stripping(vocab.replace(name=names[trigger])) < before:
+                cause = (
+                    "Spaces beside special tokens are kept, where the source strips them. llama.cpp strips them "
+                    f'only if general.name has "{trigger}" in it, and the file\'s is {shown_value(own)}.'
+                )
+                # It is a note until a text or a conversation shows that it matters.
+                repair = partial(Vocab.replace, name=names[trigger])
+                yield Diagnostic(cause, repair=repair, severity="info", kind=kinds.NAME)
 
     def _stripping(self, vocab: Vocab) -> tuple[bool, int]:
         """Whether llama.cpp refuses `vocab` for its name, and how many tokens strip spaces unlike the source's."""
@@ -211,23 +221,41 @@ class KeyComparison:
             if name == "default" and self._dispute("chat_template", ours):
                 continue
             what = "chat template" if name == "default" else f"chat template {quoted(name)}"
+            # With other text in a template that llama-server runs, the conversations decide how grave it is.
+            severity: Severity | None = None if name in ("default", "tool_use") else "info"
             if ours is None:
-                cause = f"The file lacks the reference's {what}."
+                cause, severity = f"The file lacks the reference's {what}.", severity or "error"
+            elif self._session.same_template(ours, theirs):
+                cause, severity = f"The file's {what} differs from the source's only in comments or spacing.", "info"
             else:
                 at = shared_start(ours, theirs)
                 here, there = (quoted(text[at:], limit=24) for text in (ours, theirs))
                 cause = f"The file's {what} has {here} at character {at:,}, not {there}."
-            yield Diagnostic(cause, repair=partial(with_templates, templates={name: theirs}), kind=kinds.CHAT_TEMPLATE)
+            repair = partial(with_templates, templates={name: theirs})
+            yield Diagnostic(cause, repair=repair, severity=severity, kind=kinds.CHAT_TEMPLATE)
 
     def _stops(self, vocab: Vocab) -> Iterator[Diagnostic]:
-        for role in early_stops(self._session, vocab, self._original):
-            token = vocab.special_ids[role]
-            cause = (
-                f"The file's {role} id is {token_label(vocab, token)}, so llama.cpp stops there, in the middle of an "
-                "answer, and the source does not."
-            )
-            repair = partial(Vocab.replace, special_ids={role: None})
-            yield Diagnostic(cause, repair=repair, kind=kinds.SPECIAL_ID, ids=(token,))
+        return (stop for stop in early_stops(self._session, vocab, self._original) if stop.repair)
+
+    def _suppressed(self, vocab: Vocab) -> Iterator[Diagnostic]:
+        """llama.cpp never samples the tokens of this list, so a stop token in it can never end an answer."""
+        lists = [side.get("suppress_tokens") for side in (vocab, self._original)]
+        ours, theirs = ({*([] if ids is None else ids.tolist())} & {*range(len(vocab))} for ids in lists)
+        stops = {*self._original.facts.stop_ids, self._original.special_ids.get("eos")}
+        extra, severity = sorted(ours - theirs, key=lambda token: (token not in stops, token)), "info"
+        if extra and extra[0] in stops:
+            cause, severity = f"The model can never stop at {token_label(vocab, extra[0])}", "error"
+            cause += ": the file suppresses that token, and the source does not."
+        elif extra and (theirs or self._original.facts.stop_ids):
+            cause, severity = f"The model can never write {token_label(vocab, extra[0])}", "warning"
+            cause += ": the file suppresses that token, and the source does not."
+        elif lacking := sorted(theirs - ours):
+            cause = f"The source suppresses token {token_label(vocab, lacking[0])}, and the file does not."
+        else:
+            return
+        repair = partial(Vocab.replace, suppress_tokens=lists[1])
+        ids = tuple(sorted(ours ^ theirs))
+        yield Diagnostic(cause, repair=repair, ids=ids, severity=cast("Severity", severity), kind=kinds.SUPPRESSED)
 
     def _embedded(self, vocab: Vocab) -> Iterator[Diagnostic]:
         ours, theirs = vocab.get("huggingface_json"), self._original.facts.huggingface_json

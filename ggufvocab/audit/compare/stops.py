@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal, NamedTuple, get_args
 
 from ggufvocab.audit import kinds
-from ggufvocab.audit.delta import token_label
+from ggufvocab.audit.delta import stored_types, token_label
 from ggufvocab.audit.session import Session
 from ggufvocab.chat.endings import endings_in, specials_in
 from ggufvocab.chat.requests import Request
-from ggufvocab.chat.samples import ANSWER, ARGUMENT, PLAIN, QUESTION, WITH_RESULT
+from ggufvocab.chat.samples import ANSWER, ARGUMENT, PLAIN, QUESTION, WITH_REASONING, WITH_RESULT
 from ggufvocab.chat.server import Server
-from ggufvocab.diagnostics import Blame, Diagnostic
+from ggufvocab.diagnostics import Blame, Diagnostic, Severity
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
@@ -24,6 +25,7 @@ from ggufvocab.vocab import Vocab
 #   reserved   it is a placeholder, such as <|reserved_special_token_4|>, that the template never mentions
 #   ordinary   it is a piece of text, so the source's list is likely another model's
 Reach = Literal["reached", "unknown", "preceded", "reserved", "ordinary"]
+_SEVERITIES: dict[Reach, Severity] = {"reached": "error", "unknown": "warning"}
 _PLACEHOLDER = re.compile(rb"reserved|unused", re.IGNORECASE)
 
 
@@ -39,7 +41,10 @@ def stop_differences(session: Session, vocab: Vocab, wanted: Sequence[int]) -> I
         blame, reason = _blamed(stop, has_template=bool(vocab.chat_templates))
         cause = f"The source stops generating at token {token_label(vocab, stop.token)}, and llama.cpp does not."
         kind = kinds.STOP_IDS if stop.reach in ("reached", "unknown") else kinds.IDLE_STOP
-        yield Diagnostic(f"{cause} {reason}", kind=kind, blame=blame, ids=(stop.token,), stage="stop")
+        severity = _SEVERITIES.get(stop.reach, "info")
+        yield Diagnostic(
+            f"{cause} {reason}", ids=(stop.token,), severity=severity, kind=kind, blame=blame, stage="stop"
+        )
 
 
 def _blamed(stop: MissingStop, *, has_template: bool) -> tuple[Blame, str]:
@@ -77,32 +82,52 @@ def with_stops(session: Session, vocab: Vocab, wanted: Sequence[int], *, reserve
     return vocab.replace(special_ids={stop.role: stop.token for stop in due if stop.role})
 
 
-def early_stops(session: Session, vocab: Vocab, original: Vocab) -> list[str]:
-    """Which of EOT and EOM make llama.cpp stop inside an answer, at a token at which the source goes on."""
+def early_stops(session: Session, vocab: Vocab, original: Vocab) -> Iterator[Diagnostic]:
+    """A difference for each token at which llama.cpp can stop inside an answer, and at which the source goes on.
+
+    llama.cpp may have the token from one of the file's roles, which can be repaired, or from its spelling.
+    """
+    loaded = session.load(vocab)
     known = {*original.facts.stop_ids, *map(original.special_ids.get, ("eos", "eot", "eom"))}
-    own = {role: token for role, token in vocab.special_ids.items() if role in ("eot", "eom") and token not in known}
-    if not own or not vocab.chat_templates:
-        return []
-    without = vocab.replace(special_ids=dict.fromkeys(own))
-    loaded = session.load(without)
-    own = {role: token for role, token in own.items() if 0 <= token < len(vocab) and token not in loaded.stop_ids}
-    if not own or loaded.refusals:
-        return []
-    inside = _inside_answers(session.server(without))
-    return [role for role, token in own.items() if token in inside]
+    extra = [token for token in loaded.stop_ids if token not in known and token != loaded.special_ids.get("eos")]
+    if not extra or loaded.refusals or loaded.algorithm == "wpm":
+        return
+    server, types = session.server(vocab), stored_types(vocab)
+    inside, ends = _inside_answers(server), {token for ending in endings_in(server) for token in ending.tokens}
+    for token in extra:
+        roles = [role for role in session.runtime.upstream.stop_roles if vocab.special_ids.get(role) == token]
+        repair = partial(Vocab.replace, special_ids=dict.fromkeys(roles))
+        is_by_role = bool(roles) and token not in session.load(repair(vocab)).stop_ids
+        is_text = types[token] in (TokenType.NORMAL, TokenType.BYTE, TokenType.USER_DEFINED) and token not in ends
+        label = token_label(vocab, token)
+        if is_by_role and (token in inside or is_text):
+            cause = (
+                f"The file's {roles[0]} id is {label}, so llama.cpp stops there, in the middle of an answer, and the "
+                "source does not."
+            )
+            yield Diagnostic(cause, repair=repair, ids=(token,), severity="error", kind=kinds.SPECIAL_ID)
+        elif token in inside:
+            cause = (
+                f"Answers are cut short: the model writes token {label} before it has finished, and llama.cpp stops "
+                "at that spelling."
+            )
+            advice = "No key changes that. Give the token another spelling in the source, and convert it again."
+            found = Diagnostic(cause, advice, ids=(token,), severity="error", kind=kinds.EARLY_STOP, blame="runtime")
+            yield replace(found, stage="stop")
+        elif is_text and token not in loaded.special_ids.values():
+            cause = f"llama.cpp also stops at token {label}, by its spelling. No sample answer has it, but a text may."
+            yield Diagnostic(cause, ids=(token,), severity="info", kind=kinds.EARLY_STOP, blame="runtime", stage="stop")
 
 
 def _inside_answers(server: Server) -> set[int]:
-    """The special tokens that the template writes before an answer's last words, and those that clients see."""
-    loaded = server.loaded
+    """The special tokens that the template writes between the prompt for an answer and the answer's last words."""
 
     def after_question(request: Request, messages: int) -> str:
         start = replace(request, messages=request.messages[:messages], add_generation_prompt=messages == 1)
         return _prompt(server, start).partition(QUESTION)[2]
 
-    inside = {special.id for special in loaded.specials if not special.control}
-    inside -= {token for ending in endings_in(server) for token in ending.tokens}
-    for sample, last_words in (PLAIN, ANSWER), (WITH_RESULT, ARGUMENT):
+    loaded, inside = server.loaded, set[int]()
+    for sample, last_words in (PLAIN, ANSWER), (WITH_RESULT, ARGUMENT), (WITH_REASONING, ANSWER):
         given, written = after_question(sample.request, 1), after_question(sample.request, 2).rpartition(last_words)[0]
         inside |= {*specials_in(loaded, as_bytes(written))} - {*specials_in(loaded, as_bytes(given))}
     return inside

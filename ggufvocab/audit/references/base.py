@@ -96,6 +96,7 @@ class SourceReference(Reference):
     """The tokenizer that a model was trained with. It is loaded once, and compared with any number of files."""
 
     unread: tuple[str, ...] = ()  # files that the source may have on the Hub, and that could not be fetched
+    languages: tuple[str, ...] = ()  # as its model card names them
 
     def aligned_to(self, file: Vocab) -> Self:
         """A copy that is renumbered to the GGUF's ids, and that takes from the GGUF any setting which it lacks."""
@@ -103,6 +104,12 @@ class SourceReference(Reference):
         aligned._align(file)
         aligned.unread = self.unread or aligned.vocab.facts.unread
         return aligned
+
+    def with_vocab(self, vocab: Vocab) -> Self:
+        """A copy that follows `vocab` on whether to add BOS and EOS, which is all in which `vocab` may differ."""
+        changed = copy(self)
+        changed.vocab = vocab
+        return changed
 
     def _align(self, file: Vocab) -> None:
         """Sets `vocab`, and whatever else depends on the file, on a fresh copy."""

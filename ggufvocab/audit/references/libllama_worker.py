@@ -54,6 +54,11 @@ class _Model:
         known = hasattr(self._library, "ggml_commit")
         return self._function("ggml_commit", c_char_p)().decode() if known else "unknown"
 
+    def stop_ids(self) -> list[int]:
+        size = self._function("llama_vocab_n_tokens", c_int32, c_void_p)(self._vocab)
+        is_stop = self._function("llama_vocab_is_eog", c_bool, c_void_p, c_int32)
+        return [token for token in range(size) if is_stop(self._vocab, token)]
+
     def encode(self, text: bytes, add_special: bool, parse_special: bool) -> list[int]:
         room = len(text) + 8
         while True:

@@ -20,7 +20,7 @@ from ggufvocab.dialects import HF, SENTENCEPIECE
 from ggufvocab.engine.ambiguity import ambiguity_warnings, ambiguous_tokens
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.formats.files import json_content, read_bytes
-from ggufvocab.formats.hf.auto import read_auto, require_tokenizers
+from ggufvocab.formats.hf.auto import card_languages, read_as_trained, require_tokenizers
 from ggufvocab.formats.hf.disputes import as_file_reads
 from ggufvocab.formats.hf.rows import as_tokenizers_reads
 from ggufvocab.formats.hf.to_vocab import read_pipeline
@@ -118,13 +118,7 @@ class _HuggingFace(SourceReference):
         ids = self._ids(text)
         if self._our_picks:
             ids = [self._our_picks.get(token, token) for token in ids]
-        if self.vocab is not self._as_loaded:
-            for role, end in ("bos", slice(0, 1)), ("eos", slice(-1, None)):
-                if self._as_loaded.get(f"add_{role}") > self.vocab.get(f"add_{role}"):
-                    del ids[end]
-                elif self._as_loaded.get(f"add_{role}") < self.vocab.get(f"add_{role}"):
-                    ids.insert(0 if role == "bos" else len(ids), self.vocab.special_ids[role])
-        return ids
+        return _with_flags_of(self.vocab, self._as_loaded, ids)
 
     def _decode(self, ids: Ids, *, skip_special: bool) -> bytes:
         return as_bytes(self._text(list(ids), skip_special=skip_special))
@@ -138,7 +132,8 @@ class _HuggingFace(SourceReference):
 
 class AutoReference(_HuggingFace):
     def __init__(self, source: str) -> None:
-        self._tokenizer, vocab = read_auto(source)
+        self._tokenizer, vocab = read_as_trained(source)
+        self.languages = card_languages(source)
         self.name, self.label = f"transformers {version('transformers')}", printable(source)
         self._as_loaded = vocab.replace(clean_spaces=bool(vocab.get("clean_spaces")))
 
@@ -218,6 +213,33 @@ class JsonReference(_HuggingFace):
         if self._stand_in:
             return self._stand_in.decode(ids, skip_special=skip_special)
         return str(self._tokenizer.decode(ids, skip_special_tokens=skip_special))
+
+
+class OwnReference(SourceReference):
+    """A source as our own model of its library runs it, for when the library is not at hand."""
+
+    decodes = False
+
+    def __init__(self, tokenizer: Tokenizer, vocab: Vocab) -> None:
+        loaded, self._tokenizer = tokenizer.loaded, tokenizer
+        self.name, self.label, self.vocab = f"the {loaded.runtime.dialect} dialect", vocab.source, vocab
+        self.mode, self.current = Mode(loaded.runtime, loaded.add_special, loaded.parse_special), True
+
+    def _encode(self, text: str) -> Iterable[int]:
+        ids: list[int] = self._tokenizer.encode(text).tolist()
+        return ids
+
+
+def _with_flags_of(vocab: Vocab, as_loaded: Vocab, ids: list[int]) -> list[int]:
+    """Ids that were made with the flags of `as_loaded`, with BOS and EOS added or dropped as `vocab` says."""
+    if vocab is as_loaded:
+        return ids
+    for role, end in ("bos", slice(0, 1)), ("eos", slice(-1, None)):
+        if as_loaded.get(f"add_{role}") and not vocab.get(f"add_{role}"):
+            del ids[end]
+        elif vocab.get(f"add_{role}") and not as_loaded.get(f"add_{role}"):
+            ids.insert(0 if role == "bos" else len(ids), vocab.special_ids[role])
+    return ids
 
 
 def _has_tokenizers_1() -> bool:

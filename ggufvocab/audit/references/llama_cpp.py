@@ -47,6 +47,11 @@ class LibLlama:
         ids: list[int] = self._call("encode", as_bytes(text), add_special, parse_special)
         return ids
 
+    def stop_ids(self) -> list[int]:
+        """The tokens at which the library ends generation."""
+        ids: list[int] = self._call("stop_ids")
+        return ids
+
     def decode_bytes(self, ids: Iterable[int], skip_special: bool = False) -> bytes:
         text: bytes = self._call("decode", [int(token) for token in ids], skip_special)
         return text

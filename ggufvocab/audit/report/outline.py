@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ggufvocab.audit.alignment import Side, with_text
+from ggufvocab.audit.verify.impact import Measure, listed, percent
+from ggufvocab.audit.verify.phases import Outcome
 from ggufvocab.audit.verify.release import FileGroup, ReleaseReport
 from ggufvocab.audit.verify.verdict import Verdict
 from ggufvocab.audit.verify.verification import Difference, Verification, reach
-from ggufvocab.audit.verify.verifier import Outcome
 from ggufvocab.base.messages import counted, first_few, quoted
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.strings import as_bytes
@@ -18,12 +19,15 @@ from ggufvocab.strings import as_bytes
 Naming = Callable[[str], str]
 
 _ELSEWHERE = "/path/to"
-_HEADINGS = {
-    "file": "Faults of the file",
+# By the severity of the diagnostics under it: a heading, and the class that colours it.
+_PARTS = {
+    "error": ("What makes it unsafe", "file"),
+    "warning": ("What leaves it in doubt", "unexplained"),
+    "info": ("Notes", "harmless"),
+}
+_ENGINE_HEADINGS = {
     "unexplained": "Differences that no experiment explains",
-    "format": "Differences in what GGUF can store (format)",
-    "runtime": "Differences in how llama.cpp runs it (runtime)",
-    "reference": "Differences that come from the source or its library (reference)",
+    "reference": "Differences that come from the engine's release",
 }
 
 
@@ -34,6 +38,7 @@ class Remedy(NamedTuple):
     left: set[str]  # the faults that it does not repair
     unsafe: bool
     commands: tuple[tuple[str, ...], ...]  # the words of each; none if it repairs nothing
+    otherwise: str = ""  # sentences on what the user can do about the faults that are left
 
 
 class Entry(NamedTuple):
@@ -105,12 +110,12 @@ def _advice(remedy: Remedy, name: Naming, *, alone: bool) -> str:
     who = "the file" if alone else first_few(remedy.files, name)
     left = " and ".join(sorted(remedy.left))
     if not remedy.commands:
-        return f"Do not ship {who}. `ggufvocab fix` cannot repair {left} from this source."
+        return f"Do not ship {who}. {remedy.otherwise}"
     advice = f"Do not ship {who} yet. "
     if remedy.unsafe:
         advice += "The repair needs --unsafe, since it makes a guess or could do harm; --dry-run shows the changes. "
     if left:
-        return f"{advice}This repairs all but {left}:"
+        return f"{advice}{remedy.otherwise} This repairs all but {left}:"
     return f"{advice}To repair {'them' if len(remedy.files) > 1 else 'it'}, run:"
 
 
@@ -118,21 +123,18 @@ def _section(
     release: ReleaseReport, group: FileGroup, name: Naming, told: set[tuple[str, str]], *, unfold: bool
 ) -> Section:
     outcome, report = group.outcome, group.outcome.report
-    grave = [found for found in outcome.diagnostics if found.blame in ("file", "unexplained") and not found.allowed]
-    # With no fault to show for it, a failure comes from the other differences.
-    others_count = not grave and (not report.ok or report.safe is False)
     lists: dict[tuple[str, str, bool], list[Entry]] = {}
-    for found in sorted(outcome.diagnostics, key=lambda found: found.kind.group != "rule"):
+    for found in outcome.diagnostics:
         if found.allowed:
             place = "Accepted with --allow", "allowed", not unfold
-        elif found.kind.group == "rule":
-            place = "Found by ggufvocab check", "file", False
-        elif found in grave or others_count:
-            place = _HEADINGS[found.blame], found.blame, False
+        elif outcome.verdict is None and (found.blame == "unexplained" or not report.ok):
+            place = _ENGINE_HEADINGS.get(found.blame, "Differences"), found.blame, False
+        elif found.severity in ("error", "warning"):
+            place = *_PARTS[found.severity], False
         elif (found.label, found.cause) in told:
             continue
-        else:
-            place = "Differences that need no action", "harmless", not unfold
+        else:  # a note, whose example is shown if an option makes it the reason for failing
+            place = *_PARTS["info"], not unfold and (report.ok or not report.safe)
             told.add((found.label, found.cause))
         lists.setdefault(place, []).append(_entry(found, outcome))
     parts = [Part(heading, blame, entries, folded) for (heading, blame, folded), entries in lists.items()]
@@ -143,13 +145,13 @@ def _section(
         verdict=outcome.verdict,
         remarks=[report.summary, *filter(None, [release.outlier_note(group)])] if several else [],
         parts=sorted(parts, key=lambda part: part.blame in ("allowed", "harmless")),
-        compared=_overview(report),
+        compared=[*_ordinary_input(outcome.measures), *_overview(report)],
     )
 
 
 def _entry(found: Diagnostic, outcome: Outcome) -> Entry:
     """The diagnostic with the two answers that show its own effect."""
-    cause = f"{found.cause} {found.advice}".strip()
+    cause = " ".join(filter(None, (_effect(found, outcome.measures), found.cause, found.advice)))
     if (example := found.example) is None:
         return Entry(found.label, cause)
     library, ours = outcome.report.reference, example.dialect + (", file fixed" if example.once_fixed else "")
@@ -167,12 +169,39 @@ def _entry(found: Diagnostic, outcome: Outcome) -> Entry:
     return Entry(found.label, cause, example.text, reach(Difference.of(found)), (upper, lower), failure)
 
 
+def _effect(found: Diagnostic, measures: Sequence[Measure]) -> str:
+    """A sentence on the ordinary input that a difference changes, or nothing if it changes none."""
+    touched = [measure for measure in measures if measure.share_of(found.label)]
+    if not touched or found.stage not in ("encode", "chat"):
+        return ""
+    touched.sort(key=lambda measure: (measure.counts, measure.share_of(found.label)), reverse=True)
+    shares = [f"{measure.title} ({percent(measure.share_of(found.label))})" for measure in touched]
+    return f"This changes {listed(shares, most=4)}."
+
+
+def _ordinary_input(measures: Sequence[Measure]) -> list[tuple[str, str]]:
+    """A label and a finding for the groups that bear on the verdict, and for the rest."""
+    rows = []
+    for label, counts in ("counted", True), ("also tried", False):
+        groups = [measure for measure in measures if measure.counts is counts]
+        differing = sorted((group for group in groups if group.share()), key=Measure.share, reverse=True)
+        same = [group.title for group in groups if not group.share()]
+        parts = (
+            [f"other ids on {listed([f'{g.title} ({percent(g.share())})' for g in differing])}"] if differing else []
+        )
+        if same:
+            parts.append(f"the same ids on {listed(same, most=4)}")
+        if parts:
+            rows.append((label, "; ".join(parts)))
+    return rows
+
+
 def _overview(report: Verification) -> list[tuple[str, str]]:
     """A label and a finding for the data, for each dialect and for the proof."""
     rows = []
     if report.data_differences is not None:
         found = counted(report.data_differences, "difference") if report.data_differences else "equal"
-        save = f", save {_listed(report.uncompared)}, which the reference lacks" if report.uncompared else ""
+        save = f", save {listed(report.uncompared)}" if report.uncompared else ""
         rows.append(("data", f"{found} ({counted(report.tokens, 'token')} and all settings compared{save})"))
     for result in report.results:
         ids = _share(result.probes, report.cases - report.corpus_cases, "probe")
@@ -189,11 +218,7 @@ def _overview(report: Verification) -> list[tuple[str, str]]:
         harmless = report.safe and report.proof.status == "differs"
         example = f"No proof: the ids differ on {quoted(report.proof.text or '')}."
         rows.append(("proof", example if harmless else report.proof.statement))
-    return rows
-
-
-def _listed(names: tuple[str, ...]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+    return rows + [("not checked", sentence) for sentence in report.unchecked]
 
 
 def _share(wrong: int, total: int, noun: str) -> str:

@@ -36,9 +36,10 @@ class Causes:
         self._experiments, self._run = experiments, run
         self._file, self._data, self._reference = experiments.file, experiments.data, experiments.reference
         self._mode = experiments.mode
+        self.labels: dict[Swap, str] = {}  # of the diagnostic that each swap has gone into
         self._faults = {swap for swap in experiments.repairs if self._data[swap.data].blame == "file"}
 
-    def diagnostics(self, probes: Tally, corpus: Tally) -> list[Diagnostic]:
+    def diagnostics(self, probes: Tally, corpus: Tally, sample: Sequence[Tally] = ()) -> list[Diagnostic]:
         """The differences in data that no text shows, and then a diagnostic for each cause that some text has."""
         found = [
             difference
@@ -48,7 +49,9 @@ class Causes:
         for swaps, witness in self._groups():
             diagnostic, in_corpus = self._described(swaps, witness), corpus.count(swaps)
             example = self._example(witness, needs_fix=diagnostic.blame != "file")
-            example = example._replace(cases=probes.count(swaps) + in_corpus, corpus_cases=in_corpus)
+            cases = probes.count(swaps) + in_corpus or sum(tally.count(swaps) for tally in sample)
+            example = example._replace(cases=cases, corpus_cases=in_corpus)
+            self.labels |= dict.fromkeys(swaps, diagnostic.label)
             found.append(replace(diagnostic, stage=witness.direction, example=example))
         return found
 

@@ -6,28 +6,33 @@ import json
 import os
 import re
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ggufvocab.audit import kinds
 from ggufvocab.audit.alignment import stored_pieces
 from ggufvocab.audit.references.base import Ids, Reference
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments
+from ggufvocab.audit.verify.impact import CHAT, Measure
 from ggufvocab.base.child import ChildStoppedError
-from ggufvocab.base.messages import printable
+from ggufvocab.base.messages import counted, gist, printable
 from ggufvocab.chat import contrast
 from ggufvocab.chat.jobs import Job, Rendering
+from ggufvocab.chat.reading import RequestReader
 from ggufvocab.chat.requests import Request
-from ggufvocab.chat.samples import QUESTION, SAMPLES, WITH_PARTS, Sample
+from ggufvocab.chat.samples import SAMPLES, Sample
+from ggufvocab.chat.sandbox import MAX_CPU_SECONDS
 from ggufvocab.chat.server import dates
 from ggufvocab.chat.transformers import Transformers
 from ggufvocab.diagnostics import Answer, Diagnostic, Example
 from ggufvocab.dialects import HF
-from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, ReferenceFailedError
+from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, InputError, ReferenceFailedError
+from ggufvocab.formats.files import read_lines
+from ggufvocab.strings import as_text
 from ggufvocab.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -35,6 +40,11 @@ if TYPE_CHECKING:
 
 _DATE = re.compile(r"\d+|\b(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*|[AP]M")
 _OTHER_TEMPLATE = Diagnostic("The file's chat template is not the source's.", kind=kinds.CHAT_TEMPLATE)
+# A client can set these in its request, so the prompt is still one that the model's own template gives.
+_SERVER_DEFAULTS = (contrast.THINKING, contrast.REASONING, contrast.VARIABLES)
+
+Conversations = str | os.PathLike[str] | Iterable[Sequence[Any] | Mapping[str, Any]]
+Labelling = Callable[[str], frozenset[str]]  # from a text that gets other ids to the labels of the causes
 
 
 class _Case(NamedTuple):
@@ -43,32 +53,86 @@ class _Case(NamedTuple):
     sample: Sample
     expected: Ids | None
     actual: Ids | None
-    reasons: list[Diagnostic]
+    reasons: Sequence[Diagnostic] = ()
+    harms: frozenset[str] = frozenset()  # the labels of what makes it input that the model was not trained on
+
+
+class ChatOutcome(NamedTuple):
+    diagnostics: list[Diagnostic]
+    measures: list[Measure]
+    unchecked: list[str]
+
+
+def read_conversations(given: Conversations) -> list[Sample]:
+    """The user's conversations, from JSON Lines or as requests. Each ends where the model would be asked to answer."""
+    reader, requests = RequestReader(), []
+    if isinstance(given, str | os.PathLike):
+        for number, line in enumerate(read_lines(given), 1):
+            try:
+                requests.append(reader.line(as_text(line)))
+            except InputError as error:
+                raise InputError(f"Line {number} of {printable(os.fspath(given))}: {error}") from None
+        if not any(requests):
+            raise InputError(f"{printable(os.fspath(given))} holds no conversation.\nWrite a request on each line.")
+    else:
+        requests = [reader.parsed(dict(body) if isinstance(body, Mapping) else list(body)) for body in given]
+    samples, now = [], datetime.now()
+    for number, request in enumerate(filter(None, requests), 1):
+        messages = list(request.messages)
+        while len(messages) > 1 and messages[-1]["role"] == "assistant":  # as in data for training
+            messages.pop()
+        if messages != request.messages:
+            request = replace(request, messages=messages, add_generation_prompt=True, continue_final_message=False)
+        samples.append(Sample(f"your conversation {number}", replace(request, now=now)))
+    return samples
 
 
 def against_source(
-    known: Sequence[Diagnostic], experiments: Experiments, server: str | os.PathLike[str] | None
-) -> list[Diagnostic]:
-    """The `known` differences, and those that conversations show. `server` is a real llama-server to ask."""
-    tokenizer = experiments.tokenizer(experiments.target, NOTHING)
-    if tokenizer is None or not experiments.file.chat_templates:
-        if server is not None:
-            message = "The server was not asked: llama.cpp has no chat template here."
-            warnings.warn(message, GGUFVocabWarning, stacklevel=2)
-        return list(known)
+    known: Sequence[Diagnostic],
+    experiments: Experiments,
+    labels_of: Labelling,
+    own: Sequence[Sample],
+    server: str | os.PathLike[str] | None,
+) -> ChatOutcome:
+    """Compares the sample conversations and the user's `own`. Returns the `known` differences with those that show.
+
+    `server` is a real llama-server, to ask in place of our model of it.
+    """
+    file, original = experiments.file, experiments.reference.vocab
+    tokenizer, outcome = experiments.tokenizer(experiments.target, NOTHING), ChatOutcome(list(known), [], [])
+    if server is not None and (tokenizer is None or not file.chat_templates):
+        warnings.warn("The server was not asked: llama.cpp has no chat template here.", GGUFVocabWarning, stacklevel=2)
+    if file.chat_templates and not original.chat_templates:
+        outcome.unchecked.append("Conversations were not compared, since the source has no chat template.")
+    if tokenizer is None:
+        return outcome
     with ExitStack() as stack:
-        comparison = _WithSource(experiments, tokenizer, any(found.blame == "file" for found in known))
-        if server is not None:
+        comparison = _WithSource(experiments, tokenizer, known, labels_of)
+        if server is not None and file.chat_templates:
             comparison.start(server, stack)
-        shown = comparison.diagnostics(filter(None, map(comparison.compare, SAMPLES)))
-    merged = list(known)
-    templates = [at for at, found in enumerate(known) if found.kind is kinds.CHAT_TEMPLATE]
-    for found in shown:
+        sampled = comparison.measure(SAMPLES, "sample conversations")
+        # The budget is for a stranger's template. The user's conversations may be as many as the user likes.
+        experiments.session.sandbox.grant(MAX_CPU_SECONDS * len(own))
+        users = comparison.measure(own, "your conversations")
+    outcome.measures.extend(measure for measure in (sampled, users) if measure.cases and original.chat_templates)
+    if left_out := len(own) - (users.cases if original.chat_templates else 0):
+        why = "the source gives no prompt for them" if original.chat_templates else "the source has no chat template"
+        cause = (
+            f"{left_out:,} of your {counted(len(own), 'conversation')} could not be compared with the source: {why}."
+        )
+        outcome.unchecked.append(cause)
+        if left_out == len(own):
+            outcome.diagnostics.append(
+                Diagnostic(cause, severity="warning", kind=kinds.CHAT_UNCOMPARED, blame="reference")
+            )
+    templates = [at for at, found in enumerate(known) if found.kind is kinds.CHAT_TEMPLATE and found.severity != "info"]
+    for found in comparison.diagnostics():
         if found.kind is not kinds.CHAT_TEMPLATE or not templates:
-            merged.append(found)
-        elif len(templates) == 1:  # the comparison of data has found this fault, which has an example now
-            merged[templates[0]] = replace(known[templates[0]], stage="chat", example=found.example)
-    return merged
+            outcome.diagnostics.append(found)
+        else:  # the comparison of data has found this fault, which has an example now
+            shown = replace(known[templates[0]], severity="error", stage="chat", example=found.example)
+            outcome.diagnostics[templates[0]] = shown
+    return outcome
 
 
 def against_server(experiments: Experiments, server: LlamaServer) -> list[Diagnostic]:
@@ -78,7 +142,8 @@ def against_server(experiments: Experiments, server: LlamaServer) -> list[Diagno
         return []
     comparison = _WithModel(experiments, tokenizer)
     comparison.use(server)
-    return comparison.diagnostics(filter(None, map(comparison.compare, SAMPLES)))
+    comparison.measure(SAMPLES, "sample conversations")
+    return comparison.diagnostics()
 
 
 class _Comparison:
@@ -87,9 +152,29 @@ class _Comparison:
     def __init__(self, experiments: Experiments, tokenizer: Tokenizer) -> None:
         self._file, self._tokenizer = experiments.file, tokenizer
         self._reference: Reference = experiments.reference
-        self._runtime, self._sandbox = experiments.target, experiments.session.sandbox
-        self._model = experiments.session.server(self._file)
+        self._session, self._runtime = experiments.session, experiments.target
+        self._sandbox, self._model = self._session.sandbox, self._session.server(self._file)
         self._real: LlamaServer | None = None
+        # For each kind of reason: how many conversations have it, and the one that has the fewest other reasons.
+        self._counts: Counter[object] = Counter()
+        self._clearest: dict[object, tuple[Diagnostic, _Case]] = {}
+
+    def compare(self, sample: Sample) -> _Case | None:
+        raise NotImplementedError
+
+    def measure(self, samples: Iterable[Sample], name: str) -> Measure:
+        """Compares the conversations, and returns how many of them are harmed."""
+        measure = Measure(CHAT, name, counts=True)
+        for case in filter(None, map(self.compare, samples)):
+            measure.cases += 1
+            if case.harms:
+                measure.harmed[case.harms] += 1
+            for reason in case.reasons:
+                key = reason.blame, reason.kind
+                self._counts[key] += 1
+                if key not in self._clearest or len(case.reasons) < len(self._clearest[key][1].reasons):
+                    self._clearest[key] = reason, case
+        return measure
 
     def use(self, real: LlamaServer) -> None:
         """Asks `real` from now on. Raises if it was started with another template than the file's."""
@@ -104,20 +189,16 @@ class _Comparison:
                 )
         self._real = real
 
-    def diagnostics(self, cases: Iterable[_Case]) -> list[Diagnostic]:
-        """One for each kind of reason, with the conversation that has the fewest other reasons as its example."""
-        by_kind: dict[object, list[tuple[Diagnostic, _Case]]] = defaultdict(list)
-        for case in sorted(cases, key=lambda case: len(case.reasons)):
-            for reason in case.reasons:
-                by_kind[reason.blame, reason.kind].append((reason, case))
+    def diagnostics(self) -> list[Diagnostic]:
+        """One for each kind of reason that has shown so far."""
         found = []
-        for [(reason, case), *others] in by_kind.values():
+        for key, (reason, case) in self._clearest.items():
             example = Example(
                 json.dumps(case.sample.request.as_json()),
                 self._runtime.dialect,
                 Answer(case.expected, stored_pieces(self._reference.vocab, case.expected)),
                 Answer(case.actual, stored_pieces(self._file, case.actual)),
-                cases=1 + len(others),
+                cases=self._counts[key],
             )
             found.append(replace(reason, stage="chat", example=example))
         return found
@@ -171,7 +252,7 @@ class _WithModel(_Comparison):
         elif real.prompt is None or (
             our_text is not None and self._same(real.text, our_text, self._model.job(request))
         ):
-            return _Case(sample, expected, actual, [])
+            return _Case(sample, expected, actual)
         elif old and our_text is not None and self._job_behind(request, real.text):
             cause = f"{name} acts as builds before {release}, which drop earlier reasoning and join parts differently."
             reason = Diagnostic(cause, kind=kinds.CHAT_RELEASE, blame="reference")
@@ -182,9 +263,12 @@ class _WithModel(_Comparison):
 
 
 class _WithSource(_Comparison):
-    def __init__(self, experiments: Experiments, tokenizer: Tokenizer, file_is_wrong: bool) -> None:
+    def __init__(
+        self, experiments: Experiments, tokenizer: Tokenizer, known: Sequence[Diagnostic], labels_of: Labelling
+    ) -> None:
         super().__init__(experiments, tokenizer)
-        self._file_is_wrong = file_is_wrong
+        self._labels_of = labels_of
+        self._faults = {found.label for found in known if found.blame == "file" and found.severity == "error"}
         self._refusal: Rendering | None = None  # why a real server did not start
         original, session = self._reference.vocab, experiments.session
         self._has_template = bool(original.chat_templates)
@@ -207,25 +291,37 @@ class _WithSource(_Comparison):
     def compare(self, sample: Sample) -> _Case | None:
         """The source's ids against llama-server's. None if the source has no prompt for the sample."""
         request = self._dated(sample)
-        if self._source.template_name(request) not in self._source.vocab.chat_templates or not self._serves(request):
+        if self._source.template_name(request) not in self._source.vocab.chat_templates:
             return None
         source_job = self._source.job(
             replace(request, variables={**dates(request.now or datetime.now()), **request.variables})
         )
         wanted = self._sandbox.render(source_job).prompt
         # A template that takes only text prints a list of parts as Python does, and no model was trained on that.
-        if wanted is None or (sample is WITH_PARTS and (QUESTION not in wanted or re.search("['\"]type['\"]", wanted))):
+        if wanted is None or _prints_parts(request, wanted):
             return None
         expected = self._source_ids(wanted)
+        if self._model.template_name(request) not in self._file.chat_templates:
+            return _Case(sample, expected, None, [_OTHER_TEMPLATE], frozenset({_OTHER_TEMPLATE.label}))
+        if not self._has_template and not self._serves(request):
+            return None
         given, starts = self._served(request)
         if given.prompt is None:
-            return _Case(sample, expected, None, [self._refused(sample, request, source_job, given, starts)])
+            reason = self._refused(sample, request, source_job, given, starts)
+            return _Case(sample, expected, None, [reason], frozenset({reason.label}))
         actual = self._server_ids(given.text)
         if expected == actual or not self._has_template:
-            return _Case(sample, expected, actual, [])
-        if self._same(self._model.without_added_tokens(wanted), given.text, source_job):
-            return _Case(sample, expected, actual, list(self._of_encoding(wanted, given.text)))
-        return _Case(sample, expected, actual, self._of_text(request, source_job, given.text))
+            return _Case(sample, expected, actual)
+        reasons, harms = self._of_encoding(wanted, given.text)
+        if not self._same(self._model.without_added_tokens(wanted), given.text, source_job):
+            for reason in self._of_text(request, source_job, given.text):
+                if reason.kind is contrast.ROLE_TOKENS and kinds.SPECIAL_ID.name in self._faults:
+                    harms.add(kinds.SPECIAL_ID.name)  # a wrong BOS or EOS in the file is reported as that
+                    continue
+                reasons.append(reason)
+                if reason.kind not in _SERVER_DEFAULTS:
+                    harms.add(reason.label)
+        return _Case(sample, expected, actual, reasons, frozenset(harms))
 
     def _served(self, request: Request) -> tuple[Rendering, bool]:
         """The server's prompt, and whether it starts at all."""
@@ -233,47 +329,56 @@ class _WithSource(_Comparison):
             return self._real.render(request), True
         if refusal := self._refusal or self._model.refusal:
             return refusal, False
-        rendering = self._model.render(request)
+        try:
+            rendering = self._model.render(request)
+        except InputError as error:
+            return Rendering("declined", gist(error)), True
         return rendering._replace(text=self._model.without_added_tokens(rendering.text)), True
 
     def _refused(self, sample: Sample, request: Request, source_job: Job, given: Rendering, starts: bool) -> Diagnostic:
         """Why the server gives no prompt."""
-        if self._is_other_template(request, source_job):
+        if not self._session.same_template(self._file_template(request), source_job.source):
             return _OTHER_TEMPLATE
         build = self._real.version if self._real else self._runtime.release
         if self._refusal:
             build = "as given"
         effect = f"fails on {sample.about}, which Jinja2 renders" if starts else "does not start on the chat template"
         cause = f"llama-server {build} {effect}: {printable(given.text).rstrip('.')}."
-        return Diagnostic(cause, kind=kinds.CHAT_REFUSED, blame="runtime")
+        return Diagnostic(cause, severity="error", kind=kinds.CHAT_REFUSED, blame="runtime")
 
     def _of_text(self, request: Request, source_job: Job, given: str) -> list[Diagnostic]:
         """Why the two prompts are not the same text."""
-        if self._is_other_template(request, source_job):
+        with_ours = source_job._replace(source=self._file_template(request))
+        if self._sandbox.render(with_ours).prompt != self._sandbox.render(source_job).prompt:
             return [_OTHER_TEMPLATE]
         job = self._model.job(request) if self._real is None else self._job_behind(request, given)
         if job is None:
             cause = "The real llama-server writes a prompt that is neither the source's nor that of our model of it."
             return [Diagnostic(cause, kind=kinds.CHAT_SERVER, blame="unexplained")]
-        reasons = contrast.causes(self._sandbox, source_job._replace(source=job.source), job)
-        # A wrong BOS or EOS in the file is reported as that.
-        return [reason for reason in reasons if reason.kind is not contrast.ROLE_TOKENS or not self._file_is_wrong]
+        return contrast.causes(self._sandbox, source_job._replace(source=job.source), job)
 
-    def _of_encoding(self, wanted: str, given: str) -> Iterator[Diagnostic]:
-        """Why one prompt gets two rows of ids. Where the file is wrong, the data and the texts have said how."""
-        if self._file_is_wrong:
-            return
+    def _of_encoding(self, wanted: str, given: str) -> tuple[list[Diagnostic], set[str]]:
+        """Why the source's own prompt would get other ids in llama-server, and the labels of the causes.
+
+        A cause that the data or the texts have shown to be a fault of the file is not reported a second time.
+        """
+        reasons, harms = [], set[str]()
         bare = self._encoded(wanted, add_special=False)
         if bare != self._encoded(self._model.without_added_tokens(wanted), add_special=True):
             cause = "llama-server adds BOS and EOS as the file's flags say; the source leaves that to the template."
-            yield Diagnostic(cause, kind=kinds.CHAT_ADDED_TOKENS, blame="runtime")
+            harms |= self._faults & {"add_bos", "add_eos"} or {kinds.CHAT_ADDED_TOKENS.name}
+            if not harms <= self._faults:
+                reasons.append(Diagnostic(cause, kind=kinds.CHAT_ADDED_TOKENS, blame="runtime"))
         if bare != self._source_ids(wanted) or self._server_ids(given) != self._encoded(given, add_special=True):
-            cause = "The prompts are the same text, and llama.cpp encodes it differently."
-            yield Diagnostic(cause, kind=kinds.CHAT_ENCODING, blame="runtime")
+            labels = self._labels_of(wanted) or {kinds.CHAT_ENCODING.name}
+            harms |= labels
+            if not labels <= self._faults:
+                cause = "The prompts are the same text, and llama.cpp encodes it differently."
+                reasons.append(Diagnostic(cause, kind=kinds.CHAT_ENCODING, blame="runtime"))
+        return reasons, harms
 
-    def _is_other_template(self, request: Request, source_job: Job) -> bool:
-        ours = self._file.chat_templates[self._model.template_name(request)]
-        return ours.removesuffix("\n") != source_job.source.removesuffix("\n")  # Jinja drops that newline
+    def _file_template(self, request: Request) -> str:
+        return self._file.chat_templates[self._model.template_name(request)]
 
     def _source_ids(self, prompt: str) -> Ids | None:
         """The reference's ids, less what it adds to every text."""
@@ -282,6 +387,15 @@ class _WithSource(_Comparison):
             return None
         before = min(len(self._source.loaded.recipe.post.sides[0]), len(added))
         return ids[before : len(ids) - len(added) + before]
+
+
+def _prints_parts(request: Request, prompt: str) -> bool:
+    """Whether a template has printed a message's list of parts as Python does, or has left its text out."""
+    lists = [message["content"] for message in request.messages if isinstance(message.get("content"), list)]
+    texts = (part.get("text", "") for parts in lists for part in parts if isinstance(part, dict))
+    return any(str(parts) in prompt or json.dumps(parts) in prompt for parts in lists) or any(
+        str(text).strip() not in prompt for text in texts
+    )
 
 
 def _tried(encode: Callable[[str], list[int]], text: str) -> Ids | None:

@@ -8,38 +8,59 @@ from ggufvocab.audit.check.rules import RULES
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
 from ggufvocab.diagnostics import Diagnostic, with_repairs
+from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.vocab import Vocab
 
 _FLAG_RULES = ("B001", "B002", "B003", "B006")
-# The rules that stand in for what a source lacks. Their warnings count too, as do those on tensors.
-_RULES_FOR = {
-    "pre": ("P",),
-    "special_tokens": ("M", "S"),
-    "add_bos": _FLAG_RULES,
-    "add_eos": _FLAG_RULES,
-    "chat_template": ("C001", "C002", "C003"),
-    "stop_ids": (),
+# What a source can be silent on: its name in words, and the rules that stand in for it, whose warnings then count.
+_SILENCES = {
+    "pre": ("the pre-tokenizer", ("P",)),
+    "special_tokens": ("special tokens", ("M", "S")),
+    "add_bos": ("whether BOS is added", _FLAG_RULES),
+    "add_eos": ("whether EOS is added", _FLAG_RULES),
+    "add_sep": ("whether a separator is added", ()),
+    "chat_template": ("the chat template", ("C001", "C002", "C003")),
+    "stop_ids": ("stop tokens", ()),
+    "roles": ("some of the roles that the file gives tokens, such as those for filling in the middle", ()),
+    "suppress_tokens": ("the tokens that the model must not write", ()),
+    "dna_auto_tags": ("how DNA is cut out of a text", ()),
+    "sampling": ("the file's defaults for sampling", ()),
 }
+# The roles by which llama.cpp makes input. Those that stop it are compared as a set.
+_INPUT_ROLES = ("fim_pre", "fim_suf", "fim_mid", "fim_rep", "fim_sep", "prefix", "suffix", "middle")
 
 
-def uncompared_settings(file: Vocab, original: Vocab, unread: Collection[str]) -> tuple[str, ...]:
-    """The settings of the file on which its source is silent."""
+def uncompared_settings(file: Vocab, loaded: Loaded, original: Vocab, unread: Collection[str]) -> tuple[str, ...]:
+    """The settings that llama.cpp reads from the file, and on which its source is silent."""
+    used = {"eos", *_INPUT_ROLES, *loaded.prefix, *loaded.suffix, *(["unk"] if loaded.algorithm != "bpe" else [])}
+    has_generation_config = original.facts.stop_ids or original.get("suppress_tokens") is not None
     silent = {
         "pre": original.facts.ranks_only,
         "special_tokens": original.facts.ranks_only,
         "add_bos": original.get("add_bos") is None,
         "add_eos": original.get("add_eos") is None,
+        "add_sep": file.get("add_sep") and original.get("add_sep") is None and loaded.algorithm != "wpm",
         "chat_template": file.chat_templates and not original.chat_templates,
         "stop_ids": "generation_config.json" in unread,
+        "roles": not original.facts.ranks_only and used & file.special_ids.keys() - original.special_ids.keys(),
+        "suppress_tokens": file.get("suppress_tokens") is not None and not has_generation_config,
+        "dna_auto_tags": file.get("dna_auto_tags") is not None,
+        "sampling": any(key.startswith("general.sampling.") for key in file.fields),
     }
     return tuple(name for name, is_silent in silent.items() if is_silent)
+
+
+def unchecked_settings(uncompared: Sequence[str]) -> list[str]:
+    """A sentence on the settings that were not compared, if there are any. The conversations speak of the template."""
+    topics = [_SILENCES[name][0] for name in uncompared if name != "chat_template"]
+    return [f"These were not compared with the source: {'; '.join(topics)}."] if topics else []
 
 
 def own_findings(
     session: Session, file: Vocab, original: Vocab, faults: Sequence[Diagnostic], uncompared: Sequence[str]
 ) -> list[Diagnostic]:
     """The errors of `check`, save those that merely follow from the `faults` that the comparison has found."""
-    strict = ("F", *(code for name in uncompared for code in _RULES_FOR[name]))
+    strict = ("F", *(code for name in uncompared for code in _SILENCES[name][1]))
 
     def grave_in(subject: Subject) -> list[Diagnostic]:
         return [

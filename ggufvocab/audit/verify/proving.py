@@ -6,7 +6,6 @@ from ggufvocab.audit.proof.prover import differing, prove, undecided
 from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments
 from ggufvocab.diagnostics import Diagnostic
-from ggufvocab.recipe.model import Unigram
 
 
 def attempt_proof(experiments: Experiments) -> Proof:
@@ -29,8 +28,7 @@ def in_light_of(proof: Proof, differences: Sequence[Diagnostic], experiments: Ex
 
     A fault of the file is never passed off as an exception to a proof.
     """
-    model = experiments.loaded(experiments.target, NOTHING).recipe.model
-    if proof.status == "differs" or (proof.status == "open" and isinstance(model, Unigram)):
+    if proof.status == "differs":
         return proof
     texts = []
     for difference in differences:

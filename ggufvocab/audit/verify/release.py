@@ -16,12 +16,15 @@ from ggufvocab.audit.delta import unequal_keys
 from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.references import References
 from ggufvocab.audit.session import Session, read_model
-from ggufvocab.audit.verify.verdict import Verdict
-from ggufvocab.audit.verify.verifier import Options, Outcome, verify_file
+from ggufvocab.audit.verify.impact import listed
+from ggufvocab.audit.verify.phases import Options, Outcome
+from ggufvocab.audit.verify.verdict import WORTH_NAMING, Verdict
+from ggufvocab.audit.verify.verifier import verify_file
 from ggufvocab.base.messages import all_of, first_few, printable
 from ggufvocab.container.shards import Companion, display_name, is_folder, read_models
 from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.fields import PREFIX
+from ggufvocab.formats import source_beside
 from ggufvocab.vocab import Vocab
 
 
@@ -52,7 +55,13 @@ class FileGroup:
         fields = {key: found for key, found in vocab.fields.items() if key.startswith("tokenizer.")}
         model = self.references, vocab.get("architecture"), vocab.embedding_rows
         findings = report_on(Subject(self.session, vocab), RULES).findings
-        return fields, model, fingerprint(vocab, self.session.load(vocab)), findings
+        return (
+            fields,
+            model,
+            vocab.fields.get("general.languages"),
+            fingerprint(vocab, self.session.load(vocab)),
+            findings,
+        )
 
 
 @dataclass
@@ -86,7 +95,10 @@ class ReleaseReport:
             advice = "To learn whether they are safe to ship, give their source."
             return f"llama.cpp {verb} its dialect on {files}. {advice}"
         if self.safe:
-            return f"Safe to ship: {every}, though they hold {len(self.groups)} different tokenizers."
+            differing = (measure for group in self.groups for measure in group.outcome.measures)
+            names = dict.fromkeys(measure.title for measure in differing if measure.share() >= WORTH_NAMING)
+            exceptions = f", except for {listed(list(names))}" if names else ""
+            return f"Safe to ship{exceptions}: {every}, though they hold {len(self.groups)} different tokenizers."
         doubtful = self._named(Verdict.UNDECIDED)
         bad = self._named(Verdict.UNSAFE) + [file.name for file in self.unreadable]
         doubt = f"{'is' if len(doubtful) == 1 else 'are'} in doubt ({first_few(doubtful, name)})"
@@ -163,12 +175,10 @@ def _source_beside(location: str, given: str) -> str:
     """The tokenizer that lies in the file's folder, or in one above it up to the one that was given."""
     path = Path(location)
     depth = len(path.parts) - len(Path(given).parts) if is_folder(given) else 1
-    for folder in path.parents[:depth] if os.path.isfile(location) else ():  # noqa: PTH113 (it may be a URL)
-        if (folder / "tokenizer_config.json").is_file():
-            return str(folder)
-        for name in ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", f"{path.stem}.model"):
-            if (folder / name).is_file():
-                return str(folder / name)
+    if os.path.isfile(location):  # noqa: PTH113 (it may be a URL)
+        for folder in path.parents[:depth]:
+            if source := source_beside(folder, path.stem):
+                return source
     raise InputError(
         f"No tokenizer lies beside {display_name(location)} to compare it with.\n"
         "Give --against with the folder or Hub name that it was converted from, or with its tokenizer.json or .model."

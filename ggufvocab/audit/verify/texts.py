@@ -42,10 +42,22 @@ class Tally:
         self.mismatches: Counter[tuple[Runtime, Direction]] = Counter()
         self.aborts: Counter[Runtime] = Counter()
         self.causes: Counter[Swaps] = Counter()  # texts, by everything that is wrong with them
+        self.harmed: Counter[Swaps] = Counter()  # the texts to which llama.cpp gives other ids, by why
 
     def count(self, swaps: Swaps) -> int:
         """How many texts need one of these swaps."""
         return sum(number for causes, number in self.causes.items() if causes & swaps)
+
+
+class _Findings:
+    """What is found in one batch of texts. Each text is known by its number."""
+
+    def __init__(self, texts: list[str]) -> None:
+        self.texts = texts
+        self.wrong: dict[tuple[Runtime, Direction], set[int]] = defaultdict(set)
+        self.aborts: Counter[Runtime] = Counter()
+        self.causes: dict[int, set[Swap]] = defaultdict(set)  # of any mismatch
+        self.harms: dict[int, set[Swap]] = defaultdict(set)  # of other ids in llama.cpp
 
 
 class ProbeRun:
@@ -60,24 +72,27 @@ class ProbeRun:
         self.witnesses: dict[Swap, Witness] = {}  # the clearest so far, for each swap that some text needs
         self._aborts = 0
 
-    def run(self, texts: Iterable[str]) -> Tally:
-        """Encodes the texts, and decodes the reference's ids where it can decode."""
+    def run(self, texts: Iterable[str], *, ids_only: bool = False) -> Tally:
+        """Encodes the texts, and decodes the reference's ids. With `ids_only`, only llama.cpp's ids are compared."""
         tally, reference = Tally(), self._reference
+        runtimes = (self._target,) if ids_only else self.runtimes
         decodings: list[Action] = ["decode", "skip"] if reference.skips else ["decode"]
         for batch in _batches(_packed(texts) if reference.slow else texts):
-            causes: dict[int, set[Swap]] = defaultdict(set)
+            found = _Findings(batch)
             predicted = self._experiments.predicted(batch)
             expected = [self._encode(text, ids) for text, ids in zip(batch, predicted, strict=True)]
             cases = [Case(number, batch[number], ids) for number, ids in enumerate(expected)]
-            wrong = set(self._compare("encode", batch, cases, predicted, tally, causes))
-            if reference.decodes:
+            self._compare("encode", runtimes, cases, predicted, found)
+            if reference.decodes and not ids_only:
                 for action in decodings:
                     cases = [Case(number, *self._decoding(ids, action)) for number, ids in enumerate(expected) if ids]
                     predicted = self._experiments.predicted([case.question for case in cases])
-                    wrong.update(self._compare(action, batch, cases, predicted, tally, causes))
-            tally.mismatches.update((runtime, direction) for runtime, direction, _ in wrong)
+                    self._compare(action, runtimes, cases, predicted, found)
             tally.cases += len(batch)
-            tally.causes.update(map(frozenset, causes.values()))
+            tally.aborts += found.aborts
+            tally.mismatches.update({key: len(numbers) for key, numbers in found.wrong.items()})
+            tally.causes.update(map(frozenset, found.causes.values()))
+            tally.harmed.update(frozenset(found.harms[number]) for number in found.wrong[self._target, "encode"])
         return tally
 
     def observe(self, witness: Witness, swaps: Swaps = NOTHING) -> tuple[Reply, Reply]:
@@ -123,42 +138,39 @@ class ProbeRun:
         return _or_unexplained(next(groups)[0], witness.action)
 
     def _compare(
-        self,
-        action: Action,
-        texts: list[str],
-        cases: list[Case],
-        predicted: list[Reply],
-        tally: Tally,
-        causes: dict[int, set[Swap]],
-    ) -> Iterator[tuple[Runtime, Direction, int]]:
-        """Adds each text's causes to `causes`, and yields each runtime with the number of each text it gets wrong."""
+        self, action: Action, runtimes: Iterable[Runtime], cases: list[Case], predicted: list[Reply], found: _Findings
+    ) -> None:
+        """Adds to `found` which texts each runtime gets wrong, and why."""
 
-        def record(runtime: Runtime, groups: Iterator[tuple[Swaps, list[Case]]]) -> None:
-            for found, group in groups:
-                swaps = _or_unexplained(found, action)
-                witness = Witness(min((texts[case.number] for case in group), key=_awkwardness), action, runtime, swaps)
+        def record(runtime: Runtime, groups: Iterator[tuple[Swaps, list[Case]]], *, harms: bool) -> None:
+            for needed, group in groups:
+                swaps = _or_unexplained(needed, action)
+                text = min((found.texts[case.number] for case in group), key=_awkwardness)
+                witness = Witness(text, action, runtime, swaps)
                 for swap in swaps:
                     self.witnesses[swap] = min(self.witnesses.get(swap, witness), witness, key=self.rank)
                 for case in group:
-                    causes[case.number] |= swaps
+                    found.causes[case.number] |= swaps
+                    if harms and action == "encode":
+                        found.harms[case.number] |= swaps
 
         experiments = self._experiments
         odd = [case for case, prediction in zip(cases, predicted, strict=True) if prediction != case.wanted]
-        record(self._own, experiments.explain_reference(odd))
+        record(self._own, experiments.explain_reference(odd), harms=True)
         questions = [case.question for case in cases]
-        for runtime in self.runtimes:
+        for runtime in runtimes:
             is_prediction = runtime is self._own and not experiments.all_swaps
             replies = predicted if is_prediction else experiments.replies(runtime, NOTHING, questions)
             rows = zip(cases, predicted, replies, strict=True)
             wrong = [(case, prediction, reply) for case, prediction, reply in rows if reply != case.wanted]
-            yield from ((runtime, _direction(action), case.number) for case, _, _ in wrong)
+            found.wrong[runtime, _direction(action)].update(case.number for case, _, _ in wrong)
             if action == "encode":
-                tally.aborts[runtime] += replies.count(None)
+                found.aborts[runtime] += replies.count(None)
             if runtime is not self._target or not self.refusals:
                 # If the real library disagrees with our model of it, compare with the model. The library's quirk was
                 # recorded above.
                 ours = [case._replace(wanted=prediction) for case, prediction, reply in wrong if reply != prediction]
-                record(runtime, experiments.explain(runtime, ours))
+                record(runtime, experiments.explain(runtime, ours), harms=runtime is self._target)
 
     def _question(self, text: str, action: Action) -> tuple[Question, Reply]:
         ids = self._reference.encode(text)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.proof.report import Proof
+from ggufvocab.audit.verify.impact import Impact
 from ggufvocab.base.messages import counted
 from ggufvocab.diagnostics import Answer, Blame, Diagnostic, Offsets, Output, Stage
 
@@ -79,6 +80,8 @@ class Verification:
     safe: bool | None  # to ship; None if the reference has no data of its own
     undecided: bool  # `safe` is false because something could not be told, and nothing was shown to be wrong
     summary: str
+    impact: tuple[Impact, ...]  # for each group of ordinary input, the share that gets other ids
+    unchecked: tuple[str, ...]  # a sentence on each thing that could not be checked
     file: str
     against: str
     reference: str  # the library and its version

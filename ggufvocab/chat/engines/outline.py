@@ -1,5 +1,6 @@
 """What a template's text shows without being run, and so in every branch."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -38,7 +39,21 @@ def outline(engine: Environment, source: str) -> Outline:
         gaps=sorted(first_of_each.values(), key=lambda gap: (not gap.is_syntax, gap.line))[:_MOST_GAPS],
         literals=list(dict.fromkeys(text.encode(errors="replace").decode() for text in _literals(tree))),
         names=sorted({node.name for node in tree.find_all(nodes.Name) if node.ctx == "load"}),
+        tree=_tree_hash(tree),
     )
+
+
+def _tree_hash(tree: nodes.Template) -> str:
+    """Hashes the tree, once the pieces of text that a comment has cut apart are joined. The tree is changed."""
+    for output in tree.find_all(nodes.Output):
+        pieces: list[nodes.Expr] = []
+        for node in output.nodes:
+            if pieces and isinstance(node, nodes.TemplateData) and isinstance(pieces[-1], nodes.TemplateData):
+                pieces[-1].data += node.data
+            else:
+                pieces.append(node)
+        output.nodes = pieces
+    return hashlib.sha256(ascii(tree).encode()).hexdigest()
 
 
 def _unknown_syntax(engine: Environment, source: str) -> Iterator[tuple[int, str]]:

@@ -41,6 +41,21 @@ if TYPE_CHECKING:
     type=click.Path(exists=True, dir_okay=False, allow_dash=True),
     help="Also compare on each line of this text file. May be repeated.",
 )
+@click.option(
+    "--conversations",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+    help="Also compare these conversations: a request as JSON on each line.",
+)
+@click.option("--language", multiple=True, metavar="CODE", help="Count this language in the verdict. May be repeated.")
+@click.option(
+    "--tolerance",
+    metavar="PERCENT",
+    type=lambda given: float(str(given).rstrip("%")),
+    default="5",
+    show_default=True,
+    help="How much of a group that counts may get other ids.",
+)
 @encoding_option
 @click.option("--strict", is_flag=True, help="Exit 1 on any difference, whoever is to blame.")
 @click.option("-v", "--verbose", is_flag=True, help="Show examples of the differences that need no action, too.")
@@ -53,6 +68,8 @@ def command(
     against: str | None,
     allow: tuple[str, ...],
     corpora: tuple[str, ...],
+    conversations: str | None,
+    language: tuple[str, ...],
     encoding: str | None,
     verbose: bool,
     markdown: bool,
@@ -68,14 +85,17 @@ def command(
     engine instead, give the path of llama-server, llama-tokenize or libllama, a llama-server's URL, or 'cmd:PROGRAM'.
     """
     from ggufvocab.audit.allow import Allow
+    from ggufvocab.audit.verify.conversations import read_conversations
+    from ggufvocab.audit.verify.impact import checked_languages
+    from ggufvocab.audit.verify.phases import Options
     from ggufvocab.audit.verify.release import verify_release
-    from ggufvocab.audit.verify.verifier import Options
 
-    options = Options(allow=Allow(allow), **given)
+    own = read_conversations(conversations or ())
+    options = Options(allow=Allow(allow), conversations=own, languages=checked_languages(language), **given)
     if markdown and as_json:
         raise click.UsageError("Give --markdown or --json, not both.")
     if html:
-        require_writable(html, force=force, inputs=(*model, against or "", *corpora))
+        require_writable(html, force=force, inputs=(*model, against or "", conversations or "", *corpora))
     with progress("Comparing") as advance:
         lines = (line for path in corpora for line in read_lines(path, encoding=encoding, progress=advance))
         release = verify_release(model, against, lines, options)
@@ -86,7 +106,7 @@ def command(
         from ggufvocab.authoring.advice import remedies
         from ggufvocab.cli.reports import print_outline
 
-        advice = list(remedies(release, options.allow))
+        advice = list(remedies(release, options))
     if html:
         with new_files([html], force=force) as (file,):
             file.write(verify_page(outline(release, advice, shared=True)).encode())

@@ -34,12 +34,13 @@ from ggufvocab.formats.hf.config import (
     stated_options,
     with_model_files,
 )
-from ggufvocab.formats.hf.disputes import with_disputes, written_settings
+from ggufvocab.formats.hf.disputes import MISTRAL_PATTERN, with_disputes, written_settings
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.hf.version_2 import is_version_2, roles_in
 from ggufvocab.formats.hf.writer import dumps
 from ggufvocab.locations import Source
 from ggufvocab.locations.guard import note_inputs
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Vocab, with_unread, with_warnings
 
 _TEXT_FILES = tuple(pattern for pattern, file in SIDE_FILES.items() if file.is_text)
@@ -190,6 +191,46 @@ def read_auto(source: Source) -> tuple[Any, Vocab]:
     return tokenizer, _vocab_of(tokenizer, list(logged))
 
 
+def read_as_trained(source: Source) -> tuple[Any, Vocab]:
+    """As `read_auto`, but with the steps that the model was trained with, where AutoTokenizer builds others.
+
+    For many classes it builds its own from the class's name, and ignores those of tokenizer.json.
+    """
+    tokenizer, vocab = read_auto(source)
+    disputes = [dispute for dispute in vocab.facts.disputed if dispute[0] in ("pre", "prepend_scheme")]
+    path = _side_files(str(tokenizer.name_or_path))[0].get("tokenizer.json") if disputes else None
+    if path is None:
+        return tokenizer, vocab
+    written, backend = json.loads(json_content(path)), tokenizer.backend_tokenizer
+    steps = {name: written.get(name) for name in ("normalizer", "pre_tokenizer", "decoder")}
+    decision = "ggufvocab goes by tokenizer.json, which the model was trained with."
+    if MISTRAL_PATTERN in (cause for _, _, cause in disputes):
+        [pattern] = newest().pretokenizers["tekken"].published
+        split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+        steps["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [split, level]}
+        decision = "ggufvocab goes by Tekken's."
+    # transformers has no public way to replace its backend, and steps that are set on it miss the added tokens.
+    tokenizer._tokenizer = type(backend).from_str(dumps(json.loads(backend.to_str()) | steps))
+    trained = _vocab_of(tokenizer, ())
+    others = tuple(dispute for dispute in vocab.facts.disputed if dispute not in disputes)
+    settled = (*vocab.facts.warnings, f"{disputes[-1][2]} {decision}")
+    return tokenizer, trained.replace(facts=replace(trained.facts, disputed=others, warnings=settled))
+
+
+def card_languages(source: str) -> tuple[str, ...]:
+    """The languages that the model card of a folder or a Hub name lists. A card that cannot be read lists none."""
+    from huggingface_hub import hf_hub_download, metadata_load
+
+    try:
+        path = Path(source, "README.md") if Path(source).is_dir() else hf_hub_download(source, "README.md")
+        listed = (metadata_load(path) or {}).get("language") or []
+    except Exception:  # the Hub's errors and YAML's have no common base
+        return ()
+    # YAML reads Norwegian's code, no, as false.
+    return tuple("no" if name is False else str(name) for name in (listed if isinstance(listed, list) else [listed]))
+
+
 def _vocab_of(tokenizer: Any, logged: Sequence[str]) -> Vocab:
     """The vocabulary of a loaded tokenizer, whose pipeline may not be the one in its tokenizer.json."""
     source = printable(str(tokenizer.name_or_path)) or "the tokenizer"
@@ -211,8 +252,6 @@ def _vocab_of(tokenizer: Any, logged: Sequence[str]) -> Vocab:
         content = dumps(json.loads(content))
     vocab = from_tokenizer_json(content, source=source, config=with_model_files(config, beside))
     written = _written_settings(files.get("tokenizer.json"))
-    overruled = written.get("pre") if vocab.model == "gpt2" and written.get("pre") != vocab.pre else None
-    vocab = vocab.replace(facts=replace(vocab.facts, overruled_pre=overruled))
     # transformers sets this where it knows that the pattern is wrong, and leaves it so.
     flags = (getattr(part, "fix_mistral_regex", None) for part in (tokenizer, tokenizer.backend_tokenizer))
     vocab = with_disputes(vocab, beside, written, wrong_pattern=False in flags)

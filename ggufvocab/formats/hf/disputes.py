@@ -17,7 +17,7 @@ _STEPS = ("normalizer", "pre_tokenizer", "post_processor")
 # In transformers 4, these classes add BOS unless they are told not to.
 _ADDING_BOS = ("LlamaTokenizer", "CodeLlamaTokenizer", "GemmaTokenizer", "CohereTokenizer")
 _MISTRAL_TYPES = ("mistral", "mistral3", "ministral", "pixtral", "voxtral")
-_MISTRAL_PATTERN = "transformers says that the source's pattern is wrong, and that Mistral trained with Tekken's."
+MISTRAL_PATTERN = "transformers says that the source's pattern is wrong, and that Mistral trained with Tekken's."
 
 
 def written_settings(content: str, source: str) -> dict[str, Any]:
@@ -33,8 +33,9 @@ def written_settings(content: str, source: str) -> dict[str, Any]:
 
 
 def as_trained(source: Vocab) -> Vocab:
-    """Returns the source with the pre-tokenizer of its tokenizer.json, which the model was trained with."""
-    return source.replace(pre=pre) if (pre := source.facts.overruled_pre) else source
+    """The source with the keys for the steps of its tokenizer.json, where AutoTokenizer runs others."""
+    written = {name: other for name, other, _ in source.facts.disputed if name in ("pre", "prepend_scheme") and other}
+    return source.replace(**written) if written else source
 
 
 def with_disputes(vocab: Vocab, beside: Beside, written: Mapping[str, Any], *, wrong_pattern: bool = False) -> Vocab:
@@ -43,7 +44,7 @@ def with_disputes(vocab: Vocab, beside: Beside, written: Mapping[str, Any], *, w
     # transformers 4.57 gives that warning for other makers' models too.
     is_mistrals = wrong_pattern and beside("config.json").get("model_type") in _MISTRAL_TYPES
     if is_mistrals and vocab.model == "gpt2" and vocab.pre != "tekken":
-        found.append(("pre", "tekken", _MISTRAL_PATTERN))
+        found.append(("pre", "tekken", MISTRAL_PATTERN))
     ours, theirs = vocab.chat_templates.get("default"), beside("chat_template.json").get("chat_template")
     if ours and isinstance(theirs, str) and ours.removesuffix("\n") != theirs.removesuffix("\n"):
         cause = f"{_ITSELF}: chat_template.json holds another template than AutoTokenizer's."

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ggufvocab.audit.check.rule import rule, setting, storing
+from ggufvocab.audit.check.rule import RESTORE, rule, setting, storing
 from ggufvocab.audit.check.subject import SURE_MARKER, Subject, Trial, Trials
+from ggufvocab.audit.purpose import purpose_of
 from ggufvocab.base.messages import first_few, printable, quoted
 from ggufvocab.chat import samples
 from ggufvocab.chat.endings import Ending
@@ -15,6 +16,7 @@ from ggufvocab.chat.sandbox import MAX_AUDIT_TEMPLATES
 from ggufvocab.chat.transformers import Transformers
 from ggufvocab.diagnostics import Diagnostic, Severity
 from ggufvocab.fields import KEYS, Field, ValueType
+from ggufvocab.locations.opening import is_in_ollama
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.vocab import template_key
 
@@ -308,3 +310,25 @@ def template_starts_with_bom(subject: Subject) -> Iterator[Diagnostic]:
             repair = storing(key, Field(ValueType.STRING, source.lstrip("\ufeff")))
             cause = f"{printable(key)} starts with a byte order mark, U+FEFF, so every prompt starts with stray tokens."
             yield Diagnostic(cause, "Remove it.", repair=repair, safe=True, key=key)
+
+
+@rule("C010", "warning")
+def chat_model_without_template(subject: Subject) -> Iterator[Diagnostic]:
+    """The model's name says that it was tuned for chat, and the file has no chat template.
+
+    llama-server then falls back on ChatML, so the model gets prompts in a form that it may never have seen. It is info
+    if the vocabulary has ChatML's markers, since that is then likely the model's own form.
+    """
+    vocab = subject.vocab
+    if purpose_of(vocab, subject.loaded) != "completion" or is_in_ollama(vocab.source):
+        return
+    for key in "general.finetune", KEYS["name"].name:
+        label = vocab.metadata.get(key)
+        if isinstance(label, str) and re.search(r"(?i)(?<![a-z])(instruct|chat|it)(?![a-z])", label):
+            has_markers = all(vocab.id_of(marker) in subject.special for marker in ("<|im_start|>", "<|im_end|>"))
+            cause = (
+                f"The file has no chat template, though {key} is {quoted(label)}. llama-server falls back on ChatML, "
+                f"whose markers the model {'has' if has_markers else 'lacks'}."
+            )
+            yield Diagnostic(cause, RESTORE, key=KEYS["chat_template"].name, severity="info" if has_markers else None)
+            return

@@ -1,0 +1,42 @@
+"""A chat model gets conversations, so its template, and not its tokenizer, says whether BOS and EOS are added."""
+
+from dataclasses import replace
+
+from ggufvocab.audit.purpose import purpose_of
+from ggufvocab.audit.references.base import SourceReference
+from ggufvocab.audit.session import Session
+from ggufvocab.chat.renderer import role_text
+from ggufvocab.chat.samples import FIRST
+from ggufvocab.chat.transformers import Transformers
+from ggufvocab.dialects import HF
+from ggufvocab.vocab import Vocab, with_warnings
+
+
+def as_prompted(session: Session, file: Vocab, source: SourceReference) -> SourceReference:
+    """The source as a reference, with the flags that `with_prompt_flags` gives it."""
+    original = with_prompt_flags(session, file, source.vocab)
+    return source if original is source.vocab else source.with_vocab(original)
+
+
+def with_prompt_flags(session: Session, file: Vocab, original: Vocab) -> Vocab:
+    """The source's data, no longer adding a BOS or an EOS to plain text that its prompts do not have.
+
+    transformers adds neither to a prompt. llama-server adds both as the file's flags say, unless the template has.
+    """
+    if "default" not in original.chat_templates or purpose_of(file, session.load(file)) not in ("chat", "completion"):
+        return original
+    loaded = session.load(original, HF)
+    prompt = Transformers(original, loaded, session.sandbox).render(FIRST.request).prompt
+    if prompt is None:
+        return original
+    written = {"bos": prompt.startswith(role_text(loaded, "bos")), "eos": prompt.endswith(role_text(loaded, "eos"))}
+    for role, is_written in written.items():
+        if original.get(f"add_{role}") and not is_written:
+            others = tuple(dispute for dispute in original.facts.disputed if dispute[0] != f"add_{role}")
+            original = original.replace(**{f"add_{role}": False}, facts=replace(original.facts, disputed=others))
+            original = with_warnings(
+                original,
+                f"The source adds {role.upper()} to plain text, and not to a conversation. A chat model gets "
+                "conversations, so its file must not add it.",
+            )
+    return original
