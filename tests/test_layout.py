@@ -25,6 +25,7 @@ ROWS = (
     ("inputs", "tokenizer"),
     ("audit", "testing"),
     ("authoring",),
+    ("explore",),
     ("cli",),
     ("__init__", "__main__"),
 )

@@ -71,6 +71,18 @@ def test_the_inspect_page_shows_markup_as_text_and_has_its_plots(browse):
     assert {"Latin", "␣quick"} <= set(document.texts)
 
 
+def test_the_inspect_page_has_the_findings_and_the_template_but_no_folder(tmp_path):
+    vocab = ggufvocab.read(FIXTURES / "bpe.gguf")
+    types = [1 if token == vocab.id_of("<|im_start|>") else kind for token, kind in enumerate(vocab.types)]
+    template = f"{{# {MARKUP} #}}\n\t{vocab.chat_templates['default']}"
+    (path,) = ggufvocab.write(vocab.replace(types=types, chat_template=template + "\u202e"), tmp_path / "a b.gguf")
+    page, (finding,) = inspect_page(ggufvocab.read(path)), ggufvocab.check(path).findings
+    texts = Document(page).texts
+    assert {finding.code, finding.message.partition("\n")[0], template + "\\u202e"} <= set(texts)
+    assert any(text.startswith(f"ggufvocab fix 'a b.gguf' --select {finding.code} ") for text in texts)
+    assert str(tmp_path) not in page and "<img" not in page
+
+
 @pytest.mark.parametrize(
     ("name", "changes", "words"),
     [

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from functools import cache, partial
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,8 +11,8 @@ import numpy as np
 from ggufvocab import __version__
 from ggufvocab.audit.alignment import Cell, columns, marked_text, shown_piece, shown_text
 from ggufvocab.audit.delta import Table
-from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.probes import token_text
+from ggufvocab.audit.report.overview import findings_of, roles_of, settings_of, short_name, shown_template
 from ggufvocab.audit.session import runnable
 from ggufvocab.base.messages import printable
 from ggufvocab.dialects import LLAMA_CPP
@@ -22,7 +20,7 @@ from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import InputError
 from ggufvocab.showing import shown_token
 from ggufvocab.strings import as_text
-from ggufvocab.tokens import TokenType, type_name
+from ggufvocab.tokens import TokenType
 from ggufvocab.vocab import Vocab
 
 if TYPE_CHECKING:
@@ -123,27 +121,16 @@ def inspect_page(vocab: Vocab) -> str:
     table, loaded = Table(vocab), LLAMA_CPP.load(vocab)
     ordinary = [token for token, kind in enumerate(table.types.tolist()) if kind == TokenType.NORMAL]
     texts = [token_text(vocab, token) for token in ordinary]
-    types = Counter(table.types.tolist())
-    added = [role.upper() for role in (*loaded.prefix, *loaded.suffix)]
-    facts = {
-        "Algorithm": loaded.algorithm_name,
-        "Pre-tokenizer": printable(vocab.pre or "absent"),
-        "Tokens": f"{len(vocab):,}: " + ", ".join(f"{n:,} {type_name(kind)}" for kind, n in types.most_common()),
-        "Merges": vocab.merges and f"{len(vocab.merges):,}",
-        "Charsmap": vocab.charsmap and f"{len(vocab.charsmap):,} bytes",
-        "Added to a text": " and ".join(added) or "nothing",
-        "Chat templates": printable(", ".join(vocab.chat_templates)),
-        "Embedding rows": vocab.embedding_rows and f"{vocab.embedding_rows:,}",
-        "Fingerprint": fingerprint(vocab, loaded),
-    }
+    # A page is made to be shared, so it names a local file without the folders above it.
+    name = short_name(vocab.source)
     return _render(
         "inspect.html",
-        name=_public_name(vocab.source),
-        facts={label: value for label, value in facts.items() if value},
+        name=name,
+        facts=settings_of(vocab, loaded),
+        findings=findings_of(vocab, name),
+        templates=[(printable(key), shown_template(source)) for key, source in vocab.chat_templates.items()],
         refusals=[printable(refusal.cause) for refusal in loaded.refusals],
-        roles=[
-            (printable(role), _cell(vocab, at), loaded.origins.get(role)) for role, at in loaded.special_ids.items()
-        ],
+        roles=[(role, _cell(vocab, role.id)) for role in roles_of(loaded)],
         stops=[_cell(vocab, token) for token in loaded.stop_ids],
         samples=_samples(vocab, loaded),
         lengths=length_bars(texts),
@@ -166,12 +153,6 @@ def _samples(vocab: Vocab, loaded: Loaded) -> list[tuple[str, list[Cell]]]:
 
 def _cell(vocab: Vocab, token: int) -> Cell:
     return Cell(shown_piece(as_text(shown_token(vocab, token)), 48), token)
-
-
-def _public_name(location: str) -> str:
-    """A page is made to be shared, so it names a local file without the folders above it."""
-    path = PurePath(location)
-    return (path.name or location) if os.path.exists(location) else location  # noqa: PTH110 (a name may be too long)
 
 
 def _render(template: str, **values: Any) -> str:
