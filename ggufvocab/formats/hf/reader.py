@@ -15,7 +15,7 @@ from ggufvocab.formats.files import parse_object
 from ggufvocab.formats.hf import rows
 from ggufvocab.formats.hf.rows import (
     Json,
-    Section,
+    PipelinePart,
     UnsupportedStepError,
     as_tokenizers_reads,
     count,
@@ -115,12 +115,12 @@ class _Reader:
                 found[token] = Special(token, content.encode(), bool(entry.get("special")), options)
         return tuple(found[token] for token in sorted(found))
 
-    def _entries(self, section: Section) -> list[Json]:
+    def _entries(self, section: PipelinePart) -> list[Json]:
         if len(entries := section.entries(self._document)) > MAX_STEPS:
             raise LimitError(f"{self._source} has {len(entries):,} {section.noun}s.\nThe limit is {MAX_STEPS}.")
         return entries
 
-    def _steps(self, section: Section) -> list[Any]:
+    def _steps(self, section: PipelinePart) -> list[Any]:
         by_type, steps = {row.name: row for row in section.rows}, list[Any]()
         for entry in self._entries(section):
             if section is rows.PRE_TOKENIZER and entry["type"] == "ByteLevel":

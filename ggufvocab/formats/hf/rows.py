@@ -209,7 +209,7 @@ DECODERS = (
 )
 
 
-class Section(NamedTuple):
+class PipelinePart(NamedTuple):
     key: str
     parts_key: str  # of a Sequence
     noun: str
@@ -228,10 +228,10 @@ class Section(NamedTuple):
         return list(flattened(document.get(self.key)))
 
 
-NORMALIZER = Section("normalizer", "normalizers", "normalizer", NORMALIZERS)
-PRE_TOKENIZER = Section("pre_tokenizer", "pretokenizers", "pre-tokenizer", PRE_TOKENIZERS)
-POST_PROCESSOR = Section("post_processor", "processors", "post-processor")
-DECODER = Section("decoder", "decoders", "decoder", DECODERS)
+NORMALIZER = PipelinePart("normalizer", "normalizers", "normalizer", NORMALIZERS)
+PRE_TOKENIZER = PipelinePart("pre_tokenizer", "pretokenizers", "pre-tokenizer", PRE_TOKENIZERS)
+POST_PROCESSOR = PipelinePart("post_processor", "processors", "post-processor")
+DECODER = PipelinePart("decoder", "decoders", "decoder", DECODERS)
 
 
 _TOP_LEVEL = ("version", "truncation", "padding", "role_to_token", "added_tokens", "model")

@@ -19,7 +19,7 @@ from ggufvocab.base.spelling import from_letters
 from ggufvocab.formats.hf import rows
 from ggufvocab.formats.hf.rows import (
     Json,
-    Section,
+    PipelinePart,
     UnsupportedStepError,
     as_tokenizers_reads,
     count,
@@ -176,7 +176,7 @@ def _metaspace(mark: str, scheme: str, *, splits: bool) -> Json:
     return {"type": "Metaspace", "replacement": mark, "prepend_scheme": scheme, "split": splits}
 
 
-def _sequence(section: Section, entries: list[Json]) -> Json:
+def _sequence(section: PipelinePart, entries: list[Json]) -> Json:
     return {"type": "Sequence", section.parts_key: entries}
 
 

@@ -11,7 +11,7 @@ from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import shown
 from ggufvocab.errors import VocabError
 from ggufvocab.formats.hf import rows
-from ggufvocab.formats.hf.rows import Json, Section, score_text
+from ggufvocab.formats.hf.rows import Json, PipelinePart, score_text
 from ggufvocab.patterns.known import GPT2
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import Join, Pieces
@@ -120,7 +120,7 @@ class _Writer:
             "model": self._model(),
         }
 
-    def _entry(self, section: Section, step: Step) -> Json:
+    def _entry(self, section: PipelinePart, step: Step) -> Json:
         for row in section.rows:
             if type(step) is row.step:
                 return row.write(step)
@@ -224,5 +224,5 @@ def byte_level(add_prefix_space: bool, trim_offsets: bool, use_regex: bool) -> J
     }
 
 
-def _sequence(section: Section, entries: list[Json]) -> Json | None:
+def _sequence(section: PipelinePart, entries: list[Json]) -> Json | None:
     return {"type": "Sequence", section.parts_key: entries} if len(entries) > 1 else next(iter(entries), None)
