@@ -61,6 +61,11 @@ SOURCE_WARNING = new_kind("source-warning", "something that the source's own lib
 SOURCE_UNREAD = new_kind("source-unread", "files of the source that could not be fetched", "source")
 SCORE_PARSING = new_kind("score-parsing", "how the scores of a tokenizer.json are parsed", "source")
 
+MISPLACED_ROWS = new_kind("misplaced-rows", "a marker that has the source's row of another marker", "data")
+CHANGED_ROWS = new_kind("changed-rows", "single rows that are not the source's", "data")
+OTHER_CHECKPOINT = new_kind("other-checkpoint", "rows of another checkpoint or model than the source", "source")
+FINE_TUNE = new_kind("fine-tune", "a reference that looks like the base of which the file is a fine-tune", "source")
+
 UNEXPLAINED = {
     "encode": new_kind("encode", "the ids, for no cause that was found", "unexplained"),
     "decode": new_kind("decode", "decoded text, for no cause that was found", "unexplained"),

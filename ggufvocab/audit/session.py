@@ -1,15 +1,18 @@
 """`Session`: what the parts of `check`, `verify`, `diff` or `fix` share while they work on one model."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 
+from ggufvocab.audit.rows import Rows
 from ggufvocab.chat.sandbox import MAX_AUDIT_SECONDS, Sandbox
 from ggufvocab.chat.server import Server
+from ggufvocab.container.rows import RowChoice, RowReader
 from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.dialects.runtime import Loaded, Runtime
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.reading import as_vocab
+from ggufvocab.formats.safetensors import Weights
 from ggufvocab.locations import Source
 from ggufvocab.tokenizer import Tokenizer, require_runnable, tokenizer_for
 from ggufvocab.vocab import Vocab
@@ -19,10 +22,20 @@ _MOST_TOKENS_KEPT = 8_000_000
 
 
 class Session:
-    """Holds the runtime that files are judged for, each vocabulary as a runtime has loaded it, and the sandbox."""
+    """Holds the runtime that files are judged for, each vocabulary as a runtime has loaded it, and the sandbox.
 
-    def __init__(self, runtime: Runtime = LLAMA_CPP) -> None:
-        self.runtime = runtime
+    It also keeps the rows that it has read. `rows` says how many it may read, and `progress` follows a scan of all.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime = LLAMA_CPP,
+        rows: RowChoice = "sample",
+        progress: Callable[[int, int], None] | None = None,
+    ) -> None:
+        self.runtime, self.rows = runtime, RowReader(rows, progress)
+        self._last_rows: Rows | None = None
+        self._weights: dict[str, Weights] = {}
         # Each entry keeps its vocabulary, whose arrays the key names by their addresses.
         self._loaded: OrderedDict[Hashable, tuple[Vocab, Loaded]] = OrderedDict()
 
@@ -41,6 +54,16 @@ class Session:
                 self._loaded.popitem(last=False)
         self._loaded.move_to_end(key)
         return self._loaded[key][1]
+
+    def rows_of(self, vocab: Vocab) -> Rows:
+        """`vocab` beside the rows of its file. Raises `UncheckedError` if there are none to read."""
+        if self._last_rows is None or self._last_rows.vocab is not vocab:
+            self._last_rows = Rows(self.rows, vocab)
+        return self._last_rows
+
+    def weights(self, location: str) -> Weights:
+        """The safetensors of the source at `location`. They are looked for once."""
+        return self._weights.setdefault(location, Weights(self.rows, location))
 
     def server(self, vocab: Vocab) -> Server:
         """Our model of llama-server, started on `vocab`."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, count
 
+from ggufvocab.audit import kinds
 from ggufvocab.audit.compare.data import foreign_tokens
 from ggufvocab.audit.report.outline import Remedy
 from ggufvocab.audit.verify.impact import CORPUS
@@ -33,6 +34,9 @@ def remedies(release: ReleaseReport, asked: Options) -> Iterator[Remedy]:
         if not faults or foreign_tokens(outcome.diagnostics, len(outcome.file)):
             continue
         files = tuple(member.name for member in group.members)
+        if note := next((found for found in outcome.diagnostics if found.kind is kinds.FINE_TUNE), None):
+            yield Remedy(files, faults, False, (), note.advice)
+            continue
         try:
             unsafe, left = _tried(group, asked)
         except VocabError:  # the source does not fit the weights
@@ -64,6 +68,8 @@ def _otherwise(outcome: Outcome, left: set[str]) -> str:
     names, lasting = " and ".join(sorted(left)), [found for found in outcome.diagnostics if found.label in left]
     if not left:
         return ""
+    if any(found.kind is kinds.OTHER_CHECKPOINT for found in lasting) and len(left) == 1:
+        return f"Verify against the model's own source. If only the tokenizers need agree, give --allow {names}."
     if any(found.blame == "file" for found in lasting):
         return f"`ggufvocab fix` cannot repair {names} from this source."
     if outcome.verdict is Verdict.UNDECIDED:
@@ -81,7 +87,7 @@ def _tried(group: FileGroup, asked: Options) -> tuple[bool, set[str]]:
     """Whether the repair needs --unsafe, and the faults that it leaves."""
     outcome, allow = group.outcome, asked.allow
     repair = partial(fix, group.vocab, original=outcome.original, allow=allow, session=group.session)
-    repair = partial(repair, seen_to_matter=outcome.diagnostics)
+    repair = partial(repair, weights=str(group.references.against), seen_to_matter=outcome.diagnostics)
     fixed, unsafe = repair(), False
     if fixed.withheld or any(found.fix == "unsafe" and found.severity == "error" for found in fixed.remaining):
         bolder = repair(unsafe=True)

@@ -14,6 +14,7 @@ from ggufvocab.audit.compare.data import compare, foreign_tokens
 from ggufvocab.audit.compare.stops import with_stops
 from ggufvocab.audit.delta import Change, changes_between
 from ggufvocab.audit.session import Session
+from ggufvocab.authoring.moves import require_no_fine_tune, require_rows_follow
 from ggufvocab.base.spelling import is_padding
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.errors import VocabError
@@ -36,6 +37,7 @@ def fix(
     vocab: Vocab,
     *,
     original: Vocab | None = None,
+    weights: str = "",
     unsafe: bool = False,
     rules: Sequence[Rule] = RULES,
     seen_to_matter: Sequence[Diagnostic] = (),
@@ -44,9 +46,11 @@ def fix(
 ) -> Fixed:
     """Returns `vocab` repaired, with the changes made and the faults that remain.
 
-    `original` is the source's data in the file's id order. No repair may contradict it.
+    `original` is the source's data in the file's id order. No repair may contradict it. `weights` is where the source
+    lies. Unless `unsafe`, it raises rather than undo a fine-tune, or move a token with no evidence from the rows.
     A difference that sound conversions have too is repaired only if it is among `verify`'s in `seen_to_matter`.
     """
+    before = vocab
     changes: list[Change] = []
     withheld: list[str] = []
     allow, session = allow or Allow(), session or Session()
@@ -63,7 +67,10 @@ def fix(
         return list(filter(is_due, compare(session, vocab, original)))
 
     if original is not None:
-        restored = _restored(session, vocab, original, restorable(vocab), withheld, unsafe=unsafe)
+        differences = restorable(vocab)
+        if weights and not unsafe:
+            require_no_fine_tune(session, vocab, original, weights, differences)
+        restored = _restored(session, vocab, original, differences, withheld, unsafe=unsafe)
         if f"file:{kinds.STOP_IDS.name}" not in allow:
             restored = with_stops(session, restored, original.facts.stop_ids, reserved=False)
         changes += changes_between(vocab, restored, "reference")
@@ -82,6 +89,8 @@ def fix(
                 subject = repaired
         if len(changes) == count:
             break
+    if not unsafe:
+        require_rows_follow(session, before, subject.vocab, weights)
     if original is not None:
         subject, codes = confirmed(subject, original, rules)
         if codes:

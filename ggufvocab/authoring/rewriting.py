@@ -16,6 +16,7 @@ from ggufvocab.audit.session import Session
 from ggufvocab.authoring import edit as edits
 from ggufvocab.authoring.fix import Fixed
 from ggufvocab.authoring.fix import fix as repaired
+from ggufvocab.authoring.moves import require_rows_follow
 from ggufvocab.authoring.outputs import format_of
 from ggufvocab.base.messages import json_text, printable
 from ggufvocab.container.writer import Progress, own_path, recover, write, write_in_place
@@ -97,6 +98,7 @@ def edit(
     add_tokens: Iterable[str] = (),
     special: bool = False,
     fill_padding: bool = False,
+    unsafe: bool = False,
     allow: Iterable[str] = (),
     in_place: bool = False,
     dry_run: bool = False,
@@ -104,6 +106,8 @@ def edit(
     progress: Progress | None = None,
 ) -> EditReport:
     """Changes a model by hand, as `ggufvocab edit` does. `chat_template` names a file of Jinja or of JSON.
+
+    To give a token another id takes `unsafe`, unless the file has no rows or they show that it belongs there.
 
     >>> report = ggufvocab.edit("tests/fixtures/bpe.gguf", "with-bos.gguf", set={"add_bos": True})
     >>> [change.message for change in report.changes]
@@ -135,8 +139,11 @@ def edit(
         vocab = edits.unset(vocab, name)
     for name, value in values:
         vocab = edits.set_value(vocab, name, value)
-    findings = edits.added_findings(Session(), original, vocab)
+    session = Session()
+    findings = edits.added_findings(session, original, vocab)
     edits.refuse_findings(_errors(findings), allowed, action="edit", advice="Change the edit")
+    if not unsafe:
+        require_rows_follow(session, original, vocab)
     return EditReport(tuple(changes_between(original, vocab, "edit")), tuple(findings), target.save(vocab, progress))
 
 
@@ -205,10 +212,11 @@ def _from_source(
                 "Give the model's .model file, tokenizer.json, folder or Hub name."
             )
     original = as_prompted(session, vocab, reference).vocab
-    fixed = repair(original=original)
+    repair = partial(repair, original=original, weights=os.fspath(source))
+    fixed = repair()
     outcome = verify_file(session, fixed.vocab, references, options)
     if not outcome.report.ok:
-        again = repair(original=original, seen_to_matter=outcome.diagnostics)
+        again = repair(seen_to_matter=outcome.diagnostics)
         if again.changes != fixed.changes:
             return again, verify_file(session, again.vocab, references, options).report
     return fixed, outcome.report

@@ -22,6 +22,13 @@ allow_option = click.option(
     metavar="KIND",
     help="Accept a difference by its kind, or a finding by its rule's code or name. May be repeated.",
 )
+rows_option = click.option(
+    "--rows",
+    type=click.Choice(["sample", "all", "none"], case_sensitive=False),
+    default="sample",
+    show_default=True,
+    help="How much of the embedding to check the tokens against. A sample is at most 4 MB of each file.",
+)
 
 
 def rule_options(command: Command) -> Command:

@@ -6,7 +6,7 @@ from ggufvocab.locations.opening import is_in_ollama
 from ggufvocab.upstream import newest
 from ggufvocab.vocab import Shard, Tensor, Vocab
 
-EMBEDDING, PER_LAYER_EMBEDDING = "token_embd.weight", "per_layer_token_embd.weight"
+EMBEDDING, OUTPUT, PER_LAYER_EMBEDDING = "token_embd.weight", "output.weight", "per_layer_token_embd.weight"
 # The embedding of these has ARCHITECTURE.vocab_size rows, and ARCHITECTURE.vocab_size_unpadded counts the tokens.
 PADDED_ARCHITECTURES = ("inkling2", "inkling2_loop")
 _ANY = range(1 << 64)
@@ -43,7 +43,7 @@ def _wanted_rows(vocab: Vocab, size: int) -> dict[str, range]:
         output = range(1, size + 1)
     elif architecture in ("gemma-embedding2", "wavtokenizer-dec"):
         output = _ANY
-    wanted = {EMBEDDING: embedding, "output.weight": output, "output.bias": output}
+    wanted = {EMBEDDING: embedding, OUTPUT: output, "output.bias": output}
     if architecture in ("gemma3n", "gemma4"):
         wanted[PER_LAYER_EMBEDDING] = embedding
     # EAGLE-3's embedding is its target's, and Ollama cuts Gemma 3n's to size.

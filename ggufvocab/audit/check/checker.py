@@ -9,6 +9,7 @@ from ggufvocab.audit.check.rules import RULE_OF, chosen_rules
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import json_text
+from ggufvocab.container.rows import RowChoice
 from ggufvocab.diagnostics import Diagnostic, Severity, gravity
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.locations import Source
@@ -49,17 +50,24 @@ class CheckReport:
     file: str
     ok: bool  # no error and no warning
     findings: tuple[Finding, ...]  # the gravest first
+    unchecked: tuple[str, ...] = ()  # a sentence for each thing that could not be judged
 
 
-def check(source: Vocab | Source, *, select: Iterable[str] = (), ignore: Iterable[str] = ()) -> CheckReport:
-    """Runs the rules of docs/rules.md. `select` and `ignore` take codes, beginnings of codes, and names."""
+def check(
+    source: Vocab | Source, *, select: Iterable[str] = (), ignore: Iterable[str] = (), rows: RowChoice = "sample"
+) -> CheckReport:
+    """Runs the rules of docs/rules.md. `select` and `ignore` take codes, beginnings of codes, and names.
+
+    `rows` says how much of the embedding is read: a "sample" of at most 4 MB, "all" or "none".
+    """
     rules = chosen_rules(select, ignore)
-    return report_on(Subject(Session(), as_vocab(source)), rules)
+    return report_on(Subject(Session(rows=rows), as_vocab(source)), rules)
 
 
 def report_on(subject: Subject, rules: Iterable[Rule]) -> CheckReport:
     findings = tuple(map(Finding.of, diagnose(subject, rules)))
-    return CheckReport(subject.vocab.source, all(finding.severity == "info" for finding in findings), findings)
+    ok = all(finding.severity == "info" for finding in findings)
+    return CheckReport(subject.vocab.source, ok, findings, tuple(dict.fromkeys(subject.unchecked)))
 
 
 def diagnose(subject: Subject, rules: Iterable[Rule]) -> list[Diagnostic]:

@@ -147,6 +147,7 @@ class Subject:
     def __init__(self, session: Session, vocab: Vocab) -> None:
         self.session, self.vocab, self.loaded = session, vocab, session.load(vocab)
         self.found: dict[Kind, tuple[Diagnostic, ...]] = {}  # by each rule that has run
+        self.unchecked: list[str] = []  # a sentence for each thing that those rules could not judge
 
     def with_vocab(self, vocab: Vocab) -> "Subject":
         """Another vocabulary under examination in the same session, such as this one after a repair."""

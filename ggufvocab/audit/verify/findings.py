@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from ggufvocab.audit.check.checker import diagnose
 from ggufvocab.audit.check.confirming import confirmed
-from ggufvocab.audit.check.rules import RULES
+from ggufvocab.audit.check.rules import TOKENIZER_RULES
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
 from ggufvocab.diagnostics import Diagnostic, with_repairs
@@ -65,13 +65,13 @@ def own_findings(
     def grave_in(subject: Subject) -> list[Diagnostic]:
         return [
             found
-            for found in diagnose(subject, RULES)
+            for found in diagnose(subject, TOKENIZER_RULES)
             if found.severity == "error" or (found.severity == "warning" and found.kind.name.startswith(strict))
         ]
 
     def grave(vocab: Vocab) -> list[Diagnostic]:
         subject = Subject(session, vocab)
-        return grave_in(subject) and grave_in(confirmed(subject, original, RULES)[0])
+        return grave_in(subject) and grave_in(confirmed(subject, original, TOKENIZER_RULES)[0])
 
     findings = grave(file)
     if not (findings and faults):

@@ -1,7 +1,7 @@
 """What a run of `verify` takes and gives, and the phases that it has whether its reference is a source or an engine."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import get_args
@@ -28,6 +28,7 @@ from ggufvocab.audit.verify.verdict import (
 from ggufvocab.audit.verify.verification import Difference, Result, Verification
 from ggufvocab.base.messages import quoted
 from ggufvocab.chat.samples import Sample
+from ggufvocab.container.rows import RowChoice
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import InputError
@@ -45,6 +46,7 @@ class Options:
     conversations: Sequence[Sample] = ()
     languages: frozenset[str] = frozenset()
     tolerance: float = DEFAULT_TOLERANCE
+    rows: RowChoice = "sample"
     fail_on: FailOn | None = None
     strict: bool = False
     allow: Allow = field(default_factory=Allow)
@@ -70,6 +72,8 @@ class Outcome:
     measures: tuple[Measure, ...]
     verdict: Verdict | None  # None against an engine
     report: Verification
+    # The outcome for a file with the same tokenizer and other rows. None against an engine, for which no row is read.
+    for_quant: Callable[[Vocab], "Outcome"] | None = None
 
 
 class Phases:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ggufvocab.audit.check.checker import report_on
-from ggufvocab.audit.check.rules import RULES
+from ggufvocab.audit.check.rules import TOKENIZER_RULES
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.delta import unequal_keys
 from ggufvocab.audit.fingerprint import fingerprint
@@ -19,11 +19,12 @@ from ggufvocab.audit.session import Session, read_model
 from ggufvocab.audit.verify.impact import listed
 from ggufvocab.audit.verify.phases import Options, Outcome
 from ggufvocab.audit.verify.verdict import WORTH_NAMING, Verdict
+from ggufvocab.audit.verify.verification import Verification
 from ggufvocab.audit.verify.verifier import verify_file
 from ggufvocab.base.messages import all_of, first_few, printable
 from ggufvocab.container.shards import Companion, display_name, is_folder, read_models
 from ggufvocab.errors import GGUFVocabError, InputError
-from ggufvocab.fields import PREFIX
+from ggufvocab.fields import PREFIX, Field
 from ggufvocab.formats import source_beside
 from ggufvocab.vocab import Vocab
 
@@ -42,19 +43,21 @@ class Unreadable(NamedTuple):
 class FileGroup:
     """Files that have one source, tokenize and chat alike, and in which `check` finds the same."""
 
-    vocab: Vocab  # the first one's; no other is kept
+    vocab: Vocab  # the first one's
     references: References
-    session: Session = field(default_factory=Session)
+    session: Session
     members: list[Member] = field(default_factory=list)
-    outcome: Outcome = field(init=False)
+    quants: list[Vocab] = field(default_factory=list)  # each member's, with the first one's arrays
+    reports: dict[str, Verification] = field(default_factory=dict)  # each member's, by its name
+    outcome: Outcome = field(init=False)  # the first one's, with all that was left unchecked in any
 
     @cached_property
     def traits(self) -> object:
-        """All that the verdict rests on. The fingerprint stands for the keys that act from outside the tokenizer's."""
+        """All but the rows that the verdict rests on. The fingerprint stands for keys outside the tokenizer's."""
         vocab = self.vocab
-        fields = {key: found for key, found in vocab.fields.items() if key.startswith("tokenizer.")}
+        fields = _tokenizer_fields(vocab)
         model = self.references, vocab.get("architecture"), vocab.embedding_rows
-        findings = report_on(Subject(self.session, vocab), RULES).findings
+        findings = report_on(Subject(self.session, vocab), TOKENIZER_RULES).findings
         return (
             fields,
             model,
@@ -98,7 +101,9 @@ class ReleaseReport:
             differing = (measure for group in self.groups for measure in group.outcome.measures)
             names = dict.fromkeys(measure.title for measure in differing if measure.share() >= WORTH_NAMING)
             exceptions = f", except for {listed(list(names))}" if names else ""
-            return f"Safe to ship{exceptions}: {every}, though they hold {len(self.groups)} different tokenizers."
+            tokenizers = len({group.session for group in self.groups})  # groups that differ only in rows share one
+            though = f", though they hold {tokenizers} different tokenizers" if tokenizers > 1 else ""
+            return f"Safe to ship{exceptions}: {every}{though}."
         doubtful = self._named(Verdict.UNDECIDED)
         bad = self._named(Verdict.UNSAFE) + [file.name for file in self.unreadable]
         doubt = f"{'is' if len(doubtful) == 1 else 'are'} in doubt ({first_few(doubtful, name)})"
@@ -129,10 +134,17 @@ class ReleaseReport:
 
 
 def verify_release(
-    models: Sequence[str], against: str | None, corpus: Iterable[bytes], options: Options
+    models: Sequence[str],
+    against: str | None,
+    corpus: Iterable[bytes],
+    options: Options,
+    progress: Callable[[int, int], None] | None = None,
 ) -> ReleaseReport:
-    """Verifies files and the files in folders. A lone file that cannot be read raises its error."""
-    release = _grouped(models, against)
+    """Verifies files and the files in folders. A lone file that cannot be read raises its error.
+
+    `progress` follows each scan of all the rows.
+    """
+    release = _grouped(models, against, lambda: Session(rows=options.rows, progress=progress))
     if len(release.names) == 1 and release.unreadable:
         raise release.unreadable[0].error
     with ExitStack() as stack:
@@ -140,11 +152,34 @@ def verify_release(
         for group in release.groups:
             with_corpus = replace(options, corpus=replay())
             group.outcome = verify_file(group.session, group.vocab, group.references, with_corpus)
+    release.groups = [part for group in release.groups for part in _split_by_rows(group)]
     release.groups.sort(key=lambda group: (group.outcome.report.safe is not False, -len(group.members)))
     return release
 
 
-def _grouped(models: Sequence[str], against: str | None) -> ReleaseReport:
+def _split_by_rows(group: FileGroup) -> list[FileGroup]:
+    """Judges each member's own rows, and keeps together those in which the same is found."""
+    first, parts = group.outcome, dict[object, FileGroup]()
+    for member, quant in zip(group.members, group.quants, strict=True):
+        outcome = first.for_quant(quant) if first.for_quant and member is not group.members[0] else first
+        alike = tuple((found.label, found.severity, tuple(found.ids)) for found in outcome.diagnostics)
+        if alike not in parts:
+            parts[alike] = FileGroup(quant, group.references, group.session)
+            parts[alike].outcome = outcome
+        part = parts[alike]
+        part.members.append(member)
+        part.quants.append(quant)
+        part.reports[member.name] = outcome.report
+        unchecked = tuple(dict.fromkeys(part.outcome.report.unchecked + outcome.report.unchecked))
+        part.outcome = replace(part.outcome, report=replace(part.outcome.report, unchecked=unchecked))
+    return list(parts.values())
+
+
+def _tokenizer_fields(vocab: Vocab) -> dict[str, Field]:
+    return {key: found for key, found in vocab.fields.items() if key.startswith("tokenizer.")}
+
+
+def _grouped(models: Sequence[str], against: str | None, new_session: Callable[[], Session]) -> ReleaseReport:
     """Reads each file, finds its source, and puts it in the group whose verdict it shares."""
     release, seen, sources = ReleaseReport(), set[str](), dict[str, References]()
     for model in models:
@@ -163,9 +198,10 @@ def _grouped(models: Sequence[str], against: str | None) -> ReleaseReport:
                 release.unreadable.append(Unreadable(name, found))
                 continue
             source = _source_beside(location, model) if against is None else against
-            own = FileGroup(found, sources.setdefault(source, References(source)))
+            own = FileGroup(found, sources.setdefault(source, References(source)), new_session())
             group = next((other for other in release.groups if other.traits == own.traits), own)
             group.members.append(Member(location, name))
+            group.quants.append(found.replace_fields(_tokenizer_fields(group.vocab)))
             if group is own:
                 release.groups.append(own)
     return release

@@ -1,6 +1,6 @@
 """`verify` against a model's source: a short list of phases, and then the verdict."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ggufvocab.audit import kinds
@@ -25,6 +25,7 @@ from ggufvocab.audit.verify.impact import (
 )
 from ggufvocab.audit.verify.phases import Options, Outcome, Phases
 from ggufvocab.audit.verify.proving import attempt_proof, in_light_of
+from ggufvocab.audit.verify.rows import judge_rows
 from ggufvocab.audit.verify.texts import Tally
 from ggufvocab.audit.verify.verdict import (
     DEFAULT_TOLERANCE,
@@ -52,7 +53,8 @@ class AgainstSource(Phases):
         # Against another model's tokenizer every text differs, and explaining each would take minutes.
         self.foreign = foreign_tokens(self.data, len(file))
 
-    def outcome(self) -> Outcome:
+    def outcome(self, location: str) -> Outcome:
+        """Runs the phases. `location` is where the source lies, with its weights if it has any."""
         if not self.run.refusals:
             require_runnable(self.original.source, self.experiments.prediction)
         proof = attempt_proof(self.experiments)
@@ -60,13 +62,23 @@ class AgainstSource(Phases):
             found = self.graded(self.texts(PLAIN, ()))
         else:
             found = self.conversations(self.ordinary_text(self.probes(proof)))
-        found += [*self.notes(), *self.stops(), *self.rows(found)]
+        found += [*self.notes(), *self.stops()]
         proof = in_light_of(proof, found, self.experiments)
         uncompared = uncompared_settings(self.file, self.session.load(self.file), self.original, self.source.unread)
         found += self.findings(found, uncompared)
         self.unchecked += unchecked_settings(uncompared)
-        verdict, summary, found = self.decide(found)
-        return self.reported(found, verdict, summary, proof, uncompared)
+
+        def with_rows(file: Vocab) -> Outcome:
+            """The last phase, and the only one in which the quants of a model differ."""
+            of_rows, unchecked = judge_rows(self.session, file, self.original, location, found)
+            verdict, summary, decided = self.decide([*found, *of_rows])
+            if verdict is not Verdict.SAFE:
+                summary = " ".join([summary, *(note.cause for note in of_rows if note.kind is kinds.FINE_TUNE)])
+            outcome = self.reported(decided, verdict, summary, proof, uncompared)
+            report = replace(outcome.report, file=file.source, unchecked=(*self.unchecked, *unchecked))
+            return replace(outcome, file=file, report=report, for_quant=with_rows)
+
+        return with_rows(self.file)
 
     def probes(self, proof: Proof) -> list[str]:
         """The source's probes, those for the tokens whose data differs, and any text that the proof has found."""
@@ -131,10 +143,6 @@ class AgainstSource(Phases):
         experiments, labels = self.experiments, self.causes.labels
         swaps, _ = next(experiments.explain(experiments.target, [Case(0, text, experiments.predicted([text])[0])]))
         return frozenset(labels[swap] for swap in swaps) if swaps <= labels.keys() else frozenset()
-
-    def rows(self, known: Sequence[Diagnostic]) -> Iterable[Diagnostic]:
-        """The embedding's rows are not read."""
-        return ()
 
     def notes(self) -> Iterator[Diagnostic]:
         """What is in doubt about the source, and what the comparison could not cover."""

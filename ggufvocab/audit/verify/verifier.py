@@ -20,6 +20,7 @@ from ggufvocab.audit.verify.verdict import (
     FailOn,
 )
 from ggufvocab.audit.verify.verification import Verification
+from ggufvocab.container.rows import RowChoice
 from ggufvocab.errors import InputError
 from ggufvocab.locations import Source
 from ggufvocab.vocab import Vocab
@@ -33,6 +34,7 @@ def verify(
     conversations: Conversations = (),
     language: Iterable[str] = (),
     tolerance: float = DEFAULT_TOLERANCE,
+    rows: RowChoice = "sample",
     fail_on: FailOn | None = None,
     strict: bool = False,
     allow: Iterable[str] = (),
@@ -47,6 +49,7 @@ def verify(
     llama-server or its URL, "cmd:PROGRAM", or a function from text to ids. `corpus` is a UTF-8 file, read by lines, or
     the texts themselves; `conversations` is a file of JSON Lines, or the requests themselves. Both count in the
     verdict, as does each `language`: a file is not safe if over `tolerance` percent of any gets other ids.
+    `rows` says how much of the embedding is checked and compared: a "sample" of at most 4 MB, "all" or "none".
 
     `ok` is false if the file is not known to be safe, or as `fail_on` says; with `strict`, also on any difference.
     `allow` names kinds of difference and rules of `check` that are listed, but count neither in `ok` nor in `safe`.
@@ -60,6 +63,7 @@ def verify(
         conversations=read_conversations(conversations),
         languages=checked_languages(language),
         tolerance=tolerance,
+        rows=rows,
         fail_on=fail_on,
         strict=strict,
         allow=Allow(allow),
@@ -68,7 +72,7 @@ def verify(
         parse_special=parse_special,
         server=server,
     )
-    return verify_file(Session(), read_model(source), References(against), options).report
+    return verify_file(Session(rows=rows), read_model(source), References(against), options).report
 
 
 def verify_file(session: Session, file: Vocab, references: References, options: Options) -> Outcome:
@@ -80,7 +84,8 @@ def verify_file(session: Session, file: Vocab, references: References, options: 
                 "dialect, add_special and parse_special describe a function.\nLeave them out for a library."
             )
         if isinstance(reference, SourceReference):
-            return AgainstSource(session, file, as_prompted(session, file, reference), options).outcome()
+            phases = AgainstSource(session, file, as_prompted(session, file, reference), options)
+            return phases.outcome(str(references.against))
         if options.server is not None:
             raise InputError("A server can only be given beside the model's source.\nGive it as the reference instead.")
         if options.languages or options.conversations:

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from itertools import chain
 
@@ -15,8 +16,9 @@ from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import all_of
 from ggufvocab.cli.options import json_option
-from ggufvocab.cli.output import print_error, print_json
-from ggufvocab.cli.repairing import print_finding, rule_options
+from ggufvocab.cli.output import print_error, print_json, progress
+from ggufvocab.cli.repairing import print_finding, rows_option, rule_options
+from ggufvocab.container.rows import RowChoice
 from ggufvocab.container.shards import Companion, display_name, read_models
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.reading import names_source, read
@@ -27,6 +29,7 @@ from ggufvocab.vocab import Vocab
 @click.command()
 @click.argument("models", nargs=-1, metavar="MODEL...")
 @rule_options
+@rows_option
 @click.option("--explain", metavar="RULE", help="Say what a rule finds and how to repair it.")
 @click.option("--rules", "list_rules", is_flag=True, help="List the rules.")
 @json_option
@@ -34,6 +37,7 @@ def command(
     models: tuple[str, ...],
     select: tuple[str, ...],
     ignore: tuple[str, ...],
+    rows: RowChoice,
     explain: str | None,
     list_rules: bool,
     as_json: bool,
@@ -52,7 +56,7 @@ def command(
     status = 0
     # A line of JSON goes out at once. Text waits, so that files with the same findings can share them.
     reports: list[CheckReport] = []
-    for location, outcome in _outcomes(models, rules):
+    for location, outcome in _outcomes(models, rules, rows):
         if isinstance(outcome, GGUFVocabError):
             status = 2
             print_error(outcome)
@@ -68,31 +72,35 @@ def command(
     sys.exit(int(status))
 
 
-def _outcomes(models: Sequence[str], rules: Sequence[Rule]) -> Iterator[tuple[str, CheckReport | GGUFVocabError]]:
+def _outcomes(
+    models: Sequence[str], rules: Sequence[Rule], rows: RowChoice
+) -> Iterator[tuple[str, CheckReport | GGUFVocabError]]:
     walks = (read_models(model, read, is_source=names_source, architectures=newest().architectures) for model in models)
     for location, found in chain.from_iterable(walks):
         if isinstance(found, Companion):
             print_error(f"{display_name(location)} is {found.what}, and has no tokenizer.", "skipped")
             continue
         try:
-            outcome = report_on(Subject(Session(), found), rules) if isinstance(found, Vocab) else found
+            with progress("Reading rows") if rows == "all" else nullcontext() as advance:
+                session = Session(rows=rows, progress=advance)
+                outcome = report_on(Subject(session, found), rules) if isinstance(found, Vocab) else found
         except GGUFVocabError as error:
             outcome = error
         yield display_name(location), outcome
 
 
 def _print_reports(reports: Sequence[CheckReport]) -> None:
-    """Prints each file's tally, then each finding once, under the files that have it."""
-    files: dict[Finding, list[str]] = {}
+    """Prints each file's tally, then each finding, and each thing left unchecked, once under the files that have it."""
+    files: dict[Finding | str, list[str]] = {}
     for report in reports:
         counts = Counter(finding.severity for finding in report.findings)
         parts = ["ok"] if report.ok else []
         for severity, count in counts.items():
             parts.append(f"{count} {severity}s" if count > 1 and severity != "info" else f"{count} {severity}")
         click.echo(f"{click.style(report.file, bold=True)}: {', '.join(parts)}")
-        for finding in dict.fromkeys(report.findings):
+        for finding in dict.fromkeys(report.findings + report.unchecked):
             files.setdefault(finding, []).append(report.file)
-    groups: dict[tuple[str, ...], list[Finding]] = {}
+    groups: dict[tuple[str, ...], list[Finding | str]] = {}
     for finding, names in files.items():
         groups.setdefault(tuple(names), []).append(finding)
     for group, findings in sorted(groups.items(), key=lambda item: -len(item[0])):
@@ -100,7 +108,10 @@ def _print_reports(reports: Sequence[CheckReport]) -> None:
             place = all_of(len(group), "file") if len(group) == len(reports) else ", ".join(group)
             click.echo(click.style(f"\nIn {place}:", bold=True))
         for finding in findings:
-            print_finding(finding)
+            if isinstance(finding, Finding):
+                print_finding(finding)
+            else:
+                click.echo(f"  {click.style('unchecked', dim=True)} {finding}")
 
 
 def _describe(rules: Sequence[Rule], *, in_full: bool, as_json: bool) -> None:

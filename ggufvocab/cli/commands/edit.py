@@ -33,6 +33,7 @@ _NAMES = (
 @click.option("--add-token", "add_tokens", multiple=True, metavar="TEXT", help="Add a token that is matched whole.")
 @click.option("--special", is_flag=True, help="Add control tokens rather than user-defined ones.")
 @click.option("--fill-padding", is_flag=True, help="Put added tokens into padding slots first.")
+@click.option("--unsafe", is_flag=True, help="Let a token move to another id, although its row stays.")
 @click.option("--allow", multiple=True, metavar="RULES", help="Accept errors from these rules of `check`.")
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 @json_option

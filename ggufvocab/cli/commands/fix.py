@@ -22,7 +22,7 @@ from ggufvocab.cli.repairing import allow_option, output_options, print_changes,
     metavar="REF",
     help="Restore what the conversion lost from a .model, a tokenizer.json, a folder or a Hub name, then verify.",
 )
-@click.option("--unsafe", is_flag=True, help="Also apply the repairs that are guesses.")
+@click.option("--unsafe", is_flag=True, help="Also apply the repairs that are guesses, or that could do harm.")
 @rule_options
 @allow_option
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ggufvocab.base.messages import json_text, printable, quoted
 from ggufvocab.base.spelling import CONTINUATION, SPACE_MARK, to_letters, with_gaps, with_marks
 from ggufvocab.cli.options import json_option
-from ggufvocab.cli.output import echo, json_number
+from ggufvocab.cli.output import echo, json_number, progress
 from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import InputError, VocabError
@@ -32,9 +32,16 @@ _ROWS_PER_WRITE = 4096
     "--type", "types", type=click.Choice(list(TYPES_BY_NAME)), multiple=True, help="Only tokens of this type."
 )
 @click.option("--stored", is_flag=True, help="Show each token as the file spells it: ĠcafÃ© rather than ␣café.")
+@click.option("--undertrained", is_flag=True, help="Rank by how little each row was trained. Reads the embedding.")
 @json_option
 def command(
-    model: str, ids: tuple[str, ...], search: str | None, types: tuple[str, ...], stored: bool, as_json: bool
+    model: str,
+    ids: tuple[str, ...],
+    search: str | None,
+    types: tuple[str, ...],
+    stored: bool,
+    undertrained: bool,
+    as_json: bool,
 ) -> None:
     """List, search and filter tokens.
 
@@ -51,31 +58,53 @@ def command(
     if search is not None:
         pattern = _pattern(as_bytes(search), LLAMA_CPP.load(vocab))
         chosen &= np.fromiter((bool(pattern.search(token)) for token in vocab.tokens), bool, len(vocab))
-    found = np.flatnonzero(chosen)
+    found, ranks = np.flatnonzero(chosen), None
+    if undertrained:
+        order = _least_trained(vocab)
+        found, ranks = order[chosen[order]], np.argsort(order) + 1
     if not len(found):
         click.echo("No token matches.", err=True)
     elif not as_json:
-        echo(click.style(f"{'id':>7}  {'type':<12}  {'score':>10}  text", bold=True))
+        rank = f"{'rank':>7}  " if undertrained else ""
+        echo(click.style(f"{rank}{'id':>7}  {'type':<12}  {'score':>10}  text", bold=True))
     for start in range(0, len(found), _ROWS_PER_WRITE):
-        echo(
-            "\n".join(
-                _lines(vocab, kinds, found[start : start + _ROWS_PER_WRITE].tolist(), stored=stored, as_json=as_json)
-            )
-        )
+        block = found[start : start + _ROWS_PER_WRITE].tolist()
+        echo("\n".join(_lines(vocab, kinds, ranks, block, stored=stored, as_json=as_json)))
 
 
-def _lines(vocab: Vocab, kinds: NDArray[np.int32], ids: Sequence[int], *, stored: bool, as_json: bool) -> Iterator[str]:
+def _least_trained(vocab: Vocab) -> NDArray[np.intp]:
+    from ggufvocab.audit.rows import Rows
+    from ggufvocab.container.rows import RowReader, UncheckedError
+
+    with progress("Reading rows") as advance:
+        try:
+            return Rows(RowReader("all", advance), vocab).least_trained()
+        except UncheckedError as error:
+            raise VocabError(f"{error}\nTo rank them, give a whole model in a type that can be read.") from None
+
+
+def _lines(
+    vocab: Vocab,
+    kinds: NDArray[np.int32],
+    ranks: NDArray[np.intp] | None,
+    ids: Sequence[int],
+    *,
+    stored: bool,
+    as_json: bool,
+) -> Iterator[str]:
     scores = np.zeros(0) if vocab.scores is None else vocab.scores
     for token in ids:
         text = vocab.tokens[token]
         kind = type_name(kinds.item(token)) if token < len(kinds) else None
         score = scores.item(token) if token < len(scores) else None
         if as_json:
-            yield json.dumps({"id": token, "text": json_text(text), "type": kind, "score": json_number(score)})
+            entry = {"id": token, "text": json_text(text), "type": kind, "score": json_number(score)}
+            yield json.dumps(entry if ranks is None else entry | {"rank": ranks.item(token)})
         else:
             text = text if stored else shown_token(vocab, token)
             shown = f'"{printable(text)}"' if not text or b" " in text else printable(text)
-            yield f"{token:>7}  {kind or '-':<12}  {'-' if score is None else format(score, '.6g'):>10}  {shown}"
+            rank = "" if ranks is None else f"{ranks[token]:>7}  "
+            yield f"{rank}{token:>7}  {kind or '-':<12}  {'-' if score is None else format(score, '.6g'):>10}  {shown}"
 
 
 def _with_ids(vocab: Vocab, specifications: Sequence[str]) -> NDArray[np.bool_]:

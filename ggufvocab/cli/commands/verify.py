@@ -12,7 +12,7 @@ import click
 from ggufvocab.base.messages import quoted
 from ggufvocab.cli.options import encoding_option, json_option, output_file
 from ggufvocab.cli.output import console, print_error, print_json, progress
-from ggufvocab.cli.repairing import allow_option
+from ggufvocab.cli.repairing import allow_option, rows_option
 from ggufvocab.formats.files import read_lines
 from ggufvocab.locations.atomic import new_files
 from ggufvocab.locations.guard import require_writable
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="How much of a group that counts may get other ids.",
 )
+@rows_option
 @encoding_option
 @click.option("--strict", is_flag=True, help="Exit 1 on any difference, whoever is to blame.")
 @click.option("-v", "--verbose", is_flag=True, help="Show examples of the differences that need no action, too.")
@@ -98,7 +99,7 @@ def command(
         require_writable(html, force=force, inputs=(*model, against or "", conversations or "", *corpora))
     with progress("Comparing") as advance:
         lines = (line for path in corpora for line in read_lines(path, encoding=encoding, progress=advance))
-        release = verify_release(model, against, lines, options)
+        release = verify_release(model, against, lines, options, lambda *done: advance(*done, "Reading rows"))
     if html or not as_json:
         from ggufvocab.audit.report.markdown import as_markdown
         from ggufvocab.audit.report.outline import outline
@@ -127,8 +128,7 @@ def command(
 def _print_lines(release: ReleaseReport) -> None:
     lines: dict[str, object] = {}
     for group in release.groups:
-        report = dataclasses.asdict(group.outcome.report)
-        lines |= {member.name: report | {"file": member.name} for member in group.members}
+        lines |= {name: dataclasses.asdict(report) | {"file": name} for name, report in group.reports.items()}
     for name, error in release.unreadable:
         print_error(error)
         lines[name] = {"file": name, "ok": False, "safe": False, "error": str(error)}

@@ -14,6 +14,7 @@ from ggufvocab.audit.check.rules import (
     ollama,
     pretokenizer,
     roles,
+    rows,
     template,
     tokens,
 )
@@ -32,6 +33,7 @@ GROUPS = {
     "B": ("BOS, EOS and other flags", [flags]),
     "C": ("Chat template", [template, escaping]),
     "F": ("File and tensors", [file]),
+    "R": ("Rows of the embedding", [rows]),
 }
 RULES = tuple(
     found
@@ -40,6 +42,8 @@ RULES = tuple(
     for found in vars(module).values()
     if isinstance(found, Rule)
 )
+# `verify` runs these once for all the quants of a model, and the rules on rows for each.
+TOKENIZER_RULES = tuple(rule for rule in RULES if not rule.code.startswith("R"))
 RULE_OF = {rule.kind: rule for rule in RULES}
 
 
