@@ -247,7 +247,8 @@ def test_rule(case):
 
 
 def test_every_rule_has_a_case_and_a_code_of_its_own():
-    assert sorted({case.code for case in CASES}) == sorted(rule.code for rule in RULES)
+    """The rules on rows need weights, and have their cases in test_rows.py."""
+    assert sorted({case.code for case in CASES}) == sorted(rule.code for rule in RULES if rule.code[0] != "R")
 
 
 @pytest.mark.parametrize("vocab", [SPM, UGM, BPE, WPM, TAGGED, *map(ggufvocab.read, sorted(FIXTURES.glob("*.gguf")))])
