@@ -182,9 +182,13 @@ class Rows:
 
     def misfitting_bands(self, matrix: Matrix) -> list[Ids]:
         """Draws up to four bands of pairs, in the order of their ids. Returns those whose rows are not alike."""
-        if len(self.pairs) < 4 * BAND or not self._bands:
-            reason = "too few of its words come in two spellings" if self._bands else "its rows are too wide to sample"
-            raise UncheckedError(f"Whether the vocabulary is shifted against its rows is not known: {reason}.")
+        unknown = "Whether the vocabulary is shifted against its rows is not known"
+        if len(self.pairs) < 4 * BAND:
+            raise UncheckedError(f"{unknown}: too few of its words come in two spellings.")
+        if matrix.width < _NARROWEST_MODEL:
+            raise UncheckedError(f"{unknown}: they are only {matrix.width} wide, as in a model that is made for tests.")
+        if not self._bands:
+            raise UncheckedError(f"{unknown}: they are too wide to sample, and `--rows all` has no limit.")
         pairs = evenly(self.pairs, self._bands * BAND)
         # A blank row or one with NaN is another fault, and no sign of a shift.
         lengths = length(self.reader.rows(matrix, pairs.ravel())).reshape(-1, 2)

@@ -244,6 +244,7 @@ def test_what_cannot_be_judged_is_said(model, vocab):
     for options in ({"architecture": "gpt2"}, {"output_bias": np.zeros(SIZE)}):
         assert "no bound for the head" in unchecked(model(dead, **options))
         assert found(model(dead, **options)) == []
+    assert "only 32 wide" in unchecked(model(np.roll(trained(32), 300, 0)))
     stand_in = model(np.zeros((SIZE, 32)))
     assert (found(stand_in), "made for tests" in unchecked(stand_in)) == ([], True)
     assert "unchecked" in run("check", stand_in).stdout
