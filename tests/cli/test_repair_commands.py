@@ -257,7 +257,9 @@ def test_a_folder_shows_each_finding_once(tmp_path):
     assert (result.exit_code, result.stderr) == (1, "")
     assert [line.partition(" [")[0] for line in lines] == [
         *("a.gguf: 1 error", "b.gguf: 1 error", "c.gguf: 2 errors"),
-        *("In all 3 files:", "  error P002 pre-unknown", "In c.gguf:", "  error M001 marker-typed-normal"),
+        *("In all 3 files:", "  error P002 pre-unknown"),
+        "  unchecked The tokens were not checked against their rows: the file has no tensors.",
+        *("In c.gguf:", "  error M001 marker-typed-normal"),
     ]
 
 
