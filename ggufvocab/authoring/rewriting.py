@@ -191,7 +191,8 @@ def _require_no_worse(session: Session, before: Vocab, after: Vocab, allowed: Al
 
 
 def _errors(findings: Iterable[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.severity == "error"]
+    """The errors, and the warnings of an unknown model or pre-tokenizer, which llama.cpp refuses all the same."""
+    return [finding for finding in findings if finding.severity == "error" or finding.code in ("K004", "P002")]
 
 
 def _from_source(

@@ -20,6 +20,7 @@ class Job(NamedTuple):
     variables: Mapping[str, Any]
     now: datetime | None = None  # what strftime_now goes by, if not the clock
     watch: Any = None  # a value among the variables, whose uses llama.cpp's engine reports
+    missing_functions: frozenset[str] = frozenset()  # those that the release of llama.cpp lacks, such as "list.sum"
 
 
 class Rendering(NamedTuple):

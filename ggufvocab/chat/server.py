@@ -77,7 +77,7 @@ class Server(Renderer):
         support = self._support(source)
         variables: dict[str, Any] = {
             "enable_thinking": self._thinks,
-            "preserve_reasoning": True,
+            **({"preserve_reasoning": True} if support.server.controls_reasoning else {}),
             **dates(request.now or datetime.now()),
             **({"tools": _tools(request.tools)} if request.tools else {}),
             **({"add_generation_prompt": True} if request.add_generation_prompt else {}),
@@ -87,9 +87,10 @@ class Server(Renderer):
         }
         if isinstance(variables["enable_thinking"], str):
             raise InputError("llama-server refuses a string for enable_thinking.\nGive true or false.")
-        variables = _other_names(variables) | variables
+        if support.server.controls_reasoning:
+            variables = _other_names(variables) | variables
         variables["messages"] = _prepared(request.messages, support, variables)
-        return Job("llama.cpp", source, variables, request.now)
+        return support.job(variables, request.now)
 
     def template_name(self, request: Request) -> str:
         templates = self.vocab.chat_templates

@@ -1,6 +1,7 @@
 """What llama-server concludes that a template supports, by rendering samples and watching what is done with them."""
 
 import re
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -37,13 +38,19 @@ class TemplateSupport:
     def __init__(self, source: str, server: ChatServer, sandbox: Sandbox) -> None:
         self.source, self.server, self.family, self._sandbox = source, server, _family_of(source, server), sandbox
 
+    def job(self, variables: dict[str, Any], now: datetime | None = None) -> Job:
+        """The template with these variables, in this release's engine."""
+        return Job("llama.cpp", self.source, variables, now, missing_functions=self.server.missing_functions)
+
     @cached_property
     def content_type(self) -> type | None:
         """The type that every message's content is turned into, if the template takes only one."""
-        on_text = self._try([{"role": "user", "content": _WATCHED}])
+        on_text = self._try([{"role": "user", "content": _WATCHED}], tools=list(self.server.tools_in_probe))
         takes_parts = "indexed" in on_text.uses
-        takes_text = on_text.prompt is not None and (not takes_parts or _WATCHED in on_text.text)
-        if "is string" in on_text.uses and not takes_parts:
+        takes_text = on_text.prompt is not None
+        if self.server.probes_twice and takes_parts:
+            takes_text = takes_text and _WATCHED in on_text.text
+        elif self.server.probes_twice and "is string" in on_text.uses:
             parts = [{"type": "text", "text": _WATCHED}]
             on_parts = self._try([{"role": "user", "content": parts}], watch=parts)
             takes_parts = on_parts.prompt is not None and "indexed" in on_parts.uses
@@ -61,7 +68,7 @@ class TemplateSupport:
         """Whether the template reads the arguments of a tool call as an object, and not as a string of JSON."""
         messages = [_USER, _call(_WATCHED), _RESULT, _ANSWER, _USER]
         rendering = self._try(messages, tools=[_TOOL])
-        if rendering.prompt is None:
+        if rendering.prompt is None and self.server.probes_twice:
             padded = [{**said, "reasoning_content": ""} if said["role"] == "assistant" else said for said in messages]
             rendering = self._try(padded, tools=[_TOOL])
         return rendering.prompt is not None and bool(rendering.uses)
@@ -102,6 +109,8 @@ class TemplateSupport:
 
     def effort(self, level: str | None) -> dict[str, Any]:
         """The variables that a request's reasoning_effort stands for."""
+        if not self.server.controls_reasoning:
+            return {}
         if level != "none":
             return {"reasoning_effort": level} if level else {}
         return {"enable_thinking": False, **({"reasoning_effort": level} if self._knows_no_effort else {})}
@@ -122,4 +131,4 @@ class TemplateSupport:
 
     def _try(self, messages: list[Message], *, watch: Any = _WATCHED, **variables: Any) -> Rendering:
         given = {"messages": messages, "tools": [], "bos_token": "", "eos_token": "", "add_generation_prompt": True}
-        return self._sandbox.render(Job("llama.cpp", self.source, given | variables, watch=watch))
+        return self._sandbox.render(self.job(given | variables)._replace(watch=watch))

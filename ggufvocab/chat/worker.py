@@ -32,6 +32,7 @@ def _compile(engine: str, source: str) -> Template:
 
 def _render(job: Job, most_characters: int) -> Rendering:
     _LLAMA_CPP.watch(job.watch)
+    _LLAMA_CPP.missing_functions = job.missing_functions
     variables = {"strftime_now": lambda form: (job.now or datetime.now()).strftime(form), **job.variables}
     try:
         parts, size = [], 0

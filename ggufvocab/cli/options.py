@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from ggufvocab.dialects import DEFAULT_DIALECT
+from ggufvocab.upstream import RELEASE_NAMES
 
 encoding_option = click.option(
     "--encoding", metavar="NAME", help="The text's encoding, such as cp1252.  [default: UTF-8, or as its BOM says]"
@@ -20,7 +21,16 @@ parse_special_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dialect_option = click.option(
-    "--dialect", metavar="NAME", default=DEFAULT_DIALECT, show_default=True, help="llama.cpp, sentencepiece or hf."
+    "--dialect",
+    metavar="NAME",
+    default=DEFAULT_DIALECT,
+    show_default=True,
+    help=f"llama.cpp, sentencepiece or hf, or one release, such as llama.cpp@{RELEASE_NAMES[-1]}.",
+)
+runtime_option = click.option(
+    "--runtime",
+    metavar="NAME",
+    help=f"Judge by this release of llama.cpp: {' or '.join(RELEASE_NAMES)}.  [default: {RELEASE_NAMES[0]}]",
 )
 
 

@@ -8,20 +8,24 @@ from ggufvocab.errors import InputError
 from ggufvocab.upstream import RELEASE_NAMES, release_named
 from ggufvocab.vocab import Vocab
 
-# The newest first.
-LLAMA_CPP_RELEASES = tuple(
-    Runtime(
+
+def _llama_cpp(release: str, *older: str) -> Runtime:
+    """The runtime of one release. `older` names the releases before it, the newest first."""
+    previous = _llama_cpp(*older) if older else None
+    return Runtime(
         "llama.cpp",
-        name,
+        release,
         "llama.cpp",
         "llama_cpp",
-        partial(release_named, name),
+        tables=partial(release_named, release),
+        predecessors=(previous, *previous.predecessors) if previous else (),
         serves_chat=True,
         decodes_to_bytes=True,
     )
-    for name in RELEASE_NAMES
-)
-LLAMA_CPP = LLAMA_CPP_RELEASES[0]
+
+
+LLAMA_CPP = _llama_cpp(*RELEASE_NAMES)
+LLAMA_CPP_RELEASES = (LLAMA_CPP, *LLAMA_CPP.predecessors)
 SENTENCEPIECE = Runtime(
     "sentencepiece",
     "0.2.3",
@@ -45,6 +49,20 @@ def runtime_named(dialect: str) -> Runtime:
     if dialect not in DIALECTS:
         raise InputError(f"{quoted(str(dialect))} is not a dialect.\nUse one of: {', '.join(DIALECTS)}.")
     return DIALECTS[dialect]
+
+
+def llama_cpp_named(name: str | None) -> Runtime:
+    """The release of llama.cpp that `--runtime` names, with or without `llama.cpp@`. None is the newest."""
+    wanted = str(name or DEFAULT_DIALECT).strip().lower()
+    if wanted == DEFAULT_DIALECT:
+        return LLAMA_CPP
+    for runtime in LLAMA_CPP_RELEASES:
+        if runtime.release in (wanted, f"b{wanted}") or runtime.name == wanted:
+            return runtime
+    raise InputError(
+        f"{quoted(str(name))} is not a release of llama.cpp that ggufvocab reproduces.\n"
+        f"Use one of: {', '.join(RELEASE_NAMES)}. For other builds, `ggufvocab inspect` names the oldest that will do."
+    )
 
 
 def source_runtime(vocab: Vocab) -> Runtime:

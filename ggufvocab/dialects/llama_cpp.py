@@ -17,7 +17,7 @@ from ggufvocab.dialects.runtime import (
     Loaded,
     Runtime,
 )
-from ggufvocab.fields import KEYS, role_key
+from ggufvocab.fields import KEYS, PREFIX, ValueType, role_key
 from ggufvocab.recipe import Recipe, model, normalize, split
 from ggufvocab.recipe.decode import CleanSpaces, LlamaPieces
 from ggufvocab.recipe.specials import MatchSpecials, ReadUtf8, Special, Template
@@ -25,7 +25,7 @@ from ggufvocab.recipe.step import Pattern
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import Strings, as_bytes
 from ggufvocab.tokens import TokenOptions, TokenType
-from ggufvocab.upstream.release import Pretokenizer, Stripping
+from ggufvocab.upstream.release import Pretokenizer, Release, Stripping
 from ggufvocab.vocab import Vocab
 
 # The algorithms that take invalid UTF-8 as it is.
@@ -34,7 +34,7 @@ _ON_BYTES = ("spm", "rwkv", "test", "none")
 
 def load(vocab: Vocab, runtime: Runtime) -> Loaded:
     """Follows `llama_vocab::impl::load`, in its order, by the tables of the runtime's release."""
-    loader = Loader(vocab, runtime, _as_loaded(vocab.tokens))
+    loader = Loader(_as_read(vocab, runtime.upstream), runtime, _as_loaded(vocab.tokens))
     _check_types(loader)
     defaults, stored_types = loader.model, loader.types.copy()
     row = loader.pretokenizer() if defaults.has_merges else Pretokenizer((), (), clean_spaces=defaults.clean_spaces)
@@ -67,28 +67,20 @@ def _template(loader: Loader) -> Template:
     """The tokens that are added to each text. Some algorithms ignore the file's flags."""
     if loader.model.algorithm == "wpm":
         return loader.template(("bos",), ("sep",))
-    if loader.model.algorithm in ("rwkv", "test", "none"):
+    if loader.model.algorithm in ("rwkv", "test", "none", *loader.release.faults.never_adds_for):
         return loader.template((), ())
     return loader.template_by_flags()
 
 
-def older_releases(loaded: Loaded) -> dict[str, Recipe]:
-    """What build 9222 runs. It ignores the keys on case, accents, NFC and cleaning spaces."""
-    recipe = loaded.recipe
-    steps = tuple(
-        replace(step, lowercase=True, decompose="first", drop_marks="none")
-        if isinstance(step, normalize.BertNormalizer)
-        else step
-        for step in recipe.normalize
-        if not isinstance(step, normalize.Nfc)
-    )
-    cleans = loaded.clean_spaces
-    if loaded.algorithm in ("wpm", "ugm", "spm"):
-        cleans = loaded.algorithm == "wpm"
-    elif loaded.origins.get("clean_spaces") == "file":  # it ignores the key, so the default may be the other value
-        cleans = not cleans
-    decode = (*recipe.decode[:-1], CleanSpaces("llama.cpp", cleans))
-    return {"llama.cpp b9222": replace(recipe, normalize=steps, decode=decode)}
+def _as_read(vocab: Vocab, release: Release) -> Vocab:
+    """The vocabulary as a release sees it: without the keys that it does not know, and with what it misreads."""
+    unread = [key.name for key in KEYS.values() if key.name.startswith(PREFIX) and key.name not in release.keys]
+    if vocab.fields.keys() & unread:
+        vocab = vocab.replace_fields(dict.fromkeys(unread))
+    scores = vocab.fields.get(KEYS["scores"].name)
+    if release.faults.misreads_integer_scores and scores and scores.item_type is ValueType.INT32:
+        vocab = vocab.replace(scores=scores.value.view(np.float32))
+    return vocab
 
 
 def _by_algorithm(loader: Loader, row: Pretokenizer, scheme: str, stored_types: NDArray[np.int32]) -> Recipe:

@@ -1,5 +1,6 @@
 """What every dialect needs from a `Vocab`, and what those share that undo a conversion: `sentencepiece` and `hf`."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -31,6 +32,7 @@ from ggufvocab.recipe.specials import Template, around
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import ABSENT, TokenType
+from ggufvocab.upstream import newest
 from ggufvocab.upstream.release import Algorithm, Pretokenizer
 from ggufvocab.vocab import Vocab, padding_ids
 
@@ -68,6 +70,7 @@ class Loader:
     def loaded(self, recipe: Recipe, **rest: Any) -> Loaded:
         return Loaded(
             runtime=self.runtime,
+            vocab=self.vocab,
             recipe=recipe,
             algorithm=self.model.algorithm,
             tokens=self.tokens,
@@ -163,7 +166,7 @@ class Loader:
             )
         if name and name not in known and warn:
             cause = f"its pre-tokenizer {quoted(name)} is unknown"
-            self.refuse(UNKNOWN_PRE, cause, _suggestion("pre", name, known), key=KEYS["pre"].name)
+            self.refuse(UNKNOWN_PRE, cause, _advice_on_unknown("pre", name, known), key=KEYS["pre"].name)
         return known.get(name or "default", known["default"])
 
     def require_ordered_scores(self, pieces: NDArray[np.bool_]) -> None:
@@ -182,7 +185,7 @@ class Loader:
         name, key, known = self.vocab.model, KEYS["model"].name, self.release.models
         if name is not None and name not in known:
             self.refuse(
-                UNKNOWN_MODEL, f"its model {quoted(name)} is unknown", _suggestion("model", name, known), key=key
+                UNKNOWN_MODEL, f"its model {quoted(name)} is unknown", _advice_on_unknown("model", name, known), key=key
             )
         elif name is None:
             self.refuse(NO_TOKENIZER, f"{key} is missing", "Set it with `ggufvocab edit --set model=NAME`.", key=key)
@@ -209,11 +212,30 @@ class Loader:
         return values
 
 
-def _suggestion(setting: str, name: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
+def _advice_on_unknown(setting: str, name: str, known: Iterable[str]) -> str:
+    """What to do about a name of a model or a pre-tokenizer that is not among the `known` ones."""
+    if name in (newest().models if setting == "model" else newest().pretokenizers):
+        return "It is newer than this release of llama.cpp, so use the dialect llama.cpp."
+    if meant := misspelt_name(name, known):
+        return f'The nearest known name is "{meant}"; if that is meant, use `ggufvocab edit --set {setting}={meant}`.'
+    return "It may be newer than this version of ggufvocab, so try an upgrade."
 
-    nearest = get_close_matches(name[:100].lower(), list(known), 1, 0)[0]
-    return f'The nearest known name is "{nearest}"; if that is meant, use `ggufvocab edit --set {setting}={nearest}`.'
+
+def misspelt_name(name: str, known: Iterable[str]) -> str | None:
+    """The known name of which `name` is a plain misspelling, if there is one.
+
+    The two may differ in case, in punctuation, in doubled letters, and in the order of two neighbouring letters. So
+    "GPT2" is "gpt-2" and "lama_bpe" is "llama-bpe". But "qwen9" is not "qwen2": a new model gets just such a name.
+    """
+
+    def bare(text: str) -> str:
+        return re.sub(r"([a-z])\1+", r"\1", re.sub(r"[\W_]", "", text.lower()))
+
+    typed = bare(name[:100])
+    pairs = (at for at in range(len(typed) - 1) if typed[at : at + 2].isalpha())
+    swapped = [typed[:at] + typed[at + 1] + typed[at] + typed[at + 2 :] for at in pairs]
+    by_bare_name = {bare(other): other for other in known}
+    return next((by_bare_name[form] for form in (typed, *swapped) if form in by_bare_name), None)
 
 
 class SourceLoader(Loader):

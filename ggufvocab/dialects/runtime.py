@@ -50,6 +50,7 @@ class Runtime:
     library: str  # what messages call the program
     module: str  # in `ggufvocab.dialects`; it has `load`, may have `older_releases`, and is imported on first use
     tables: Callable[[], Release] = newest  # gives `upstream`, so that no table is imported before it is needed
+    predecessors: tuple[Runtime, ...] = ()  # the earlier releases that are runtimes too, the newest first
     serves_chat: bool = False  # llama-server makes its prompts, and not transformers
     decodes_to_bytes: bool = False  # rather than to a string, in which invalid bytes become U+FFFD
     always_skips_special: bool = False  # its decoder cannot show special tokens
@@ -67,6 +68,11 @@ class Runtime:
         """The tables by which it reads a GGUF. Programs other than llama.cpp take the names of the newest release."""
         return self.tables()
 
+    @property
+    def title(self) -> str:
+        """What a report calls this release, such as "SentencePiece 0.2.3"."""
+        return f"{self.library} {self.release}".strip()
+
     def load(self, vocab: Vocab) -> Loaded:
         """What this runtime makes of a vocabulary. It never raises: see `Loaded.refusals`."""
         loaded: Loaded = self._code.load(vocab, self)
@@ -75,7 +81,10 @@ class Runtime:
     def older_releases(self, loaded: Loaded) -> Mapping[str, Recipe]:
         """The recipes that earlier releases are known to run in place of `loaded`'s, by the releases' names."""
         known = getattr(self._code, "older_releases", None)
-        return known(loaded) if known else {}
+        if known:
+            return dict(known(loaded))
+        older = (runtime.load(loaded.vocab) for runtime in self.predecessors)
+        return {found.runtime.title: found.recipe for found in older if not found.refusals}
 
     @property
     def _code(self) -> ModuleType:
@@ -87,6 +96,7 @@ class Loaded:
     """The recipe to run, and a report of what the runtime found on the way."""
 
     runtime: Runtime
+    vocab: Vocab  # what was loaded
     recipe: Recipe  # with any refusal, a best effort for `inspect` and `check`
     algorithm: Algorithm
     # Of one length, in GGUF's spelling, and as the reference holds them once it has loaded.

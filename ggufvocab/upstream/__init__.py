@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ggufvocab.upstream.release import Release
 
-RELEASE_NAMES = ("f5e6915",)  # the newest first
+RELEASE_NAMES = ("f5e6915", "b9222")  # the newest first
 
 
 @cache

@@ -52,6 +52,14 @@ _SETTINGS = """
 _ROLES = "bos eos eot eom unk sep pad mask fim_pre fim_suf fim_mid fim_pad fim_rep fim_sep"
 _OLD_ROLES = {"prefix": "fim_pre", "suffix": "fim_suf", "middle": "fim_mid"}
 _KEYS = (*(KEYS[name] for name in _SETTINGS.split()), *map(role_key, (*_ROLES.split(), *_OLD_ROLES)))
+_UNREAD_KEYS = (
+    # Others than the loader read these, or nothing does.
+    *("tokenizer.chat_template", "tokenizer.chat_template.*", "tokenizer.chat_templates"),
+    *("tokenizer.tts_dict.*", "tokenizer.tts_dicts", "tokenizer.huggingface.json", "tokenizer.rwkv.world"),
+    # Other converters, such as Ollama's and ours, write these for any role that the source names.
+    *("tokenizer.ggml.*_token_id", "tokenizer.ggml.*_token_ids", "tokenizer.ggml.add_*_token"),
+    "tokenizer.ggml.added_tokens",
+)
 
 _BPE = ModelDefaults("bpe", MappingProxyType({"bos": 11, "eos": 11}), has_merges=True)
 _NO_IDS = MappingProxyType[str, int]({})
@@ -450,9 +458,11 @@ _FAMILIES = {
 
 RELEASE = Release(
     name="f5e6915",
+    build=10471,
     unicode="15.1",
     nfc_unicode="16.0",
     keys=frozenset(key.name for key in _KEYS),
+    unread_keys=_UNREAD_KEYS,
     other_item_types=MappingProxyType({KEYS["scores"].name: ValueType.INT32, KEYS["charsmap"].name: ValueType.INT8}),
     models=MappingProxyType(_MODELS),
     pretokenizers=MappingProxyType({name: row for names, row in _PRETOKENIZERS.items() for name in names.split()}),
@@ -477,4 +487,12 @@ RELEASE = Release(
         trims_messages_for=("You have access to the following functions in JSONSchema format",),
     ),
     faults=Faults(decompose="first", drop_marks="all"),
+    converter_templates=MappingProxyType(
+        {
+            "a370777cb54ace7f": "Qwen3-ASR",
+            "e1790d8fbe1c587e": "MiniMax-M1",
+            "85699c31b2570b63": "VibeVoice-ASR",
+            "dbea6730be9bfb8f": "Higgs Audio",
+        }
+    ),
 )

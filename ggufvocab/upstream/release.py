@@ -1,5 +1,6 @@
 """`Release`: all that ggufvocab knows of one release of llama.cpp, and the types of its tables."""
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from ggufvocab.fields import ValueType
 from ggufvocab.patterns.known import CONTRACTION, FOLDED_CONTRACTION
+from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 
 Algorithm = Literal["ugm", "spm", "bpe", "wpm", "rwkv", "plamo2", "plamo3", "hybriddna", "test", "none"]
@@ -120,6 +122,14 @@ class ChatServer(NamedTuple):
     patches: tuple[tuple[str, str], ...]  # texts that it replaces in a template
     families: Mapping[str, TemplateFamily]  # the first that fits counts
     trims_messages_for: tuple[str, ...]  # it trims the messages for a template that holds one of these
+    # It takes a request's reasoning_effort, keeps earlier reasoning, and gives both under each name that templates use.
+    controls_reasoning: bool = True
+    # To learn what a template supports it also tries a list of parts, and an empty reasoning_content.
+    probes_twice: bool = True
+    # The tools that it gives a template while it tries the kinds of content. A null among them makes many fail.
+    tools_in_probe: tuple[None, ...] = ()
+    # What its engine lacks of `chat/engines`: functions, such as "list.sum", and options, such as "tojson.sort_keys".
+    missing_functions: frozenset[str] = frozenset()
 
 
 class Faults(NamedTuple):
@@ -128,15 +138,19 @@ class Faults(NamedTuple):
     # WordPiece, as it strips accents. Hugging Face keeps all of a decomposition, and drops the non-spacing marks.
     decompose: Literal["first", "full"]
     drop_marks: Literal["none", "nonspacing", "all"]
+    misreads_integer_scores: bool = False  # it takes their bits for floats
+    never_adds_for: tuple[Algorithm, ...] = ()  # under these it adds no BOS or EOS, whatever the file's flags say
 
 
 class Release(NamedTuple):
     """One release of llama.cpp. No table can be changed; another release is `_replace` of this one."""
 
     name: str  # a commit or a build, as in the dialect's name
+    build: int  # its number; for a commit, the lowest that it can have
     unicode: str  # the version of its classes of characters
     nfc_unicode: str  # and of its tables for NFC
     keys: frozenset[str]  # those under `tokenizer.` that its loader reads
+    unread_keys: tuple[str, ...]  # others that files are known to have, with * for any text
     other_item_types: Mapping[str, ValueType]  # by key: a second type of array that it takes
     models: Mapping[str, ModelDefaults]
     pretokenizers: Mapping[str, Pretokenizer]
@@ -155,3 +169,10 @@ class Release(NamedTuple):
     removed_tensor_types: Mapping[int, str]
     server: ChatServer
     faults: Faults
+    # Its converter writes these chat templates in place of the source's, on purpose. The model's name, by `digest_of`.
+    converter_templates: Mapping[str, str]
+
+
+def digest_of(template: str) -> str:
+    """The key of a chat template's text in `Release.converter_templates`."""
+    return hashlib.sha256(as_bytes(template)).hexdigest()[:16]

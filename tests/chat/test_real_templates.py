@@ -13,7 +13,7 @@ from ggufvocab.chat.requests import Request
 from ggufvocab.chat.samples import SAMPLES
 from ggufvocab.chat.server import Server
 from ggufvocab.chat.transformers import Transformers
-from ggufvocab.dialects import HF, LLAMA_CPP
+from ggufvocab.dialects import HF, LLAMA_CPP, llama_cpp_named
 
 SAMPLE = (
     "CohereForAI-c4ai-command-r-plus-tool_use",
@@ -39,6 +39,7 @@ MENDED = {
     "thinkingmachines-Inkling",
     "thinkingmachines-Inkling-2-Small",
 }
+NOT_AS_B9222 = {("llama-cpp-deepseek-r1", "a list of parts")}
 PREFILL = Request([said("user", "Hello"), said("assistant", "Well,")])
 OTHER_TAGS_IN_PREFILL = {"llama-cpp-rwkv-world", "thinkingmachines-Inkling-2-Small"}
 
@@ -92,6 +93,11 @@ def test_llama_cpp_renders_as_the_server_does_and_check_flags_where_it_fails(pro
             if answer.prompt is not None:
                 counts["rendered"] += 1
                 unlike += [(name, about)] * (ours.render(conversations[about]).prompt != answer.prompt)
+        if not is_pinned:
+            older = Server(vocab, llama_cpp_named("b9222").load(vocab))
+            for about, answer in answers.items():
+                if (name, about) not in NOT_AS_B9222:
+                    assert older.render(conversations[about]).prompt == answer.prompt, (name, about)
         by_accident = [one for one in SAMPLES if answers and answers[one.about].prompt is None]
         fails = not answers or any("Jinja Exception" not in answers[one.about].text for one in by_accident)
         # The stop tokens of this vocabulary are not the model's, so C003 has a right to complain.

@@ -174,7 +174,7 @@ def test_swapping_a_step_or_a_setting_finds_each_cause(number):
         if row[dialect] is not None:
             vocab, names = load(row["gguf"], dialect).vocab, set(swaps.split())
             vocab = restore(vocab) if dialect in lacking else vocab
-            theirs, llama = dialects.load(vocab, dialect), dialects.load(vocab).recipe
+            theirs, llama = dialects.runtime_named(dialect).load(vocab), dialects.LLAMA_CPP.load(vocab).recipe
             for chosen in (names, *(names - {name} for name in names)):
                 mixed = tokenizer_for(replace(theirs, recipe=swapped(llama, theirs.recipe, chosen)))
                 assert (answer(mixed, row) == row[dialect]) == (chosen == names), (row["kind"], dialect, chosen)

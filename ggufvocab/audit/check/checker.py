@@ -1,9 +1,10 @@
 """Runs the rules on a file, and makes the report."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from ggufvocab.audit.builds import OldestBuild, oldest_build
 from ggufvocab.audit.check.rule import Rule
 from ggufvocab.audit.check.rules import RULE_OF, chosen_rules
 from ggufvocab.audit.check.subject import Subject
@@ -11,6 +12,7 @@ from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import json_text
 from ggufvocab.container.rows import RowChoice
 from ggufvocab.diagnostics import Diagnostic, Severity, gravity
+from ggufvocab.dialects import LLAMA_CPP, llama_cpp_named
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.locations import Source
 from ggufvocab.vocab import Vocab
@@ -51,23 +53,38 @@ class CheckReport:
     ok: bool  # no error and no warning
     findings: tuple[Finding, ...]  # the gravest first
     unchecked: tuple[str, ...] = ()  # a sentence for each thing that could not be judged
+    runtime: str = LLAMA_CPP.name  # the release that the findings are for, named as its dialect is
+    oldest_build: OldestBuild | None = None  # `check` always gives it
 
 
 def check(
-    source: Vocab | Source, *, select: Iterable[str] = (), ignore: Iterable[str] = (), rows: RowChoice = "sample"
+    source: Vocab | Source,
+    *,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+    rows: RowChoice = "sample",
+    runtime: str | None = None,
 ) -> CheckReport:
     """Runs the rules of docs/rules.md. `select` and `ignore` take codes, beginnings of codes, and names.
 
     `rows` says how much of the embedding is read: a "sample" of at most 4 MB, "all" or "none".
+    `runtime` names the release of llama.cpp to judge by, such as "b9222". The default is the newest.
     """
-    rules = chosen_rules(select, ignore)
-    return report_on(Subject(Session(rows=rows), as_vocab(source)), rules)
+    rules, session = chosen_rules(select, ignore), Session(llama_cpp_named(runtime), rows=rows)
+    return whole_report_on(Subject(session, as_vocab(source)), rules)
 
 
 def report_on(subject: Subject, rules: Iterable[Rule]) -> CheckReport:
+    """The findings alone, for callers that do not need the oldest build, which takes further loads."""
     findings = tuple(map(Finding.of, diagnose(subject, rules)))
-    ok = all(finding.severity == "info" for finding in findings)
-    return CheckReport(subject.vocab.source, ok, findings, tuple(dict.fromkeys(subject.unchecked)))
+    is_ok = all(finding.severity == "info" for finding in findings)
+    unchecked = tuple(dict.fromkeys(subject.unchecked))
+    return CheckReport(subject.vocab.source, is_ok, findings, unchecked, subject.loaded.runtime.name)
+
+
+def whole_report_on(subject: Subject, rules: Iterable[Rule]) -> CheckReport:
+    """The report that `check` gives."""
+    return replace(report_on(subject, rules), oldest_build=oldest_build(subject.vocab, subject.loaded))
 
 
 def diagnose(subject: Subject, rules: Iterable[Rule]) -> list[Diagnostic]:

@@ -321,6 +321,7 @@ class LlamaJinja(SandboxedEnvironment):
     """A template gets no attribute of any Python object: only keys, items and the functions of `_FUNCTIONS`."""
 
     intercepted_binops = frozenset({"+", "%"})
+    missing_functions = frozenset[str]()  # in an older release, such as "list.sum"
 
     def __init__(self) -> None:
         super().__init__(
@@ -394,6 +395,11 @@ class LlamaJinja(SandboxedEnvironment):
         return super().call(context, callee, *arguments, **options)
 
     def _filter(self, value: Any, name: str, /, *arguments: Any, **options: Any) -> Any:
+        if f"{kind_of(value)}.{name}" in self.missing_functions:
+            raise EngineError(f"this release has no `{name}` for {kind_of(value)} values")
+        for option in options:
+            if options[option] and f"{name}.{option}" in self.missing_functions:
+                raise EngineError(f"this release has no option `{option}` for `{name}`")
         if name == "selectattr":
             self._note(value, "indexed")
         elif name in _READ_ALL and self._watched is not None and str(self._watched) in str(value):

@@ -9,17 +9,19 @@ from itertools import chain
 
 import click
 
-from ggufvocab.audit.check.checker import CheckReport, Finding, report_on
+from ggufvocab.audit.check.checker import CheckReport, Finding, whole_report_on
 from ggufvocab.audit.check.rule import Rule
 from ggufvocab.audit.check.rules import chosen_rules, rules_named
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
-from ggufvocab.base.messages import all_of
-from ggufvocab.cli.options import json_option
+from ggufvocab.base.messages import all_of, printable
+from ggufvocab.cli.options import json_option, runtime_option
 from ggufvocab.cli.output import print_error, print_json, progress
 from ggufvocab.cli.repairing import print_finding, rows_option, rule_options
 from ggufvocab.container.rows import RowChoice
 from ggufvocab.container.shards import Companion, display_name, read_models
+from ggufvocab.dialects import llama_cpp_named
+from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats.reading import names_source, read
 from ggufvocab.upstream import newest
@@ -30,6 +32,7 @@ from ggufvocab.vocab import Vocab
 @click.argument("models", nargs=-1, metavar="MODEL...")
 @rule_options
 @rows_option
+@runtime_option
 @click.option("--explain", metavar="RULE", help="Say what a rule finds and how to repair it.")
 @click.option("--rules", "list_rules", is_flag=True, help="List the rules.")
 @json_option
@@ -38,6 +41,7 @@ def command(
     select: tuple[str, ...],
     ignore: tuple[str, ...],
     rows: RowChoice,
+    runtime: str | None,
     explain: str | None,
     list_rules: bool,
     as_json: bool,
@@ -47,7 +51,7 @@ def command(
     A MODEL may be a folder, which is searched for .gguf files. Exit 1 means an error or a warning, and 2 that some
     file could not be read.
     """
-    rules = chosen_rules(select, ignore)
+    rules, release = chosen_rules(select, ignore), llama_cpp_named(runtime)
     if explain or list_rules:
         _describe(rules_named(explain) if explain else rules, in_full=bool(explain), as_json=as_json)
         return
@@ -56,12 +60,14 @@ def command(
     status = 0
     # A line of JSON goes out at once. Text waits, so that files with the same findings can share them.
     reports: list[CheckReport] = []
-    for location, outcome in _outcomes(models, rules, rows):
+    for location, outcome in _outcomes(models, rules, release, rows):
         if isinstance(outcome, GGUFVocabError):
             status = 2
             print_error(outcome)
             if as_json:
-                print_json({"file": location, "ok": False, "findings": [], "error": str(outcome)})
+                print_json(
+                    {"file": location, "ok": False, "findings": [], "runtime": release.name, "error": str(outcome)}
+                )
             continue
         status = max(status, not outcome.ok)
         if as_json:
@@ -69,11 +75,13 @@ def command(
         else:
             reports.append(outcome)
     _print_reports(reports)
+    if reports:
+        click.echo(f"Checked for {release.title}.")
     sys.exit(int(status))
 
 
 def _outcomes(
-    models: Sequence[str], rules: Sequence[Rule], rows: RowChoice
+    models: Sequence[str], rules: Sequence[Rule], runtime: Runtime, rows: RowChoice
 ) -> Iterator[tuple[str, CheckReport | GGUFVocabError]]:
     walks = (read_models(model, read, is_source=names_source, architectures=newest().architectures) for model in models)
     for location, found in chain.from_iterable(walks):
@@ -82,8 +90,8 @@ def _outcomes(
             continue
         try:
             with progress("Reading rows") if rows == "all" else nullcontext() as advance:
-                session = Session(rows=rows, progress=advance)
-                outcome = report_on(Subject(session, found), rules) if isinstance(found, Vocab) else found
+                session = Session(runtime, rows=rows, progress=advance)
+                outcome = whole_report_on(Subject(session, found), rules) if isinstance(found, Vocab) else found
         except GGUFVocabError as error:
             outcome = error
         yield display_name(location), outcome
@@ -98,6 +106,8 @@ def _print_reports(reports: Sequence[CheckReport]) -> None:
         for severity, count in counts.items():
             parts.append(f"{count} {severity}s" if count > 1 and severity != "info" else f"{count} {severity}")
         click.echo(f"{click.style(report.file, bold=True)}: {', '.join(parts)}")
+        if report.oldest_build and report.oldest_build.build:
+            click.echo(f"  Oldest build: {printable(str(report.oldest_build))}")
         for finding in dict.fromkeys(report.findings + report.unchecked):
             files.setdefault(finding, []).append(report.file)
     groups: dict[tuple[str, ...], list[Finding | str]] = {}

@@ -3,12 +3,14 @@
 import shutil
 import textwrap
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 
+from ggufvocab.audit.builds import OldestBuild, oldest_build
 from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.base.messages import counted, json_text, printable, quoted
 from ggufvocab.cli.options import json_option, output_file
@@ -111,6 +113,8 @@ def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:
         "chat_templates": list(map(json_text, vocab.chat_templates)),
         "embedding_rows": vocab.embedding_rows,
         "fingerprint": fingerprint(vocab, loaded),
+        "runtime": loaded.runtime.name,
+        "oldest_build": asdict(oldest_build(vocab, loaded)),
         "ollama_changes": changed_by_ollama(vocab),
         "refusals": [json_text(refusal.cause) for refusal in loaded.refusals],
         "warnings": list(map(json_text, _warnings(vocab, loaded))),
@@ -161,6 +165,8 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
     yield "Templates", ", ".join(templates) or "none"
     yield "Embedding", _embedding(vocab)
     yield "Fingerprint", summary["fingerprint"]
+    yield "Runtime", loaded.runtime.title
+    yield "Oldest build", printable(str(OldestBuild(**summary["oldest_build"])))
     for warning in summary["warnings"]:
         yield "Warning", printable(warning.replace("\n", " "))
     for refusal in loaded.refusals:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from ggufvocab.audit.check.rule import Rule
 from ggufvocab.audit.check.rules import (
     algorithm,
+    builds,
     escaping,
     file,
     flags,
@@ -34,6 +35,7 @@ GROUPS = {
     "C": ("Chat template", [template, escaping]),
     "F": ("File and tensors", [file]),
     "R": ("Rows of the embedding", [rows]),
+    "V": ("Other builds of llama.cpp", [builds]),
 }
 RULES = tuple(
     found

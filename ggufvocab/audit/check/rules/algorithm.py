@@ -110,7 +110,8 @@ def merges_missing(subject: Subject) -> Iterator[Diagnostic]:
     else:
         return
     advice = "Rebuild them from the order of the tokens, or restore them with `ggufvocab fix --from REF`."
-    repair = _rebuild_merges if subject.loaded.byte_level else None
+    can_rebuild = subject.loaded.byte_level and (not vocab.merges or _rebuild_merges(vocab).merges != vocab.merges)
+    repair = _rebuild_merges if can_rebuild else None
     severity: Severity | None = None if share > 0.5 else "warning"
     yield Diagnostic(cause, advice if repair else RESTORE, repair=repair, ids=ids, key=_MERGES, severity=severity)
 

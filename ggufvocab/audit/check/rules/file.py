@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from ggufvocab.audit.check.rule import removing, resizing, rule, setting, storing
+from ggufvocab.audit.check.rules.builds import too_new
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.base import limits
 from ggufvocab.base.messages import counted, first_few, printable, quoted
@@ -24,6 +25,7 @@ from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.fields import KEYS, Field, ValueType
 from ggufvocab.locations.opening import is_in_ollama
 from ggufvocab.strings import as_bytes
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Tensor, padding_ids
 
 _RESIZE = "Resize the model's embedding and output layer, and convert it again."
@@ -136,7 +138,7 @@ def tensor_type(subject: Subject) -> Iterator[Diagnostic]:
         yield Diagnostic(cause, "Quantize the model again, for example to Q4_0 or IQ4_NL.")
     if unknown := sorted(kinds.difference(removed)):
         cause = f"llama.cpp {release.name} does not know tensor type {first_few(unknown, str)}, so it refuses the file."
-        yield Diagnostic(cause, "Use the build that wrote the file, or quantize the model again.", severity="warning")
+        yield too_new(cause, None, unknown[-1], newest().tensor_types)
 
 
 @rule("F006", "error", always=True)
@@ -286,7 +288,7 @@ def unknown_architecture(subject: Subject) -> Iterator[Diagnostic]:
             f"{key} is {quoted(name)}, which llama.cpp {release.name} does not know as a model, so it refuses the file."
         )
         cause += f" The nearest known name is {quoted(near[0])}." if near else ""
-        yield Diagnostic(cause, "Use a build that knows it, or convert the model again.", key=key, severity="warning")
+        yield too_new(cause, key, name, newest().architectures)
 
 
 @rule("F011", "error", always=True)

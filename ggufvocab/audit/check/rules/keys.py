@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ggufvocab.audit.check.rule import RESTORE, rule, setting, storing
+from ggufvocab.audit.check.rules.builds import too_new
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.base.messages import counted, printable, quoted
 from ggufvocab.base.spelling import is_padding
 from ggufvocab.diagnostics import Diagnostic
+from ggufvocab.dialects.loading import misspelt_name
 from ggufvocab.dialects.runtime import (
     BAD_CHARSMAP,
     BAD_SCORES,
@@ -24,6 +26,7 @@ from ggufvocab.dialects.runtime import (
 )
 from ggufvocab.fields import KEYS, Field, Key, ValueType, role_key, role_of
 from ggufvocab.tokens import TokenType
+from ggufvocab.upstream import newest
 from ggufvocab.vocab import Vocab
 
 _KEYS_BY_NAME = {key.name: key for key in KEYS.values()}
@@ -133,7 +136,8 @@ def wrong_model(subject: Subject) -> Iterator[Diagnostic]:
 
     llama.cpp refuses a name that it does not know. Under a wrong one it aborts or silently gives other ids. The
     evidence is how tokens spell a space, whether there are merges, and whether the scores are ranks or
-    log-probabilities. Most other rules wait until this is right. The repair is a guess.
+    log-probabilities. Most other rules wait until this is right. The repair is a guess. An unknown name that is no
+    plain misspelling may be newer than ggufvocab, so it is a warning and has no repair.
     """
     model, guess, key = subject.vocab.model, subject.likely_model, KEYS["model"].name
     if key not in subject.vocab.fields:
@@ -142,6 +146,9 @@ def wrong_model(subject: Subject) -> Iterator[Diagnostic]:
         return
     elif any(subject.refusals(UNKNOWN_MODEL)):
         cause = f"{key} is {quoted(model)}, which llama.cpp does not know, so it refuses the file."
+        if model and (model in newest().models or not misspelt_name(model, newest().models)):
+            yield too_new(cause, key, model, newest().models)
+            return
     elif guess and not guess.admits(model):
         cause = f"{key} is {quoted(model)}, the wrong algorithm for this data, so llama.cpp aborts or gives wrong ids."
     else:

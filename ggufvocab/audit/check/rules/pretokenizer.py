@@ -8,18 +8,20 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 from functools import cache, cached_property
 from typing import Any
 
 from ggufvocab.audit.check.rule import is_confirmed_pre, rule, setting
+from ggufvocab.audit.check.rules.builds import too_new
 from ggufvocab.audit.check.subject import Subject, word_starts
 from ggufvocab.base.messages import counted, quoted
 from ggufvocab.base.spelling import from_letters
 from ggufvocab.container.ollama_changes import as_ollama_loads
 from ggufvocab.diagnostics import Diagnostic, Severity
+from ggufvocab.dialects.loading import misspelt_name
 from ggufvocab.dialects.runtime import UNKNOWN_PRE
 from ggufvocab.fields import KEYS
+from ggufvocab.upstream import newest
 
 # Names that share their patterns differ in flags, which only the family can tell apart.
 _BY_TOKEN = {
@@ -200,20 +202,22 @@ def pre_missing(subject: Subject) -> Iterator[Diagnostic]:
 def pre_unknown(subject: Subject) -> Iterator[Diagnostic]:
     """The pre-tokenizer's name is not one that llama.cpp knows.
 
-    llama.cpp refuses the file. A newer build may know the name. The repair is a guess: the nearest name that fits the
-    tokens.
+    llama.cpp refuses the file. A plain misspelling, such as `gpt2` for `gpt-2`, has a repair, which is a guess. Any
+    other name may be newer than ggufvocab, so it is a warning, and only `fix --from` changes it: to a name that splits
+    text as the source does.
     """
     if not any(subject.refusals(UNKNOWN_PRE)):
         return
     pre, evidence = subject.vocab.pre or "", Evidence(subject)
-    near = get_close_matches(pre.lower()[:100], evidence.known)
     cause = f"{_KEY} is {quoted(pre)}, which llama.cpp does not know, so it refuses the file."
-    cause += f" The nearest known name is {quoted(near[0])}." if near else ""
+    meant = None if pre in newest().pretokenizers else misspelt_name(pre, newest().pretokenizers)
+    if meant is None:
+        yield too_new(cause, _KEY, pre, newest().pretokenizers)
+        return
     likely = None
     if subject.spells_bytes:
-        close = get_close_matches(pre.lower()[:100], near, cutoff=0.85)
-        likely = next(filter(evidence.fits, close), None) or evidence.likely()
-    yield _proposing(likely, cause)
+        likely = meant if meant in evidence.known and evidence.fits(meant) else evidence.likely()
+    yield _proposing(likely, f"{cause} The nearest known name is {quoted(meant)}.")
 
 
 @rule("P003", "error", is_heuristic=True)
