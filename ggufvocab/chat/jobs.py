@@ -49,7 +49,7 @@ class Gap(NamedTuple):
         return f"{self.what} (line {self.line})"
 
 
-class Outline(NamedTuple):
+class TemplateOutline(NamedTuple):
     """What can be read from a template without rendering it."""
 
     gaps: Sequence[Gap] = ()

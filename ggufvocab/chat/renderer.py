@@ -1,7 +1,7 @@
 """What the programs that turn a request into a prompt have in common."""
 
 from ggufvocab.base.messages import first_few, quoted
-from ggufvocab.chat.jobs import Job, Outline, Rendering
+from ggufvocab.chat.jobs import Job, Rendering, TemplateOutline
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.sandbox import Sandbox
 from ggufvocab.dialects.runtime import Loaded
@@ -23,7 +23,7 @@ class Renderer:
 
     def __init__(self, vocab: Vocab, loaded: Loaded, sandbox: Sandbox | None = None) -> None:
         self.vocab, self.loaded, self.sandbox = vocab, loaded, sandbox or Sandbox()
-        self._outlines: dict[str, Outline] = {}
+        self._outlines: dict[str, TemplateOutline] = {}
 
     def render(self, request: Request) -> Rendering:
         """The prompt. What is wrong with the request is raised, and what is wrong with the template returned."""
@@ -41,7 +41,7 @@ class Renderer:
         """The text of a template, as this program runs it."""
         return named_template(self.vocab, name)
 
-    def outline(self, source: str) -> Outline:
+    def outline(self, source: str) -> TemplateOutline:
         if source not in self._outlines:
             self._outlines[source] = self.sandbox.outline(source)
         return self._outlines[source]

@@ -19,7 +19,7 @@ import threading
 from typing import IO, Any
 
 from ggufvocab.base.child import Child, ChildEndedError, read_line
-from ggufvocab.chat.jobs import OUT_OF_TIME_STATUS, Gap, Job, Outline, Rendering
+from ggufvocab.chat.jobs import OUT_OF_TIME_STATUS, Gap, Job, Rendering, TemplateOutline
 from ggufvocab.errors import VocabError
 
 MAX_CPU_SECONDS = 2  # for one rendering
@@ -69,13 +69,13 @@ class Sandbox:
             self._limits_passed[job.source] = rendering.text
         return rendering
 
-    def outline(self, source: str) -> Outline:
+    def outline(self, source: str) -> TemplateOutline:
         """Returns what a template's text shows. It is empty if the template does not parse, or passes a limit."""
         try:
             gaps, *rest = self._ask(source, pickle.dumps(source), 0)
         except _PastLimitError:
-            return Outline()
-        return Outline([Gap(*gap) for gap in gaps], *rest)
+            return TemplateOutline()
+        return TemplateOutline([Gap(*gap) for gap in gaps], *rest)
 
     def _ask(self, source: str, task: bytes, request_bytes: int) -> Any:
         if source in self._limits_passed:

@@ -19,7 +19,7 @@ from jinja2.exceptions import SecurityError
 from ggufvocab.chat.engines import hf
 from ggufvocab.chat.engines.llama_cpp import EngineError, LlamaJinja, utf8
 from ggufvocab.chat.engines.outline import outline
-from ggufvocab.chat.jobs import OUT_OF_TIME_STATUS, Job, Outcome, Outline, Rendering
+from ggufvocab.chat.jobs import OUT_OF_TIME_STATUS, Job, Outcome, Rendering, TemplateOutline
 
 _HF, _LLAMA_CPP = hf.environment(), LlamaJinja()
 _MOST_IN_MESSAGE = 300
@@ -83,11 +83,11 @@ def _failure(outcome: Outcome, error: Exception, cause: str) -> Rendering:
     return Rendering(outcome, (f"line {line}: {cause}" if line else cause)[:_MOST_IN_MESSAGE], line=line)
 
 
-def _outline(source: str) -> Outline:
+def _outline(source: str) -> TemplateOutline:
     try:
         return outline(_LLAMA_CPP, source)
     except (TemplateSyntaxError, MemoryError, RecursionError, ValueError):  # rendering it says what is wrong
-        return Outline()
+        return TemplateOutline()
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import first_few
 from ggufvocab.base.spelling import SPACE_LETTER, SPACE_MARK, byte_of, is_padding, without_mark
 from ggufvocab.chat.endings import Ending, endings_in, specials_in
-from ggufvocab.chat.jobs import Outline, Rendering
+from ggufvocab.chat.jobs import Rendering, TemplateOutline
 from ggufvocab.chat.samples import PLAIN, SAMPLES, Sample
 from ggufvocab.chat.sandbox import MAX_AUDIT_TEMPLATES
 from ggufvocab.chat.server import Server
@@ -111,7 +111,7 @@ class Trials:
         return [Trial(name, PLAIN, self.server.sandbox.render(job._replace(engine="hf"))) for name, job in jobs]
 
     @cached_property
-    def outlines(self) -> dict[str, Outline]:
+    def outlines(self) -> dict[str, TemplateOutline]:
         names = dict.fromkeys(trial.name for trial in self.served)
         return {name: self.server.outline(self.server.source(name)) for name in names}
 

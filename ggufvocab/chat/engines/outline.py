@@ -9,7 +9,7 @@ from jinja2 import Environment, nodes
 from jinja2.defaults import DEFAULT_NAMESPACE
 
 from ggufvocab.chat.engines.llama_cpp import FILTER_ALIASES, FUNCTION_NAMES, LOOP_ATTRIBUTES, TESTS
-from ggufvocab.chat.jobs import Gap, Outline
+from ggufvocab.chat.jobs import Gap, TemplateOutline
 
 _TAGS = {"break", "continue", "elif", "else"} | {
     end + name for name in ("call", "filter", "for", "generation", "if", "macro", "set") for end in ("", "end")
@@ -25,7 +25,7 @@ _OF_DATES = ("strftime", "isoformat")
 _MOST_GAPS = 20
 
 
-def outline(engine: Environment, source: str) -> Outline:
+def outline(engine: Environment, source: str) -> TemplateOutline:
     tree = engine.parse(source)
     found = [Gap(line, what, True) for line, what in _unknown_syntax(engine, source)]
     found += [Gap(node.lineno, what, True) for node in tree.find_all(nodes.Node) if (what := _unknown_form(node))]
@@ -35,7 +35,7 @@ def outline(engine: Environment, source: str) -> Outline:
         for what in _unknown_functions(node, set(engine.globals))
     ]
     first_of_each = {gap.what: gap for gap in reversed(found)}
-    return Outline(
+    return TemplateOutline(
         gaps=sorted(first_of_each.values(), key=lambda gap: (not gap.is_syntax, gap.line))[:_MOST_GAPS],
         literals=list(dict.fromkeys(text.encode(errors="replace").decode() for text in _literals(tree))),
         names=sorted({node.name for node in tree.find_all(nodes.Name) if node.ctx == "load"}),
