@@ -147,6 +147,14 @@ class SourceFacts:
     escape_whitespaces: bool = True
     unk_surface: bytes | None = None
     denormalizer: bytes | None = None  # a charsmap for decoded text
+    scores_pairs: bool = False  # the model gives one score for a pair of texts, as a reranker does
+    # What the files of sentence-transformers say.
+    pooling: str | None = None  # by llama.cpp's name, if it has one
+    max_seq_length: int | None = None
+    lowercases_first: bool = False  # do_lower_case, which is done before the tokenizer runs
+    prompts: tuple[tuple[str, str], ...] = ()  # each name, with the text to put before an input
+    projects_vectors: bool = False  # a Dense module follows the pooling
+    usage_unread: str | None = None  # a sentence on why those files could not be read
 
     def stated(self) -> dict[str, Any]:
         """The facts that are not at their default."""

@@ -47,6 +47,13 @@ EARLY_STOP = new_kind("early-stop", "a token at which llama.cpp stops by its spe
 SUPPRESSED = new_kind("suppress-tokens", "the tokens that the model must not write", "stop")
 IDLE_STOP = new_kind("idle-stop", "a stop token of the source that the model should never write", "stop")
 
+POOLING = new_kind("pooling", "how an embedding is made of the tokens' vectors", "data")
+PAIR_LAYOUT = new_kind("pair-layout", "the tokens that a reranker gets round a query and a passage", "data")
+TYPE_IDS = new_kind("type-ids", "the type ids by which a reranker tells a passage from its query", "data")
+MAX_SEQ_LENGTH = new_kind("max-seq-length", "the length to which sentence-transformers cuts a text", "source")
+DO_LOWER_CASE = new_kind("do-lower-case", "whether sentence-transformers lower-cases a text first", "source")
+PROMPTS = new_kind("prompts", "the prompts that sentence-transformers puts before a text", "source")
+
 ABORTS = new_kind("aborts", "unusual texts on which llama.cpp aborts", "loading")
 
 CHAT_REFUSED = new_kind("chat-refused", "whether a conversation can be rendered at all", "chat")

@@ -1,25 +1,90 @@
-"""What a model is for, which decides the input that it gets."""
+"""What a model is for, which decides the input that it gets, and the keys that say so."""
 
 import re
+from collections.abc import Sized
 from typing import Literal
 
 from ggufvocab.dialects.runtime import Loaded
-from ggufvocab.vocab import Vocab
+from ggufvocab.fields import Key, ValueType
+from ggufvocab.vocab import Vocab, context_length_key
 
 Purpose = Literal["chat", "completion", "embedding", "reranking", "encoder-decoder"]
 GENERATES_TEXT = ("chat", "completion", "encoder-decoder")
-_RANK_POOLING = 4
+# llama.cpp's pooling types, by their number in a file. These are the names that its --pooling takes.
+POOLINGS = ("none", "mean", "cls", "last", "rank")
+RERANK_TEMPLATE = "rerank"
+_HEAD_TENSORS = ("cls.weight", "cls.output.weight")
 
 
-def purpose_of(vocab: Vocab, loaded: Loaded) -> Purpose:
-    """What the keys of a file say that its model is for."""
-    architecture = vocab.get("architecture") or ""
-    causal, pooling = (vocab.metadata.get(f"{architecture}.{name}") for name in ("attention.causal", "pooling_type"))
-    pooling = pooling if isinstance(pooling, int) else 0
-    if pooling == _RANK_POOLING:
-        return "reranking"
-    if causal is False or pooling > 0 or loaded.algorithm == "wpm" or re.search("bert|embed|encoder", architecture):
+def purpose_of(vocab: Vocab, loaded: Loaded, original: Vocab | None = None) -> Purpose:
+    """What a model is for, by its file's keys and tensors, and by its source `original` if that is at hand.
+
+    The source comes first, since the file may have lost the very key that would tell.
+    """
+    stated, pooling = (vocab if original is None else original).facts, pooling_of(vocab)
+    if stated.pooling and not stated.scores_pairs:
         return "embedding"
-    if vocab.chat_templates:
+    if pooling == "rank" or RERANK_TEMPLATE in vocab.chat_templates:
+        return "reranking"
+    is_bare = not describes_model(vocab) and pooling is None and loaded.algorithm != "wpm"
+    if is_bare and vocab.chat_templates and not stated.scores_pairs:  # its architecture is only a placeholder
         return "chat"
-    return "encoder-decoder" if architecture.startswith("t5") else "completion"
+    # A decoder with one score is as likely a reward model, which is given conversations.
+    if is_bidirectional(vocab, loaded) and (stated.scores_pairs or (pooling in (None, "none") and _has_head(vocab))):
+        return "reranking"
+    if pooling not in (None, "none") or is_bidirectional(vocab, loaded) or "embed" in _architecture(vocab):
+        return "embedding"
+    if _architecture(vocab).startswith("t5"):
+        return "encoder-decoder"
+    return "chat" if vocab.chat_templates else "completion"
+
+
+def is_bidirectional(vocab: Vocab, loaded: Loaded) -> bool:
+    """Whether the model is an encoder alone, as BERT is, in which every token sees the whole input."""
+    if _model_key(vocab, "attention.causal") is False or loaded.algorithm == "wpm":
+        return True
+    return bool(re.search("bert|encoder", _architecture(vocab)))
+
+
+def describes_model(vocab: Vocab) -> bool:
+    """Whether the file is a model's, and not a bare tokenizer whose architecture is only a placeholder."""
+    return bool(vocab.tensors) or _model_key(vocab, "block_count") is not None
+
+
+def pooling_key(vocab: Vocab) -> Key:
+    return Key(f"{_architecture(vocab)}.pooling_type", ValueType.UINT32)
+
+
+def pooling_of(vocab: Vocab) -> str | None:
+    """The file's pooling type as one of `POOLINGS`, or None if it states none that llama.cpp knows."""
+    number = vocab.metadata.get(pooling_key(vocab).name)
+    return POOLINGS[number] if isinstance(number, int) and 0 <= number < len(POOLINGS) else None
+
+
+def with_pooling(vocab: Vocab, pooling: str) -> Vocab:
+    """A copy whose pooling type is this one of `POOLINGS`."""
+    key = pooling_key(vocab)
+    return vocab.replace_fields({key.name: key.field(POOLINGS.index(pooling))})
+
+
+def context_length_of(vocab: Vocab) -> int | None:
+    """How many tokens the file says that its model takes."""
+    length = vocab.metadata.get(context_length_key(vocab).name)
+    return length if isinstance(length, int) else None
+
+
+def _has_head(vocab: Vocab) -> bool:
+    """Whether the model ends in a classifier that gives one score. A head with named classes is no reranker's."""
+    labels = _model_key(vocab, "classifier.output_labels")
+    count = len(labels) if isinstance(labels, Sized) else 0
+    if vocab.tensors:  # the converter writes a config's labels even for a model that has no head
+        return count <= 1 and any(name in vocab.tensors for name in _HEAD_TENSORS)
+    return count == 1
+
+
+def _architecture(vocab: Vocab) -> str:
+    return vocab.get("architecture") or ""
+
+
+def _model_key(vocab: Vocab, name: str) -> object:
+    return vocab.metadata.get(f"{_architecture(vocab)}.{name}")

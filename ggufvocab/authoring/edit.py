@@ -12,6 +12,7 @@ from ggufvocab.audit.check.checker import Finding, report_on
 from ggufvocab.audit.check.rule import respelling, retyping, with_declared_size
 from ggufvocab.audit.check.rules import RULES
 from ggufvocab.audit.check.subject import Subject
+from ggufvocab.audit.purpose import POOLINGS, pooling_key
 from ggufvocab.audit.session import Session
 from ggufvocab.base.limits import MAX_TOKEN_BYTES
 from ggufvocab.base.messages import first_few, printable, quoted
@@ -38,6 +39,8 @@ def set_value(vocab: Vocab, name: str, value: str) -> Vocab:
     parsed: str | int = value
     if role_of(key.name):
         parsed = find_token(vocab, value)
+    elif key == pooling_key(vocab):
+        parsed = _pooling_number(value)
     elif key.type is ValueType.BOOL:
         if value.lower() not in _FLAGS:
             raise InputError(f"{printable(name)} cannot be {quoted(value)}.\nGive true or false.")
@@ -47,6 +50,14 @@ def set_value(vocab: Vocab, name: str, value: str) -> Vocab:
             raise InputError(f"{printable(name)} cannot be {quoted(value)}.\nGive a whole number, 0 or more.")
         parsed = int(value)
     return _store(vocab, key.name, key.field(parsed))
+
+
+def _pooling_number(value: str) -> int:
+    """The number that a file stores for a pooling type, which is given by its name or by that number."""
+    for number, name in enumerate(POOLINGS):
+        if value.lower() in (name, str(number)):
+            return number
+    raise InputError(f"The pooling type cannot be {quoted(value)}.\nGive one of: {', '.join(POOLINGS)}.")
 
 
 def template_settings(file: TextFile) -> dict[str, str]:
@@ -181,6 +192,8 @@ def _covers(earlier: Finding, later: Finding, before: Vocab, after: Vocab) -> bo
 
 def _key(vocab: Vocab, name: str) -> Key:
     keys = SETTINGS | {role: role_key(role) for role in (*ROLES, *vocab.special_ids)}
+    if vocab.get("architecture"):  # which is part of the key's name
+        keys |= dict.fromkeys(("pooling", "pooling_type"), pooling_key(vocab))
     for spelling in (name, name.replace("-", "_")):
         if spelling in keys:
             return keys[spelling]

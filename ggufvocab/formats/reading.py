@@ -16,6 +16,9 @@ from ggufvocab.locations import Source, hub_names
 from ggufvocab.locations.opening import is_on_hub, scheme_of
 from ggufvocab.vocab import Vocab, with_unread
 
+# Those of sentence-transformers, which say how an embedder is used.
+_EMBEDDER_FILES = ("modules.json", "*sentence_*.json", "*Pooling/config.json")
+
 
 class Place(NamedTuple):
     """Where a name points, and what is there."""
@@ -194,7 +197,7 @@ def _downloaded(name: str) -> tuple[str, tuple[str, ...]]:
         return address.id, ()
     from ggufvocab.locations.hub import download_folder
 
-    return download_folder(address, (*TOKENIZER_PATTERNS, *SIDE_FILES), OPTIONAL_FILES)
+    return download_folder(address, (*TOKENIZER_PATTERNS, *SIDE_FILES, *_EMBEDDER_FILES), OPTIONAL_FILES)
 
 
 def _hub_name(name: str) -> hub_names.HubName | None:

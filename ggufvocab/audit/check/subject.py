@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufvocab.audit.delta import stored_types
+from ggufvocab.audit.purpose import describes_model, purpose_of
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import first_few
 from ggufvocab.base.spelling import SPACE_LETTER, SPACE_MARK, byte_of, is_padding, without_mark
@@ -225,20 +226,12 @@ class Subject:
     @property
     def describes_model(self) -> bool:
         """Whether the file is a model's, and not a bare tokenizer whose architecture is only a placeholder."""
-        return bool(self.vocab.tensors) or f"{self.architecture}.block_count" in self.vocab.fields
+        return describes_model(self.vocab)
 
     @cached_property
     def is_encoder(self) -> bool:
         """Whether the model embeds or encodes its input, rather than continuing it."""
-        causal, pooling = (
-            self.vocab.metadata.get(f"{self.architecture}.{name}") for name in ("attention.causal", "pooling_type")
-        )
-        return (
-            causal is False
-            or (isinstance(pooling, int) and pooling > 0)
-            or self.loaded.algorithm == "wpm"
-            or bool(re.search("bert|embed|^t5", self.architecture))
-        )
+        return purpose_of(self.vocab, self.loaded) not in ("chat", "completion")
 
     @cached_property
     def trials(self) -> Trials:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import cast
 
 from ggufvocab.audit import kinds
+from ggufvocab.audit.compare.encoders import pair_flag_differences, pooling_differences
 from ggufvocab.audit.compare.stops import early_stops
 from ggufvocab.audit.delta import shared_start, shown_value, token_label
 from ggufvocab.audit.session import Session
@@ -42,6 +43,8 @@ class KeyComparison:
             self._widths,
             self._pre,
             self._charsmap,
+            partial(pooling_differences, original=self._original),
+            partial(pair_flag_differences, self._session, original=self._original),
             self._flags,
             self._clean_spaces,
             self._roles,

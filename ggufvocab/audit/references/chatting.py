@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ggufvocab.audit.compare.encoders import with_pooled_token
 from ggufvocab.audit.purpose import purpose_of
 from ggufvocab.audit.references.base import SourceReference
 from ggufvocab.audit.session import Session
@@ -22,8 +23,12 @@ def with_prompt_flags(session: Session, file: Vocab, original: Vocab) -> Vocab:
     """The source's data, no longer adding a BOS or an EOS to plain text that its prompts do not have.
 
     transformers adds neither to a prompt. llama-server adds both as the file's flags say, unless the template has.
+    An embedder has no prompts, and its pooling may settle a flag on which the source is in doubt.
     """
-    if "default" not in original.chat_templates or purpose_of(file, session.load(file)) not in ("chat", "completion"):
+    purpose = purpose_of(file, session.load(file), original)
+    if purpose == "embedding":
+        return with_pooled_token(file, original)
+    if "default" not in original.chat_templates or purpose not in ("chat", "completion"):
         return original
     loaded = session.load(original, HF)
     prompt = Transformers(original, loaded, session.sandbox).render(FIRST.request).prompt

@@ -13,6 +13,7 @@ from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.references.base import SourceReference
 from ggufvocab.audit.session import Session, runnable
 from ggufvocab.audit.verify.conversations import against_source
+from ggufvocab.audit.verify.encoders import EncoderPhase
 from ggufvocab.audit.verify.experiments import Case, Experiments, encoded
 from ggufvocab.audit.verify.findings import own_findings, unchecked_settings, uncompared_settings
 from ggufvocab.audit.verify.impact import (
@@ -61,7 +62,7 @@ class AgainstSource(Phases):
         if self.foreign:
             found = self.graded(self.texts(PLAIN, ()))
         else:
-            found = self.conversations(self.ordinary_text(self.probes(proof)))
+            found = self.conversations(self.ordinary_text(self.probes(proof))) + self.encoder()
         found += [*self.notes(), *self.stops()]
         proof = in_light_of(proof, found, self.experiments)
         uncompared = uncompared_settings(self.file, self.session.load(self.file), self.original, self.source.unread)
@@ -137,6 +138,14 @@ class AgainstSource(Phases):
         return [
             _in_doubt(fault) if fault.kind is kinds.CHAT_TEMPLATE and not fault.severity else fault for fault in found
         ]
+
+    def encoder(self) -> list[Diagnostic]:
+        """What is particular to an embedder or a reranker."""
+        phase = EncoderPhase(self.experiments, self.labels_of)
+        found = phase.diagnostics()
+        self.measures += phase.measures
+        self.unchecked += phase.unchecked
+        return found
 
     def labels_of(self, text: str) -> frozenset[str]:
         """The labels of the known differences that give a text other ids, or none if an unknown one has a part."""

@@ -17,7 +17,7 @@ from ggufvocab.tokens import TYPES_BY_NAME
 
 _NAMES = (
     f"Roles, set to an id or a token's text: {', '.join(ROLES)}, or NAME_token_id for any other.\n\n"
-    f"Settings: {', '.join(SETTINGS)}, chat_template.NAME.\n\n"
+    f"Settings: {', '.join(SETTINGS)}, chat_template.NAME, pooling (none, mean, cls, last or rank).\n\n"
     f"Types: {', '.join(TYPES_BY_NAME)}."
 )
 

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from threading import get_ident
@@ -35,6 +35,7 @@ from ggufvocab.formats.hf.config import (
     with_model_files,
 )
 from ggufvocab.formats.hf.disputes import MISTRAL_PATTERN, with_disputes, written_settings
+from ggufvocab.formats.hf.sentence_transformers import finder_in, with_usage
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.hf.version_2 import is_version_2, roles_in
 from ggufvocab.formats.hf.writer import dumps
@@ -255,6 +256,7 @@ def _vocab_of(tokenizer: Any, logged: Sequence[str]) -> Vocab:
     # transformers sets this where it knows that the pattern is wrong, and leaves it so.
     flags = (getattr(part, "fix_mistral_regex", None) for part in (tokenizer, tokenizer.backend_tokenizer))
     vocab = with_disputes(vocab, beside, written, wrong_pattern=False in flags)
+    vocab = with_usage(vocab, beside("config.json"), partial(_further_file, str(tokenizer.name_or_path)))
     return with_unread(with_warnings(vocab, *warnings), unread)
 
 
@@ -320,6 +322,8 @@ def from_json_file(location: Source) -> Vocab:
         if text and text.encode() not in pipeline.recipe.model.tokens
     )
     vocab = with_warnings(from_tokenizer_json(content, source=source, config=config), *lacking)
+    if path.name == "tokenizer.json":
+        vocab = with_usage(vocab, beside("config.json"), finder_in(path.parent))
     return with_disputes(vocab, beside, pipeline.settings)
 
 
@@ -330,6 +334,18 @@ def _side_files(name: str) -> tuple[Mapping[str, Path], tuple[str, ...]]:
     from ggufvocab.locations.hub import fetch_side_files
 
     return fetch_side_files(name, OPTIONAL_FILES)
+
+
+def _further_file(source: str, name: str) -> Path | None:
+    """The path of one more file of a folder or a repository, or None. Raises SourceError if the Hub cannot say."""
+    if not source or Path(source).is_dir():
+        return finder_in(Path(source))(name) if source else None
+    from ggufvocab.locations.hub import fetch_side_files
+
+    files, unread = fetch_side_files(source, [name])
+    if unread:
+        raise SourceError(f"The Hub cannot be reached, and the cache has no {printable(name)}.\nRun this online once.")
+    return files.get(name)
 
 
 def _written_settings(path: Path | None) -> Mapping[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ggufvocab.audit.check.rule import RESTORE, rule, setting
 from ggufvocab.audit.check.subject import Subject
+from ggufvocab.audit.purpose import is_bidirectional, pooling_key, pooling_of
 from ggufvocab.base.messages import printable
 from ggufvocab.chat.renderer import role_text
 from ggufvocab.diagnostics import Diagnostic
@@ -12,7 +13,6 @@ from ggufvocab.fields import KEYS
 from ggufvocab.strings import as_text
 
 _EMBEDDER_NAME = re.compile(r"embed|rerank|\b(e5|gte|bge)\b", re.IGNORECASE)
-_CLS, _LAST, _RANK = 2, 3, 4  # llama.cpp's kinds of pooling
 
 
 @rule("B001", "warning")
@@ -129,14 +129,11 @@ def pooled_token_not_added(subject: Subject) -> Iterator[Diagnostic]:
     llama.cpp then takes the embedding of the text's own first or last piece, which is silently worse. It is right for
     the few models that were trained so, or if every caller writes the token. The repair is a guess.
     """
-    loaded, key = subject.loaded, f"{subject.architecture}.pooling_type"
-    pooling, causal = (subject.vocab.metadata.get(name) for name in (key, f"{subject.architecture}.attention.causal"))
-    if not isinstance(pooling, int):
-        return
+    loaded, key, pooling = subject.loaded, pooling_key(subject.vocab).name, pooling_of(subject.vocab)
     # A causal reranker is read at the last token of its own template.
-    if (pooling == _CLS or (pooling == _RANK and causal is False)) and not loaded.prefix:
+    if (pooling == "cls" or (pooling == "rank" and is_bidirectional(subject.vocab, loaded))) and not loaded.prefix:
         role, end = "bos", "first"
-    elif pooling == _LAST and not loaded.suffix:
+    elif pooling == "last" and not loaded.suffix:
         role, end = "eos", "last"
     else:
         return

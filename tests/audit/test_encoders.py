@@ -1,0 +1,202 @@
+"""Embedders and rerankers: their pooling, what their callers must do, and pairs of texts."""
+
+import json
+import shutil
+
+import pytest
+from support import FIXTURES, fixture, fixture_backend, llama_cpp_release, run
+
+import ggufvocab
+from ggufvocab.audit.compare.encoders import served_layout
+from ggufvocab.audit.purpose import pooling_of, purpose_of, with_pooling
+from ggufvocab.audit.references.llama_server import open_server
+from ggufvocab.audit.verify import source as source_phases
+from ggufvocab.audit.verify.encoders import filled
+from ggufvocab.audit.verify.impact import sample
+from ggufvocab.dialects import LLAMA_CPP
+from ggufvocab.errors import GGUFVocabWarning, InputError
+from ggufvocab.fields import Field, ValueType
+from ggufvocab.recipe.specials import SECOND_TEXT, TEXT
+from ggufvocab.vocab import with_templates
+
+RERANKER = {"architectures": ["BertForSequenceClassification"], "id2label": {"0": "LABEL_0"}}
+
+
+@pytest.fixture(autouse=True)
+def small_sample(monkeypatch):
+    """Single texts in fifty languages are the subject of other tests."""
+    monkeypatch.setattr(source_phases, "sample", lambda: {"en": sample()["en"]})
+
+
+def model(name="wordpiece", pooling=None, **settings):
+    """A fixture with a model's keys."""
+    vocab = fixture(name).replace(**settings)
+    vocab = vocab.replace_fields({f"{vocab.get('architecture')}.block_count": Field(ValueType.UINT32, 1)})
+    return with_pooling(vocab, pooling) if pooling else vocab
+
+
+def with_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+    return folder / "tokenizer.json"
+
+
+def wordpiece_source(tmp_path, files):
+    return with_files(shutil.copytree(FIXTURES / "wordpiece", tmp_path / "source"), files)
+
+
+def embedder_files(pooling):
+    modules = [("", "Transformer"), ("1_Pooling", "Pooling")]
+    listed = [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in modules]
+    return {"modules.json": listed, "1_Pooling/config.json": pooling}
+
+
+def causes(report):
+    return {difference.kind: difference.cause for difference in report.differences}
+
+
+@pytest.mark.parametrize(
+    ("stated", "pooling"),
+    [
+        ({"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": False}, "mean"),
+        ({"pooling_mode_mean_tokens": False, "pooling_mode_cls_token": True}, "cls"),
+        ({"pooling_mode": "lasttoken"}, "last"),
+        ({"pooling_mode": ["cls", "mean"]}, "cls+mean"),
+    ],
+)
+def test_pooling_of_a_source(tmp_path, stated, pooling):
+    assert ggufvocab.read(wordpiece_source(tmp_path, embedder_files(stated))).facts.pooling == pooling
+
+
+@pytest.mark.parametrize(("pooling", "words"), [(None, "answers 400"), ("cls", "the first token")])
+def test_wrong_pooling_is_unsafe_and_is_mended(tmp_path, pooling, words):
+    source = wordpiece_source(tmp_path, embedder_files({"pooling_mode": "mean"}))
+    report = ggufvocab.verify(model(pooling=pooling), against=source)
+    assert (report.safe, report.undecided) == (False, False)
+    assert words in report.summary
+    assert ggufvocab.fix(model(pooling=pooling), tmp_path / "fixed.gguf", source=source).verify.safe
+    assert ggufvocab.read(tmp_path / "fixed.gguf").metadata["bert.pooling_type"] == 1
+
+
+def test_bare_tokenizer_has_no_pooling_to_be_wrong(tmp_path):
+    source = wordpiece_source(tmp_path, embedder_files({"pooling_mode": "mean"}))
+    assert ggufvocab.verify(fixture("wordpiece"), against=source).safe
+
+
+@pytest.mark.parametrize(("stated", "undecided"), [({"pooling_mode": "max"}, False), ([], True), ({}, True)])
+def test_pooling_that_cannot_be_run_or_read_is_not_safe(tmp_path, stated, undecided):
+    report = ggufvocab.verify(model(pooling="mean"), against=wordpiece_source(tmp_path, embedder_files(stated)))
+    assert (report.safe, report.undecided) == (False, undecided)
+
+
+def test_what_gguf_cannot_store_is_a_note(tmp_path):
+    files = embedder_files({"pooling_mode": "mean"}) | {
+        "sentence_bert_config.json": {"max_seq_length": 256, "do_lower_case": True},
+        "config_sentence_transformers.json": {"prompts": {"query": "query: ", "document": ""}},
+    }
+    report = ggufvocab.verify(model(pooling="mean"), against=wordpiece_source(tmp_path, files))
+    assert report.safe
+    assert "256 tokens" in causes(report)["max-seq-length"]
+    assert causes(report)["prompts"].endswith('"query: " for "query".')
+    assert "do-lower-case" not in causes(report)  # this tokenizer lower-cases by itself
+
+
+def test_pooling_settles_a_doubt_about_eos(tmp_path):
+    ggufvocab.convert(FIXTURES / "spm.gguf", folder := tmp_path / "source")
+    settings = json.loads((folder / "tokenizer_config.json").read_text()) | {"add_eos_token": True}
+    source = with_files(folder, embedder_files({"pooling_mode": "lasttoken"}) | {"tokenizer_config.json": settings})
+    for add_eos in False, True:
+        assert ggufvocab.verify(model("spm", "last", add_eos=add_eos), against=source).safe is add_eos
+    with pytest.warns(GGUFVocabWarning, match="read from the last token"):
+        ggufvocab.convert(source, tmp_path / "out.gguf")
+    assert ggufvocab.read(tmp_path / "out.gguf").get("add_eos") is True
+
+
+def test_edit_sets_the_pooling(tmp_path):
+    ggufvocab.edit(model(), tmp_path / "out.gguf", set={"pooling": "CLS"})
+    assert ggufvocab.read(tmp_path / "out.gguf").metadata["bert.pooling_type"] == 2
+    ggufvocab.edit(tmp_path / "out.gguf", tmp_path / "again.gguf", unset=["bert.pooling_type"])
+    assert pooling_of(ggufvocab.read(tmp_path / "again.gguf")) is None
+    with pytest.raises(InputError, match="none, mean, cls, last, rank"):
+        ggufvocab.edit(model(), dry_run=True, set={"pooling": "max"})
+
+
+def test_files_that_differ_only_in_pooling_get_their_own_verdicts(tmp_path):
+    source = wordpiece_source(tmp_path, embedder_files({"pooling_mode": "mean"}))
+    for pooling in "mean", "cls":
+        ggufvocab.edit(model(), tmp_path / f"{pooling}.gguf", set={"pooling": pooling})
+    lines = run("verify", tmp_path / "mean.gguf", tmp_path / "cls.gguf", "--against", source, "--json").stdout
+    assert sorted(json.loads(line)["safe"] for line in lines.splitlines()) == [False, True]
+
+
+@pytest.mark.parametrize(("types", "safe"), [(2, False), (1, True)])
+def test_reranker_with_a_second_type_is_not_safe(tmp_path, types, safe):
+    assert fixture_backend("wordpiece").encode("a", "b").type_ids[-1] == 1
+    source = wordpiece_source(tmp_path, {"config.json": RERANKER})
+    report = ggufvocab.verify(model(token_type_count=types, add_eos=True, add_sep=False), against=source)
+    assert report.safe is safe
+    assert [(group.share, group.counts) for group in report.impact if group.group == "pairs"] == [(1 - safe, True)]
+    assert ("type-ids" in causes(report)) is not safe
+
+
+@pytest.mark.parametrize("flags", [{"add_eos": True, "add_sep": None}, {"add_eos": None, "add_sep": None}])
+def test_flags_that_lay_a_pair_out_wrongly_are_mended(tmp_path, flags):
+    source, file = wordpiece_source(tmp_path, {"config.json": RERANKER}), model(token_type_count=1, **flags)
+    report = ggufvocab.verify(file, against=source)
+    assert not report.safe
+    assert causes(report)["pair-layout"].endswith('the source as "[CLS]" QUERY "[SEP]" PASSAGE "[SEP]".')
+    assert ggufvocab.fix(file, source=source, dry_run=True).verify.safe
+
+
+@pytest.mark.parametrize(
+    ("template", "safe"),
+    [("[CLS]{query}[SEP]{document}[SEP]", True), ("[CLS]{query} {document}[SEP]", False), ("{query}", False)],
+)
+def test_rerank_template(tmp_path, template, safe):
+    file = with_templates(model(token_type_count=1), {"rerank": template})
+    assert ggufvocab.verify(file, against=wordpiece_source(tmp_path, {"config.json": RERANKER})).safe is safe
+
+
+@pytest.mark.parametrize(
+    ("vocab", "purpose"),
+    [
+        (lambda: model("bpe"), "chat"),
+        (lambda: model("bpe", "last"), "embedding"),
+        (lambda: model("bpe", "rank"), "reranking"),
+        (lambda: model("bpe", chat_template=None), "completion"),
+        (lambda: fixture("bpe").replace(architecture="t5"), "chat"),
+        (lambda: model("unigram", architecture="t5"), "encoder-decoder"),
+        (lambda: model("unigram", architecture="t5encoder"), "embedding"),
+    ],
+)
+def test_purpose(vocab, purpose):
+    assert purpose_of(vocab(), LLAMA_CPP.load(vocab())) == purpose
+
+
+@pytest.mark.parametrize(
+    "vocab",
+    [
+        lambda: model(add_eos=True, add_sep=None),
+        lambda: model(add_eos=None, add_sep=False, add_bos=False),
+        lambda: model("bpe", pre="roberta-bpe", add_bos=True, add_eos=True, special_ids={"sep": 599}),
+        lambda: with_templates(model(), {"rerank": "[CLS]{query}[SEP][SEP]{document}"}),
+    ],
+)
+def test_real_server_gives_a_pair_as_many_tokens(vocab, monkeypatch):
+    """/rerank shows no ids, but it counts them."""
+    from ggufvocab.audit.references import llama_server
+
+    vocab, start = vocab(), llama_server.Child
+    monkeypatch.setattr(llama_server, "Child", lambda command, *rest: start([*command, "--reranking"], *rest))
+    query, passage = "the quick fox", "a lazy [SEP] dog"
+    tokenizer = ggufvocab.Tokenizer(vocab, dialect="llama.cpp")
+    if template := vocab.chat_templates.get("rerank"):
+        expected = tokenizer.count(filled(template, query, passage), add_special=False, parse_special=True)
+    else:
+        texts = {TEXT: query, SECOND_TEXT: passage}
+        counts = {place: tokenizer.count(texts[place], add_special=False, parse_special=False) for place in texts}
+        expected = sum(counts.get(token, 1) for token in served_layout(vocab, LLAMA_CPP.load(vocab)))
+    with open_server(llama_cpp_release() / "bin/llama-server", vocab) as server:
+        answer = server._answer("rerank", {"query": query, "documents": [passage]})
+    assert answer["usage"]["prompt_tokens"] == expected
