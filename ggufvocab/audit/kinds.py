@@ -7,6 +7,7 @@ EXTRA_TOKENS = new_kind("extra-tokens", "tokens of the file that the source lack
 MOVED_TOKENS = new_kind("moved-tokens", "the ids of tokens that both have", "data")
 CHANGED_TOKENS = new_kind("changed-tokens", "the texts of tokens", "data")
 RESPELT_TOKENS = new_kind("respelt-tokens", "how the spaces in added tokens are spelt", "data")
+TOKEN_SPELLING = new_kind("token-spelling", "the rule by which all tokens are spelt", "data")
 BEYOND_VOCAB_SIZE = new_kind("beyond-vocab-size", "added tokens for which the model has no row", "data")
 TYPES = new_kind("types", "the types of tokens", "data")
 SCORES = new_kind("scores", "the stored scores", "data", shares_name=True)

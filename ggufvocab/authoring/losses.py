@@ -10,6 +10,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
+import numpy as np
+
 from ggufvocab.base.messages import first_few, printable, quoted
 from ggufvocab.dialects import HF, LLAMA_CPP, source_runtime
 from ggufvocab.dialects.runtime import Loaded, Runtime
@@ -105,8 +107,15 @@ def _effective(first: Recipe, second: Recipe) -> Iterator[StepDifference]:
     """The differences, less those in a setting that has no effect on one side or the other."""
     counting = {(found.name, found.setting) for found in differences(canonical(first), canonical(second))}
     for difference in differences(simplified(first), simplified(second)):
-        if (difference.name, difference.setting) in counting and not difference.is_new:
+        if (difference.name, difference.setting) in counting and not (difference.is_new or _is_rounding(difference)):
             yield difference
+
+
+def _is_rounding(difference: StepDifference) -> bool:
+    """Whether it is one of scores that are equal in 32 bits, which is how `verify` compares them."""
+    if difference.setting != "scores":
+        return False
+    return np.array_equal(*(np.asarray(scores, np.float32) for scores in difference.values))
 
 
 def _dropped(meant: Recipe, kept: Recipe, source: Vocab) -> Iterator[str]:

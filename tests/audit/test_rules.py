@@ -94,6 +94,7 @@ ROBERTA = BPE.replace(architecture="bert", chat_template=None, add_bos=True, add
 ENDS_WITH_STOP = TAGGED.replace(chat_template=CHATML.replace("<|im_end|>", "<|stop|>"))
 TWO_CLOSERS = TAGGED.replace(chat_template=CHATML.replace("<|im_end|>", "<think><|stop|>"))
 MERGED_SPM = SPM.replace(pre="default", merges=["▁ t", "h e"])
+INFILLING = BPE.add_tokens(["<[fim-prefix]>", "<[fim-suffix]>", "<[fim-middle]>"], special=True)
 CASES = [
     Case("K001", stored(SPM, EOS, ValueType.INT64, 2), "error", "safe", SPM),
     Case("K001", stored(SPM, EOS, I32, -1), "error", "unsafe", role(SPM, eos=None)),
@@ -228,6 +229,7 @@ CASES = [
     Case("B006", pooled(BPE, 3), "warning", "unsafe", pooled(BPE, 3).replace(add_eos=True)),
     Case("B006", pooled(SPM, 2).replace(add_bos=False), "warning", "unsafe", pooled(SPM, 2)),
     Case("B006", role(pooled(BPE, 3), eos=None), "warning"),
+    Case("S005", INFILLING, "warning", "unsafe", role(INFILLING, fim_pre=600, fim_suf=601, fim_mid=602)),
 ]
 
 

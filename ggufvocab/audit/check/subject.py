@@ -37,6 +37,7 @@ class Guess(NamedTuple):
     model: str
     evidence: str
     others: tuple[str, ...] = ()  # labels under which the same data can be right
+    is_intact: bool = True  # the data is as that model needs it, so the label alone is wrong
 
     def admits(self, model: str | None) -> bool:
         return model not in _JUDGED or model in (self.model, *self.others)
@@ -54,6 +55,9 @@ def guess_model(vocab: Vocab, types: NDArray[np.int32]) -> Guess | None:
         return Guess("gpt2", f"its tokens spell a space as Ġ, as byte-level BPE does{merges}")
     if marked <= len(vocab) // 50:
         return None
+    if _is_marked_twice(vocab, types):
+        evidence = "its SentencePiece pieces were stored as WordPiece, each with one more ▁ and with no score"
+        return Guess("t5", evidence, is_intact=False)
     scores = ordinary_scores(vocab, types)
     scores = scores[np.isfinite(scores)]
     if len(np.unique(scores)) > max(len(scores) // 4, 8):
@@ -71,6 +75,15 @@ def guess_model(vocab: Vocab, types: NDArray[np.int32]) -> Guess | None:
     elif not scores.any() and _has_bert_tokens(vocab):
         return Guess("bert", "it has [CLS], [SEP] and [UNK], and neither scores nor merges")
     return None
+
+
+def _is_marked_twice(vocab: Vocab, types: NDArray[np.int32]) -> bool:
+    """Whether SentencePiece's tokens were respelt as WordPiece's are: "▁the" as "▁▁the", "ing" as "▁ing"."""
+    if vocab.merges or vocab.tokens.data.count(SPACE_MARK * 2) <= len(vocab) // 50:
+        return False
+    texts = [vocab.tokens[token] for token in np.flatnonzero(types == TokenType.NORMAL).tolist()]
+    # A piece that starts with "##" is taken for a continuation, and gets no mark.
+    return sum(text.startswith(SPACE_MARK) for text in texts) > 0.98 * len(texts)
 
 
 def _has_bert_tokens(vocab: Vocab) -> bool:

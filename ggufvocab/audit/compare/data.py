@@ -13,7 +13,7 @@ from ggufvocab.audit.compare.keys import KeyComparison, beyond_model
 from ggufvocab.audit.delta import Delta, Table, copy_tokens, copy_values, merged_ids, shown_score, unequal_entries
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import counted, first_few, quoted
-from ggufvocab.base.spelling import with_spaces
+from ggufvocab.base.spelling import CONTINUATION, SPACE_MARK, from_word_piece, with_spaces
 from ggufvocab.diagnostics import Diagnostic, Kind, with_repairs
 from ggufvocab.dialects import HF, source_runtime
 from ggufvocab.recipe.model import Bpe
@@ -28,6 +28,14 @@ _OPTION_WORDS = {
     "single_word": "matches only as a whole word",
 }
 _SCORED_MODELS = ("t5", "llama", "plamo2", "plamo3")
+# The ways in which a converter spells every token wrongly, each by words that can follow "are".
+_RESPELLINGS: dict[str, Callable[[bytes], bytes]] = {
+    "respelt as if they were WordPiece's": from_word_piece,
+    "spelt as in a vocab.txt": lambda text: (
+        text[len(SPACE_MARK) :] if text.startswith(SPACE_MARK) else CONTINUATION + text
+    ),
+    "spelt with spaces in place of ▁": with_spaces,
+}
 
 
 def compare(session: Session, file: Vocab, original: Vocab) -> list[Diagnostic]:
@@ -86,6 +94,12 @@ def _tokens(delta: Delta) -> Iterator[Diagnostic]:
         if is_added and not source_runtime(original.vocab).knows_added_tokens:
             found = replace(found, cause=f"{found.cause} A .model lists no added token; its folder may.")
         yield found
+    for words, respell in _RESPELLINGS.items():
+        # These are the same model's tokens, however many differ.
+        by_rule = [token for token in wrong if file.tokens[token] == respell(original.tokens[token])]
+        if 2 * len(by_rule) > len(file.tokens):
+            yield difference(kinds.TOKEN_SPELLING, by_rule, f"The file has the source's tokens, but {{}} are {words}")
+            wrong = sorted({*wrong} - {*by_rule})
     if wrong and set(wrong) <= set(delta.moved):
         yield difference(kinds.MOVED_TOKENS, wrong, "The file has {} under the wrong id")
     elif wrong:

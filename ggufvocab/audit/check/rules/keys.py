@@ -9,7 +9,7 @@ from ggufvocab.audit.check.rule import RESTORE, rule, setting, storing
 from ggufvocab.audit.check.rules.builds import too_new
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.base.messages import counted, printable, quoted
-from ggufvocab.base.spelling import is_padding
+from ggufvocab.base.spelling import SPACE_MARK, is_padding
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.dialects.loading import misspelt_name
 from ggufvocab.dialects.runtime import (
@@ -136,7 +136,8 @@ def wrong_model(subject: Subject) -> Iterator[Diagnostic]:
 
     llama.cpp refuses a name that it does not know. Under a wrong one it aborts or silently gives other ids. The
     evidence is how tokens spell a space, whether there are merges, and whether the scores are ranks or
-    log-probabilities. Most other rules wait until this is right. The repair is a guess. An unknown name that is no
+    log-probabilities. Most other rules wait until this is right. The repair is a guess. There is none for a Unigram
+    vocabulary that was stored as WordPiece, since that has lost its scores. An unknown name that is no
     plain misspelling may be newer than ggufvocab, so it is a warning and has no repair.
     """
     model, guess, key = subject.vocab.model, subject.likely_model, KEYS["model"].name
@@ -156,20 +157,30 @@ def wrong_model(subject: Subject) -> Iterator[Diagnostic]:
     if guess is None:
         yield Diagnostic(cause, "Name the algorithm with `ggufvocab edit --set model=NAME`.", key=key)
         return
+    cause += f" The vocabulary is {quoted(guess.model)}: {guess.evidence}."
+    if not guess.is_intact:
+        yield Diagnostic(cause, RESTORE, key=key)
+        return
     advice = f"Set it to {quoted(guess.model)}."
     if guess.model == "t5" and (subject.types == TokenType.BYTE).any():
         advice += " llama.cpp then has no byte fallback, so characters with no token become unknown."
     repair = setting(model=guess.model, **_settings_to_keep(subject, guess.model))
-    yield Diagnostic(f"{cause} The vocabulary is {quoted(guess.model)}: {guess.evidence}.", advice, repair, key=key)
+    yield Diagnostic(cause, advice, repair, key=key)
 
 
 def _settings_to_keep(subject: Subject, model: str) -> dict[str, bool]:
-    """What a Unigram model had only through the defaults of the label "llama"."""
-    if (subject.vocab.model, model) != ("llama", "t5"):
+    """The flags that must follow the label "t5", under which llama.cpp turns off any that the file lacks."""
+    if model != "t5":
         return {}
-    loaded = subject.loaded
-    kept = {"add_space_prefix": loaded.space_prefix}
-    return kept if subject.is_encoder else kept | {"add_bos": loaded.add_bos, "add_eos": loaded.add_eos}
+    loaded, flags = subject.loaded, {}
+    if subject.vocab.get("remove_extra_whitespaces") is None:
+        # That is SentencePiece's default, and a model that was trained without it has learnt runs of spaces.
+        flags["remove_extra_whitespaces"] = SPACE_MARK * 2 not in subject.vocab.tokens
+    if subject.vocab.model == "llama":  # the model had these through that label's defaults
+        flags["add_space_prefix"] = loaded.space_prefix
+        if not subject.is_encoder:
+            flags |= {"add_bos": loaded.add_bos, "add_eos": loaded.add_eos}
+    return flags
 
 
 @rule("K005", "error", always=True)

@@ -1,5 +1,6 @@
 """Rules on the special ids: BOS, EOS, the unknown token and the others."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,6 +23,8 @@ _SPELLINGS = {
 }
 # Keys that mean the same, and that llama.cpp does not read.
 _UNREAD = {"bos": "cls", "sep": "separator"}
+# What the letters of a special token are, if it is for filling in the middle: <[fim-prefix]> or <FIM_BEGIN>.
+_FILLING_IN = {"fim_pre": "fim(pre|prefix|begin)", "fim_suf": "fim(suf|suffix|hole)", "fim_mid": "fim(mid|middle|end)"}
 _STOPPING = ("eos", "eot", "eom")
 _TEXT_TYPES = (TokenType.NORMAL, TokenType.UNUSED, TokenType.BYTE)
 
@@ -187,3 +190,32 @@ def id_of_other_role(subject: Subject) -> Iterator[Diagnostic]:
             key = role_key(role).name
             cause = f"{key} points at another role's token, so llama.cpp {effect} {subject.name([token])}."
             yield Diagnostic(cause, *_remedy(subject, role), [token], key, "error" if proven else None)
+
+
+@rule("S005", "warning", is_heuristic=True)
+def role_not_named(subject: Subject) -> Iterator[Diagnostic]:
+    """The tokens for filling in the middle have no ids set, and llama.cpp does not know their spelling.
+
+    llama-server then answers 501 at `/infill`. Chat and plain completion are not affected. The repair names the tokens
+    by their spelling, which is a guess.
+    """
+    unnamed = [role for role in _FILLING_IN if role not in subject.loaded.special_ids]
+    if subject.is_encoder or not unnamed:
+        return
+    letters = {
+        token: re.sub(rb"[^a-z0-9]", b"", subject.vocab.tokens[token].lower()).decode() for token in subject.special
+    }
+    ids = {}
+    for role in unnamed:
+        spelt = [token for token in letters if re.fullmatch(_FILLING_IN[role], letters[token])]
+        if len(spelt) != 1:  # /infill needs all three
+            return
+        ids[role] = spelt[0]
+    tokens = list(ids.values())
+    yield Diagnostic(
+        f"llama-server answers 501 at /infill: no id is set for {', '.join(ids)}, and llama.cpp does not know the "
+        f"spelling of {subject.name(tokens)}.",
+        f"Set {', '.join(f'{role} to {token}' for role, token in ids.items())}.",
+        setting(special_ids=ids),
+        ids=tokens,
+    )
