@@ -10,6 +10,7 @@ from ggufvocab.vocab import Vocab, context_length_key
 
 Purpose = Literal["chat", "completion", "embedding", "reranking", "encoder-decoder"]
 GENERATES_TEXT = ("chat", "completion", "encoder-decoder")
+ONLY_READS_TEXT = ("embedding", "reranking")
 # llama.cpp's pooling types, by their number in a file. These are the names that its --pooling takes.
 POOLINGS = ("none", "mean", "cls", "last", "rank")
 RERANK_TEMPLATE = "rerank"

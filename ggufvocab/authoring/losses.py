@@ -115,7 +115,8 @@ def _is_rounding(difference: StepDifference) -> bool:
     """Whether it is one of scores that are equal in 32 bits, which is how `verify` compares them."""
     if difference.setting != "scores":
         return False
-    return np.array_equal(*(np.asarray(scores, np.float32) for scores in difference.values))
+    ours, theirs = (np.asarray(scores, np.float32) for scores in difference.values)
+    return np.array_equal(ours, theirs)
 
 
 def _dropped(meant: Recipe, kept: Recipe, source: Vocab) -> Iterator[str]:

@@ -200,3 +200,21 @@ def test_real_server_gives_a_pair_as_many_tokens(vocab, monkeypatch):
     with open_server(llama_cpp_release() / "bin/llama-server", vocab) as server:
         answer = server._answer("rerank", {"query": query, "documents": [passage]})
     assert answer["usage"]["prompt_tokens"] == expected
+
+
+def test_reports_show_what_applies_to_an_embedder(tmp_path):
+    vocab = model().replace_fields({"bert.context_length": Field(ValueType.UINT32, 512)})
+    ggufvocab.edit(vocab, path := tmp_path / "model.gguf", set={"pooling": "mean"})
+    found = json.loads(run("inspect", path, "--json").stdout)
+    assert (found["purpose"], found["pooling"], found["context_length"]) == ("embedding", "mean", 512)
+    shown = run("inspect", path).stdout
+    assert "Purpose embedding Pooling mean Context 512 tokens Tokenizer" in " ".join(shown.split())
+    assert "fim_pad" in found["special"]
+    assert not [words for words in ("fim_pad", "Stops at", "Decoding") if words in shown]
+    assert "draft" not in run("diff", path, path).stdout.replace(str(path), "")
+    assert "draft" in run("diff", FIXTURES / "bpe.gguf", FIXTURES / "bpe.gguf").stdout
+    source = wordpiece_source(tmp_path, embedder_files({"pooling_mode": "mean"}))
+    assert ggufvocab.verify(path, against=source).purpose == "embedding"
+    printed = run("verify", path, "--against", source).stdout
+    assert "Safe to ship" in printed
+    assert "decod" not in printed

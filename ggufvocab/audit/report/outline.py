@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ggufvocab.audit.alignment import Side, with_text
+from ggufvocab.audit.purpose import ONLY_READS_TEXT
 from ggufvocab.audit.verify.impact import Measure, listed, percent
 from ggufvocab.audit.verify.phases import Outcome
 from ggufvocab.audit.verify.release import FileGroup, ReleaseReport
@@ -131,7 +132,7 @@ def _section(
             place = _ENGINE_HEADINGS.get(found.blame, "Differences"), found.blame, False
         elif found.severity in ("error", "warning"):
             place = *_PARTS[found.severity], False
-        elif (found.label, found.cause) in told:
+        elif (found.label, found.cause) in told or (found.stage == "decode" and not _shows_decoding(report)):
             continue
         else:  # a note, whose example is shown if an option makes it the reason for failing
             place = *_PARTS["info"], not unfold and (report.ok or not report.safe)
@@ -147,6 +148,11 @@ def _section(
         parts=sorted(parts, key=lambda part: part.blame in ("allowed", "harmless")),
         compared=[*_ordinary_input(outcome.measures), *_overview(report)],
     )
+
+
+def _shows_decoding(report: Verification) -> bool:
+    """An embedder or a reranker decodes nothing, so that is left out unless an option may fail the file for it."""
+    return report.purpose not in ONLY_READS_TEXT or report.safe is None or (report.safe and not report.ok)
 
 
 def _entry(found: Diagnostic, outcome: Outcome) -> Entry:
@@ -207,9 +213,9 @@ def _overview(report: Verification) -> list[tuple[str, str]]:
         ids = _share(result.probes, report.cases - report.corpus_cases, "probe")
         if report.corpus_cases:
             ids += f" and {_share(result.corpus, report.corpus_cases, 'corpus line')}"
-        if result.decoding:
+        if result.decoding and _shows_decoding(report):
             ids += f"; {counted(result.decoding, 'decoded text')} {'differs' if result.decoding == 1 else 'differ'}"
-        elif result.decoding is not None:
+        elif result.decoding == 0 and _shows_decoding(report):
             ids += ", and the same decoding"
         label = f"in {result.dialect}" if result is report.results[-1] else f"read as {result.dialect}"
         rows.append((label, f"the same ids on {ids}"))

@@ -9,6 +9,7 @@ from typing import get_args
 from ggufvocab.audit.allow import Allow
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.proof.report import Proof
+from ggufvocab.audit.purpose import purpose_of
 from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.causes import Causes
@@ -142,6 +143,7 @@ class Phases:
             impact=impact_of(self.measures),
             unchecked=tuple(self.unchecked),
             file=self.file.source,
+            purpose=purpose_of(self.file, self.session.load(self.file), self._reference.vocab),
             against=self._reference.label,
             reference=self._reference.name,
             tokens=len(self.file),

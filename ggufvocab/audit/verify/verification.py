@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.proof.report import Proof
+from ggufvocab.audit.purpose import Purpose
 from ggufvocab.audit.verify.impact import Impact
 from ggufvocab.base.messages import counted
 from ggufvocab.diagnostics import Answer, Blame, Diagnostic, Offsets, Output, Stage
@@ -83,6 +84,7 @@ class Verification:
     impact: tuple[Impact, ...]  # for each group of ordinary input, the share that gets other ids
     unchecked: tuple[str, ...]  # a sentence on each thing that could not be checked
     file: str
+    purpose: Purpose  # what the model is for, by the file and its source
     against: str
     reference: str  # the library and its version
     tokens: int

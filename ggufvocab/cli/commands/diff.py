@@ -42,7 +42,9 @@ def _print(report: Diff, first: Vocab, second: Vocab) -> None:
     from rich.text import Text
 
     from ggufvocab.audit.alignment import Side, with_text
+    from ggufvocab.audit.purpose import GENERATES_TEXT, purpose_of
     from ggufvocab.cli.reports import print_paragraph, print_sides
+    from ggufvocab.dialects import LLAMA_CPP
 
     out = console()
     out.print(Text(report.summary, "bold green" if report.same_tokenization else "bold red"), soft_wrap=True)
@@ -60,7 +62,8 @@ def _print(report: Diff, first: Vocab, second: Vocab) -> None:
             indent=2,
             failure="llama.cpp refuses the file or aborts",
         )
-    out.print(report.draft_summary, soft_wrap=True)
+    if any(purpose_of(vocab, LLAMA_CPP.load(vocab)) in GENERATES_TEXT for vocab in (first, second)):
+        out.print(report.draft_summary, soft_wrap=True)
     out.print()
     for label, fingerprint, file in zip("AB", report.fingerprints, report.files, strict=True):
         out.print(Text.assemble((label, "bold"), (f"  {fingerprint}  ", "dim"), file), soft_wrap=True)

@@ -12,6 +12,7 @@ import numpy as np
 
 from ggufvocab.audit.builds import OldestBuild, oldest_build
 from ggufvocab.audit.fingerprint import fingerprint
+from ggufvocab.audit.purpose import ONLY_READS_TEXT, context_length_of, describes_model, pooling_of, purpose_of
 from ggufvocab.base.messages import counted, json_text, printable, quoted
 from ggufvocab.cli.options import json_option, output_file
 from ggufvocab.cli.output import echo, json_number, print_json, print_text
@@ -98,6 +99,9 @@ def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:
     return {
         "file": vocab.source,
         **{name: None if text is None else json_text(text) for name, text in texts.items()},
+        "purpose": purpose_of(vocab, loaded),
+        "pooling": pooling_of(vocab),
+        "context_length": context_length_of(vocab),
         "algorithm": loaded.algorithm,
         "size": len(vocab),
         "types": dict(zip(map(type_name, kinds.tolist()), counts.tolist(), strict=True)),
@@ -138,6 +142,10 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
     if summary["name"] or summary["architecture"]:
         name = f"{quoted(summary['name'])}, " if summary["name"] else ""
         yield "Model", f"{name}architecture {_word(summary['architecture'])}"
+    yield "Purpose", summary["purpose"]
+    writes = summary["purpose"] not in ONLY_READS_TEXT
+    if not writes:
+        yield from _encoder_rows(vocab, summary)
     if summary["ollama_changes"]:
         yield "Ollama", f"{' and '.join(summary['ollama_changes'])} as it loads the blob; that is applied here"
     yield "Tokenizer", f"{loaded.algorithm_name} (model {_word(vocab.model)}, pre {_word(vocab.pre)})"
@@ -145,7 +153,7 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
     yield "Tokens", f"{len(vocab):,}: {counts}" if counts else f"{len(vocab):,}"
     if vocab.merges is not None:
         yield "Merges", f"{len(vocab.merges):,}"
-    for index, text in enumerate(list(_special_lines(vocab, loaded)) or ["none"]):
+    for index, text in enumerate(list(_special_lines(vocab, loaded, writes=writes)) or ["none"]):
         yield "" if index else "Special", text
     for label, setting, value in (
         ("Adds BOS", "add_bos", loaded.add_bos),
@@ -155,10 +163,11 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
     ):
         if value or setting in ("add_bos", "add_eos"):
             yield label, f"{'yes' if value else 'no'} ({_ORIGINS[_origin(loaded, setting)]})"
-    if loaded.clean_spaces:
+    if writes and loaded.clean_spaces:
         yield "Decoding", f"drops the space before punctuation ({_ORIGINS[_origin(loaded, 'clean_spaces')]})"
-    stops = (f"{token} {quoted_token(vocab, token)}" for token in summary["stop_ids"])
-    yield "Stops at", ", ".join(stops) or "no token"
+    if writes:
+        stops = (f"{token} {quoted_token(vocab, token)}" for token in summary["stop_ids"])
+        yield "Stops at", ", ".join(stops) or "no token"
     ignored = "" if loaded.recipe.find(Charsmap) else ", which llama.cpp does not apply"
     yield "Charsmap", f"{len(vocab.charsmap):,} bytes{ignored}" if vocab.charsmap else "none"
     templates = (f"{_word(name)} ({len(text):,} characters)" for name, text in vocab.chat_templates.items())
@@ -171,6 +180,18 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
         yield "Warning", printable(warning.replace("\n", " "))
     for refusal in loaded.refusals:
         yield "Will not load", printable(f"{refusal.cause}. {refusal.advice}")
+
+
+def _encoder_rows(vocab: Vocab, summary: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """What matters most in an embedder or a reranker."""
+    if summary["pooling"] not in (None, "none"):
+        yield "Pooling", summary["pooling"]
+    elif summary["purpose"] == "reranking":
+        yield "Pooling", "none in the file; llama-server's --reranking sets it"
+    elif describes_model(vocab):
+        yield "Pooling", "none, so llama-server answers 400 at /v1/embeddings unless it is given --pooling"
+    if summary["context_length"] is not None:
+        yield "Context", counted(summary["context_length"], "token")
 
 
 def _word(text: str | None) -> str:
@@ -186,10 +207,12 @@ def _container(vocab: Vocab) -> str:
     return f" (GGUF v{first.version}{order}{shards}, {counted(len(vocab.tensors), 'tensor')})"
 
 
-def _special_lines(vocab: Vocab, loaded: Loaded) -> Iterator[str]:
+def _special_lines(vocab: Vocab, loaded: Loaded, *, writes: bool) -> Iterator[str]:
+    """A line for each role, less those that serve only to generate text, unless the model `writes`."""
     rows = [
         (printable(role), str(token), quoted_token(vocab, token, limit=30), _ORIGINS[_origin(loaded, role)])
         for role, token in loaded.special_ids.items()
+        if writes or not role.startswith(("fim_", "eot", "eom"))
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for role, token, text, origin in rows:
