@@ -16,7 +16,7 @@ from ggufvocab.vocab import Vocab
 Blame = Literal["file", "unexplained", "format", "runtime", "reference"]
 Severity = Literal["error", "warning", "info"]
 Stage = Literal["data", "encode", "decode", "chat", "stop"]
-Group = Literal["step", "data", "loading", "chat", "stop", "source", "unexplained", "rule"]
+Group = Literal["step", "data", "loading", "chat", "stop", "source", "engine", "unexplained", "rule"]
 Repair = Callable[[Vocab], Vocab]
 Output = tuple[int, ...] | str | None  # ids, or decoded text; None where the tokenizer refuses the file or aborts
 Offsets = tuple[tuple[int, int], ...]  # each id's start and end in a text; empty where they are not known

@@ -31,6 +31,7 @@ KIND_GROUPS = {
     "chat": "Conversations",
     "step": "Steps of the tokenizer",
     "source": "The source",
+    "engine": "Mistakes that only an engine makes",
     "unexplained": "Differences with no known cause",
 }
 

@@ -74,6 +74,14 @@ CHANGED_ROWS = new_kind("changed-rows", "single rows that are not the source's",
 OTHER_CHECKPOINT = new_kind("other-checkpoint", "rows of another checkpoint or model than the source", "source")
 FINE_TUNE = new_kind("fine-tune", "a reference that looks like the base of which the file is a fine-tune", "source")
 
+ADD_SPECIAL = new_kind("add-special", "which special tokens an engine adds to a text", "engine")
+PARSE_SPECIAL = new_kind("parse-special", "whether an engine matches special tokens in a text", "engine")
+PADDING = new_kind("padding", "tokens with which an engine fills up a text's ids", "engine")
+LENGTH_LIMIT = new_kind("length-limit", "the most ids that an engine gives for a text", "engine")
+LEFT_TO_RIGHT = new_kind("left-to-right", "merges that an engine applies by position, and not by rank", "engine")
+LONGEST_MATCH = new_kind("longest-match", "whether an engine just takes the longest token that fits", "engine")
+CHANGES_TEXT = new_kind("changes-text", "what an engine does to a text first, such as stripping it", "engine")
+
 UNEXPLAINED = {
     "encode": new_kind("encode", "the ids, for no cause that was found", "unexplained"),
     "decode": new_kind("decode", "decoded text, for no cause that was found", "unexplained"),

@@ -27,7 +27,7 @@ _PARTS = {
     "info": ("Notes", "harmless"),
 }
 _ENGINE_HEADINGS = {
-    "unexplained": "Differences that no experiment explains",
+    "unexplained": "Where the engine departs from the dialect",
     "reference": "Differences that come from the engine's release",
 }
 

@@ -43,6 +43,7 @@ class Swap(NamedTuple):
 
     `file` copies a piece of the source's data. `runtime` takes a setting from the reference's dialect. `format` takes
     it from that dialect once it knows what GGUF cannot store. `reference` takes it from an older or faulty release.
+    `unexplained` is for all else, and for an engine's own mistakes.
     """
 
     blame: Blame
@@ -75,10 +76,16 @@ class Experiments:
     """Runs a file in a runtime with any set of swaps. `data` is how the file's data differs from the reference's."""
 
     def __init__(
-        self, session: Session, file: Vocab, data: Sequence[Diagnostic], reference: Reference, mode: Mode
+        self,
+        session: Session,
+        file: Vocab,
+        data: Sequence[Diagnostic],
+        reference: Reference,
+        mode: Mode,
+        target: Runtime | None = None,
     ) -> None:
         self.session, self.file, self.data, self.reference, self.mode = session, file, data, reference, mode
-        self.target = session.runtime  # the runtime that the file is judged for
+        self.target = target or session.runtime  # the runtime that the file is judged for
         room = min(64, max(12, _CACHED_TOKENS // max(len(file), 1)))
         self._tokenizer = lru_cache(room)(self._build_tokenizer)
         self._decoder = lru_cache(2 * room)(self._build_decoder)

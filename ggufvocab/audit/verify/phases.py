@@ -52,6 +52,7 @@ class Options:
     strict: bool = False
     allow: Allow = field(default_factory=Allow)
     dialect: str | None = None
+    original: str | os.PathLike[str] | None = None
     add_special: bool | None = None
     parse_special: bool | None = None
     server: str | os.PathLike[str] | None = None
@@ -105,7 +106,7 @@ class Phases:
             for refusal in self.run.refusals
         ]
         if not self.experiments.prediction.refusals:
-            self.on_probes, self.on_corpus = self.run.run(texts), self.run.run(_lines(corpus))
+            self.on_probes, self.on_corpus = self.run.run(texts), self.run.run(corpus_lines(corpus))
             self.on_sample = {group: self.run.run(sample()[group], ids_only=True) for group in groups}
         return [*refused, *self.causes.diagnostics(self.on_probes, self.on_corpus, list(self.on_sample.values()))]
 
@@ -160,7 +161,8 @@ class Phases:
         return Outcome(self.file, self._reference.vocab, tuple(diagnostics), tuple(self.measures), verdict, report)
 
 
-def _lines(corpus: Corpus) -> Iterator[str]:
+def corpus_lines(corpus: Corpus) -> Iterator[str]:
+    """The texts of a corpus, which is a UTF-8 file or the texts themselves."""
     try:
         if isinstance(corpus, str | os.PathLike):
             yield from (line.decode() for line in read_lines(corpus))

@@ -27,6 +27,7 @@ from ggufvocab.container.shards import Companion, display_name, is_folder, read_
 from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.fields import PREFIX, Field
 from ggufvocab.formats import source_beside
+from ggufvocab.formats.reading import names_source
 from ggufvocab.vocab import Vocab
 
 
@@ -185,8 +186,10 @@ def _tokenizer_fields(vocab: Vocab) -> dict[str, Field]:
 def _grouped(models: Sequence[str], against: str | None, new_session: Callable[[], Session]) -> ReleaseReport:
     """Reads each file, finds its source, and puts it in the group whose verdict it shares."""
     release, seen, sources = ReleaseReport(), set[str](), dict[str, References]()
+    # A program finds its own model, so it can be held to a source's folder.
+    is_source = names_source if against and against.startswith("cmd:") else None
     for model in models:
-        for location, found in read_models(model, read_model):
+        for location, found in read_models(model, read_model, is_source=is_source):
             if location in seen:
                 continue
             seen.add(location)

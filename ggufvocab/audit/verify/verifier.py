@@ -9,7 +9,7 @@ from ggufvocab.audit.references.base import EngineReference, SourceReference
 from ggufvocab.audit.references.chatting import as_prompted
 from ggufvocab.audit.session import Session, read_model
 from ggufvocab.audit.verify.conversations import Conversations, read_conversations
-from ggufvocab.audit.verify.engine import AgainstEngine
+from ggufvocab.audit.verify.engine import against_engine
 from ggufvocab.audit.verify.impact import (
     checked_languages,
 )
@@ -39,6 +39,7 @@ def verify(
     strict: bool = False,
     allow: Iterable[str] = (),
     dialect: str | None = None,
+    original: str | os.PathLike[str] | None = None,
     add_special: bool | None = None,
     parse_special: bool | None = None,
     server: str | os.PathLike[str] | None = None,
@@ -56,7 +57,7 @@ def verify(
     `server` is a llama-server, or its URL, that renders the conversations in place of our model of it.
 
     `dialect`, `add_special` and `parse_special` say what a function or program is meant to do. Without `dialect` it is
-    held to the one that it comes closest to.
+    held to the one that it comes closest to. With `original`, the model's source, an engine is held to that instead.
     """
     options = Options(
         corpus=corpus,
@@ -68,6 +69,7 @@ def verify(
         strict=strict,
         allow=Allow(allow),
         dialect=dialect,
+        original=original,
         add_special=add_special,
         parse_special=parse_special,
         server=server,
@@ -81,13 +83,18 @@ def verify_file(session: Session, file: Vocab, references: References, options: 
         describes_engine = (options.dialect, options.add_special, options.parse_special) != (None, None, None)
         if describes_engine and not (isinstance(reference, EngineReference) and reference.any_dialect):
             raise InputError(
-                "dialect, add_special and parse_special describe a function.\nLeave them out for a library."
+                "dialect, add_special and parse_special describe a function or a cmd: program.\n"
+                "Leave them out for a library."
             )
         if isinstance(reference, SourceReference):
+            if options.original is not None:
+                raise InputError(
+                    "An original is what an engine is held to.\nLeave it out when comparing with a source."
+                )
             phases = AgainstSource(session, file, as_prompted(session, file, reference), options)
             return phases.outcome(str(references.against))
         if options.server is not None:
             raise InputError("A server can only be given beside the model's source.\nGive it as the reference instead.")
         if options.languages or options.conversations:
             raise InputError("Languages and conversations bear on a verdict, which needs the source.\nLeave them out.")
-        return AgainstEngine(session, file, reference, options).outcome()
+        return against_engine(session, file, reference, options)

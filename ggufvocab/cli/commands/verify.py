@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ggufvocab.base.messages import quoted
-from ggufvocab.cli.options import encoding_option, json_option, output_file
+from ggufvocab.cli.options import add_special_option, encoding_option, json_option, output_file, parse_special_option
 from ggufvocab.cli.output import console, print_error, print_json, progress
 from ggufvocab.cli.repairing import allow_option, rows_option
 from ggufvocab.formats.files import read_lines
@@ -57,6 +57,10 @@ if TYPE_CHECKING:
     help="How much of a group that counts may get other ids.",
 )
 @rows_option
+@click.option("--dialect", metavar="NAME", help="What a cmd: engine should equal.  [default: the closest dialect]")
+@click.option("--original", metavar="SOURCE", help="Hold an engine to the model's source, and not to the GGUF.")
+@add_special_option
+@parse_special_option
 @encoding_option
 @click.option("--strict", is_flag=True, help="Exit 1 on any difference, whoever is to blame.")
 @click.option("-v", "--verbose", is_flag=True, help="Show examples of the differences that need no action, too.")
@@ -96,7 +100,9 @@ def command(
     if markdown and as_json:
         raise click.UsageError("Give --markdown or --json, not both.")
     if html:
-        require_writable(html, force=force, inputs=(*model, against or "", conversations or "", *corpora))
+        require_writable(
+            html, force=force, inputs=(*model, against or "", given["original"] or "", conversations or "", *corpora)
+        )
     with progress("Comparing") as advance:
         lines = (line for path in corpora for line in read_lines(path, encoding=encoding, progress=advance))
         release = verify_release(model, against, lines, options, lambda *done: advance(*done, "Reading rows"))
