@@ -314,7 +314,7 @@ class Tokenizer:
         fields = {
             key: found for key, found in self.vocab.fields.items() if key.startswith("tokenizer.") or key in names
         }
-        vocab = Vocab(fields, token_options=self.vocab.token_options, facts=self.vocab.facts)
+        vocab = Vocab(fields, token_options=self.vocab.token_options, facts=self.vocab.facts, ollama=self.vocab.ollama)
         return _unpickle, (zlib.compress(pickle.dumps((vocab, self.dialect, self._never_split, self._cache_bytes)), 1),)
 
     def _offset_encoder(self) -> OffsetEncoder:

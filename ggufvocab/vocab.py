@@ -167,6 +167,22 @@ class SourceFacts:
         return cls(**{fact.name: stated[fact.name] for fact in dataclasses.fields(cls) if fact.name in stated})
 
 
+class OllamaChat(NamedTuple):
+    """How Ollama chats with a model from its store. Pickles hold these in order, so add only at the end."""
+
+    prompt: Literal["gguf", "template", "renderer"] = "gguf"  # what makes it
+    renderer: str | None = None
+    template: str | None = None  # the Go template, whether or not it is used
+    stop_words: tuple[str, ...] = ()
+
+    @property
+    def prompt_maker(self) -> str | None:
+        """What Ollama makes the prompt with, in words, or None if it leaves that to llama.cpp."""
+        if self.renderer:
+            return f"its renderer {quoted(self.renderer)}"
+        return "its Go template" if self.prompt == "template" else None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Vocab:
     """A frozen vocabulary. A key that is absent, or whose value is of no usable type, reads as None."""
@@ -174,15 +190,17 @@ class Vocab:
     fields: Mapping[str, Field] = field(default_factory=dict)
     source: str = "the vocabulary"  # what messages call it; already printable
     shards: tuple[Shard, ...] = ()
-    # The last two hold what GGUF has no key for, so writing a GGUF loses them.
+    # The last three hold what GGUF has no key for, so writing a GGUF loses them.
     token_options: Mapping[int, TokenOptions] = field(default_factory=dict)
     facts: SourceFacts = field(default_factory=SourceFacts)
+    ollama: OllamaChat = field(default_factory=OllamaChat)
 
     def __post_init__(self) -> None:
         for name in ("fields", "token_options"):
             object.__setattr__(self, name, MappingProxyType(dict(getattr(self, name))))
         if isinstance(self.facts, Mapping):  # as pickles hold them
             object.__setattr__(self, "facts", SourceFacts.of(self.facts))
+        object.__setattr__(self, "ollama", OllamaChat(*self.ollama))
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -191,7 +209,8 @@ class Vocab:
         return f"<Vocab {self.source}: model {self.model!r}, {len(self):,} tokens>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Vocab, (dict(self.fields), self.source, self.shards, dict(self.token_options), self.facts.stated())
+        unstored = dict(self.token_options), self.facts.stated(), tuple(self.ollama)
+        return Vocab, (dict(self.fields), self.source, self.shards, *unstored)
 
     def get(self, name: str) -> Any:
         """The value of a setting, by the name that `replace` takes, or None if the file lacks it.
@@ -286,7 +305,7 @@ class Vocab:
         >>> vocab.get("add_bos"), vocab.special_ids["pad"], vocab.special_ids["eos"]
         (None, 0, 2)
         """
-        unstored = changes.keys() & {"token_options", "facts"}
+        unstored = changes.keys() & {"token_options", "facts", "ollama"}
         attributes: dict[str, Any] = {name: changes.pop(name) or {} for name in unstored}
         values = {role_key(role): value for role, value in changes.pop("special_ids", {}).items()}
         values |= {_key(name): value for name, value in changes.items()}

@@ -37,7 +37,9 @@ def purpose_of(vocab: Vocab, loaded: Loaded, original: Vocab | None = None) -> P
         return "embedding"
     if _architecture(vocab).startswith("t5"):
         return "encoder-decoder"
-    return "chat" if vocab.chat_templates else "completion"
+    go_template = vocab.ollama.template or ""  # a base model's has only .Prompt, and perhaps .Suffix
+    chats_in_ollama = vocab.ollama.renderer or any(name in go_template for name in (".Messages", ".System"))
+    return "chat" if vocab.chat_templates or chats_in_ollama else "completion"
 
 
 def is_bidirectional(vocab: Vocab, loaded: Loaded) -> bool:

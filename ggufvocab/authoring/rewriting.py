@@ -75,6 +75,8 @@ def fix(
     _recovered(model, output, in_place=in_place, dry_run=dry_run)
     vocab = as_vocab(model)
     target = _Target(vocab, output, in_place=in_place, dry_run=dry_run, force=force)
+    if source is not None:
+        vocab = vocab.replace(ollama=None)  # what is verified is the copy, which lacks Ollama's template
     repair = partial(repaired, vocab, session=session, unsafe=unsafe, rules=rules, allow=allowed)
     fixed, verified = (repair(), None) if source is None else _from_source(session, vocab, source, repair, allowed)
     ok = not fixed.remaining and (verified is None or verified.ok)
@@ -127,7 +129,7 @@ def edit(
         if recovered:
             return EditReport((), (), recovered)
         raise InputError("There is nothing to change.\nGive --set, --add-token or another edit.")
-    vocab = original = as_vocab(model)
+    vocab = original = as_vocab(model).replace(ollama=None)  # the copy lacks Ollama's template
     target = _Target(vocab, output, in_place=in_place, dry_run=dry_run, force=force)
     if added:
         vocab = edits.add_tokens(vocab, added, special=special, fill_padding=fill_padding, outgrow="F001" in allowed)

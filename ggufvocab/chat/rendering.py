@@ -59,6 +59,13 @@ class Prompter:
         return {"add_special": add_special, "parse_special": parse_special}
 
     def prompt(self, request: Request, *, add_special: bool, parse_special: bool) -> Prompt:
+        maker = self.renderer.vocab.ollama.prompt_maker
+        if maker and isinstance(self.renderer, Server) and request.template is None:
+            raise VocabError(
+                f"Ollama makes this model's prompts with {maker}, which ggufvocab cannot run.\n"
+                "To render the GGUF's own template, which Ollama ignores, name it: --template default, or "
+                'template="default".'
+            )
         rendering = _checked_rendering(self.renderer, request)
         for warning in (*rendering.warnings, *_request_warnings(self.renderer, request)):
             warnings.warn(warning, GGUFVocabWarning, stacklevel=3)

@@ -24,7 +24,13 @@ def read_gguf(source: Source) -> Vocab:
     if not any(key.startswith(PREFIX) for key in fields):
         raise VocabError(explain_no_tokenizer(name, fields))
     vocab = Vocab(fields, name, shards)
-    return as_ollama_loads(vocab) if is_in_ollama(vocab.source) else vocab
+    if not is_in_ollama(vocab.source):
+        return vocab
+    from ggufvocab.container.ollama_chat import ollama_chat
+    from ggufvocab.locations.ollama import chat_layers
+
+    chat = ollama_chat(chat_layers(os.fspath(source)), vocab.get("chat_template") or "")
+    return as_ollama_loads(vocab).replace(ollama=chat)
 
 
 def changed_by_ollama(vocab: Vocab) -> list[str]:

@@ -5,23 +5,73 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ggufvocab.base.messages import printable
-from ggufvocab.errors import DamagedFileError, SourceError
+from ggufvocab.errors import DamagedFileError, GGUFVocabError, SourceError
 from ggufvocab.locations.local import LocalFile, unreadable
+from ggufvocab.strings import as_text
 
 _PART = r"\w[\w.-]*"
 _NAME = re.compile(rf"(?:(?:({_PART}(?::\d+)?)/)?({_PART})/)?({_PART})(?::({_PART}))?", re.ASCII)
 # Each tree of manifests, newest first, with the folder in which it keeps models from Ollama's own library.
 _TREES = {"manifests-v2": "ollama.com", "manifests": "registry.ollama.ai"}
-_MODEL_LAYER = "application/vnd.ollama.image.model"
+_LAYER = "application/vnd.ollama.image."
 _LINUX_SERVICE_STORE = Path("/usr/share/ollama/.ollama/models")
 _MAX_MANIFEST_BYTES = 1 << 24
+_MAX_TEMPLATE_BYTES = 1 << 20
+_PULL_AGAIN = "Pull or create the model again."
+
+
+class ChatLayers(NamedTuple):
+    """What a manifest's config and layers say about chat. The last three are empty if the config lacks them."""
+
+    template: str | None  # a Go template
+    stop_words: tuple[str, ...]
+    renderer: str
+    parser: str
+    family: str
 
 
 def open_ollama(location: str) -> LocalFile:
+    """Opens the GGUF of ollama:name."""
+    store, path = _locate(location)
+    name = printable(location)
+    with _reading(path, name):
+        return LocalFile(_pulled(store, path, name)[1], name)
+
+
+def chat_layers(location: str) -> ChatLayers:
+    """Reads what Ollama keeps beside the GGUF of ollama:name. Of two layers of one kind the later wins, as there."""
+    store, path = _locate(location)
+    name = printable(location)
+    with _reading(path, name):
+        manifest, _ = _pulled(store, path, name)
+        digest = (manifest.get("config") or {}).get("digest")
+        config = (_load(_blob(store, digest)) if digest else None) or {}
+        template = None
+        parameters: dict[str, Any] = {}
+        for layer in manifest["layers"]:
+            if layer["mediaType"] in (_LAYER + "template", _LAYER + "prompt"):
+                template = _template(_blob(store, layer["digest"]), name)
+            elif layer["mediaType"] == _LAYER + "params":
+                parameters.update(_load(_blob(store, layer["digest"])) or {})
+        stop_words = parameters.get("stop") or []
+        names = [config.get(key) or "" for key in ("renderer", "parser", "model_family")]
+        if not isinstance(stop_words, list) or not all(isinstance(text, str) for text in stop_words + names):
+            raise TypeError("Ollama takes only strings here")
+        return ChatLayers(template, tuple(stop_words), *names)
+
+
+def setting(variable: str) -> str:
+    """An environment variable as Ollama reads it, without the space and the quotes around it."""
+    return os.environ.get(variable, "").strip().strip("\"'")
+
+
+def _locate(location: str) -> tuple[Path, Path]:
+    """Returns the store that has the model, and the path of its manifest."""
     name, wanted = printable(location), location.partition(":")[2].removeprefix("//")
     parsed = _NAME.fullmatch(wanted)
     if not parsed:
@@ -34,7 +84,7 @@ def open_ollama(location: str) -> LocalFile:
             for tree, own_host in _TREES.items():
                 parts = own_host if own else host, namespace or "library", model, tag or "latest"
                 if manifest := _find(store / tree, parts):
-                    return LocalFile(_weights(store, manifest, name), name)
+                    return store, manifest
         known = sorted({found for store in stores for found in _models(store)})
     except OSError as error:
         raise unreadable(f"{name} (in {printable(str(error.filename))})", error) from None
@@ -47,7 +97,7 @@ def open_ollama(location: str) -> LocalFile:
 
 
 def _stores() -> list[Path]:
-    if chosen := os.environ.get("OLLAMA_MODELS"):
+    if chosen := setting("OLLAMA_MODELS"):
         return [Path(chosen).expanduser()]
     return [Path.home() / ".ollama/models", _LINUX_SERVICE_STORE]
 
@@ -70,21 +120,52 @@ def _models(store: Path) -> Iterator[str]:
             yield f"{model}:{manifest.name}"
 
 
-def _weights(store: Path, path: Path, name: str) -> Path:
+@contextmanager
+def _reading(manifest: Path, name: str) -> Iterator[None]:
+    """Turns whatever goes wrong with a manifest, or with a blob that it names, into an error for the user."""
     try:
-        layers = [layer for manifest in _variants(store, _load(path)) for layer in manifest.get("layers") or ()]
-        blobs = [_blob(store, layer["digest"]) for layer in layers if layer["mediaType"] == _MODEL_LAYER]
+        yield
+    except GGUFVocabError:
+        raise
+    except FileNotFoundError as error:
+        raise _missing(error.filename, name) from None
+    except OSError as error:
+        raise unreadable(f"{name} (in {printable(str(error.filename))})", error) from None
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise DamagedFileError(
-            f"The manifest of {name}, {printable(str(path))}, is damaged.\nPull or create the model again."
+            f"The manifest of {name}, {printable(str(manifest))}, or a layer that it names is damaged.\n{_PULL_AGAIN}"
         ) from None
-    if not blobs:
+
+
+def _missing(blob: Path | str, name: str) -> SourceError:
+    return SourceError(f"A blob of {name}, {printable(str(blob))}, is missing.\n{_PULL_AGAIN}")
+
+
+def _pulled(store: Path, path: Path, name: str) -> tuple[Any, Path]:
+    """Returns the manifest whose GGUF is in the store, and that GGUF."""
+    models = [
+        (manifest, _blob(store, layer["digest"]))
+        for manifest in _variants(store, _load(path))
+        for layer in manifest.get("layers") or ()
+        if layer["mediaType"] == _LAYER + "model"
+    ]
+    if not models:
         raise SourceError(
             f"{name} has no GGUF in the store: it is a cloud model, or is kept as safetensors.\nPull a GGUF tag of it."
         )
-    if present := next(filter(Path.exists, blobs), None):
-        return present
-    raise SourceError(f"The blob of {name}, {printable(str(blobs[0]))}, is missing.\nPull or create the model again.")
+    for manifest, blob in models:
+        if blob.exists():
+            return manifest, blob
+    raise _missing(models[0][1], name)
+
+
+def _template(blob: Path, name: str) -> str:
+    if blob.stat().st_size > _MAX_TEMPLATE_BYTES:
+        raise SourceError(
+            f"The Go template of {name} is over the limit of {_MAX_TEMPLATE_BYTES:,} bytes.\n"
+            "Give the path of the model's blob, which `ollama show --modelfile` prints."
+        )
+    return as_text(blob.read_bytes())
 
 
 def _variants(store: Path, manifest: Any) -> Iterator[Any]:

@@ -250,7 +250,9 @@ def test_rule(case):
 
 def test_every_rule_has_a_case_and_a_code_of_its_own():
     """The rules on rows need weights, and have their cases in test_rows.py. Those on builds are in test_builds.py."""
-    assert sorted({case.code for case in CASES}) == sorted(rule.code for rule in RULES if rule.code[0] not in "RV")
+    in_ollamas_store = {f"O00{number}" for number in range(2, 8)}  # these have theirs in test_ollama_chat.py
+    tested = {case.code for case in CASES} | in_ollamas_store
+    assert sorted(tested) == sorted(rule.code for rule in RULES if rule.code[0] not in "RV")
 
 
 @pytest.mark.parametrize("vocab", [SPM, UGM, BPE, WPM, TAGGED, *map(ggufvocab.read, sorted(FIXTURES.glob("*.gguf")))])

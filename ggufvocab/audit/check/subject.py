@@ -19,6 +19,7 @@ from ggufvocab.chat.jobs import Rendering, TemplateOutline
 from ggufvocab.chat.samples import PLAIN, SAMPLES, Sample
 from ggufvocab.chat.sandbox import MAX_AUDIT_TEMPLATES
 from ggufvocab.chat.server import Server
+from ggufvocab.container.go_template import GoTemplate
 from ggufvocab.container.shards import read_shard
 from ggufvocab.diagnostics import Diagnostic, Kind
 from ggufvocab.dialects.runtime import UNKNOWN_MODEL
@@ -27,7 +28,7 @@ from ggufvocab.showing import quoted_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import TokenType
 from ggufvocab.upstream import newest
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, with_templates
 
 # The other models are rare, and their data looks like that of these.
 _JUDGED = {"llama", "t5", "bert", "gpt2", "gemma4"}
@@ -248,7 +249,30 @@ class Subject:
 
     @cached_property
     def trials(self) -> Trials:
-        return Trials(self.session.server(self.vocab))
+        """The file's chat templates on trial. There are none where Ollama makes the prompt without them."""
+        vocab = self.vocab
+        if vocab.ollama.prompt_maker:
+            vocab = with_templates(vocab, dict.fromkeys(vocab.chat_templates))
+        return Trials(self.session.server(vocab))
+
+    @property
+    def templates(self) -> Mapping[str, str]:
+        """The file's chat templates, unless Ollama makes the prompt without them."""
+        return {} if self.vocab.ollama.prompt_maker else self.vocab.chat_templates
+
+    @cached_property
+    def go_template(self) -> GoTemplate | None:
+        """The Go template, if Ollama makes the prompt with it and it can be read."""
+        chat = self.vocab.ollama
+        try:
+            return GoTemplate(chat.template or "") if chat.prompt == "template" else None
+        except ValueError:
+            return None
+
+    @cached_property
+    def go_text(self) -> bytes:
+        """All that `go_template` can write of its own."""
+        return as_bytes(self.go_template.written()) if self.go_template else b""
 
     @cached_property
     def prompt(self) -> bytes | None:

@@ -58,7 +58,7 @@ class FileGroup:
         """All but the rows that the verdict rests on. The fingerprint stands for keys outside the tokenizer's."""
         vocab = self.vocab
         fields = _tokenizer_fields(vocab)
-        model = self.references, vocab.get("architecture"), vocab.embedding_rows
+        model = self.references, vocab.get("architecture"), vocab.embedding_rows, vocab.ollama
         findings = report_on(Subject(self.session, vocab), TOKENIZER_RULES).findings
         return (
             fields,

@@ -24,6 +24,7 @@ from ggufvocab.audit.verify.impact import (
     group_named,
     sample,
 )
+from ggufvocab.audit.verify.ollama import without_conversations
 from ggufvocab.audit.verify.phases import Options, Outcome, Phases
 from ggufvocab.audit.verify.proving import attempt_proof, in_light_of
 from ggufvocab.audit.verify.rows import judge_rows
@@ -130,6 +131,11 @@ class AgainstSource(Phases):
     def conversations(self, known: Sequence[Diagnostic]) -> list[Diagnostic]:
         """The `known` differences, and those that conversations show."""
         options = self.options
+        if self.file.ollama.prompt_maker:
+            was_asked = bool(options.conversations or options.server)
+            found, unchecked = without_conversations(self.session, self.file, self.original, known, was_asked=was_asked)
+            self.unchecked += unchecked
+            return found
         found, measures, unchecked = against_source(
             known, self.experiments, self.labels_of, options.conversations, options.server
         )
@@ -227,7 +233,7 @@ def ordinary_effect(file: Vocab, original: Vocab) -> str | None:
             wrong,
         )
     if original.chat_templates:
-        phases = AgainstSource(session, file, source, Options())
+        phases = AgainstSource(session, file.replace(ollama=None), source, Options())
         found += phases.conversations(())
         measures += phases.measures
     verdict, summary, _ = decide(found, measures, Allow(), DEFAULT_TOLERANCE)

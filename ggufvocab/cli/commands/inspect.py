@@ -13,7 +13,7 @@ import numpy as np
 from ggufvocab.audit.builds import OldestBuild, oldest_build
 from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.purpose import ONLY_READS_TEXT, context_length_of, describes_model, pooling_of, purpose_of
-from ggufvocab.base.messages import counted, json_text, printable, quoted
+from ggufvocab.base.messages import counted, first_few, json_text, printable, quoted
 from ggufvocab.cli.options import json_option, output_file
 from ggufvocab.cli.output import echo, json_number, print_json, print_text
 from ggufvocab.container import changed_by_ollama
@@ -23,11 +23,12 @@ from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.fields import Field, ValueType
 from ggufvocab.formats.reading import read
 from ggufvocab.locations.atomic import new_files
+from ggufvocab.locations.opening import is_in_ollama
 from ggufvocab.recipe.normalize import Charsmap
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import type_name
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import OllamaChat, Vocab
 
 _ORIGINS = {
     "file": "from the file",
@@ -120,9 +121,33 @@ def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:
         "runtime": loaded.runtime.name,
         "oldest_build": asdict(oldest_build(vocab, loaded)),
         "ollama_changes": changed_by_ollama(vocab),
+        "ollama_chat": _ollama_chat(vocab),
         "refusals": [json_text(refusal.cause) for refusal in loaded.refusals],
         "warnings": list(map(json_text, _warnings(vocab, loaded))),
     }
+
+
+def _ollama_chat(vocab: Vocab) -> dict[str, Any] | None:
+    if not is_in_ollama(vocab.source):
+        return None
+    chat = vocab.ollama
+    return {
+        "prompt": chat.prompt,
+        "renderer": chat.renderer and json_text(chat.renderer),
+        "template": chat.template and json_text(chat.template),
+        "stop_words": list(map(json_text, chat.stop_words)),
+    }
+
+
+def _ollama_rows(chat: OllamaChat) -> Iterator[tuple[str, str]]:
+    if chat.prompt_maker:
+        yield "Prompt", f"made by Ollama with {chat.prompt_maker}; it ignores any template in the GGUF"
+    else:
+        yield "Prompt", "made by llama.cpp, with the GGUF's template"
+    if chat.template is not None:
+        unused = "" if chat.prompt == "template" else ", unused"
+        yield "Go template", f"{quoted(chat.template, limit=200)} ({len(chat.template):,} characters{unused})"
+    yield "Stop words", first_few(chat.stop_words, quoted, most=20) or "none"
 
 
 def _warnings(vocab: Vocab, loaded: Loaded) -> Iterator[str]:
@@ -172,6 +197,8 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
     yield "Charsmap", f"{len(vocab.charsmap):,} bytes{ignored}" if vocab.charsmap else "none"
     templates = (f"{_word(name)} ({len(text):,} characters)" for name, text in vocab.chat_templates.items())
     yield "Templates", ", ".join(templates) or "none"
+    if summary["ollama_chat"]:
+        yield from _ollama_rows(vocab.ollama)
     yield "Embedding", _embedding(vocab)
     yield "Fingerprint", summary["fingerprint"]
     yield "Runtime", loaded.runtime.title

@@ -79,7 +79,9 @@ def bos_never_added(subject: Subject) -> Iterator[Diagnostic]:
         return
     if role_text(loaded, "bos") in ("<s>", "<bos>", "<|begin_of_text|>"):
         token, key = loaded.special_ids["bos"], KEYS["add_bos"].name
-        if not subject.vocab.chat_templates or (subject.prompt and token not in subject.specials_in(subject.prompt)):
+        has_template = subject.vocab.chat_templates or subject.vocab.ollama.prompt_maker
+        written = subject.prompt or subject.go_text
+        if not has_template or (written and token not in subject.specials_in(written)):
             cause = f"{key} is off and no chat template writes BOS, so prompts lack {subject.name([token])}."
             advice = "Turn it on, unless the model was trained without BOS."
             yield Diagnostic(cause, advice, repair=setting(add_bos=True), ids=[token], key=key)

@@ -28,7 +28,7 @@ def marker_typed_normal(subject: Subject) -> Iterator[Diagnostic]:
     names the token.
     """
     vocab = subject.vocab
-    source = as_bytes("\n".join(vocab.chat_templates.values())) + (subject.prompt or b"")
+    source = subject.go_text or as_bytes("\n".join(vocab.chat_templates.values())) + (subject.prompt or b"")
     in_template = {vocab.id_of(text) for text in set(MARKER.findall(source))}
     roles = set(vocab.special_ids.values())
     groups: dict[tuple[bool, bool, TokenType], list[int]] = {}

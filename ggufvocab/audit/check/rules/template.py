@@ -16,7 +16,6 @@ from ggufvocab.chat.sandbox import MAX_AUDIT_TEMPLATES
 from ggufvocab.chat.transformers import Transformers
 from ggufvocab.diagnostics import Diagnostic, Severity
 from ggufvocab.fields import KEYS, Field, ValueType
-from ggufvocab.locations.opening import is_in_ollama
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.vocab import template_key
 
@@ -46,7 +45,7 @@ def template_broken(subject: Subject) -> Iterator[Diagnostic]:
             yield Diagnostic(
                 f"{printable(key)} {fault}, so chat fails: {printable(rendering.text)}.", _REPLACE, key=key
             )
-    if (count := len(subject.vocab.chat_templates)) > MAX_AUDIT_TEMPLATES:
+    if (count := len(subject.templates)) > MAX_AUDIT_TEMPLATES:
         cause = f"The file has {count:,} chat templates, and only {MAX_AUDIT_TEMPLATES} were tried."
         yield Diagnostic(cause, "Remove those that no program asks for.", severity="warning")
     plain = trials.of(PLAIN)
@@ -304,7 +303,7 @@ def template_starts_with_bom(subject: Subject) -> Iterator[Diagnostic]:
     An editor put it at the start of the file that the template came from. It is invisible, and puts stray tokens at
     the start of every prompt. The repair removes it.
     """
-    for name, source in subject.vocab.chat_templates.items():
+    for name, source in subject.templates.items():
         if source.startswith("\ufeff"):
             key = template_key(name)
             repair = storing(key, Field(ValueType.STRING, source.lstrip("\ufeff")))
@@ -320,7 +319,7 @@ def chat_model_without_template(subject: Subject) -> Iterator[Diagnostic]:
     if the vocabulary has ChatML's markers, since that is then likely the model's own form.
     """
     vocab = subject.vocab
-    if purpose_of(vocab, subject.loaded) != "completion" or is_in_ollama(vocab.source):
+    if purpose_of(vocab, subject.loaded) != "completion" or vocab.ollama.prompt_maker:
         return
     for key in "general.finetune", KEYS["name"].name:
         label = vocab.metadata.get(key)
