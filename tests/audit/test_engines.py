@@ -193,8 +193,17 @@ def test_one_line_of_the_corpus_can_decide_the_dialect():
     real = tokenizers.Tokenizer.from_str(source("bpe"))
     real.add_tokens(added)
     vocab = ggufvocab.read(BPE).add_tokens(added)
+    assert ggufvocab.verify(vocab, against=lambda text: real.encode(text).ids).results[0].dialect == "llama.cpp"
     report = ggufvocab.verify(vocab, against=lambda text: real.encode(text).ids, corpus=["xyzzy-plugh-and-more"])
     assert (report.ok, report.results[0].dialect) == (True, "hf")
+
+
+def test_one_fault_of_an_older_release_is_no_excuse():
+    """b9222 lower-cases a cased vocabulary too, but it differs from this engine in other ways."""
+    cased = ggufvocab.read(WORDPIECE).replace(lowercase=False)
+    report = ggufvocab.verify(cased, against=ggufvocab.Tokenizer(WORDPIECE).encode, dialect="llama.cpp")
+    assert not report.ok and "lowercase" in kinds_in(report)
+    assert {difference.blame for difference in report.differences} == {"unexplained"}
 
 
 def test_long_rows_are_shown_where_they_part():

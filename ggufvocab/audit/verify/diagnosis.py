@@ -6,6 +6,7 @@ still on every text where it did before. So one that fits a single text by chanc
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from itertools import combinations
 
@@ -17,6 +18,7 @@ from ggufvocab.audit.verify.experiments import NOTHING, Case, Experiments, Swap,
 from ggufvocab.audit.verify.mistakes import Answers, Encoder, Mistake, Mistakes
 from ggufvocab.audit.verify.texts import ProbeRun, Witness
 from ggufvocab.diagnostics import Diagnostic, joined
+from ggufvocab.recipe.simplify import simplified
 from ggufvocab.vocab import Vocab
 
 Planted = tuple[Mistake, ...]
@@ -36,15 +38,29 @@ class Diagnosis(Experiments):
     @cached_property
     def mistakes(self) -> dict[Swap, Mistake]:
         """The engine's mistakes, by the swap under which the texts that need each are counted."""
-        return {Swap("unexplained", f"mistake {at}"): mistake for at, mistake in enumerate(self._search())}
+        found = () if self._is_older_release else self._search()
+        return {Swap("unexplained", f"mistake {at}"): mistake for at, mistake in enumerate(found)}
 
     def explain_reference(self, cases: list[Case]) -> Iterator[tuple[Swaps, list[Case]]]:
-        """Groups the cases by the mistakes that account for them, or else by the older release that does."""
+        """Groups the cases by what accounts for them: the older release that the engine is, or else its mistakes."""
+        if cases and self._is_older_release:
+            yield from super().explain_reference(cases)
+            return
         groups: dict[Swaps, list[Case]] = defaultdict(list)
         for case in cases:
             groups[self._needed(case)].append(case)
-        yield from super().explain_reference(groups.pop(NOTHING, []))
         yield from groups.items()
+
+    @cached_property
+    def _is_older_release(self) -> bool:
+        """Whether an older release gives all of the engine's ids. Sharing one fault with it excuses nothing."""
+        if self._fits((), self._answers):
+            return False
+        for recipe in self._other_releases.values():
+            encode = self._usual.encoder(replace(self._usual.right, recipe=simplified(recipe)))
+            if all(encode(text) == ids for text, ids in self._answers.items()):
+                return True
+        return False
 
     def _needed(self, case: Case) -> Swaps:
         """Those of the engine's mistakes that it takes to give its ids for one text. `NOTHING` if they do not."""
@@ -74,9 +90,6 @@ class Diagnosis(Experiments):
         """Adds the mistake that accounts for the most texts until none is left, and drops those made needless."""
         planted: Planted = ()
         wrong = self._wrong(planted, self._answers)
-        cases = [Case(number, text, self._answers[text]) for number, text in enumerate(wrong)]
-        if all(swaps for swaps, _ in super().explain_reference(cases)):  # it is just an older release of its library
-            return planted
         while wrong and len(planted) < _MOST_MISTAKES and (better := self._improved(planted, wrong)):
             planted, wrong = better
         for mistake in planted:
