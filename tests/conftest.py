@@ -14,7 +14,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+os.environ["TRANSFORMERS_VERBOSITY"] = "warning"  # as the command sets it
 
 
 def pytest_addoption(parser):

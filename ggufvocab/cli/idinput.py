@@ -6,10 +6,8 @@ import warnings
 from collections.abc import Iterator
 
 from ggufvocab.base.messages import quoted
+from ggufvocab.chat.reading import CODE_FENCE
 from ggufvocab.errors import GGUFVocabWarning, InputError
-
-# A line that opens or closes a block of code in Markdown.
-CODE_FENCE = re.compile(r"^[ \t]*(?:`{3,}|~{3,})[\w-]*[ \t\r]*$", re.MULTILINE)
 
 # Ours, transformers' and llama-server's.
 _JSON_KEYS = ("ids", "input_ids", "tokens")

@@ -1,6 +1,7 @@
 """The verdict goes by what happens to the model's input and to its stopping, whoever is to blame."""
 
 import json
+import shutil
 
 import pytest
 from families import family
@@ -9,13 +10,17 @@ from support import FIXTURES, auto_tokenizer, fixture, hub, llama_cpp_pinned, ru
 
 import ggufvocab
 from ggufvocab import verify
+from ggufvocab.audit.references import chatting
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.audit.verify.impact import LANGUAGES, sample
 from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.errors import InputError
 from ggufvocab.fields import KEYS, Field, Key, ValueType, role_key
+from ggufvocab.upstream import newest
+from ggufvocab.upstream.release import digest_of
 
 BPE, SPM = fixture("bpe"), fixture("spm")
+CONFIG = "tokenizer_config.json"
 HI = [{"role": "user", "content": "Hi"}]
 
 
@@ -210,6 +215,37 @@ def test_tokenizer_json_outranks_the_pipeline_of_a_class(tmp_path):
     assert right.safe and not any(found.share for found in right.impact)
     ggufvocab.fix(BPE, tmp_path / "fixed.gguf", source=folder, unsafe=True)
     assert verify(tmp_path / "fixed.gguf", against=folder).safe
+
+
+def test_the_verdict_is_for_the_runtime_that_is_named(tmp_path):
+    """b9222 lower-cases every WordPiece text, as tests/dialects/test_older_release.py shows of the real one."""
+    folder = shutil.copytree(FIXTURES / "wordpiece", tmp_path / "cased")
+    document, settings = (json.loads((folder / name).read_bytes()) for name in ("tokenizer.json", CONFIG))
+    document["normalizer"]["lowercase"] = settings["do_lower_case"] = False
+    (folder / "tokenizer.json").write_text(json.dumps(document))
+    (folder / CONFIG).write_text(json.dumps(settings))
+    ggufvocab.convert(folder, tmp_path / "cased.gguf")
+    latest, older = (verify(tmp_path / "cased.gguf", against=folder, runtime=name) for name in (None, "b9222"))
+    assert (latest.safe, latest.runtime, latest.oldest_build.build) == (True, "llama.cpp@f5e6915", 9594)
+    assert (older.safe, older.undecided, older.runtime) == (False, False, "llama.cpp@b9222")
+    assert impact(older, "en").share > 0.5 and "unexplained" not in {found.blame for found in older.differences}
+
+
+def test_a_name_or_a_key_that_may_be_newer_than_we_are_leaves_it_in_doubt():
+    key = {"tokenizer.ggml.normalizer.nfkc": Field(ValueType.BOOL, True)}
+    for vocab in BPE.replace(pre="qwen9"), BPE.replace_fields(key):
+        report = verify(vocab, against=FIXTURES / "bpe")
+        assert report.undecided and "newer" in report.summary
+    assert not verify(BPE.replace(pre="GPT-2"), against=FIXTURES / "bpe").undecided
+    assert not verify(BPE.replace(pre="qwen9", merges=BPE.merges[1:]), against=FIXTURES / "bpe").undecided
+
+
+def test_a_template_that_the_converter_replaces_is_no_fault_in_that_model_alone(monkeypatch):
+    template = "Listen. " + CHATML
+    release = newest()._replace(converter_templates={digest_of(template): "Toy-ASR"})
+    monkeypatch.setattr(chatting, "newest", lambda: release)
+    assert verify(BPE.replace(chat_template=template, name="Toy Asr 1B"), against=FIXTURES / "bpe").safe
+    assert not verify(BPE.replace(chat_template=template, name="Toy 1B"), against=FIXTURES / "bpe").safe
 
 
 def _changed(vocab, key):

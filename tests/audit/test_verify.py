@@ -8,6 +8,7 @@ import shutil
 import numpy as np
 import pytest
 import sentencepiece
+from parity import EXHAUSTIVE
 from support import FIXTURES, auto_tokenizer, fixture, llama_cpp_pinned, llama_cpp_release, open_reference
 
 import ggufvocab
@@ -89,13 +90,15 @@ def mutations(vocab, rng):
     yield vocab.replace(**{flag: not vocab.get(flag)}), flag, flag
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(4 if EXHAUSTIVE else 1))
 @pytest.mark.parametrize("name", SOURCES)
 def test_any_one_change_is_named(name, seed):
     for mutant, kind, words in mutations(fixture(name), random.Random(f"{name}{seed}")):
         report = verify(mutant, against=FIXTURES / SOURCES[name])
         (fault,) = blamed(report, "file")
-        assert (fault.kind, report.ok, blamed(report, "unexplained")) == (kind, False, [])
+        assert (fault.kind, blamed(report, "unexplained")) == (kind, [])
+        # llama.cpp reads some roles and flags for nothing. test_verdict_property.py holds that to the real one.
+        assert not report.ok or (kind in ("special-id", "add_bos", "add_eos") and fault.text is None)
         assert words in fault.cause
 
 
@@ -188,7 +191,7 @@ def test_the_share_of_the_corpus(tmp_path):
     (tmp_path / "corpus.txt").write_bytes("\ufeffthe\r\nthe ﬁne\nthe\nthe\n".encode())
     vocab = fixture("unigram").replace(charsmap=None)
     report = verify(vocab, against=FIXTURES / "unigram.model", corpus=tmp_path / "corpus.txt")
-    assert "25.00% of the corpus (1 of 4 lines)" in report.summary
+    assert "25% of your corpus's lines" in report.summary and "1 of the corpus's 4 lines" in report.summary
     assert blamed(report, "file")[0].corpus_count == 1
 
 
@@ -225,7 +228,7 @@ def test_a_step_that_no_dialect_runs_is_found_by_leaving_it_out(tmp_path, source
         in causes
     )
     assert any(cause.endswith('GGUF cannot store the normalizer "NFKC".') for cause in causes)
-    assert not report.ok and not report.safe and "plain English" in report.summary
+    assert not report.ok and not report.safe and "of English texts" in report.summary
 
 
 def test_scores_on_another_scale_are_no_fault_but_flat_ones_are(tmp_path):
@@ -251,14 +254,14 @@ def test_a_file_that_follows_the_json_which_auto_tokenizer_ignores(tmp_path):
     config.write_text(config.read_text().replace("TokenizersBackend", "GPT2Tokenizer"))
     vocab = fixture("bpe").replace(pre="smollm")
     report = verify(vocab, against=folder)
-    assert report.safe and [one.kind for one in blamed(report, "reference")] == ["pre"]
+    assert report.safe and [one.kind for one in blamed(report, "reference")] == ["source-warning"]
     assert verify(vocab, against=folder / "tokenizer.json").results[0].probes == 0
     assert not verify(vocab.replace(pre="qwen2"), against=folder).ok
 
 
 def test_a_faithful_file_is_not_safe_for_a_corpus_that_mostly_differs():
-    for corpus, safe in (["a\x0cb", "the", "the"], True), (["a\x0cb", "c\x0cd", "the"], False):
-        report = verify(fixture("wordpiece"), against=FIXTURES / "wordpiece", corpus=corpus)
+    for corpus, safe in (["a\x0cb", *["the"] * 19], True), (["a\x0cb", "c\x0cd", "the"], False):
+        report = verify(fixture("wordpiece"), against=FIXTURES / "wordpiece", corpus=corpus, fail_on="blame")
         assert (report.ok, report.safe) == (True, safe)
 
 

@@ -9,7 +9,6 @@ from parity import CORPUS, EXHAUSTIVE, assert_same, corpus
 
 import ggufvocab
 from ggufvocab import Tokenizer, verify
-from ggufvocab.audit.references import libraries
 from ggufvocab.authoring.convert import convert
 from ggufvocab.authoring.fix import fix
 from ggufvocab.errors import GGUFVocabWarning
@@ -17,7 +16,7 @@ from ggufvocab.formats.hf import auto as huggingface
 
 # The kinds that are blamed on the source, and the ids at which it stops.
 FAMILIES = {
-    "smollm2": ({"pre"}, (2,)),
+    "smollm2": (set(), (2,)),
     "qwen3": (set(), (151645,)),
     "deepseek-v3": ({"add_bos"}, (1,)),
     "llama3.1": ({"clean_spaces"}, (128001, 128008, 128009)),
@@ -33,10 +32,9 @@ def on_first(count):
 @pytest.fixture(scope="module")
 def source(name):
     """The folder. AutoTokenizer loads it once for all tests of a family."""
-    once = cache(huggingface.read_auto)
     with pytest.MonkeyPatch.context() as patch:
-        for module in huggingface, libraries:
-            patch.setattr(module, "read_auto", once)
+        if name != "smollm2":  # its tokenizer is changed once it is loaded, to follow tokenizer.json
+            patch.setattr(huggingface, "read_auto", cache(huggingface.read_auto))
         yield str(family(name) / "source")
 
 

@@ -31,7 +31,7 @@ def kinds(report, blame):
     ],
 )
 def test_against_auto_tokenizer(shared, corpus, model, source, file, unstored):
-    report = verify(shared / f"models/{model}.gguf", against=hf_source(source), corpus=corpus)
+    report = verify(shared / f"models/{model}.gguf", against=hf_source(source), corpus=corpus, fail_on="blame")
     assert (kinds(report, "file"), kinds(report, "format"), kinds(report, "unexplained")) == (file, unstored, set())
     assert report.ok == (not file)
     for difference in report.differences:
@@ -77,7 +77,7 @@ def test_each_trainer_option(shared, corpus, model, blame, kind):
     assert any(kind in found for found in kinds(report, blame))
     assert not kinds(report, "unexplained")
     assert ("llama.cpp aborts" in report.summary) == (model == "bpe-no-bytes")
-    assert report.safe == (model in ("ugm-bytes", "ugm-identity", "ugm-keep-ws"))
+    assert report.safe == (model in ("ugm-identity", "ugm-keep-ws"))
 
 
 def test_a_runtime_difference_behind_a_fault_is_shown_with_the_fault_fixed(shared):

@@ -76,15 +76,14 @@ def test_a_placeholder_among_the_stops_is_no_alarm(tmp_path):
     assert ([one.kind for one in found(report, stage="stop")], report.safe) == (["idle-stop"], True)
 
 
-def test_online_each_file_is_looked_up_once_and_an_absent_one_is_no_warning(monkeypatch):
-    import huggingface_hub
+def test_online_a_file_is_looked_up_at_most_once_and_an_absent_one_is_no_warning(monkeypatch):
+    from ggufvocab.locations import hub as the_hub
 
-    name, asked, download = hub("bert-base-uncased"), [], huggingface_hub.hf_hub_download
-    auto_tokenizer(name)  # so that transformers has taken its own reference to the function
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *place: asked.append(place[1]) or download(*place))
+    name, asked, download = hub("bert-base-uncased"), [], the_hub.hf_hub_download
+    monkeypatch.setattr(the_hub, "hf_hub_download", lambda *place: asked.append(place[1]) or download(*place))
     facts = read_source(name).facts
     assert facts.warnings == facts.unread == ()
-    assert "generation_config.json" in asked and len(asked) == len(set(asked))
+    assert len(asked) == len(set(asked))  # what the cache knows is not asked for at all
 
 
 def test_a_wrong_eos_is_one_fault(tmp_path):
@@ -175,16 +174,17 @@ def test_a_template_that_only_the_processor_has(tmp_path, file):
 @pytest.mark.parametrize(
     ("name", "values", "contents"),
     [
-        ("add_bos", (True, False), {"settings": {"add_bos_token": True}}),
-        ("add_eos", (True, False), {"settings": {"add_eos_token": True}}),
+        ("add_bos", (True, False), {"settings": {"add_bos_token": True, "chat_template": None}}),
+        ("add_eos", (True, False), {"settings": {"add_eos_token": True, "chat_template": None}}),
         ("clean_spaces", (True, False), {"settings": {"clean_up_tokenization_spaces": True}}),
         ("chat_template", (CHATML, "Hi" + CHATML), {"chat_template": {"chat_template": "Hi" + CHATML}}),
     ],
 )
 def test_either_reading_of_a_source_in_doubt_is_right(tmp_path, file, name, values, contents):
     against = source(tmp_path, **contents) / file
+    vocab = BPE.replace(chat_template=None) if name in ("add_bos", "add_eos") else BPE  # a template would settle it
     for value in values:
-        changes, report = fixed(BPE.replace(**{name: value}), against, tmp_path)
+        changes, report = fixed(vocab.replace(**{name: value}), against, tmp_path)
         assert (changes, report.ok, report.safe, report.results[0].probes) == ([], True, True, 0)
         assert [one.kind for one in found(report, blame="reference")] == [name]
     with pytest.warns(GGUFVocabWarning, match="The output has"):
@@ -197,8 +197,10 @@ def test_a_bos_that_only_the_post_processor_adds_may_be_left_out(tmp_path):
     adding["special_tokens"] = {"b": {"id": "b", "ids": [597], "tokens": ["<|endoftext|>"]}}
     folder = source(tmp_path, steps={"post_processor": adding}, settings={"add_bos_token": False})
     assert verify(BPE, against=folder).safe
-    agreeing = source(tmp_path / "other", steps={"post_processor": adding}, settings={"add_bos_token": True})
-    assert [one.kind for one in found(verify(BPE, against=agreeing), blame="file")] == ["add_bos"]
+    settings = {"add_bos_token": True, "chat_template": None}
+    agreeing = source(tmp_path / "other", steps={"post_processor": adding}, settings=settings)
+    report = verify(BPE.replace(chat_template=None), against=agreeing)
+    assert [one.kind for one in found(report, blame="file")] == ["add_bos"]
 
 
 def test_the_warning_on_mistrals_pattern_is_passed_on(tmp_path):
@@ -211,7 +213,7 @@ def test_the_warning_on_mistrals_pattern_is_passed_on(tmp_path):
         convert(folder, tmp_path / "out.gguf", pre="tekken")
     assert any("fix_mistral_regex" in str(one.message) for one in caught)
     report = verify(tmp_path / "out.gguf", against=folder)
-    assert report.ok and {one.kind for one in found(report, blame="reference")} == {"pre", "source-warning"}
+    assert report.ok and {one.kind for one in found(report, blame="reference")} == {"source-warning"}
 
 
 @pytest.mark.parametrize(("model_type", "disputed"), [("mistral3", [("pre", "tekken")]), ("deepseek_v3", [])])

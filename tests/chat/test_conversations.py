@@ -45,13 +45,13 @@ def chat_kinds(report):
         (CHATML, [], True),
         ("{{ date_string | default('26 Jul 2024') }} {{ strftime_now('%A %H:%M:%S') }}" + CHATML, [], True),
         (THINKING, ["chat-thinking"], True),
-        ("{{ tools[0] if tools }}" + CHATML, ["chat-engine"], True),
+        ("{{ tools[0] if tools }}" + CHATML, ["chat-engine"], False),
         (
             CHATML.replace(
                 "{% for message in messages %}", "{% for message in messages if message.role != 'system' %}"
             ),
             ["chat-messages"],
-            True,
+            False,
         ),
         ("{{ 1.5 | round if tools }}" + CHATML, ["chat-refused"], False),
         ("{% raw %}{% endraw %}" + CHATML, ["chat-refused"], False),

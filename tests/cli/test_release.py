@@ -248,16 +248,16 @@ MUTATIONS = [
 SOURCES = {"spm": "spm.model", "unigram": "unigram.model", "bpe": "bpe", "wordpiece": "wordpiece"}
 
 
-def assert_commands_agree(model, source):
+def assert_commands_agree(model, source, *options):
     """Returns whether there was anything to repair."""
-    first = run("verify", model, "--against", source, "--fail-on", "unsafe")
+    first = run("verify", model, "--against", source, *options)
     if first.exit_code == 0:
         assert not commands(first.stdout)
         return False
     [command] = commands(first.stdout)
     fixed = run(*command)
     assert fixed.exit_code == 0, fixed.stdout
-    assert run("verify", "fixed.gguf", "--against", source, "--fail-on", "unsafe").exit_code == 0
+    assert run("verify", "fixed.gguf", "--against", source, *options).exit_code == 0
     assert run("check", "fixed.gguf").exit_code == 0
     assert not ggufvocab.fix("fixed.gguf", unsafe=True, dry_run=True).changes
     return True
@@ -316,7 +316,8 @@ def test_a_source_overrules_a_warning_whose_repair_verify_would_undo(code):
     vocab = ODD_SOURCES[code]()
     ggufvocab.convert(vocab, "source")
     assert {one.reason for one in ggufvocab.fix(vocab, "guessed.gguf", unsafe=True).changes} == {code}
-    assert assert_commands_agree("guessed.gguf", "source")
+    # With no charsmap to make a space of it, only Hugging Face ends a word at a line break.
+    assert assert_commands_agree("guessed.gguf", "source", *(["--allow", "any-whitespace"] if code == "A006" else []))
     undoes_nothing(code, "info")
 
 

@@ -49,7 +49,7 @@ def test_strict_fails_on_what_llama_cpp_does():
 
 def test_a_fault_exits_1_and_tokens_stay_text(faulty):
     result = run("verify", faulty, "--against", SOURCE)
-    assert result.exit_code == 1 and "Not safe to ship: the file has 2 faults" in result.stdout
+    assert result.exit_code == 1 and "The report lists 2 faults in all." in " ".join(result.stdout.split())
     assert "\\x1b[31m[bold]:600" in result.stdout and "\x1b" not in result.stdout
 
 

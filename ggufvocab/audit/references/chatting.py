@@ -1,5 +1,6 @@
 """A chat model gets conversations, so its template, and not its tokenizer, says whether BOS and EOS are added."""
 
+import re
 from dataclasses import replace
 
 from ggufvocab.audit.compare.encoders import with_pooled_token
@@ -10,13 +11,30 @@ from ggufvocab.chat.renderer import role_text
 from ggufvocab.chat.samples import FIRST
 from ggufvocab.chat.transformers import Transformers
 from ggufvocab.dialects import HF
+from ggufvocab.upstream import newest
+from ggufvocab.upstream.release import digest_of
 from ggufvocab.vocab import Vocab, with_warnings
 
 
 def as_prompted(session: Session, file: Vocab, source: SourceReference) -> SourceReference:
     """The source as a reference, with the flags that `with_prompt_flags` gives it."""
-    original = with_prompt_flags(session, file, source.vocab)
+    original = with_prompt_flags(session, file, _with_converters_template(file, source.vocab))
     return source if original is source.vocab else source.with_vocab(original)
+
+
+def _with_converters_template(file: Vocab, original: Vocab) -> Vocab:
+    """The source's data, with the file's chat template if llama.cpp's converter puts that there on purpose."""
+    template = file.chat_templates.get("default", "")
+    model = newest().converter_templates.get(digest_of(template))
+    # One model's replacement is a fault in any other model's file.
+    if model is None or _plain(model) not in _plain(f"{file.get('name')} {original.source}"):
+        return original
+    note = f"The file has the chat template that llama.cpp's converter writes for {model}, in place of the source's."
+    return with_warnings(original.replace(chat_template=template), note)
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def with_prompt_flags(session: Session, file: Vocab, original: Vocab) -> Vocab:

@@ -206,6 +206,7 @@ def _overview(report: Verification) -> list[tuple[str, str]]:
     """A label and a finding for the data, for each dialect and for the proof."""
     rows = []
     if report.data_differences is not None:
+        rows += [("runtime", report.runtime.replace("@", " ")), ("oldest build", str(report.oldest_build))]
         found = counted(report.data_differences, "difference") if report.data_differences else "equal"
         save = f", save {listed(report.uncompared)}" if report.uncompared else ""
         rows.append(("data", f"{found} ({counted(report.tokens, 'token')} and all settings compared{save})"))

@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from ggufvocab.audit.check.checker import diagnose
 from ggufvocab.audit.check.confirming import confirmed
 from ggufvocab.audit.check.rules import TOKENIZER_RULES
+from ggufvocab.audit.check.rules.builds import MAYBE_NEWER
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
 from ggufvocab.diagnostics import Diagnostic, with_repairs
-from ggufvocab.dialects.runtime import Loaded
+from ggufvocab.dialects.runtime import UNKNOWN_MODEL, UNKNOWN_PRE, Loaded
 from ggufvocab.vocab import Vocab
 
 _FLAG_RULES = ("B001", "B002", "B003", "B006")
@@ -56,11 +57,22 @@ def unchecked_settings(uncompared: Sequence[str]) -> list[str]:
     return [f"These were not compared with the source: {'; '.join(topics)}."] if topics else []
 
 
+def may_be_newer(session: Session, file: Vocab) -> Diagnostic | None:
+    """The finding that says so, if the runtime refuses the file only for a name that a newer build may know."""
+    refusals = session.load(file).refusals
+    if not refusals or any(refusal.kind not in (UNKNOWN_PRE, UNKNOWN_MODEL) for refusal in refusals):
+        return None
+    rules = [rule for rule in TOKENIZER_RULES if rule.code in MAYBE_NEWER]
+    keys = {refusal.key for refusal in refusals}
+    findings = [found for found in diagnose(Subject(session, file), rules) if found.key in keys]
+    return findings[0] if findings and all(found.severity == "warning" for found in findings) else None
+
+
 def own_findings(
     session: Session, file: Vocab, original: Vocab, faults: Sequence[Diagnostic], uncompared: Sequence[str]
 ) -> list[Diagnostic]:
     """The errors of `check`, save those that merely follow from the `faults` that the comparison has found."""
-    strict = ("F", *(code for name in uncompared for code in _SILENCES[name][1]))
+    strict = ("F", *MAYBE_NEWER, *(code for name in uncompared for code in _SILENCES[name][1]))
 
     def grave_in(subject: Subject) -> list[Diagnostic]:
         return [

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import get_args
 
 from ggufvocab.audit.allow import Allow
+from ggufvocab.audit.builds import oldest_build
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.purpose import purpose_of
@@ -31,6 +32,7 @@ from ggufvocab.base.messages import quoted
 from ggufvocab.chat.samples import Sample
 from ggufvocab.container.rows import RowChoice
 from ggufvocab.diagnostics import Diagnostic
+from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import InputError
 from ggufvocab.formats.files import read_lines
@@ -50,6 +52,7 @@ class Options:
     rows: RowChoice = "sample"
     fail_on: FailOn | None = None
     strict: bool = False
+    runtime: str | None = None
     allow: Allow = field(default_factory=Allow)
     dialect: str | None = None
     original: str | os.PathLike[str] | None = None
@@ -144,6 +147,8 @@ class Phases:
             impact=impact_of(self.measures),
             unchecked=tuple(self.unchecked),
             file=self.file.source,
+            runtime=self.session.runtime.name,
+            oldest_build=oldest_build(self.file, self.session.load(self.file, LLAMA_CPP)),
             purpose=purpose_of(self.file, self.session.load(self.file), self._reference.vocab),
             against=self._reference.label,
             reference=self._reference.name,

@@ -24,6 +24,7 @@ from ggufvocab.audit.verify.verification import Verification
 from ggufvocab.audit.verify.verifier import verify_file
 from ggufvocab.base.messages import all_of, first_few, printable
 from ggufvocab.container.shards import Companion, display_name, is_folder, read_models
+from ggufvocab.dialects import llama_cpp_named
 from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.fields import PREFIX, Field
 from ggufvocab.formats import source_beside
@@ -148,7 +149,8 @@ def verify_release(
 
     `progress` follows each scan of all the rows.
     """
-    release = _grouped(models, against, lambda: Session(rows=options.rows, progress=progress))
+    runtime = llama_cpp_named(options.runtime)
+    release = _grouped(models, against, lambda: Session(runtime, options.rows, progress))
     if len(release.names) == 1 and release.unreadable:
         raise release.unreadable[0].error
     with ExitStack() as stack:

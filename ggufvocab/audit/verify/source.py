@@ -15,7 +15,7 @@ from ggufvocab.audit.session import Session, runnable
 from ggufvocab.audit.verify.conversations import against_source
 from ggufvocab.audit.verify.encoders import EncoderPhase
 from ggufvocab.audit.verify.experiments import Case, Experiments, encoded
-from ggufvocab.audit.verify.findings import own_findings, unchecked_settings, uncompared_settings
+from ggufvocab.audit.verify.findings import may_be_newer, own_findings, unchecked_settings, uncompared_settings
 from ggufvocab.audit.verify.impact import (
     CORPUS,
     Measure,
@@ -39,6 +39,7 @@ from ggufvocab.audit.verify.verdict import (
 from ggufvocab.base.messages import counted, first_few, printable
 from ggufvocab.diagnostics import Diagnostic, with_repairs
 from ggufvocab.dialects import source_runtime
+from ggufvocab.dialects.runtime import UNKNOWN_MODEL, UNKNOWN_PRE
 from ggufvocab.formats.reading import unread_cause
 from ggufvocab.tokenizer import require_runnable
 from ggufvocab.vocab import Vocab
@@ -193,6 +194,10 @@ class AgainstSource(Phases):
                 f", if this is the model's own tokenizer: {self.foreign:,} of {counted(len(self.file), 'token')} "
                 "differ. It looks like another model's, so only plain English was compared."
             )
+        elif newer := may_be_newer(self.session, self.file):
+            # What the name does is not known, so neither is whether it departs from the source.
+            named = (UNKNOWN_PRE, UNKNOWN_MODEL, kinds.SETTINGS["pre"], kinds.SETTINGS["model"], newer.kind)
+            found = [newer, *(fault for fault in found if fault.kind not in named)]
         elif refusals := self.session.load(self.file).refusals:
             obstacle = f": {runtime.library} refuses the file, since {refusals[0].cause}."
         elif aborts := self.on_probes.aborts[runtime]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ggufvocab.audit.builds import OldestBuild
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.purpose import Purpose
@@ -84,6 +85,8 @@ class Verification:
     impact: tuple[Impact, ...]  # for each group of ordinary input, the share that gets other ids
     unchecked: tuple[str, ...]  # a sentence on each thing that could not be checked
     file: str
+    runtime: str  # the release of llama.cpp that the verdict is for
+    oldest_build: OldestBuild
     purpose: Purpose  # what the model is for, by the file and its source
     against: str
     reference: str  # the library and its version

@@ -21,6 +21,7 @@ from ggufvocab.audit.verify.verdict import (
 )
 from ggufvocab.audit.verify.verification import Verification
 from ggufvocab.container.rows import RowChoice
+from ggufvocab.dialects import llama_cpp_named
 from ggufvocab.errors import InputError
 from ggufvocab.locations import Source
 from ggufvocab.vocab import Vocab
@@ -34,6 +35,7 @@ def verify(
     conversations: Conversations = (),
     language: Iterable[str] = (),
     tolerance: float = DEFAULT_TOLERANCE,
+    runtime: str | None = None,
     rows: RowChoice = "sample",
     fail_on: FailOn | None = None,
     strict: bool = False,
@@ -50,6 +52,7 @@ def verify(
     llama-server or its URL, "cmd:PROGRAM", or a function from text to ids. `corpus` is a UTF-8 file, read by lines, or
     the texts themselves; `conversations` is a file of JSON Lines, or the requests themselves. Both count in the
     verdict, as does each `language`: a file is not safe if over `tolerance` percent of any gets other ids.
+    `runtime` names the release of llama.cpp that the verdict is for, such as "b9222"; the default is the newest.
     `rows` says how much of the embedding is checked and compared: a "sample" of at most 4 MB, "all" or "none".
 
     `ok` is false if the file is not known to be safe, or as `fail_on` says; with `strict`, also on any difference.
@@ -64,6 +67,7 @@ def verify(
         conversations=read_conversations(conversations),
         languages=checked_languages(language),
         tolerance=tolerance,
+        runtime=runtime,
         rows=rows,
         fail_on=fail_on,
         strict=strict,
@@ -74,7 +78,7 @@ def verify(
         parse_special=parse_special,
         server=server,
     )
-    return verify_file(Session(rows=rows), read_model(source), References(against), options).report
+    return verify_file(Session(llama_cpp_named(runtime), rows), read_model(source), References(against), options).report
 
 
 def verify_file(session: Session, file: Vocab, references: References, options: Options) -> Outcome:

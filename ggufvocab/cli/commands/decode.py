@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import click
 
 from ggufvocab.base.messages import json_text
-from ggufvocab.cli.idinput import CODE_FENCE, parse_ids
+from ggufvocab.chat.reading import CODE_FENCE
+from ggufvocab.cli.idinput import parse_ids
 from ggufvocab.cli.options import dialect_option, encoding_option, json_option
 from ggufvocab.cli.output import print_json, print_text
 from ggufvocab.errors import InputError

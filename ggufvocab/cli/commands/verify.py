@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ggufvocab.base.messages import quoted
-from ggufvocab.cli.options import add_special_option, encoding_option, json_option, output_file, parse_special_option
+from ggufvocab.cli.options import (
+    add_special_option,
+    encoding_option,
+    json_option,
+    output_file,
+    parse_special_option,
+    runtime_option,
+)
 from ggufvocab.cli.output import console, print_error, print_json, progress
 from ggufvocab.cli.repairing import allow_option, rows_option
 from ggufvocab.formats.files import read_lines
@@ -56,6 +63,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="How much of a group that counts may get other ids.",
 )
+@runtime_option
 @rows_option
 @click.option("--dialect", metavar="NAME", help="What a cmd: engine should equal.  [default: the closest dialect]")
 @click.option("--original", metavar="SOURCE", help="Hold an engine to the model's source, and not to the GGUF.")

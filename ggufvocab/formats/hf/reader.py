@@ -106,8 +106,7 @@ class _Reader:
             if content := text(entry["content"]):
                 token = ids.get(content, self._ids.get(content))
                 if token is None:
-                    # With no vocabulary of its own, the document comes from a pickle of the first release.
-                    token, following = following if self._ids else count(entry["id"]), following + 1
+                    token, following = following, following + 1
                     if token in self._texts:
                         raise ValueError(f"the added token {content!r} would take id {token}, which is in use")
                 ids[content], self._texts[token] = token, content
