@@ -14,7 +14,7 @@ def shown_token(vocab: Vocab, token: int) -> bytes:
         return b"(no such id)"
     if vocab.types is not None and token < len(vocab.types) and vocab.types.item(token) in _LITERAL:
         return with_gaps(vocab.tokens[token])
-    return shown(vocab.tokens[token], byte_level=_is_byte_level(vocab))
+    return shown(vocab.tokens[token], byte_level=is_byte_level(vocab))
 
 
 def quoted_token(vocab: Vocab, token: int, *, limit: int = 60) -> str:
@@ -31,9 +31,9 @@ def told_apart(first: Vocab, second: Vocab, token: int) -> tuple[str, str]:
 
 
 def shown_merge(vocab: Vocab, merge: bytes) -> bytes:
-    return b" ".join(shown(half, byte_level=_is_byte_level(vocab)) for half in merge.split(b" "))
+    return b" ".join(shown(half, byte_level=is_byte_level(vocab)) for half in merge.split(b" "))
 
 
-def _is_byte_level(vocab: Vocab) -> bool:
+def is_byte_level(vocab: Vocab) -> bool:
     """Whether the tokens are in the byte alphabet. The pre-tokenizer's name is not asked, since it may be wrong."""
     return vocab.model in ("gpt2", "hybriddna") and SPACE_MARK not in vocab.tokens

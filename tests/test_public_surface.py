@@ -62,6 +62,9 @@ def python():
             if not name.startswith("_") and member not in INTERNAL and member not in ("Batch.count", "Batch.index"):
                 value = getattr(instance, name)
                 yield from parameters(member, value) if inspect.ismethod(value) else [f"python {member}"]
+    proof = ggufvocab.verify(FIXTURES / "spm.gguf", against=FIXTURES / "spm.model").proof
+    yield from parameters("Proof.covers", proof.covers)
+    yield from (f"python Proof.{name}" for name in dir(type(proof)) if name.startswith("covers_"))
     yield from (f"type {kind.name} = {kind.value}" for kind in ggufvocab.TokenType)
     yield from (f"setting {name}" for name in KEYS)
     yield from (f"dialect {name}" for name in DIALECTS)

@@ -59,6 +59,14 @@ class Prompter:
         return {"add_special": add_special, "parse_special": parse_special}
 
     def prompt(self, request: Request, *, add_special: bool, parse_special: bool) -> Prompt:
+        """Returns the request's prompt with its ids, and warns of what is probably a slip."""
+        prompt, notes = self.prompt_and_warnings(request, add_special=add_special, parse_special=parse_special)
+        for note in notes:
+            warnings.warn(note, GGUFVocabWarning, stacklevel=3)
+        return prompt
+
+    def prompt_and_warnings(self, request: Request, **options: bool) -> tuple[Prompt, list[str]]:
+        """As `prompt`, but returns the warnings."""
         maker = self.renderer.vocab.ollama.prompt_maker
         if maker and isinstance(self.renderer, Server) and request.template is None:
             raise VocabError(
@@ -67,8 +75,10 @@ class Prompter:
                 'template="default".'
             )
         rendering = _checked_rendering(self.renderer, request)
-        for warning in (*rendering.warnings, *_request_warnings(self.renderer, request)):
-            warnings.warn(warning, GGUFVocabWarning, stacklevel=3)
+        notes = [*rendering.warnings, *_request_warnings(self.renderer, request)]
+        return self._encoded(request, rendering, **options), notes
+
+    def _encoded(self, request: Request, rendering: Rendering, *, add_special: bool, parse_special: bool) -> Prompt:
         text = self._to_encode(rendering, add_special)
         if self._sanitizer is None:
             return Prompt(text, self._encode(as_bytes(text), add_special=add_special, parse_special=parse_special))

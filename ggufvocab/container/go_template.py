@@ -17,20 +17,20 @@ _SPACE = " \t\r\n"
 
 
 @dataclass(eq=False)
-class Branch:
+class Body:
     """The whole template, or the body of an `if`, `else`, `range` or `with`."""
 
-    parent: Branch | None = None
+    parent: Body | None = None
     loop: str | None = None  # the action that opens the nearest `range` around it
     is_for_answers: bool = True  # no condition keeps it for tools, or for another role than the assistant
     is_chained: bool = False  # opened by `else if`, so that one `end` closes its parent too
     nodes: list[Node] = field(default_factory=list)
 
-    def inner(self, action: str, *, is_chained: bool = False) -> Branch:
+    def inner(self, action: str, *, is_chained: bool = False) -> Body:
         """Returns the branch that `action`, such as `if .System`, opens inside this one."""
         is_for_others = ".Tool" in action or (".Role" in action and '"assistant"' not in action)
         loop = action if action.startswith("range") else self.loop
-        return Branch(self, loop, self.is_for_answers and not is_for_others, is_chained)
+        return Body(self, loop, self.is_for_answers and not is_for_others, is_chained)
 
 
 class Node(NamedTuple):
@@ -38,7 +38,7 @@ class Node(NamedTuple):
 
     text: str
     action: str
-    branch: Branch
+    branch: Body
 
 
 class GoTemplate:
@@ -47,13 +47,13 @@ class GoTemplate:
     def __init__(self, source: str) -> None:
         self.source = source
         self.nodes: list[Node] = []
-        root = branch = Branch()
+        root = branch = Body()
         for text, action in _pieces(source):
             branch = self._add(text, action, branch)
         if branch is not root:
             raise ValueError("a block has no {{ end }}")
 
-    def _add(self, text: str, action: str, branch: Branch) -> Branch:
+    def _add(self, text: str, action: str, branch: Body) -> Body:
         """Adds a node to `branch`, and returns the branch that the next one belongs to."""
         keyword = found[0] if (found := _KEYWORD.match(action)) else ""
         if keyword not in ("else", "end"):
@@ -102,8 +102,8 @@ class GoTemplate:
             return ""
         answer = self.nodes[answers[-1]]
         # The branches around the answer go on after it, and an `else` of one of them does not.
-        reached: set[Branch] = set()
-        around: Branch | None = answer.branch
+        reached: set[Body] = set()
+        around: Body | None = answer.branch
         while around and around.loop == answer.branch.loop:
             reached.add(around)
             around = around.parent

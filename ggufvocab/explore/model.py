@@ -1,4 +1,4 @@
-"""`Model`: one vocabulary, and the answers about it that the page asks for. Each answer is plain data for JSON."""
+"""`Explored`: one vocabulary, and the answers about it that the page asks for. Each answer is plain data for JSON."""
 
 import threading
 import unicodedata
@@ -14,13 +14,13 @@ from ggufvocab.audit.delta import stored_types
 from ggufvocab.audit.report.overview import findings_of, roles_of, settings_of, short_name, shown_template
 from ggufvocab.base.messages import printable, quoted
 from ggufvocab.base.spelling import byte_of, from_letters, shown, with_gaps, with_spaces
-from ggufvocab.chat.rendering import Prompter, _checked_rendering, _request_warnings
+from ggufvocab.chat.rendering import Prompter
 from ggufvocab.chat.requests import Request
 from ggufvocab.dialects import DEFAULT_DIALECT, LLAMA_CPP
 from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.explore.tokenizing import Tokens, piece_of, tokenize
 from ggufvocab.fields import Field, ValueType
-from ggufvocab.showing import _is_byte_level, shown_token
+from ggufvocab.showing import is_byte_level, shown_token
 from ggufvocab.strings import as_bytes, as_text
 from ggufvocab.tokenizer import Tokenizer, prompter_for
 from ggufvocab.tokens import TokenType, type_name
@@ -33,13 +33,13 @@ _VALUE_CHARACTERS = 200
 _GAP = with_gaps(b" ").decode()
 
 
-class Model:
+class Explored:
     """Safe to share between threads. What is slow to build is built when the page first needs it."""
 
     def __init__(self, vocab: Vocab) -> None:
         self.vocab = vocab
         self._types = stored_types(vocab)
-        self._is_byte_level = _is_byte_level(vocab)
+        self._is_byte_level = is_byte_level(vocab)
         self._piece = cache(partial(piece_of, vocab))
         self._tokenizers: dict[str, Tokenizer] = {}
         self._prompters: dict[str, Prompter] = {}
@@ -86,8 +86,7 @@ class Model:
             self._prompters[dialect] = prompter_for(tokenizer)
         prompter = self._prompters[dialect]
         renderer, options = prompter.renderer, prompter.options(None, None)
-        notes = [*_checked_rendering(renderer, request).warnings, *_request_warnings(renderer, request)]
-        prompt = prompter.prompt(request, **options)
+        prompt, notes = prompter.prompt_and_warnings(request, **options)
         tokens = tokenize(tokenizer, prompt.text, **options)
         if tokens.ids != prompt.ids.tolist():
             tokens = Tokens("", prompt.ids.tolist(), [[0, 0]] * len(prompt.ids))

@@ -22,7 +22,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from ggufvocab.chat.requests import checked_request, parsed_json
 from ggufvocab.dialects import DIALECTS
 from ggufvocab.errors import GGUFVocabError, InputError
-from ggufvocab.explore.model import Json, Model
+from ggufvocab.explore.model import Explored, Json
 from ggufvocab.explore.tokenizing import MAX_TEXT_BYTES, Tokens, partings, stages_of, tokenize
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.vocab import Vocab
@@ -52,7 +52,7 @@ class Explorer:
     def __init__(self, vocabs: Sequence[Vocab], *, port: int = 0) -> None:
         self._secret = secrets.token_urlsafe(18)
         self._tickets: set[str] = set()
-        self._models = [Model(vocab) for vocab in vocabs]
+        self._models = [Explored(vocab) for vocab in vocabs]
         self._page = {file.name: file.read_bytes() for file in files(__package__).joinpath("page").iterdir()}
         self._page["page.css"] = files("ggufvocab.audit.report").joinpath("page.css").read_bytes()
         try:
@@ -120,7 +120,7 @@ class Explorer:
 class _Questions:
     """What the page can ask. Each method reads its arguments from the request's JSON."""
 
-    def __init__(self, models: list[Model]) -> None:
+    def __init__(self, models: list[Explored]) -> None:
         self._models = models
 
     def by_name(self) -> dict[str, Callable[[], Json]]:
@@ -189,13 +189,13 @@ class _Questions:
         query = _given("query", str).encode(errors="replace").decode()
         return self._model().search(query, _given("type", int | None), _given("order", str), _given("start", int))
 
-    def _model(self, choice: Any = None) -> Model:
+    def _model(self, choice: Any = None) -> Explored:
         number: int = _given("model", int, choice)
         if not 0 <= number < len(self._models):
             abort(400)
         return self._models[number]
 
-    def _tokenized(self, choice: Any) -> tuple[Model, Tokenizer, Tokens]:
+    def _tokenized(self, choice: Any) -> tuple[Explored, Tokenizer, Tokens]:
         """Encodes the request's text with the model and the dialect that `choice` names."""
         model = self._model(choice)
         tokenizer = model.tokenizer(_given("dialect", str, choice))

@@ -126,7 +126,7 @@ MODELS = {
 def test_ok_means_that_llama_cpp_loads_it(name, tmp_path):
     build, code = MODELS[name]
     path = build(tmp_path)
-    report, paths = check(path), [path]
+    report, paths = check(path, rows="none"), [path]  # the weights here are all zero
     assert [finding.code for finding in report.findings if finding.severity != "info"] == ([code] if code else [])
     if code and report.findings[0].fix:
         paths.append(write(fix(read(path), unsafe=True).vocab, tmp_path / "fixed.gguf")[0])
@@ -139,7 +139,7 @@ def test_ok_means_that_llama_cpp_loads_it(name, tmp_path):
 def test_an_embedding_that_is_declared_padded(tmp_path, unpadded, rows, ok):
     keys = model_keys("inkling2", vocab_size=u32(640), vocab_size_unpadded=u32(unpadded))
     path = write_tiny(tmp_path / "tiny.gguf", {**SPM.fields, **keys}, llama_shapes(rows))
-    assert [finding.code for finding in check(path).findings] == ([] if ok else ["F001"])
+    assert [finding.code for finding in check(path, rows="none").findings] == ([] if ok else ["F001"])
 
 
 def test_the_tensor_types_are_the_librarys():

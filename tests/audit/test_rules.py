@@ -204,6 +204,7 @@ CASES = [
     Case("C007", BPE.replace(chat_template="{{ 'Tools!' if tools }}" + CHATML), "warning"),
     Case("C009", BPE.replace(chat_template=json.dumps(CHATML)[1:-1]), "error", "safe", BPE),
     Case("C009", BPE.replace(chat_template=json.dumps(CHATML)), "error", "safe", BPE),
+    Case("C010", SPM.replace(name="Toy 7B Instruct"), "warning", None),
     Case("C008", BPE.replace(chat_template="\ufeff" + CHATML), "error", "safe", BPE),
     Case("F001", rows(padded(SPM, 8), 600), "error", "safe", SPM),
     Case("F001", rows(SPM, 599), "error", "unsafe"),

@@ -140,7 +140,7 @@ def _assert_really_safe(path, sound, source, report):
         listed = json.loads(generation.read_bytes())["eos_token_id"] if generation.exists() else []
         idle = {token for found in report.differences if found.kind == "idle-stop" for token in found.ids}
         eos = auto.eos_token_id if auto else sentencepiece.SentencePieceProcessor(str(source)).eos_id()
-        assert stops >= {eos, *listed} - idle - {None}
+        assert stops >= {eos, *([listed] if isinstance(listed, int) else listed)} - idle - {None}
         assert all(sound.types[token] != ggufvocab.TokenType.NORMAL for token in stops)
 
 

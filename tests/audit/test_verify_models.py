@@ -90,7 +90,7 @@ def test_a_runtime_difference_behind_a_fault_is_shown_with_the_fault_fixed(share
 def test_merges_that_transformers_ranks_by_id(shared, tmp_path):
     # With no config.json the folder loads as LlamaTokenizer, which disregards the scores.
     shutil.copytree(shared / "models/mistral-v1", tmp_path / "folder", ignore=shutil.ignore_patterns("config.json"))
-    report = verify(shared / "models/mistral-v1.gguf", against=tmp_path / "folder")
+    report = verify(shared / "models/mistral-v1.gguf", against=tmp_path / "folder", fail_on="blame")
     assert report.ok and kinds(report, "format") == {"merge-order"}
 
 

@@ -212,7 +212,7 @@ def test_the_warning_on_mistrals_pattern_is_passed_on(tmp_path):
     with pytest.warns(GGUFVocabWarning) as caught:
         convert(folder, tmp_path / "out.gguf", pre="tekken")
     assert any("fix_mistral_regex" in str(one.message) for one in caught)
-    report = verify(tmp_path / "out.gguf", against=folder)
+    report = verify(tmp_path / "out.gguf", against=folder, allow="A003")  # no merge builds the filler
     assert report.ok and {one.kind for one in found(report, blame="reference")} == {"source-warning"}
 
 

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from support import FIXTURES, fixture, run
 
 import ggufvocab
-from ggufvocab.explore.model import Model
+from ggufvocab.explore.model import Explored
 from ggufvocab.explore.tokenizing import MAX_TEXT_BYTES, Tokens, partings, tokenize
 
 ENCODE = {"model": 0, "dialect": "llama.cpp", "text": "Hello"}
@@ -170,11 +170,11 @@ def test_all_that_differs_is_in_a_parting(left_pieces, right_pieces):
     ],
 )
 def test_a_search_puts_the_best_match_first(name, query, stored):
-    assert Model(fixture(name)).search(query, None, "match", 0)["rows"][0]["stored"] == stored
+    assert Explored(fixture(name)).search(query, None, "match", 0)["rows"][0]["stored"] == stored
 
 
 def test_the_pages_of_a_search_hold_each_token_once():
-    model = Model(fixture("spm"))
+    model = Explored(fixture("spm"))
     pages = [model.search("", 6, "last", start) for start in (0, 100, 200)]
     assert [row["bytes"] for page in pages for row in page["rows"]] == [f"{byte:02x}" for byte in range(255, -1, -1)]
 

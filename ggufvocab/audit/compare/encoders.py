@@ -119,7 +119,7 @@ def unknown_pooling(original: Vocab) -> Iterator[Diagnostic]:
     if (pooling := original.facts.pooling) and pooling not in POOLINGS:
         yield Diagnostic(
             f"Embeddings are not the source's: it pools by {quoted(pooling)}, which llama.cpp cannot do.",
-            "No edit mends it. Start llama-server with --pooling none, and pool the tokens' vectors yourself.",
+            "No edit mends it. Run `llama-server --pooling none`, and pool the tokens' vectors yourself.",
             severity="error",
             kind=kinds.POOLING,
             blame="format",

@@ -63,7 +63,7 @@ class EncoderPhase:
         elif facts.pooling is None and pooling in (None, "none"):
             self.unchecked.append(
                 "Neither the file nor this source names a pooling type, so llama-server answers 400 at /v1/embeddings "
-                "unless it is started with --pooling."
+                "unless it is started with `--pooling`."
             )
         elif facts.pooling is None:
             self.unchecked.append(

@@ -14,7 +14,7 @@ from ggufvocab.audit.references.base import SourceReference
 from ggufvocab.audit.session import Session, runnable
 from ggufvocab.audit.verify.conversations import against_source
 from ggufvocab.audit.verify.encoders import EncoderPhase
-from ggufvocab.audit.verify.experiments import Case, Experiments, encoded
+from ggufvocab.audit.verify.experiments import Experiments, Mismatch, encoded
 from ggufvocab.audit.verify.findings import may_be_newer, own_findings, unchecked_settings, uncompared_settings
 from ggufvocab.audit.verify.impact import (
     CORPUS,
@@ -94,6 +94,8 @@ class AgainstSource(Phases):
 
     def ordinary_text(self, probes: Sequence[str]) -> list[Diagnostic]:
         """Compares the probes, the sample and the corpus, and measures how much of the last two gets other ids."""
+        if self.session.load(self.file).refusals:  # then no text gets any ids, and there is nothing to measure
+            return self.graded(self.texts(probes, self.options.corpus))
         found = self.graded(self.texts(probes, self.options.corpus, sample()))
         declared = declared_languages(self.file, self.source.languages)
         counting = counting_groups(self.file, self.session.load(self.file), [*self.options.languages, *declared])
@@ -157,7 +159,7 @@ class AgainstSource(Phases):
     def labels_of(self, text: str) -> frozenset[str]:
         """The labels of the known differences that give a text other ids, or none if an unknown one has a part."""
         experiments, labels = self.experiments, self.causes.labels
-        swaps, _ = next(experiments.explain(experiments.target, [Case(0, text, experiments.predicted([text])[0])]))
+        swaps, _ = next(experiments.explain(experiments.target, [Mismatch(0, text, experiments.predicted([text])[0])]))
         return frozenset(labels[swap] for swap in swaps) if swaps <= labels.keys() else frozenset()
 
     def notes(self) -> Iterator[Diagnostic]:
@@ -196,8 +198,13 @@ class AgainstSource(Phases):
             )
         elif newer := may_be_newer(self.session, self.file):
             # What the name does is not known, so neither is whether it departs from the source.
-            named = (UNKNOWN_PRE, UNKNOWN_MODEL, kinds.SETTINGS["pre"], kinds.SETTINGS["model"], newer.kind)
-            found = [newer, *(fault for fault in found if fault.kind not in named)]
+            named = (UNKNOWN_PRE, UNKNOWN_MODEL, kinds.SETTINGS["pre"], kinds.SETTINGS["model"])
+            others = (fault for fault in found if fault.kind is not newer.kind)
+            found = [replace(fault, severity="warning") if fault.kind in named else fault for fault in others]
+            verdict, summary, found = decide([*found, newer], (), self.options.allow, self.options.tolerance)
+            if verdict is not Verdict.UNSAFE:  # even if it is allowed, no text has been compared
+                verdict, summary = Verdict.UNDECIDED, f"{Verdict.UNDECIDED.value} to ship. {newer.cause}"
+            return Decision(verdict, summary, found)
         elif refusals := self.session.load(self.file).refusals:
             obstacle = f": {runtime.library} refuses the file, since {refusals[0].cause}."
         elif aborts := self.on_probes.aborts[runtime]:

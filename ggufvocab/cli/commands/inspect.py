@@ -216,7 +216,7 @@ def _encoder_rows(vocab: Vocab, summary: dict[str, Any]) -> Iterator[tuple[str, 
     elif summary["purpose"] == "reranking":
         yield "Pooling", "none in the file; llama-server's --reranking sets it"
     elif describes_model(vocab):
-        yield "Pooling", "none, so llama-server answers 400 at /v1/embeddings unless it is given --pooling"
+        yield "Pooling", "none, so llama-server answers 400 at /v1/embeddings unless it is given `--pooling`"
     if summary["context_length"] is not None:
         yield "Context", counted(summary["context_length"], "token")
 
