@@ -20,6 +20,7 @@ INTERNAL = {
     "Vocab.fields",
     "Vocab.shards",
     "Vocab.facts",
+    "Vocab.ollama",
     "Vocab.replace_fields",
     "Tokenizer.recipe",
     "Tokenizer.loaded",

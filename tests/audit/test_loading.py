@@ -130,7 +130,7 @@ def test_ok_means_that_llama_cpp_loads_it(name, tmp_path):
     assert [finding.code for finding in report.findings if finding.severity != "info"] == ([code] if code else [])
     if code and report.findings[0].fix:
         paths.append(write(fix(read(path), unsafe=True).vocab, tmp_path / "fixed.gguf")[0])
-        assert check(paths[-1]).ok
+        assert check(paths[-1], rows="none").ok
     loads, log = loaded_by(llama_cpp_pinned(), paths)
     assert loads == [report.ok, True][: len(paths)], log[-1500:]
 

@@ -59,7 +59,9 @@ def kinds(report, blame):
 @on_first(5)
 def test_llama_cpps_conversion_is_safe_and_needs_no_repair(name, source):
     vocab = ggufvocab.read(family(name) / "official.gguf")
-    assert fix(vocab, original=ggufvocab.read(source)).changes == ()
+    # Gemma 3's <eos> stops it only by its spelling, which older builds lack.
+    changes = fix(vocab, original=ggufvocab.read(source)).changes
+    assert [change.reason for change in changes] == (["V003"] if name == "gemma3" else [])
     report = verify(vocab, against=source)
     assert (report.ok, report.safe, kinds(report, "reference")) == (True, True, FAMILIES[name][0])
     if name == "qwen3":

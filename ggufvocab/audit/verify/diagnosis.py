@@ -14,7 +14,7 @@ from ggufvocab.audit import kinds
 from ggufvocab.audit.references.base import EngineReference, Mode
 from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.causes import Causes
-from ggufvocab.audit.verify.experiments import NOTHING, Experiments, Mismatch, Swap, Swaps
+from ggufvocab.audit.verify.experiments import NOTHING, Experiments, Query, Swap, Swaps
 from ggufvocab.audit.verify.mistakes import Answers, Encoder, Mistake, Mistakes
 from ggufvocab.audit.verify.texts import ProbeRun, Witness
 from ggufvocab.diagnostics import Diagnostic, joined
@@ -41,12 +41,12 @@ class Diagnosis(Experiments):
         found = () if self._is_older_release else self._search()
         return {Swap("unexplained", f"mistake {at}"): mistake for at, mistake in enumerate(found)}
 
-    def explain_reference(self, cases: list[Mismatch]) -> Iterator[tuple[Swaps, list[Mismatch]]]:
+    def explain_reference(self, cases: list[Query]) -> Iterator[tuple[Swaps, list[Query]]]:
         """Groups the cases by what accounts for them: the older release that the engine is, or else its mistakes."""
         if cases and self._is_older_release:
             yield from super().explain_reference(cases)
             return
-        groups: dict[Swaps, list[Mismatch]] = defaultdict(list)
+        groups: dict[Swaps, list[Query]] = defaultdict(list)
         for case in cases:
             groups[self._needed(case)].append(case)
         yield from groups.items()
@@ -62,7 +62,7 @@ class Diagnosis(Experiments):
                 return True
         return False
 
-    def _needed(self, case: Mismatch) -> Swaps:
+    def _needed(self, case: Query) -> Swaps:
         """Those of the engine's mistakes that it takes to give its ids for one text. `NOTHING` if they do not."""
 
         def fits(swaps: Iterable[Swap]) -> bool:

@@ -56,7 +56,7 @@ Swaps = frozenset[Swap]
 NOTHING: Swaps = frozenset()
 
 
-class Mismatch(NamedTuple):
+class Query(NamedTuple):
     """A question, with the reply that a set of swaps has to bring about."""
 
     number: int  # of its text
@@ -146,7 +146,7 @@ class Experiments:
         """What the reference should reply, by our model of it."""
         return self.replies(self.mode.runtime, self.all_swaps, questions)
 
-    def explain(self, runtime: Runtime, cases: list[Mismatch]) -> Iterator[tuple[Swaps, list[Mismatch]]]:
+    def explain(self, runtime: Runtime, cases: list[Query]) -> Iterator[tuple[Swaps, list[Query]]]:
         """Groups the cases by the fewest swaps with which `runtime` gives the wanted reply: `NOTHING` if none do."""
         everything = self.all_swaps if runtime is self.mode.runtime else frozenset(self._order)
         for start in dict.fromkeys((*self._restoring, self.repairs, self.repairs | self._useful[runtime], everything)):
@@ -159,7 +159,7 @@ class Experiments:
         if cases:
             yield NOTHING, cases
 
-    def explain_reference(self, cases: list[Mismatch]) -> Iterator[tuple[Swaps, list[Mismatch]]]:
+    def explain_reference(self, cases: list[Query]) -> Iterator[tuple[Swaps, list[Query]]]:
         """The same, for cases in which the real reference departs from our model of it."""
         if not cases:
             return
@@ -172,8 +172,8 @@ class Experiments:
             yield NOTHING, cases
 
     def _least(
-        self, runtime: Runtime, start: Swaps, fixed: Swaps, cases: list[Mismatch]
-    ) -> Iterator[tuple[Swaps, list[Mismatch]]]:
+        self, runtime: Runtime, start: Swaps, fixed: Swaps, cases: list[Query]
+    ) -> Iterator[tuple[Swaps, list[Query]]]:
         """Groups cases that `start` cures by the part of it that each needs. The `fixed` swaps are never dropped."""
         order = [swap for swap in self._order if swap in start - fixed]
         order += sorted(start - fixed - set(order))
@@ -189,11 +189,9 @@ class Experiments:
             if group:
                 yield kept, group
 
-    def _drop(
-        self, runtime: Runtime, kept: Swaps, idle: list[Swap], cases: list[Mismatch]
-    ) -> dict[Swaps, list[Mismatch]]:
+    def _drop(self, runtime: Runtime, kept: Swaps, idle: list[Swap], cases: list[Query]) -> dict[Swaps, list[Query]]:
         """Drops the swaps that may be `idle` all at once where that works, and otherwise half by half."""
-        groups: dict[Swaps, list[Mismatch]] = defaultdict(list)
+        groups: dict[Swaps, list[Query]] = defaultdict(list)
         if fewer := kept.difference(idle):
             cured, cases = self._split(runtime, fewer, cases)
             if cured:
@@ -207,10 +205,10 @@ class Experiments:
                     groups[least] += subgroup
         return groups
 
-    def _split(self, runtime: Runtime, swaps: Swaps, cases: list[Mismatch]) -> tuple[list[Mismatch], list[Mismatch]]:
+    def _split(self, runtime: Runtime, swaps: Swaps, cases: list[Query]) -> tuple[list[Query], list[Query]]:
         """The cases that the swaps cure, and the rest."""
-        cured: list[Mismatch] = []
-        left: list[Mismatch] = []
+        cured: list[Query] = []
+        left: list[Query] = []
         for case, reply in zip(cases, self.replies(runtime, swaps, [case.question for case in cases]), strict=True):
             (cured if reply == case.wanted else left).append(case)
         return cured, left

@@ -14,7 +14,7 @@ from ggufvocab.audit.references.base import SourceReference
 from ggufvocab.audit.session import Session, runnable
 from ggufvocab.audit.verify.conversations import against_source
 from ggufvocab.audit.verify.encoders import EncoderPhase
-from ggufvocab.audit.verify.experiments import Experiments, Mismatch, encoded
+from ggufvocab.audit.verify.experiments import Experiments, Query, encoded
 from ggufvocab.audit.verify.findings import may_be_newer, own_findings, unchecked_settings, uncompared_settings
 from ggufvocab.audit.verify.impact import (
     CORPUS,
@@ -159,7 +159,7 @@ class AgainstSource(Phases):
     def labels_of(self, text: str) -> frozenset[str]:
         """The labels of the known differences that give a text other ids, or none if an unknown one has a part."""
         experiments, labels = self.experiments, self.causes.labels
-        swaps, _ = next(experiments.explain(experiments.target, [Mismatch(0, text, experiments.predicted([text])[0])]))
+        swaps, _ = next(experiments.explain(experiments.target, [Query(0, text, experiments.predicted([text])[0])]))
         return frozenset(labels[swap] for swap in swaps) if swaps <= labels.keys() else frozenset()
 
     def notes(self) -> Iterator[Diagnostic]:

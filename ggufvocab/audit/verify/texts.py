@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 from ggufvocab.audit.probes import shrink
 from ggufvocab.audit.references.base import Ids
-from ggufvocab.audit.verify.experiments import NOTHING, Experiments, Mismatch, Question, Reply, Skipping, Swap, Swaps
+from ggufvocab.audit.verify.experiments import NOTHING, Experiments, Query, Question, Reply, Skipping, Swap, Swaps
 from ggufvocab.dialects.runtime import Runtime
 
 Direction = Literal["encode", "decode"]
@@ -81,13 +81,11 @@ class ProbeRun:
             found = _Findings(batch)
             predicted = self._experiments.predicted(batch)
             expected = [self._encode(text, ids) for text, ids in zip(batch, predicted, strict=True)]
-            cases = [Mismatch(number, batch[number], ids) for number, ids in enumerate(expected)]
+            cases = [Query(number, batch[number], ids) for number, ids in enumerate(expected)]
             self._compare("encode", runtimes, cases, predicted, found)
             if reference.decodes and not ids_only:
                 for action in decodings:
-                    cases = [
-                        Mismatch(number, *self._decoding(ids, action)) for number, ids in enumerate(expected) if ids
-                    ]
+                    cases = [Query(number, *self._decoding(ids, action)) for number, ids in enumerate(expected) if ids]
                     predicted = self._experiments.predicted([case.question for case in cases])
                     self._compare(action, runtimes, cases, predicted, found)
             tally.cases += len(batch)
@@ -134,22 +132,22 @@ class ProbeRun:
     def _causes(self, witness: Witness, question: Question, expected: Reply) -> Swaps:
         (predicted,) = self._experiments.predicted([question])
         if predicted != expected:
-            groups = self._experiments.explain_reference([Mismatch(0, question, expected)])
+            groups = self._experiments.explain_reference([Query(0, question, expected)])
         else:
-            groups = self._experiments.explain(witness.runtime, [Mismatch(0, question, predicted)])
+            groups = self._experiments.explain(witness.runtime, [Query(0, question, predicted)])
         return _or_unexplained(next(groups)[0], witness.action)
 
     def _compare(
         self,
         action: Action,
         runtimes: Iterable[Runtime],
-        cases: list[Mismatch],
+        cases: list[Query],
         predicted: list[Reply],
         found: _Findings,
     ) -> None:
         """Adds to `found` which texts each runtime gets wrong, and why."""
 
-        def record(runtime: Runtime, groups: Iterator[tuple[Swaps, list[Mismatch]]], *, harms: bool) -> None:
+        def record(runtime: Runtime, groups: Iterator[tuple[Swaps, list[Query]]], *, harms: bool) -> None:
             for needed, group in groups:
                 swaps = _or_unexplained(needed, action)
                 text = min((found.texts[case.number] for case in group), key=_awkwardness)

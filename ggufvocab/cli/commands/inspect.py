@@ -214,7 +214,7 @@ def _encoder_rows(vocab: Vocab, summary: dict[str, Any]) -> Iterator[tuple[str, 
     if summary["pooling"] not in (None, "none"):
         yield "Pooling", summary["pooling"]
     elif summary["purpose"] == "reranking":
-        yield "Pooling", "none in the file; llama-server's --reranking sets it"
+        yield "Pooling", "none in the file; llama-server's `--reranking` sets it"
     elif describes_model(vocab):
         yield "Pooling", "none, so llama-server answers 400 at /v1/embeddings unless it is given `--pooling`"
     if summary["context_length"] is not None:
