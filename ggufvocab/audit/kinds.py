@@ -51,6 +51,7 @@ IDLE_STOP = new_kind("idle-stop", "a stop token of the source that the model sho
 POOLING = new_kind("pooling", "how an embedding is made of the tokens' vectors", "data")
 PAIR_LAYOUT = new_kind("pair-layout", "the tokens that a reranker gets round a query and a passage", "data")
 TYPE_IDS = new_kind("type-ids", "the type ids by which a reranker tells a passage from its query", "data")
+POOLER = new_kind("pooler", "the dense layer between a BERT reranker's first token and its classifier", "data")
 MAX_SEQ_LENGTH = new_kind("max-seq-length", "the length to which sentence-transformers cuts a text", "source")
 DO_LOWER_CASE = new_kind("do-lower-case", "whether sentence-transformers lower-cases a text first", "source")
 PROMPTS = new_kind("prompts", "the prompts that sentence-transformers puts before a text", "source")

@@ -14,7 +14,7 @@ ONLY_READS_TEXT = ("embedding", "reranking")
 # llama.cpp's pooling types, by their number in a file. These are the names that its --pooling takes.
 POOLINGS = ("none", "mean", "cls", "last", "rank")
 RERANK_TEMPLATE = "rerank"
-_HEAD_TENSORS = ("cls.weight", "cls.output.weight")
+_DENSE, _CLASSIFIER = "cls.weight", "cls.output.weight"  # the two layers of a head
 
 
 def purpose_of(vocab: Vocab, loaded: Loaded, original: Vocab | None = None) -> Purpose:
@@ -76,12 +76,21 @@ def context_length_of(vocab: Vocab) -> int | None:
     return length if isinstance(length, int) else None
 
 
+def lacks_pooler(vocab: Vocab) -> bool:
+    """Whether the file is a BERT that has its classifier's last layer, and not the dense layer before that.
+
+    Every classifier of this architecture has both. llama.cpp's converter keeps the dense layer of RoBERTa and of
+    DistilBERT, and drops BERT's own, which is called the pooler.
+    """
+    return _architecture(vocab) == "bert" and _CLASSIFIER in vocab.tensors and _DENSE not in vocab.tensors
+
+
 def _has_head(vocab: Vocab) -> bool:
     """Whether the model ends in a classifier that gives one score. A head with named classes is no reranker's."""
     labels = _model_key(vocab, "classifier.output_labels")
     count = len(labels) if isinstance(labels, Sized) else 0
     if vocab.tensors:  # the converter writes a config's labels even for a model that has no head
-        return count <= 1 and any(name in vocab.tensors for name in _HEAD_TENSORS)
+        return count <= 1 and any(name in vocab.tensors for name in (_DENSE, _CLASSIFIER))
     return count == 1
 
 

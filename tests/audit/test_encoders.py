@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from support import FIXTURES, fixture, fixture_backend, llama_cpp_release, run
+from tiny_models import WIDTH, bert_shapes, model_keys, write_tiny
 
 import ggufvocab
 from ggufvocab.audit.compare.encoders import served_layout
@@ -138,6 +139,20 @@ def test_reranker_with_a_second_type_is_not_safe(tmp_path, types, safe):
     assert report.safe is safe
     assert [(group.share, group.counts) for group in report.impact if group.group == "pairs"] == [(1 - safe, True)]
     assert ("type-ids" in causes(report)) is not safe
+
+
+def test_reranker_without_its_pooler_is_not_safe(tmp_path):
+    """With one type its pairs are right, and llama-server's scores are still not the source's."""
+    source = wordpiece_source(tmp_path, {"config.json": RERANKER})
+    vocab = model(token_type_count=1, add_eos=True, add_sep=False)
+    fields = {**vocab.fields, **model_keys("bert")}
+    for name, pooler in ("whole", (WIDTH, WIDTH)), ("converted", None):
+        head = {"token_types.weight": (WIDTH, 1), "cls.weight": pooler, "cls.output.weight": (WIDTH, 1)}
+        path = write_tiny(tmp_path / f"{name}.gguf", fields, bert_shapes(len(vocab.tokens)) | head)
+        report = ggufvocab.verify(path, against=source, allow=["R002"])  # the weights are all zero
+        assert (report.safe, "pooler" in causes(report)) == (name == "whole", name == "converted")
+    lines = run("verify", *tmp_path.glob("*.gguf"), "--against", source, "--allow", "R002", "--json").stdout
+    assert sorted(json.loads(line)["safe"] for line in lines.splitlines()) == [False, True]
 
 
 @pytest.mark.parametrize("flags", [{"add_eos": True, "add_sep": None}, {"add_eos": None, "add_sep": None}])

@@ -11,6 +11,7 @@ from ggufvocab.audit.purpose import (
     context_length_of,
     describes_model,
     is_bidirectional,
+    lacks_pooler,
     pooling_of,
     purpose_of,
 )
@@ -48,7 +49,7 @@ class EncoderPhase:
         if purpose == "embedding":
             return [*self._pooling(), *self._duties()]
         if purpose == "reranking" and not self._loaded.refusals:
-            return self._pairs()
+            return [*self._pairs(), *self._pooler()]
         return []
 
     def _pooling(self) -> Iterator[Diagnostic]:
@@ -99,6 +100,18 @@ class EncoderPhase:
             self.unchecked.append(
                 "The source passes each embedding through a Dense module. Unless the conversion kept that, apply it "
                 "yourself."
+            )
+
+    def _pooler(self) -> Iterator[Diagnostic]:
+        """Yields the fault, if the file scores a pair without a layer that the source runs."""
+        if lacks_pooler(self._file):
+            yield Diagnostic(
+                "The scores are not the source's, since the file lacks BERT's pooler (the tensor cls.weight), which "
+                "comes before the classifier. llama.cpp's converter drops it.",
+                "No edit mends it. Run this model in another program, or take a reranker such as an XLM-R.",
+                severity="error",
+                kind=kinds.POOLER,
+                blame="runtime",
             )
 
     def _pairs(self) -> list[Diagnostic]:
@@ -171,7 +184,7 @@ class EncoderPhase:
             f"of a pair type id {type_id}, and llama.cpp gives every token type 0."
         )
         if _passes_type_ids(self._original):
-            advice = "No edit mends it. Run this model in another program, or take a reranker that has one type."
+            advice = "No edit mends it. Run this model in another program, or take a reranker such as an XLM-R."
             yield Diagnostic(cause, advice, severity="error", kind=kinds.TYPE_IDS, blame="runtime")
         elif self._file.get("token_type_count"):
             cause = (

@@ -14,7 +14,7 @@ from ggufvocab.audit.check.rules import TOKENIZER_RULES
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.delta import unequal_keys
 from ggufvocab.audit.fingerprint import fingerprint
-from ggufvocab.audit.purpose import context_length_of, describes_model, pooling_of, purpose_of
+from ggufvocab.audit.purpose import context_length_of, describes_model, lacks_pooler, pooling_of, purpose_of
 from ggufvocab.audit.references import References
 from ggufvocab.audit.session import Session, read_model
 from ggufvocab.audit.verify.impact import listed
@@ -66,6 +66,7 @@ class FileGroup:
             model,
             vocab.fields.get("general.languages"),
             (purpose_of(vocab, self.session.load(vocab)), pooling_of(vocab), describes_model(vocab)),
+            lacks_pooler(vocab),
             context_length_of(vocab),
             fingerprint(vocab, self.session.load(vocab)),
             findings,
