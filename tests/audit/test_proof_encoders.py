@@ -9,11 +9,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 from parity import CORPUS, EXHAUSTIVE, corpus, random_texts
-from support import FIXTURES, hub, llama_cpp_pinned, sentencepiece_source, shared_data
+from support import FIXTURES, hub, llama_cpp_pinned, open_reference, sentencepiece_source, shared_data
 
 import ggufvocab
 from ggufvocab.audit.proof.prover import prove
-from ggufvocab.audit.references import open_reference
 from ggufvocab.audit.references.llama_cpp import LibLlama
 
 ODD = (
