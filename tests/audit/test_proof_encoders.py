@@ -76,7 +76,7 @@ def test_no_covered_text_separates_the_real_programs(model, name, words, tmp_pat
         open_reference(source, ggufvocab.read(path)) as reference,
         closing(LibLlama(llama_cpp_pinned(), path)) as llama,
     ):
-        options = reference.add_special, reference.parse_special
+        options = reference.mode.add_special, reference.mode.parse_special
         unequal = [text for text in texts if llama.encode(text, *options) != list(reference.encode(text))]
     assert unequal
     assert [text for text in unequal if proof.covers(text)] == []
