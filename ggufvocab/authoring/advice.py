@@ -9,10 +9,12 @@ from itertools import chain, count
 
 from ggufvocab.audit import kinds
 from ggufvocab.audit.compare.data import foreign_tokens
+from ggufvocab.audit.references import References
 from ggufvocab.audit.report.outline import Remedy
 from ggufvocab.audit.verify.impact import CORPUS
 from ggufvocab.audit.verify.phases import Options, Outcome
 from ggufvocab.audit.verify.release import FileGroup, Member, ReleaseReport
+from ggufvocab.audit.verify.sourceless import NEXT_STEP
 from ggufvocab.audit.verify.verdict import Verdict
 from ggufvocab.audit.verify.verifier import verify_file
 from ggufvocab.authoring.fix import fix
@@ -20,6 +22,8 @@ from ggufvocab.container.writer import own_path
 from ggufvocab.errors import OutputError, VocabError
 from ggufvocab.formats.reading import read
 from ggufvocab.locations.opening import scheme_of
+
+_WITHOUT_SOURCE = f"`ggufvocab check` says which of these findings can be repaired without the source. {NEXT_STEP}"
 
 
 def remedies(release: ReleaseReport, asked: Options) -> Iterator[Remedy]:
@@ -31,20 +35,28 @@ def remedies(release: ReleaseReport, asked: Options) -> Iterator[Remedy]:
     outputs = _free_names()
     for group in release.groups:
         outcome, faults = group.outcome, _faults(group.outcome)
+        files, references = tuple(member.name for member in group.members), group.origin.references
+        if references is None:
+            if faults or len(release.groups) + len(release.unreadable) > 1:
+                yield Remedy(files, faults, False, (), _WITHOUT_SOURCE if faults else NEXT_STEP, is_unsure=True)
+            continue
         if not faults or foreign_tokens(outcome.diagnostics, len(outcome.file)):
             continue
-        files = tuple(member.name for member in group.members)
+        if group.origin.is_doubtful(outcome):
+            advice = f"No repair is advised, since {outcome.report.against} may not be the file's own source."
+            yield Remedy(files, faults, False, (), f"{advice} {NEXT_STEP}", is_unsure=True)
+            continue
         if note := next((found for found in outcome.diagnostics if found.kind is kinds.FINE_TUNE), None):
             yield Remedy(files, faults, False, (), note.advice)
             continue
         try:
-            unsafe, left = _tried(group, asked)
+            unsafe, left = _tried(group, references, asked)
         except VocabError:  # the source does not fit the weights
             unsafe, left = False, faults
         if left >= faults:
             yield Remedy(files, left, unsafe, (), _otherwise(outcome, left))
             continue
-        options = ["--from", _word(str(group.references.against), outcome.report.against)]
+        options = ["--from", _word(str(references.against), outcome.report.against)]
         if unsafe:
             options.append("--unsafe")
         for word in asked.allow.words:
@@ -83,17 +95,17 @@ def _otherwise(outcome: Outcome, left: set[str]) -> str:
     return f"No change of the header repairs {names}. {step}, or accept the difference with --allow."
 
 
-def _tried(group: FileGroup, asked: Options) -> tuple[bool, set[str]]:
+def _tried(group: FileGroup, references: References, asked: Options) -> tuple[bool, set[str]]:
     """Whether the repair needs --unsafe, and the faults that it leaves."""
     outcome, allow = group.outcome, asked.allow
     repair = partial(fix, group.vocab, original=outcome.original, allow=allow, session=group.session)
-    repair = partial(repair, weights=str(group.references.against), seen_to_matter=outcome.diagnostics)
+    repair = partial(repair, weights=str(references.against), seen_to_matter=outcome.diagnostics)
     fixed, unsafe = repair(), False
     if fixed.withheld or any(found.fix == "unsafe" and found.severity == "error" for found in fixed.remaining):
         bolder = repair(unsafe=True)
         fixed, unsafe = bolder, bolder.changes != fixed.changes
     if fixed.changes:
-        outcome = verify_file(group.session, fixed.vocab, group.references, replace(asked, server=None))
+        outcome = verify_file(group.session, fixed.vocab, references, replace(asked, server=None))
     # The corpus was read once and is gone, so what llama.cpp did to it is taken to last.
     corpora = [measure for measure in group.outcome.measures if measure.group == CORPUS]
     lasting = {found.label for found in group.outcome.diagnostics if found.blame != "file"} & _faults(group.outcome)

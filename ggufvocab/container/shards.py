@@ -14,7 +14,7 @@ from ggufvocab.container.journal import header_before_edit, journal_of
 from ggufvocab.errors import DamagedFileError, GGUFVocabError, GGUFVocabWarning, SourceError
 from ggufvocab.fields import Field
 from ggufvocab.locations.local import ByteSource, LocalFile, unreadable
-from ggufvocab.locations.opening import file_location, open_location, scheme_of
+from ggufvocab.locations.opening import file_location, is_on_hub, open_location, scheme_of
 from ggufvocab.vocab import Shard, Vocab
 
 SPLIT_KEYS = ("split.no", "split.count", "split.tensors.count")
@@ -115,13 +115,23 @@ def read_models(
     *,
     is_source: Callable[[str], bool] | None = None,
     architectures: Container[str] | None = None,
+    whole_repository: bool = False,
 ) -> Iterator[tuple[str, Vocab | Companion | GGUFVocabError]]:
     """The location of each model that a file's or a folder's name stands for, with what came of reading it.
 
     A folder with no GGUF is read as one model if `is_source` says that it holds a tokenizer. With `architectures`,
     only those need a tokenizer: a diffusion model, say, is a companion of its text encoder.
+    With `whole_repository`, a repository on the Hub stands for all its GGUFs, and not for its usual quantization.
     """
     locations = gguf_files(given) if is_folder(given) else None
+    if whole_repository and is_on_hub(given):
+        from ggufvocab.locations.hub_facts import gguf_locations
+
+        try:
+            locations = gguf_locations(given) or None
+        except GGUFVocabError as error:
+            yield given, error
+            return
     if locations is None or (not locations and is_source and is_source(given)):
         yield given, _attempt(read, given)
         return

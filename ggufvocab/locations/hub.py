@@ -146,7 +146,7 @@ def download_folder(address: HubName, patterns: Sequence[str], optional: Sequenc
     wanted = [file for file in files if file == address.file or any(map(PurePosixPath("/", file).match, patterns))]
     if not wanted:
         raise SourceError(f"{name} holds no tokenizer.\nCheck the file's name, its folder and its case.")
-    paths = [_download(address._replace(file=file)) for file in wanted]
+    paths = [download(address._replace(file=file)) for file in wanted]
     lacking = [path for file in optional if (path := str(folder / file)) not in files]
     if is_whole:
         note_absent(address, lacking)
@@ -154,7 +154,8 @@ def download_folder(address: HubName, patterns: Sequence[str], optional: Sequenc
     return str(paths[0].parents[wanted[0].count("/")] / address.file), unread
 
 
-def _download(address: HubName) -> Path:
+def download(address: HubName) -> Path:
+    """Fetches a small file into the Hub's cache, unless it is there, and returns its path."""
     try:
         return Path(hf_hub_download(address.id, address.file, repo_type=address.type, revision=address.revision))
     except Exception as error:

@@ -78,13 +78,13 @@ def test_json_has_a_line_a_file_and_each_sees_the_whole_corpus(quants):
 )
 def test_the_reference_is_loaded_once_and_each_tokenizer_verified_once(monkeypatch, good, change, source):
     calls = []
-    for module, name in (references, "_load_source"), (release, "verify_file"):
+    for module, name in (references, "_load_source"), (release, "verify_with"):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, real=real, name=name, **k: calls.append(name) or real(*a, **k))
     for name, vocab in {"a": good, "b": good, "c": good.replace(**change), "d": good}.items():
         ggufvocab.write(vocab, f"out/{name}.gguf")
     assert run("verify", "out", "--against", FIXTURES / source).exit_code == 1
-    assert sorted(calls) == ["_load_source", "verify_file", "verify_file"]
+    assert sorted(calls) == ["_load_source", "verify_with", "verify_with"]
 
 
 def test_a_kept_reference_is_fitted_to_each_file():
@@ -181,7 +181,7 @@ def test_the_source_is_found_beside_the_model_or_asked_for():
     Path("out/Q4").mkdir()
     ggufvocab.write(SPM, "out/Q4/a.gguf")
     result = run("verify", "out")
-    assert result.exit_code == 2 and "Give --against" in result.stderr
+    assert result.exit_code == 1 and "Give --against" in " ".join(result.stdout.split())
     shutil.copy(MODEL, "out/tokenizer.model")
     assert [(one["against"], one["safe"]) for one in lines("out")] == [("out/tokenizer.model", True)]
 

@@ -40,6 +40,7 @@ class Remedy(NamedTuple):
     unsafe: bool
     commands: tuple[tuple[str, ...], ...]  # the words of each; none if it repairs nothing
     otherwise: str = ""  # sentences on what the user can do about the faults that are left
+    is_unsure: bool = False  # the file's own source is not known, so `otherwise` is all that can be said
 
 
 class Entry(NamedTuple):
@@ -110,6 +111,8 @@ def outline(
 def _advice(remedy: Remedy, name: Naming, *, alone: bool) -> str:
     who = "the file" if alone else first_few(remedy.files, name)
     left = " and ".join(sorted(remedy.left))
+    if remedy.is_unsure:
+        return remedy.otherwise if alone else f"For {who}: {remedy.otherwise}"
     if not remedy.commands:
         return f"Do not ship {who}. {remedy.otherwise}"
     advice = f"Do not ship {who} yet. "
@@ -142,7 +145,7 @@ def _section(
     several = len(release.groups) + len(release.unreadable) > 1
     return Section(
         files=[name(member.name) for member in group.members],
-        against=f"{name(report.against)} ({report.reference})",
+        against=f"{name(report.against)} ({report.reference})" if report.against else "no source",
         verdict=outcome.verdict,
         remarks=[report.summary, *filter(None, [release.outlier_note(group)])] if several else [],
         parts=sorted(parts, key=lambda part: part.blame in ("allowed", "harmless")),
@@ -204,7 +207,7 @@ def _ordinary_input(measures: Sequence[Measure]) -> list[tuple[str, str]]:
 
 def _overview(report: Verification) -> list[tuple[str, str]]:
     """A label and a finding for the data, for each dialect and for the proof."""
-    rows = []
+    rows = [("source", report.against_reason)] if report.against and report.against_reason else []
     if report.data_differences is not None:
         rows += [("runtime", report.runtime.replace("@", " ")), ("oldest build", str(report.oldest_build))]
         found = counted(report.data_differences, "difference") if report.data_differences else "equal"

@@ -1,12 +1,10 @@
 """One verdict on all the files of a release. Those that hold the same tokenizer are verified once."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 from ggufvocab.audit.check.checker import report_on
@@ -15,19 +13,18 @@ from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.delta import unequal_keys
 from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.purpose import context_length_of, describes_model, lacks_pooler, pooling_of, purpose_of
-from ggufvocab.audit.references import References
 from ggufvocab.audit.session import Session, read_model
 from ggufvocab.audit.verify.impact import listed
+from ggufvocab.audit.verify.origin import Origin, SourceFinder
 from ggufvocab.audit.verify.phases import Options, Outcome
 from ggufvocab.audit.verify.verdict import WORTH_NAMING, Verdict
 from ggufvocab.audit.verify.verification import Verification
-from ggufvocab.audit.verify.verifier import verify_file
+from ggufvocab.audit.verify.verifier import verify_with
 from ggufvocab.base.messages import all_of, first_few, printable
-from ggufvocab.container.shards import Companion, display_name, is_folder, read_models
+from ggufvocab.container.shards import Companion, display_name, read_models
 from ggufvocab.dialects import llama_cpp_named
-from ggufvocab.errors import GGUFVocabError, InputError
+from ggufvocab.errors import GGUFVocabError
 from ggufvocab.fields import PREFIX, Field
-from ggufvocab.formats import source_beside
 from ggufvocab.formats.reading import names_source
 from ggufvocab.vocab import Vocab
 
@@ -47,7 +44,7 @@ class FileGroup:
     """Files that have one source, tokenize and chat alike, and in which `check` finds the same."""
 
     vocab: Vocab  # the first one's
-    references: References
+    origin: Origin
     session: Session
     members: list[Member] = field(default_factory=list)
     quants: list[Vocab] = field(default_factory=list)  # each member's, with the first one's arrays
@@ -59,7 +56,7 @@ class FileGroup:
         """All but the rows that the verdict rests on. The fingerprint stands for keys outside the tokenizer's."""
         vocab = self.vocab
         fields = _tokenizer_fields(vocab)
-        model = self.references, vocab.get("architecture"), vocab.embedding_rows, vocab.ollama
+        model = self.origin, vocab.get("architecture"), vocab.embedding_rows, vocab.ollama
         findings = report_on(Subject(self.session, vocab), TOKENIZER_RULES).findings
         return (
             fields,
@@ -102,7 +99,9 @@ class ReleaseReport:
             failed = sum(len(group.members) for group in self.groups if _departs(group.outcome))
             verb, files = ("departs from", f"{failed} of {total} files") if failed else ("agrees with", every)
             advice = "To learn whether they are safe to ship, give their source."
-            return f"llama.cpp {verb} its dialect on {files}. {advice}"
+            report = self.groups[0].outcome.report
+            engine = report.reference if report.against.startswith("cmd:") else "llama.cpp"
+            return f"{engine} {verb} its dialect on {files}. {advice}"
         if self.safe:
             differing = (measure for group in self.groups for measure in group.outcome.measures)
             names = dict.fromkeys(measure.title for measure in differing if measure.share() >= WORTH_NAMING)
@@ -128,7 +127,7 @@ class ReleaseReport:
             return None
         unequal = unequal_keys(group.vocab, most.vocab)
         keys = [key.removeprefix(PREFIX) for key in unequal if key.startswith("tokenizer.")]
-        if not keys or group.references is not most.references:
+        if not keys or group.origin.references is not most.origin.references:
             return None
         subject = (
             "It is the odd one out, and differs" if len(group.members) == 1 else "They are the odd ones out, and differ"
@@ -146,7 +145,7 @@ def verify_release(
     options: Options,
     progress: Callable[[int, int], None] | None = None,
 ) -> ReleaseReport:
-    """Verifies files and the files in folders. A lone file that cannot be read raises its error.
+    """Verifies files, and the files in folders and Hub repositories. A lone file that cannot be read raises its error.
 
     `progress` follows each scan of all the rows.
     """
@@ -158,7 +157,7 @@ def verify_release(
         replay = _replayed(corpus, stack) if len(release.groups) > 1 else lambda: corpus
         for group in release.groups:
             with_corpus = replace(options, corpus=replay())
-            group.outcome = verify_file(group.session, group.vocab, group.references, with_corpus)
+            group.outcome = verify_with(group.session, group.vocab, group.origin, with_corpus)
     release.groups = [part for group in release.groups for part in _split_by_rows(group)]
     release.groups.sort(key=lambda group: (group.outcome.report.safe is not False, -len(group.members)))
     return release
@@ -171,7 +170,7 @@ def _split_by_rows(group: FileGroup) -> list[FileGroup]:
         outcome = first.for_quant(quant) if first.for_quant and member is not group.members[0] else first
         alike = tuple((found.label, found.severity, tuple(found.ids)) for found in outcome.diagnostics)
         if alike not in parts:
-            parts[alike] = FileGroup(quant, group.references, group.session)
+            parts[alike] = FileGroup(quant, group.origin, group.session)
             parts[alike].outcome = outcome
         part = parts[alike]
         part.members.append(member)
@@ -188,11 +187,11 @@ def _tokenizer_fields(vocab: Vocab) -> dict[str, Field]:
 
 def _grouped(models: Sequence[str], against: str | None, new_session: Callable[[], Session]) -> ReleaseReport:
     """Reads each file, finds its source, and puts it in the group whose verdict it shares."""
-    release, seen, sources = ReleaseReport(), set[str](), dict[str, References]()
+    release, seen, finder = ReleaseReport(), set[str](), SourceFinder(against)
     # A program finds its own model, so it can be held to a source's folder.
     is_source = names_source if against and against.startswith("cmd:") else None
     for model in models:
-        for location, found in read_models(model, read_model, is_source=is_source):
+        for location, found in read_models(model, read_model, is_source=is_source, whole_repository=True):
             if location in seen:
                 continue
             seen.add(location)
@@ -206,28 +205,14 @@ def _grouped(models: Sequence[str], against: str | None, new_session: Callable[[
             if not isinstance(found, Vocab):
                 release.unreadable.append(Unreadable(name, found))
                 continue
-            source = _source_beside(location, model) if against is None else against
-            own = FileGroup(found, sources.setdefault(source, References(source)), new_session())
+            session = new_session()
+            own = FileGroup(found, finder.origin_of(session, found, location, model), session)
             group = next((other for other in release.groups if other.traits == own.traits), own)
             group.members.append(Member(location, name))
             group.quants.append(found.replace_fields(_tokenizer_fields(group.vocab)))
             if group is own:
                 release.groups.append(own)
     return release
-
-
-def _source_beside(location: str, given: str) -> str:
-    """The tokenizer that lies in the file's folder, or in one above it up to the one that was given."""
-    path = Path(location)
-    depth = len(path.parts) - len(Path(given).parts) if is_folder(given) else 1
-    if os.path.isfile(location):  # noqa: PTH113 (it may be a URL)
-        for folder in path.parents[:depth]:
-            if source := source_beside(folder, path.stem):
-                return source
-    raise InputError(
-        f"No tokenizer lies beside {display_name(location)} to compare it with.\n"
-        "Give --against with the folder or Hub name that it was converted from, or with its tokenizer.json or .model."
-    )
 
 
 def _departs(outcome: Outcome) -> bool:

@@ -19,7 +19,7 @@ from ggufvocab.formats.safetensors import uncompared
 from ggufvocab.vocab import Vocab
 
 # What people change on purpose when they fine-tune.
-_TUNED = (kinds.EXTRA_TOKENS, kinds.CHANGED_TOKENS, kinds.SPECIAL_ID, kinds.CHAT_TEMPLATE)
+TUNED = (kinds.EXTRA_TOKENS, kinds.CHANGED_TOKENS, kinds.SPECIAL_ID, kinds.CHAT_TEMPLATE)
 _OWN_FOLDER = "Give the folder or Hub name that the file was converted from."
 _FEWEST_ROWS = 4
 
@@ -142,7 +142,7 @@ def _differences(subject: Subject, original: Vocab, comparison: Comparison) -> I
 
 def fine_tune_sign(session: Session, file: Vocab, original: Vocab, location: str, known: Sequence[Diagnostic]) -> str:
     """If the `known` differences look like the work of a fine-tune of the source, returns why, as a clause."""
-    tuned = [found for found in known if found.kind in _TUNED and found.blame == "file" and not found.benign]
+    tuned = [found for found in known if found.kind in TUNED and found.blame == "file" and not found.benign]
     if all(found.severity == "info" for found in tuned):
         return ""
     extra = {token for found in tuned if found.kind is kinds.EXTRA_TOKENS for token in found.ids}

@@ -88,7 +88,8 @@ class Verification:
     runtime: str  # the release of llama.cpp that the verdict is for
     oldest_build: OldestBuild
     purpose: Purpose  # what the model is for, by the file and its source
-    against: str
+    against: str  # empty if no source could be had
+    against_reason: str = ""  # why that source was taken, or why none was; empty if the user named it
     reference: str  # the library and its version
     tokens: int
     data_differences: int | None  # None if the reference has no data of its own

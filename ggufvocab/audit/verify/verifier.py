@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 
 from ggufvocab.audit.allow import Allow
 from ggufvocab.audit.references import Against, References
@@ -13,16 +14,21 @@ from ggufvocab.audit.verify.engine import against_engine
 from ggufvocab.audit.verify.impact import (
     checked_languages,
 )
+from ggufvocab.audit.verify.origin import Origin, SourceFinder
+from ggufvocab.audit.verify.outdated import outdated_template
 from ggufvocab.audit.verify.phases import Corpus, Options, Outcome
+from ggufvocab.audit.verify.rows import TUNED
 from ggufvocab.audit.verify.source import AgainstSource
+from ggufvocab.audit.verify.sourceless import without_source
 from ggufvocab.audit.verify.verdict import (
     DEFAULT_TOLERANCE,
     FailOn,
+    Verdict,
 )
 from ggufvocab.audit.verify.verification import Verification
 from ggufvocab.container.rows import RowChoice
 from ggufvocab.dialects import llama_cpp_named
-from ggufvocab.errors import InputError
+from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.locations import Source
 from ggufvocab.vocab import Vocab
 
@@ -30,7 +36,7 @@ from ggufvocab.vocab import Vocab
 def verify(
     source: Vocab | Source,
     *,
-    against: Against,
+    against: Against | None = None,
     corpus: Corpus = (),
     conversations: Conversations = (),
     language: Iterable[str] = (),
@@ -52,6 +58,7 @@ def verify(
     llama-server or its URL, "cmd:PROGRAM", or a function from text to ids. `corpus` is a UTF-8 file, read by lines, or
     the texts themselves; `conversations` is a file of JSON Lines, or the requests themselves. Both count in the
     verdict, as does each `language`: a file is not safe if over `tolerance` percent of any gets other ids.
+    Without `against`, the source is looked for beside the file, and then on the Hub by what the file says of itself.
     `runtime` names the release of llama.cpp that the verdict is for, such as "b9222"; the default is the newest.
     `rows` says how much of the embedding is checked and compared: a "sample" of at most 4 MB, "all" or "none".
 
@@ -78,7 +85,52 @@ def verify(
         parse_special=parse_special,
         server=server,
     )
-    return verify_file(Session(llama_cpp_named(runtime), rows), read_model(source), References(against), options).report
+    session, file = Session(llama_cpp_named(runtime), rows), read_model(source)
+    location = file.shards[0].location if file.shards else ""
+    origin = SourceFinder(against).origin_of(session, file, location, location)
+    return verify_with(session, file, origin, options).report
+
+
+def verify_with(session: Session, file: Vocab, origin: Origin, options: Options) -> Outcome:
+    """Verifies `file` against what was found for it, and adds to the report what is known of that source."""
+    if origin.references is None:
+        return without_source(session, file, options, origin.reason)
+    first = verify_file(session, file, origin.references, options)
+    if first.verdict is None:
+        return first
+    outdated, unchecked = "", []
+    try:
+        outdated = outdated_template(session, first, str(origin.references.against))
+    except GGUFVocabError as error:
+        cause = str(error).partition("\n")[0]
+        unchecked.append(f"Whether the chat template is an earlier version of the source's is not known. {cause}")
+
+    def annotated(outcome: Outcome) -> Outcome:
+        if origin.is_doubtful(outcome):
+            outcome = _in_doubt(outcome)
+        summary = f"{outcome.report.summary} {outdated}".rstrip()
+        report = replace(outcome.report, summary=summary, against_reason=origin.reason)
+        report = replace(report, unchecked=(*report.unchecked, *unchecked))
+        for_quant = outcome.for_quant
+        return replace(outcome, report=report, for_quant=for_quant and (lambda quant: annotated(for_quant(quant))))
+
+    return annotated(first)
+
+
+def _in_doubt(outcome: Outcome) -> Outcome:
+    """Against what may be only its base model, a file is not condemned for what a fine-tune changes on purpose."""
+    errors = [found for found in outcome.diagnostics if found.severity == "error" and not found.allowed]
+    if not errors or not all(found.kind in TUNED for found in errors):
+        return outcome
+    summary = (
+        f"{Verdict.UNDECIDED.value} to ship: the file differs from {outcome.report.against}, which may be only the "
+        f"model that it was fine-tuned from. {errors[0].cause}"
+    )
+    diagnostics = tuple(
+        replace(found, severity="warning") if found in errors else found for found in outcome.diagnostics
+    )
+    report = replace(outcome.report, undecided=True, summary=summary)
+    return replace(outcome, diagnostics=diagnostics, verdict=Verdict.UNDECIDED, report=report)
 
 
 def verify_file(session: Session, file: Vocab, references: References, options: Options) -> Outcome:

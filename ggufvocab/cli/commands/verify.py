@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @click.command("verify")
 @click.argument("model", nargs=-1, required=True)
-@click.option("--against", metavar="REF", help="The tokenizer to compare with.  [default: the one beside MODEL]")
+@click.option("--against", metavar="REF", help="The tokenizer to compare with.  [default: MODEL's source, if found]")
 @click.option(
     "--fail-on",
     type=click.Choice(["blame", "unsafe", "any"]),
@@ -93,9 +93,10 @@ def command(
 ) -> None:
     """Say whether GGUF files are safe to ship, and how to repair them.
 
-    Each MODEL is a file, or a folder that is searched for .gguf files. It is checked, and compared with REF: the
-    Hugging Face folder or Hub name that it was converted from, a tokenizer.json or a SentencePiece .model. To test an
-    engine instead, give the path of llama-server, llama-tokenize or libllama, a llama-server's URL, or 'cmd:PROGRAM'.
+    Each MODEL is a file, or a folder or hf://owner/repo that is searched for .gguf files. It is checked, and compared
+    with REF: the Hugging Face folder or Hub name that it was converted from, a tokenizer.json or a SentencePiece
+    .model. Without REF, the source is looked for beside the file, then on the Hub. To test an engine instead, give the
+    path of llama-server, llama-tokenize or libllama, a llama-server's URL, or 'cmd:PROGRAM'.
     """
     from ggufvocab.audit.allow import Allow
     from ggufvocab.audit.verify.conversations import read_conversations
