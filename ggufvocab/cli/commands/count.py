@@ -6,6 +6,8 @@ allows none, as when a Unigram's running sum decides its ties, the text is kept 
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -26,7 +28,10 @@ from ggufvocab.cli.options import (
 )
 from ggufvocab.cli.output import echo, print_json, progress
 from ggufvocab.engine.partition import can_cut, places_in
+from ggufvocab.formats import SUFFIXES
 from ggufvocab.formats.files import read_parts
+from ggufvocab.locations.opening import scheme_of
+from ggufvocab.strings import as_bytes
 from ggufvocab.tokenizer import Tokenizer
 
 _BLOCK_BYTES = 1 << 21
@@ -130,7 +135,7 @@ class _Command(click.Command):
 
 
 @click.command(cls=_Command)
-@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
+@click.argument("models", metavar="MODEL... [TEXT]", nargs=-1, required=True)
 @click.option("--file", "files", metavar="FILE...", multiple=True, help="The texts; - is standard input.")
 @encoding_option
 @raw_option
@@ -150,10 +155,16 @@ def command(
 ) -> None:
     """Count the tokens of texts, and compare models on them.
 
-    Each file counts as one text. With no --file, the text is standard input.
+    The text is TEXT, --file or standard input. Each file counts as one text. The last argument is TEXT unless it
+    exists or is written as a path or an address.
     """
+    typed = None
+    if not files and len(models) > 1 and not _names_model(models[-1]):
+        # An argument comes in the locale's encoding, and tokenizers take UTF-8.
+        typed = os.fsencode(models[-1]) if raw else as_bytes(models[-1])
+        models, files = models[:-1], ("(text)",)
     if not files and sys.stdin.isatty():
-        raise click.UsageError("Give --file, or pipe the text in.")
+        raise click.UsageError("Give TEXT or --file, or pipe the text in.")
     files = files or ("-",)
     if files.count("-") > 1:
         raise click.UsageError("Standard input can be read only once. Give - once.")
@@ -163,7 +174,8 @@ def command(
     with progress("Counting") as report:
         for file in files:
             moved = partial(_report, report, f"Counting {printable(file)}")
-            by_file.append(count_text(counters, read_parts(file, encoding=encoding, raw=raw, progress=moved)))
+            parts = read_parts(file, encoding=encoding, raw=raw, progress=moved) if typed is None else [typed]
+            by_file.append(count_text(counters, parts))
     by_model = list(zip(*by_file, strict=True))
     if not as_json:
         echo("\n".join(_table(models, files, by_model)))
@@ -171,6 +183,14 @@ def command(
     for model, counts in zip(models, by_model, strict=True):
         each = [{"file": json_text(file), **found._asdict()} for file, found in zip(files, counts, strict=True)]
         print_json({"model": json_text(model), **total(counts)._asdict(), "files": each})
+
+
+def _names_model(word: str) -> bool:
+    """Whether an argument is meant as a model. A mistyped path is one too, so that it is reported and not counted."""
+    if os.path.lexists(word):
+        return True
+    is_path = word.lower().endswith((*SUFFIXES, ".gguf")) or re.fullmatch(r"[\w.:~-]*([/\\][\w.@-]+)+/?", word)
+    return bool(is_path or scheme_of(word)) and not re.search(r"\s", word)
 
 
 def _report(report: Callable[..., None], description: str, done: int, size: int | None) -> None:

@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
+import numpy as np
 
 from ggufvocab.base.lines import Lines
 from ggufvocab.base.messages import counted, json_text, printable, quoted
 from ggufvocab.base.spelling import shown
+from ggufvocab.batch import Batch
 from ggufvocab.cli.options import (
     add_special_option,
     dialect_option,
@@ -30,7 +32,7 @@ from ggufvocab.cli.output import echo, print_error, progress
 from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.formats.files import read_blocks, read_lines, read_text
-from ggufvocab.showing import shown_token
+from ggufvocab.showing import quoted_token, shown_token
 from ggufvocab.strings import as_bytes, as_text, is_utf8
 from ggufvocab.tokenizer import Tokenizer
 
@@ -151,6 +153,37 @@ class Layout:
         return ["{" + ", ".join(members) + "}"]
 
 
+class DoubledBos:
+    """Warns, once, if a text begins with the BOS that encoding also adds."""
+
+    def __init__(self, tokenizer: Tokenizer, add_special: bool | None) -> None:
+        added = tokenizer.encode("", add_special=add_special).tolist()
+        self._bos, self._added = tokenizer.loaded.special_ids.get("bos"), len(added)
+        self._is_watching = added[:1] == [self._bos]
+        self._vocab = tokenizer.vocab
+
+    def watch(self, batch: Batch) -> Batch:
+        """Looks at the start of each row, and returns the batch."""
+        if self._is_watching:
+            starts = batch.starts[:-1][np.diff(batch.starts) > self._added]
+            if (batch.ids[starts + 1] == self._bos).any():
+                self._warn()
+        return batch
+
+    def watch_row(self, ids: list[int]) -> None:
+        if self._is_watching and len(ids) > self._added and ids[1] == self._bos:
+            self._warn()
+
+    def _warn(self) -> None:
+        assert self._bos is not None
+        self._is_watching = False
+        print_error(
+            f"The model gets BOS twice: the text begins with {quoted_token(self._vocab, self._bos)}, and encoding adds "
+            "another.\nLeave it out of the text, or give --no-add-special.",
+            "warning",
+        )
+
+
 _ROWS_PER_WRITE = 1024
 _ALL_CACHES_BYTES = 1 << 27  # each core has a word cache, and up to 16 of them share this much
 
@@ -244,7 +277,15 @@ def command(
         conversations = ChatInput(tokenizer, template=template, lines=lines, **options)
         options = conversations.options
     layout = Layout(tokenizer, ids_only=ids_only, chat=chat)
-    show = layout.as_json if as_json else layout.as_text
+    doubled_bos = DoubledBos(tokenizer, options.get("add_special"))
+
+    def show(encoded: Encoded) -> Iterable[str]:
+        doubled_bos.watch_row(encoded.ids)
+        return layout.as_json(encoded) if as_json else layout.as_text(encoded)
+
+    def encode_batch(texts: Any, threads: int | None = None) -> Batch:
+        batch = tokenizer.encode_batch(texts, add_special=add_special, parse_special=parse_special, threads=threads)
+        return doubled_bos.watch(batch)
 
     def encoded(data: str | bytes, place: tuple[int, int] | None = None) -> Encoded:
         ids, spans = (
@@ -284,9 +325,8 @@ def command(
         if npy or (ids_only and not (as_json or chat or max_tokens)):
             from ggufvocab.cli import bulk
 
-            encode = partial(tokenizer.encode_batch, add_special=add_special, parse_special=parse_special)
             write = partial(bulk.save_ids, path=npy, force=force) if npy else bulk.print_ids
-            write(blocks, encode, size=len(tokenizer), lines=lines)
+            write(blocks, encode_batch, size=len(tokenizer), lines=lines)
         elif lines:
             _print_lines(blocks, result)
         else:

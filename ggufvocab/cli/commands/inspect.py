@@ -38,6 +38,7 @@ _ORIGINS = {
     "spelling": "found by its spelling",
     "name": "because of the model's name",
 }
+_ABILITIES = {"system": "a system prompt", "tools": "tools", "thinking": "thinking", "parts": "lists of parts"}
 _LABEL_WIDTH = 16
 _ITEMS_IN_JSON, _ITEMS_ON_SCREEN = 32, 5
 
@@ -116,6 +117,7 @@ def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:
         "stop_ids": sorted(loaded.stop_ids),
         "charsmap_bytes": None if vocab.charsmap is None else len(vocab.charsmap),
         "chat_templates": list(map(json_text, vocab.chat_templates)),
+        "template_supports": _template_supports(vocab, loaded),
         "embedding_rows": vocab.embedding_rows,
         "fingerprint": fingerprint(vocab, loaded),
         "runtime": loaded.runtime.name,
@@ -125,6 +127,23 @@ def _summary(vocab: Vocab, loaded: Loaded) -> dict[str, Any]:
         "refusals": [json_text(refusal.cause) for refusal in loaded.refusals],
         "warnings": list(map(json_text, _warnings(vocab, loaded))),
     }
+
+
+def _template_supports(vocab: Vocab, loaded: Loaded) -> dict[str, bool] | None:
+    if not vocab.chat_templates:
+        return None
+    from ggufvocab.chat.abilities import abilities_of
+
+    abilities = abilities_of(vocab, loaded)
+    return None if abilities is None else abilities._asdict()
+
+
+def _support_rows(supports: dict[str, bool] | None) -> Iterator[tuple[str, str]]:
+    if supports is None:
+        yield "Supports", "not known: the template gives no prompt for a plain message. Run `ggufvocab check` on it."
+        return
+    for label, answer in ("Supports", True), ("No support for", False):
+        yield label, ", ".join(words for name, words in _ABILITIES.items() if supports[name] is answer)
 
 
 def _ollama_chat(vocab: Vocab) -> dict[str, Any] | None:
@@ -197,6 +216,8 @@ def _rows(vocab: Vocab, loaded: Loaded, summary: dict[str, Any]) -> Iterator[tup
     yield "Charsmap", f"{len(vocab.charsmap):,} bytes{ignored}" if vocab.charsmap else "none"
     templates = (f"{_word(name)} ({len(text):,} characters)" for name, text in vocab.chat_templates.items())
     yield "Templates", ", ".join(templates) or "none"
+    if vocab.chat_templates:
+        yield from _support_rows(summary["template_supports"])
     if summary["ollama_chat"]:
         yield from _ollama_rows(vocab.ollama)
     yield "Embedding", _embedding(vocab)
