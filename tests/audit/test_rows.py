@@ -20,9 +20,14 @@ from support import FIXTURES, hub, run, shared_data
 from tiny_models import model_keys, u32
 
 import ggufvocab
+from ggufvocab.audit.allow import Allow
+from ggufvocab.audit.references import References
 from ggufvocab.audit.session import Session
+from ggufvocab.audit.verify import origin
 from ggufvocab.audit.verify import source as phases
+from ggufvocab.audit.verify.phases import Options
 from ggufvocab.audit.verify.rows import judge_rows
+from ggufvocab.audit.verify.verifier import verify_with
 from ggufvocab.container.header import header_bytes
 from ggufvocab.container.rows import Matrix, RowReader, UncheckedError, matrix_of
 from ggufvocab.errors import InputError, VocabError
@@ -375,6 +380,18 @@ def test_a_fine_tune_is_not_undone(model, source, vocab, tmp_path, adds_tokens):
     with pytest.raises(VocabError, match="base of a fine-tune"):
         ggufvocab.fix(path, tmp_path / "out.gguf", source=source)
     assert tried(path, source, unsafe=True).changes
+
+
+def test_a_source_that_a_file_only_claims_is_judged_by_its_rows(model, source, vocab):
+    with_weights(source, trained())
+    kind = vocab.replace(chat_template="Be kind. " + vocab.chat_templates["default"])
+    claim = origin.Origin(References(source), "The file names it.", is_named=True)
+    for rows, evidence in (trained(), "rows"), (trained() + trained(seed=1) / 10, None):
+        file = ggufvocab.read(model(rows, vocab=kind))
+        assert origin._evidence(Session(), file, vocab, str(source)) == evidence
+        report = verify_with(Session(), file, claim, Options(allow=Allow(["A003"]))).report
+        # With the source's own rows another template is a fault. With tuned rows it may be the fine-tune's.
+        assert (report.safe, report.undecided) == (False, evidence is None)
 
 
 def test_markers_move_only_to_where_the_source_has_their_rows(model, source, vocab):

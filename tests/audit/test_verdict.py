@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 from families import family
+from parity import EXHAUSTIVE
 from sources import CHATML, source
-from support import FIXTURES, auto_tokenizer, fixture, hub, llama_cpp_pinned, run
+from support import FIXTURES, auto_tokenizer, fixture, hf_source, hub, llama_cpp_pinned, run
 
 import ggufvocab
 from ggufvocab import verify
@@ -291,6 +292,17 @@ def test_every_key_that_llama_cpp_reads_is_compared_or_listed(key):
 def test_no_sound_family_is_unsafe(name, exceptions):
     report = verify(family(name) / "official.gguf", against=family(name) / "source")
     assert report.safe and [found.group for found in report.impact if found.share] == exceptions
+
+
+@pytest.mark.parametrize("name", ["gpt2", "mistral-v1", "t5-small", *(["xlm-roberta-base"] if EXHAUSTIVE else [])])
+def test_a_conversion_is_safe_once_it_has_its_lost_tokens(shared, tmp_path, name):
+    path, against = shared / f"models/{name}.gguf", hf_source(name)
+    if name in ("t5-small", "xlm-roberta-base"):
+        assert not verify(path, against=against).safe
+        report = ggufvocab.fix(path, tmp_path / "fixed.gguf", source=against).verify
+    else:
+        report = verify(path, against=against)
+    assert report.summary.startswith("Safe to ship. ")
 
 
 def test_bert_is_safe_except_for_korean_and_some_indic_scripts(shared):
