@@ -198,7 +198,8 @@ def failure(name: str, error: BaseException) -> SourceError:
     if constants.HF_HUB_OFFLINE:
         return _offline(name)
     for cause in remote.causes_of(error):
-        if isinstance(cause, HfHubHTTPError):
+        # Before version 1, its error for a file that is not in the cache is of this class too, with no response.
+        if isinstance(cause, HfHubHTTPError) and cause.response is not None:
             return _refusal(name, cause.response)
     return remote.failure(name, error, constants.ENDPOINT)
 

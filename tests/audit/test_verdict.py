@@ -4,7 +4,6 @@ import json
 import shutil
 
 import pytest
-from families import family
 from parity import EXHAUSTIVE
 from sources import CHATML, source
 from support import FIXTURES, auto_tokenizer, fixture, hf_source, hub, llama_cpp_pinned, run
@@ -283,15 +282,6 @@ def test_every_key_that_llama_cpp_reads_is_compared_or_listed(key):
             if {*kinds(changed), *changed.uncompared} - {*kinds(sound), *sound.uncompared}:
                 return
     pytest.fail(f"no change of {key} shows in any report")
-
-
-@pytest.mark.parametrize(
-    ("name", "exceptions"),
-    [("smollm2", []), ("qwen3", ["bn"]), ("llama3.1", []), ("gemma3", []), ("deepseek-v3", []), ("tekken", [])],
-)
-def test_no_sound_family_is_unsafe(name, exceptions):
-    report = verify(family(name) / "official.gguf", against=family(name) / "source")
-    assert report.safe and [found.group for found in report.impact if found.share] == exceptions
 
 
 @pytest.mark.parametrize("name", ["gpt2", "mistral-v1", "t5-small", *(["xlm-roberta-base"] if EXHAUSTIVE else [])])

@@ -64,6 +64,7 @@ def test_llama_cpps_conversion_is_safe_and_needs_no_repair(name, source):
     assert [change.reason for change in changes] == (["V003"] if name == "gemma3" else [])
     report = verify(vocab, against=source)
     assert (report.ok, report.safe, kinds(report, "reference")) == (True, True, FAMILIES[name][0])
+    assert [found.group for found in report.impact if found.share] == (["bn"] if name == "qwen3" else [])
     if name == "qwen3":
         assert any(one.blame == "runtime" and "NFC" in one.cause for one in report.differences)
     if name == "deepseek-v3":

@@ -179,7 +179,7 @@ def test_the_pages_of_a_search_hold_each_token_once():
     assert [row["bytes"] for page in pages for row in page["rows"]] == [f"{byte:02x}" for byte in range(255, -1, -1)]
 
 
-@pytest.mark.parametrize("changes", [{"pre": "nonsense"}, {"types": [1], "scores": [float("nan")]}], ids=str)
+@pytest.mark.parametrize("changes", [{"pre": "gpt2"}, {"types": [1], "scores": [float("nan")]}], ids=str)
 def test_a_file_that_llama_cpp_refuses_can_be_looked_at(serve, changes):
     explorer = serve(fixture("bpe").replace(**changes))
     status, text, _ = send(f"{explorer.url}api/encode", ENCODE)

@@ -54,10 +54,13 @@ def test_split_special_tokens(tmp_path, file):
     assert Tokenizer(folder / file, dialect="hf").encode(text).tolist() == expected
     assert convert(folder / file, tmp_path / "copy").lost == ()
     assert fresh_auto_tokenizer(tmp_path / "copy").encode(text) == expected
-    [lost] = convert(folder / file, tmp_path / "out.gguf").lost
+    lost, effect = convert(folder / file, tmp_path / "out.gguf").lost
+    assert "all sample conversations get other ids" in effect
     assert "split_special_tokens" in lost
     report = verify(tmp_path / "out.gguf", against=folder / file)
-    assert report.safe and report.results[0].probes == 0
+    # transformers spells the template's markers out as well, and llama-server does not.
+    assert 599 not in fresh_auto_tokenizer(folder).apply_chat_template([{"role": "user", "content": "a"}])["input_ids"]
+    assert [found.group for found in report.impact if found.share] == ["chat"] and report.results[0].probes == 0
     assert [one.kind for one in report.differences if one.blame == "format"] == ["split-special-tokens"]
 
 

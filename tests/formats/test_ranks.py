@@ -128,7 +128,7 @@ def test_convert_asks_for_what_a_rank_file_lacks(tmp_path):
     assert run("convert", tmp_path, "-o", out, "--pre", "gpt-2").exit_code == 0
     assert (read(out).tokens, read(out).special_ids["eos"]) == (BPE.tokens, 599)
     assert verify(out, against=path).safe
-    assert not verify(BPE.replace(special_ids={"eos": 597}), against=path).safe
+    assert not verify(BPE.replace(special_ids={"eos": 13}), against=path).safe
 
 
 @pytest.mark.parametrize("ending", ["QUJD", "QUJD x", "QUJD -1", "*** 597", "IQ== 597", "QUJD 5", "QUJD " + "9" * 30])
@@ -231,8 +231,8 @@ def test_llama3s_rank_file(tmp_path):
 def test_tekkens_own_file_is_safe_though_llama_cpp_lacks_a_new_letter():
     """U+1C89 came with Unicode 16, so for llama.cpp it is punctuation, and takes the apostrophe with it."""
     file, text = family("tekken") / "official.gguf", "\u1c89's"
-    report = verify(file, against=family("tekken") / "source", corpus=[text, "Hello", "world"])
-    assert report.safe
+    report = verify(file, against=family("tekken") / "source", corpus=[text, *["Hello", "world"] * 10])
+    assert report.safe and [found.group for found in report.impact if found.share] == ["corpus"]
     assert [(one.blame, one.kind) for one in report.differences if one.corpus_count] == [("runtime", "unicode")]
     with closing(LibLlama(llama_cpp_pinned(), file)) as real:
         assert Tokenizer(file).encode(text).tolist() == real.encode(text)

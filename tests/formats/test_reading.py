@@ -141,7 +141,8 @@ def test_a_step_with_no_key_is_named(tmp_path):
     tokenizer = fixture_backend("bpe")
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Replace("``", '"')])
     lost = convert(read(tokenizer), tmp_path / "out.gguf").lost
-    assert lost == ('The normalizer "NFKC".', 'The normalizer "Replace" of "``".')
+    assert lost[:-1] == ('The normalizer "NFKC".', 'The normalizer "Replace" of "``".')
+    assert "except for Chinese" in lost[-1]  # NFKC changes its punctuation
 
 
 def test_a_repositorys_code_is_never_run(tmp_path):
