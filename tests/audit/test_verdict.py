@@ -140,6 +140,7 @@ def test_a_default_of_the_server_is_a_note(tmp_path):
     assert report.safe and impact(report, "chat").share == 0
 
 
+@pytest.mark.filterwarnings("ignore:The source adds EOS")
 def test_a_chat_model_must_not_add_the_eos_that_its_source_adds_to_plain_text(tmp_path):
     text, eos = {"Sequence": {"id": "A", "type_id": 0}}, {"SpecialToken": {"id": "<|im_end|>", "type_id": 0}}
     tokens = {"<|im_end|>": {"id": "<|im_end|>", "ids": [599], "tokens": ["<|im_end|>"]}}

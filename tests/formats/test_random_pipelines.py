@@ -53,6 +53,7 @@ def exported(vocab, path):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.filterwarnings("ignore:The output inherits")
 def test_ids_and_decoding_survive_every_conversion(seed, tmp_path):
     source, _ = converted(seed, tmp_path)
     real, vocab = Tokenizer.from_file(str(source)), ggufvocab.read(tmp_path / "out.gguf")
