@@ -1,6 +1,9 @@
 """The files and test functions that `pytest --quick` leaves out. A test may also carry `@pytest.mark.slow` itself."""
 
 SLOW = {
+    "audit/test_allow.py",
+    "audit/test_encoders.py",
+    "audit/test_engines.py",
     "audit/test_llama_cpp.py",
     "audit/test_loading.py",
     "audit/test_pages.py::test_the_inspect_page_shows_markup_as_text_and_has_its_plots",
@@ -8,7 +11,9 @@ SLOW = {
     "audit/test_proof.py::test_a_reworded_pattern_is_proved_and_is_no_difference",
     "audit/test_proof.py::test_no_text_that_a_proof_covers_separates_two_random_recipes",
     "audit/test_proof.py::test_the_other_algorithms",
+    "audit/test_rows.py",
     "audit/test_rules.py::test_any_nonsense_is_reported_and_repaired_without_a_crash",
+    "audit/test_verdict.py",
     "audit/test_verify.py",
     "audit/test_verify_families.py",
     "audit/test_verify_models.py",
@@ -20,6 +25,7 @@ SLOW = {
     "chat/test_references.py",
     "chat/test_sandbox.py",
     "chat/test_source_options.py",
+    "cli/test_finding_source.py",
     "cli/test_main.py",
     "cli/test_options.py::test_every_command_and_option_in_a_message_exists",
     "cli/test_outputs.py",
