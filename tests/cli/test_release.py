@@ -82,6 +82,12 @@ def test_quants_with_the_same_keys_differ_in_their_tensors():
     assert "b8297" in run("verify", "out", "--against", MODEL).stdout
 
 
+def test_without_a_source_each_quant_has_its_own_oldest_build():
+    with_tensor("out/a-F32.gguf", 0, 256)
+    with_tensor("out/b-NVFP4.gguf", 40, 64)
+    assert [one["oldest_build"]["build"] for one in lines("out")] == [None, 8297]
+
+
 def test_two_files_are_both(quants):
     assert "That holds for both files," in run("verify", "out/Q4.gguf", "out/Q8.gguf", "--against", MODEL).stdout
 

@@ -43,7 +43,7 @@ def without_source(session: Session, file: Vocab, options: Options, reason: str)
             unchecked=("No text, conversation or row was compared with a source.", *dict.fromkeys(subject.unchecked)),
             file=quant.source,
             runtime=session.runtime.name,
-            oldest_build=oldest_build(file, session.load(file, LLAMA_CPP)),
+            oldest_build=oldest_build(quant, session.load(quant, LLAMA_CPP)),
             purpose=purpose_of(file, session.load(file)),
             against="",
             against_reason=reason,
