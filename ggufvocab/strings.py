@@ -1,4 +1,4 @@
-"""An immutable array of byte strings, packed so that a million tokens cost no million objects."""
+"""Many byte strings in one block, so that a million tokens, or lines of text, cost no million objects."""
 
 from __future__ import annotations
 
@@ -169,3 +169,20 @@ class Strings(Sequence[bytes]):
 
 def _from_lengths(data: bytes, lengths: NDArray[np.uint32]) -> Strings:
     return Strings(data, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+
+class Lines:
+    """Texts for the engine. `data` has a line feed between each two. `is_utf8` says that it is known to be valid."""
+
+    def __init__(self, data: bytes, *, is_utf8: bool) -> None:
+        self.data, self.is_utf8, self._count = data, is_utf8, line_feeds_in(data) + 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.data.split(b"\n"))
+
+
+def line_feeds_in(data: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == 0x0A))  # several times as fast as bytes.count

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, AnyStr, NoReturn, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufvocab.base.lines import Lines
 from ggufvocab.batch import Batch
 from ggufvocab.dialects import DEFAULT_DIALECT, HF, runtime_named
 from ggufvocab.dialects.runtime import Loaded
@@ -24,7 +23,7 @@ from ggufvocab.engine.build import Models, engine_for, normalizer, observer, tex
 from ggufvocab.engine.decoders.detokenizer import Detokenizer
 from ggufvocab.engine.decoders.rules import decode_rules
 from ggufvocab.engine.decoders.streaming import Stream, checked_id
-from ggufvocab.engine.threads import encode_on_threads
+from ggufvocab.engine.threads import can_cut, encode_on_threads
 from ggufvocab.errors import GGUFVocabWarning, InputError, VocabError
 from ggufvocab.fields import KEYS
 from ggufvocab.formats.reading import as_vocab
@@ -33,7 +32,7 @@ from ggufvocab.locations import Source
 from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.specials import MatchSpecials
-from ggufvocab.strings import as_bytes
+from ggufvocab.strings import Lines, as_bytes
 from ggufvocab.vocab import Vocab, context_length_key
 
 if TYPE_CHECKING:
@@ -76,7 +75,7 @@ class Tokenizer:
         self.vocab, self.dialect, self.loaded, self._never_split = vocab, dialect, loaded, never_split
         self.recipe, self._missing_role = simplified(loaded.recipe), loaded.missing_role
         self._engine, self._cache_bytes = engine_for(self.recipe, never_split, cache_bytes, models), cache_bytes
-        self._can_cut = cache(partial(_can_cut, self.recipe))
+        self._can_cut = cache(partial(can_cut, self.recipe))
         self._built_offset_encoder: OffsetEncoder | None = None
         self._decoders: dict[tuple[bool | None, bool | None], Detokenizer] = {}
         self._prompter: Prompter | None = None
@@ -402,12 +401,6 @@ def _with_whole_tokenizer_json(vocab: Vocab) -> Vocab:
     )
     document["model"] |= {key: whole["model"][key] for key in ("vocab", "merges") if key in whole["model"]}
     return vocab.replace(facts=replace(vocab.facts, huggingface_json=dumps(document)))
-
-
-def _can_cut(recipe: Recipe) -> bool:
-    from ggufvocab.engine.partition import can_cut
-
-    return can_cut(recipe)
 
 
 def _checked_words(words: Iterable[str]) -> tuple[str, ...]:

@@ -17,8 +17,8 @@ from support import FIXTURES
 import ggufvocab
 from ggufvocab.engine import threads
 from ggufvocab.engine.build import observer
-from ggufvocab.engine.partition import can_cut, places_in
 from ggufvocab.engine.splitters.dfa import DfaSplitter
+from ggufvocab.engine.threads import can_cut, places_in
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
 from ggufvocab.patterns.chains import CUT, chain

@@ -20,8 +20,7 @@ from ggufvocab.formats.hf.config import CLEANS_BPE, INPUT_NAMES, OPTIONS, option
 from ggufvocab.formats.hf.settings import patterns_of, same_patterns
 from ggufvocab.formats.hf.version_2 import in_version_1, is_version_2
 from ggufvocab.recipe import Recipe
-from ggufvocab.recipe.compare import StepDifference, differences, swapped
-from ggufvocab.recipe.contrast import clause, ways_of
+from ggufvocab.recipe.compare import StepDifference, clause, differences, swapped, ways_of
 from ggufvocab.recipe.decode import Pieces
 from ggufvocab.recipe.model import Bpe
 from ggufvocab.recipe.normalize import CollapseSpaces

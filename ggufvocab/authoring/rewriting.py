@@ -14,9 +14,8 @@ from ggufvocab.audit.check.rules import chosen_rules
 from ggufvocab.audit.delta import Change, changes_between
 from ggufvocab.audit.session import Session
 from ggufvocab.authoring import edit as edits
-from ggufvocab.authoring.fix import Fixed
+from ggufvocab.authoring.fix import Fixed, require_rows_follow
 from ggufvocab.authoring.fix import fix as repaired
-from ggufvocab.authoring.moves import require_rows_follow
 from ggufvocab.authoring.outputs import format_of
 from ggufvocab.base.messages import json_text, printable
 from ggufvocab.container.writer import Progress, own_path, recover, write, write_in_place

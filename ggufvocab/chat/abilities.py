@@ -5,8 +5,7 @@ from typing import NamedTuple
 from ggufvocab.chat import samples
 from ggufvocab.chat.renderer import Renderer
 from ggufvocab.chat.sandbox import MAX_AUDIT_SECONDS, Sandbox
-from ggufvocab.chat.server import Server
-from ggufvocab.chat.support import TemplateSupport
+from ggufvocab.chat.server import Server, TemplateSupport
 from ggufvocab.chat.transformers import Transformers
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import InputError, VocabError

@@ -17,11 +17,11 @@ from cython.cimports.libc.stdint import int32_t, int64_t
 from cython.cimports.libc.string import memcpy
 from numpy.typing import NDArray
 
-from ggufvocab.base.lines import Lines
 from ggufvocab.batch import Batch
 from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.locations.atomic import new_files
+from ggufvocab.strings import Lines
 
 
 class IdLines:

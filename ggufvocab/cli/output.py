@@ -6,22 +6,29 @@ import json
 import math
 import os
 import re
+import shutil
 import sys
-from collections.abc import Callable, Iterator
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ggufvocab.base.messages import printable
+from ggufvocab.base.messages import counted, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from ggufvocab.audit.check.checker import Finding
+    from ggufvocab.audit.delta import Change
 
 # Exit statuses, as a shell reports a process that SIGINT or SIGPIPE ended.
 INTERRUPTED, PIPE_CLOSED = 130, 141
 # What a terminal would act on, and stray bytes. Tabs, line ends, joiners and wide spaces belong to ordinary text.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]|\r(?!\n)")
+_COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
+_FIXES = {None: "", "safe": " [fix]", "unsafe": " [fix --unsafe]"}
 
 
 class InterruptedWrite(KeyboardInterrupt):
@@ -69,6 +76,30 @@ def print_json(value: Any) -> None:
 def print_error(error: object, label: str = "error") -> None:
     lines = [printable(line) for line in str(error).split("\n")]
     click.echo(f"{label}: " + ("\n" + " " * (len(label) + 2)).join(lines), err=True)
+
+
+def print_changes(changes: Sequence[Change], written: Sequence[str], *, dry_run: bool) -> None:
+    for change in changes:
+        reason = click.style("source" if change.reason == "reference" else change.reason, bold=True)
+        click.echo(change.message if change.reason == "edit" else f"{reason}  {change.message}")
+    count = counted(len(changes), "change") if changes else "no changes"
+    if dry_run:
+        click.echo(f"Dry run: {count}, nothing written.")
+    elif not written:
+        click.echo("There is nothing to change, so nothing was written.")
+    else:
+        shards = f" and {counted(len(written) - 1, 'more shard')}" if len(written) > 1 else ""
+        click.echo(f"Wrote {printable(written[0])}{shards} with {count}.")
+
+
+def print_finding(finding: Finding, *, err: bool = False) -> None:
+    label = click.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
+    click.echo(f"  {label} {finding.code} {finding.name}{_FIXES[finding.fix]}", err=err)
+    # A pipe gets whole lines, which grep can search.
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    for line in map(printable, finding.message.split("\n")):
+        for part in textwrap.wrap(line, max(min(width, 120) - 4, 20), break_on_hyphens=False) if width else [line]:
+            click.echo(f"    {part}", err=err)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import os
 
 from ggufvocab.container.header import explain_no_tokenizer
-from ggufvocab.container.ollama_changes import as_ollama_loads, changes_for
 from ggufvocab.container.shards import read_model
 from ggufvocab.container.writer import write
 from ggufvocab.errors import VocabError
@@ -26,7 +25,7 @@ def read_gguf(source: Source) -> Vocab:
     vocab = Vocab(fields, name, shards)
     if not is_in_ollama(vocab.source):
         return vocab
-    from ggufvocab.container.ollama_chat import ollama_chat
+    from ggufvocab.container.ollama import as_ollama_loads, ollama_chat
     from ggufvocab.locations.ollama import chat_layers
 
     chat = ollama_chat(chat_layers(os.fspath(source)), vocab.get("chat_template") or "")
@@ -37,4 +36,6 @@ def changed_by_ollama(vocab: Vocab) -> list[str]:
     """Returns what Ollama changed in the vocabulary as it loaded its blob, a phrase for each change."""
     if not is_in_ollama(vocab.source):
         return []
+    from ggufvocab.container.ollama import changes_for
+
     return [change.action for change in changes_for(read_gguf(vocab.shards[0].location))]

@@ -124,7 +124,7 @@ def read_models(
     """
     locations = gguf_files(given) if is_folder(given) else None
     if is_on_hub(given):
-        from ggufvocab.locations.hub_facts import gguf_locations
+        from ggufvocab.locations.hub import gguf_locations
 
         try:
             locations = gguf_locations(given) or None

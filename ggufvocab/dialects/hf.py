@@ -1,13 +1,14 @@
 """The `hf` dialect: AutoTokenizer in transformers 5, or tokenizers 1.0 for a tokenizer.json of version 2.0.
 
-The steps are those of the file's tokenizer.json. With none, they are the family's, which docs/dialects.md lists.
+The steps are those of the file's tokenizer.json. With none, they are the family's, which docs/dialects.md lists. The
+steps' defaults are those of tokenizers 0.23, and `as_tokenizers_1` has where 1.0 runs one in another way.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from ggufvocab.base.spelling import CONTINUATION, MARK
+from ggufvocab.base.spelling import CONTINUATION, MARK, from_letters
 from ggufvocab.dialects.hf_tokens import HfTokens
 from ggufvocab.dialects.loading import SourceLoader
 from ggufvocab.dialects.runtime import BAD_HUGGINGFACE_JSON, Loaded, Runtime
@@ -19,15 +20,17 @@ from ggufvocab.formats.hf.to_vocab import Pipeline, read_pipeline
 from ggufvocab.patterns.known import GPT2
 from ggufvocab.recipe import Recipe, decode, normalize, split
 from ggufvocab.recipe.compare import differences, swapped
-from ggufvocab.recipe.decode import CleanSpaces
+from ggufvocab.recipe.decode import CleanSpaces, DecodeByteLevel, Decoder, Pieces
+from ggufvocab.recipe.normalize import BertNormalizer, Lowercase, NormalForm, Prepend
 from ggufvocab.recipe.simplify import simplified
-from ggufvocab.recipe.specials import MatchSpecials, Template
-from ggufvocab.recipe.step import Pattern
-from ggufvocab.recipe.tokenizers_1 import as_tokenizers_1
+from ggufvocab.recipe.specials import MatchSpecials, Special, Template
+from ggufvocab.recipe.split import BertPreTokenizer, ByteLevel, Digits, Metaspace, Punctuation
+from ggufvocab.recipe.step import Pattern, Step
 from ggufvocab.strings import is_utf8
 from ggufvocab.vocab import Vocab
 
 _STEP_KEYS = ("nfc", "lowercase", "strip_accents", "add_space_prefix", "remove_extra_whitespaces", "prepend_scheme")
+S = TypeVar("S", bound=Step)
 
 
 def load(vocab: Vocab, runtime: Runtime) -> Loaded:
@@ -224,3 +227,61 @@ def _bpe(loader: SourceLoader) -> _FamilySteps:
         ends_with_gpt2 = splitters[-1:] == [split.Split(Pattern(GPT2))]
         splitters.insert(-1 if ends_with_gpt2 else len(splitters), split.AddSpace())
     return _FamilySteps(tuple(normalizers), (*splitters, split.ByteLevel()), (decode.DecodeByteLevel(),))
+
+
+def as_tokenizers_1(recipe: Recipe) -> Recipe:
+    """Takes a recipe of the `hf` dialect, and returns it as tokenizers 1.0.1 runs it.
+
+    A setting that plainly has no effect keeps its default, so that it does not show as a difference.
+    """
+    rewritten = [token for token in recipe.specials.tokens if _may_be_rewritten(token, recipe)]
+    splitters = tuple(map(_with_newer_unicode, recipe.split))
+    if any(not isinstance(step, NormalForm | Lowercase | Prepend) for step in recipe.normalize):
+        splitters = tuple(
+            replace(step, by_position=True) if isinstance(step, Metaspace) and not step.after_special else step
+            for step in splitters
+        )
+    return replace(
+        recipe,
+        specials=replace(recipe.specials, searches_anew=_may_overlap(recipe.specials.tokens, rewritten)),
+        normalize=tuple(map(_with_newer_unicode, recipe.normalize)),
+        split=splitters,
+        decode=_decoders(recipe, rewritten),
+    )
+
+
+def _may_be_rewritten(token: Special, recipe: Recipe) -> bool:
+    keeps_ascii = all(isinstance(step, NormalForm) for step in recipe.normalize)
+    return token.options.normalized and bool(recipe.normalize) and not (keeps_ascii and token.text.isascii())
+
+
+def _may_overlap(tokens: Sequence[Special], rewritten: Sequence[Special]) -> bool:
+    """Whether `MatchSpecials.searches_anew` can make a difference."""
+    if any(token.options.single_word for token in tokens):
+        return True
+    if rewritten and sum(token.options.normalized for token in tokens) > 1:
+        return True
+    starts_with_space = any(token.text.decode(errors="replace")[:1].isspace() for token in tokens)
+    return any(token.options.rstrip for token in tokens) and (starts_with_space or bool(rewritten))
+
+
+def _decoders(recipe: Recipe, rewritten: Sequence[Special]) -> tuple[Decoder, ...]:
+    pieces, *decoders, cleaning = recipe.decode
+    assert isinstance(pieces, Pieces)
+    by_id = any(token.control for token in rewritten)
+    if recipe.find(ByteLevel):  # such a model decodes by itself
+        decoders = [DecodeByteLevel()]
+        text = b"".join(token.text for token in recipe.specials.tokens).decode(errors="replace")
+        by_id = bool(rewritten) or any(from_letters(char.encode()) for char in set(text) if not char.isascii())
+    return replace(pieces, by_id=by_id), *decoders, cleaning
+
+
+def _with_newer_unicode(step: S) -> S:
+    """The tables come from several libraries, so their ages differ."""
+    if isinstance(step, NormalForm):
+        return replace(step, unicode="17.0")
+    if isinstance(step, Lowercase | BertNormalizer | Digits):
+        return replace(step, unicode="18.0")
+    if isinstance(step, BertPreTokenizer) or (isinstance(step, Punctuation) and step.keep in ("isolated", "removed")):
+        return replace(step, unicode="16.0")
+    return step

@@ -24,7 +24,7 @@ from ggufvocab.base.limits import MAX_STEPS
 from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import BYTE_TOKEN_START, MARK, byte_of
 from ggufvocab.bpe import BpeStage
-from ggufvocab.engine import edits, plan
+from ggufvocab.engine import edits, plan, rare
 from ggufvocab.engine.cache import WordModel
 from ggufvocab.engine.normalizers import bert_rules, maps, metaspace
 from ggufvocab.engine.normalizers.charsmap import GraphemeCharsmap, PrefixCharsmap
@@ -32,7 +32,6 @@ from ggufvocab.engine.normalizers.forms import NormalFormStage
 from ggufvocab.engine.normalizers.mapping import MapCharacters, SpellBytes
 from ggufvocab.engine.python_stages import Fallback, PythonModel, PythonSplitter, PythonStage
 from ggufvocab.engine.runner import Engine
-from ggufvocab.engine.splitters import rare
 from ggufvocab.engine.splitters.dfa import DfaMatcher, DfaSplitter
 from ggufvocab.engine.splitters.matching import CharacterMatcher, LiteralMatcher, Matcher, MatchSplitter, PythonMatcher
 from ggufvocab.engine.splitters.never_split import kept_words
@@ -121,9 +120,7 @@ def _unigram(step: model.Unigram, *, restarts: bool) -> list[Stage]:
     ]
     if not (step.bytes_by_run and step.byte_ids):
         return stages
-    from ggufvocab.engine.rare_models import UnigramByRuns
-
-    by_runs = UnigramByRuns(step, restarts=restarts)
+    by_runs = rare.UnigramByRuns(step, restarts=restarts)
     if min(step.byte_ids) < 0:
         return [PythonModel(by_runs)]
     # With every byte at hand, a run differs from its characters only where the unknown token's spelling is in it.
@@ -158,21 +155,19 @@ def _merge_parts(step: model.Bpe, starts: Sequence[bytes]) -> Iterator[bytes]:
 
 
 def _rare_model(step: model.Model, stages: TextStages) -> Stage:
-    from ggufvocab.engine.rare_models import AffixedBpe, PlamoModel, RwkvModel, WordLookup, hashed_chunks
-
     match step:
         case model.Bpe():
-            return PythonModel(AffixedBpe(step, byte_level=stages.byte_level))
+            return PythonModel(rare.AffixedBpe(step, byte_level=stages.byte_level))
         case model.WordLevel():
-            return PythonModel(WordLookup(step))
+            return PythonModel(rare.WordLookup(step))
         case model.Rwkv():
-            return PythonStage(RwkvModel(step.tokens, step.unknown_id))
+            return PythonStage(rare.RwkvModel(step.tokens, step.unknown_id))
         case model.Plamo():
             byte_ids = step.byte_ids or ()
             return PythonStage(
-                PlamoModel(step.tokens, step.scores, pieces=step.pieces, byte_ids=byte_ids, segment=step.segment)
+                rare.PlamoModel(step.tokens, step.scores, pieces=step.pieces, byte_ids=byte_ids, segment=step.segment)
             )
-    return PythonStage(partial(hashed_chunks, len(step.tokens)))
+    return PythonStage(partial(rare.hashed_chunks, len(step.tokens)))
 
 
 def text_stages(

@@ -41,8 +41,8 @@ from cython.cimports.libc.stdint import int32_t, int64_t, uint32_t
 from cython.cimports.libc.string import memchr, memcpy
 from numpy.typing import NDArray
 
-from ggufvocab.base.lines import Lines
 from ggufvocab.errors import InputError
+from ggufvocab.strings import Lines
 
 BYTES = cython.declare(cython.int, -1)
 UTF8 = cython.declare(cython.int, 0)  # bytes that are known to be valid

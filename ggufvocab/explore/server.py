@@ -22,8 +22,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from ggufvocab.chat.requests import checked_request, parsed_json
 from ggufvocab.dialects import DIALECTS
 from ggufvocab.errors import GGUFVocabError, InputError
-from ggufvocab.explore.model import Explored, Json
-from ggufvocab.explore.tokenizing import MAX_TEXT_BYTES, Tokens, partings, stages_of, tokenize
+from ggufvocab.explore.model import MAX_TEXT_BYTES, Explored, Json, Tokens, partings, stages_of, tokenize
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.vocab import Vocab
 

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypedDict, Unpack
 
 from ggufvocab.base.limits import MAX_HEADER_BYTES
-from ggufvocab.base.lines import Lines, line_feeds_in
 from ggufvocab.base.messages import printable, quoted
 from ggufvocab.errors import DamagedFileError, InputError, LimitError
 from ggufvocab.locations.guard import note_inputs
 from ggufvocab.locations.local import unreadable
+from ggufvocab.strings import Lines, line_feeds_in
 
 TextFile = str | os.PathLike[str]
 _CHUNK_BYTES = 1 << 17

@@ -4,17 +4,7 @@ from typing import ClassVar, Literal
 from zlib import crc32
 
 from ggufvocab.diagnostics import new_kind
-from ggufvocab.recipe.step import (
-    UNICODE,
-    UNICODE_WORDS,
-    Naming,
-    Pattern,
-    Step,
-    Words,
-    either,
-    setting,
-    step,
-)
+from ggufvocab.recipe.step import UNICODE, UNICODE_WORDS, Naming, Pattern, Step, Words, either, setting, step
 
 REWRITES = new_kind("rewrites", "Unicode normalization before splitting")
 BY_PIECE = new_kind(

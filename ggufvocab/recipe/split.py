@@ -5,16 +5,7 @@ from typing import Literal
 from ggufvocab.base.spelling import MARK
 from ggufvocab.diagnostics import new_kind
 from ggufvocab.recipe.normalize import BY_PIECE, REWRITES
-from ggufvocab.recipe.step import (
-    UNICODE,
-    UNICODE_WORDS,
-    Pattern,
-    Step,
-    either,
-    setting,
-    step,
-    token_spelling,
-)
+from ggufvocab.recipe.step import UNICODE, UNICODE_WORDS, Pattern, Step, either, setting, step, token_spelling
 from ggufvocab.strings import Strings
 
 # What becomes of each match.

@@ -14,8 +14,7 @@ from ggufvocab.audit.compare.data import compare
 from ggufvocab.audit.delta import changes_between
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import gist, quoted, told_apart
-from ggufvocab.recipe.compare import StepDifference
-from ggufvocab.recipe.contrast import contrast
+from ggufvocab.recipe.compare import StepDifference, contrast
 from ggufvocab.recipe.split import Split
 from ggufvocab.recipe.step import Pattern
 

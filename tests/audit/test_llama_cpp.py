@@ -5,7 +5,7 @@ from platforms import posix_only
 from support import FIXTURES, llama_cpp_pinned, llama_cpp_release, open_reference
 
 from ggufvocab import read, verify
-from ggufvocab.audit.references import llama_cpp, llama_server, program
+from ggufvocab.audit.references import base, llama_cpp, llama_server
 from ggufvocab.audit.references.llama_cpp import LibLlama, LlamaTokenize
 from ggufvocab.base.child import ChildStoppedError
 from ggufvocab.errors import ReferenceFailedError
@@ -87,7 +87,7 @@ def test_a_stopped_program_is_reported_as_that(name, script, cause, tmp_path, mo
     path.write_text(f"#!/bin/sh\n{script}\n")
     path.chmod(0o755)
     if cause == "stalled":
-        for module in llama_cpp, llama_server, program:
+        for module in llama_cpp, llama_server, base:
             monkeypatch.setattr(module, "MAX_WAIT_SECONDS", 0.1)
     with pytest.raises(ChildStoppedError, match=cause):
         open_reference(f"cmd:{path}" if name == "engine" else path, read(FIXTURES / "bpe.gguf")).__enter__()

@@ -18,10 +18,10 @@ from support import FIXTURES, open_reference, run
 import ggufvocab
 from ggufvocab.audit.compare.data import compare
 from ggufvocab.audit.proof import prover
-from ggufvocab.audit.proof.crossing import crossing_texts
+from ggufvocab.audit.proof.bpe import crossing_texts
 from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments
-from ggufvocab.audit.verify.proving import attempt_proof
+from ggufvocab.audit.verify.source import attempt_proof
 from ggufvocab.base.spelling import LETTERS, to_letters
 from ggufvocab.engine.build import engine_for
 from ggufvocab.errors import InputError

@@ -12,7 +12,7 @@ from tokenizers import AddedToken, Tokenizer
 
 import ggufvocab
 from ggufvocab.audit.proof.prover import prove
-from ggufvocab.audit.proof.runs import LONGEST_ELSEWHERE, LONGEST_IN_STD_REGEX, long_runs
+from ggufvocab.audit.proof.splitters import LONGEST_ELSEWHERE, LONGEST_IN_STD_REGEX, long_runs
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.errors import ReferenceFailedError
 

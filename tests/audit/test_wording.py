@@ -11,8 +11,7 @@ from support import FIXTURES
 import ggufvocab
 from ggufvocab.base.messages import quoted
 from ggufvocab.recipe import Recipe, decode, model, normalize, split
-from ggufvocab.recipe.compare import StepDifference, differences
-from ggufvocab.recipe.contrast import contrast, ways_of
+from ggufvocab.recipe.compare import StepDifference, contrast, differences, ways_of
 from ggufvocab.recipe.specials import TEXT, Item, Special
 from ggufvocab.recipe.step import Pattern, Step, either, setting, step
 from ggufvocab.strings import Strings

@@ -5,7 +5,7 @@ import json
 import pytest
 from chat_cases import BPE, EXHAUSTIVE, real_templates
 
-from ggufvocab.audit.check.rules.escaping import template_still_json
+from ggufvocab.audit.check.rules.template import template_still_json
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
 from ggufvocab.vocab import with_templates

@@ -13,7 +13,7 @@ from platforms import posix_only, python_engine
 from support import FIXTURES, open_reference, run
 
 import ggufvocab
-from ggufvocab.audit.references import environment, names_engine, program
+from ggufvocab.audit.references import base, llama_cpp, names_engine
 from ggufvocab.audit.references.llama_server import TemplateRefusedError, open_server
 from ggufvocab.errors import InputError, ReferenceFailedError
 
@@ -99,9 +99,9 @@ def test_a_server_does_not_read_the_users_configuration(tmp_path, monkeypatch):
 
 
 def test_the_machines_configuration_is_refused_only_if_it_might_change_the_answers(tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "SYSTEM_CONFIG", config := tmp_path / "config.ini")
+    monkeypatch.setattr(llama_cpp, "SYSTEM_CONFIG", config := tmp_path / "config.ini")
     config.write_text("[*]\nn-gpu-layers = 99\nc = 8192\n; jinja = false\n")
-    with environment.program_environment() as variables:
+    with llama_cpp.program_environment() as variables:
         assert "XDG_CONFIG_HOME" in variables
     config.write_text("[*]\r\nthreads = 4\r\n reasoning=off\r\n")
     with pytest.raises(ReferenceFailedError, match='take "reasoning" from'):
@@ -193,6 +193,6 @@ for line in sys.stdin:
 )
 def test_a_program_that_breaks_the_protocol(against, cause, monkeypatch):
     if cause == "gives no answer":
-        monkeypatch.setattr(program, "MAX_WAIT_SECONDS", 0.2)
+        monkeypatch.setattr(base, "MAX_WAIT_SECONDS", 0.2)
     with pytest.raises((InputError, ReferenceFailedError), match=cause):
         open_reference(against, BPE).__enter__()

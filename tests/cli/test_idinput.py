@@ -1,7 +1,7 @@
 import pytest
 from support import FIXTURES, run
 
-from ggufvocab.cli.idinput import parse_ids
+from ggufvocab.cli.commands.decode import parse_ids
 from ggufvocab.errors import InputError
 
 

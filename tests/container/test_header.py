@@ -21,14 +21,7 @@ from support import FIXTURES, run
 from ggufvocab import read
 from ggufvocab.base import limits
 from ggufvocab.container.header import header_bytes
-from ggufvocab.errors import (
-    DamagedFileError,
-    LimitError,
-    SourceError,
-    TruncatedFileError,
-    VocabError,
-    WrongFormatError,
-)
+from ggufvocab.errors import DamagedFileError, LimitError, SourceError, TruncatedFileError, VocabError, WrongFormatError
 from ggufvocab.fields import Field, ValueType
 
 GOOD = (FIXTURES / "spm.gguf").read_bytes()

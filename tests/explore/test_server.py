@@ -19,8 +19,7 @@ from platforms import posix_only
 from support import FIXTURES, fixture, run
 
 import ggufvocab
-from ggufvocab.explore.model import Explored
-from ggufvocab.explore.tokenizing import MAX_TEXT_BYTES, Tokens, partings, tokenize
+from ggufvocab.explore.model import MAX_TEXT_BYTES, Explored, Tokens, partings, tokenize
 
 ENCODE = {"model": 0, "dialect": "llama.cpp", "text": "Hello"}
 

@@ -1,6 +1,9 @@
-"""Everything in which a file's data departs from its source's, as diagnostics whose repairs copy the source's data."""
+"""Everything in which a file's data departs from its source's, as diagnostics whose repairs copy the source's data.
 
-from collections.abc import Callable, Iterable, Iterator
+A difference in data that llama.cpp does not read is harmless, and `is_read` tells which data that is.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -19,6 +22,7 @@ from ggufvocab.audit.delta import (
     token_label,
     unequal_entries,
 )
+from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import counted, first_few
 from ggufvocab.base.spelling import CONTINUATION, SPACE_MARK, from_word_piece, with_spaces
@@ -28,7 +32,7 @@ from ggufvocab.recipe.model import Bpe
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import Strings
 from ggufvocab.tokens import ADDED_SCORE, TokenOptions, TokenType
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, padding_ids
 
 _OPTION_WORDS = {
     "lstrip": "takes the spaces before it",
@@ -44,6 +48,8 @@ _RESPELLINGS: dict[str, Callable[[bytes], bytes]] = {
     ),
     "spelt with spaces in place of ▁": with_spaces,
 }
+# The roles that llama-server gives a chat template.
+_TEMPLATE_ROLES = ("bos", "eos")
 
 
 def compare(session: Session, file: Vocab, original: Vocab) -> list[Diagnostic]:
@@ -246,3 +252,31 @@ def source_notes(original: Vocab) -> Iterator[Diagnostic]:
         yield Diagnostic(cause, kind=kinds.SETTINGS[name], blame="reference")
     for warning in original.facts.warnings:
         yield Diagnostic(warning, kind=kinds.SOURCE_WARNING, blame="reference")
+
+
+def is_read(session: Session, file: Vocab, fault: Diagnostic, faults: Sequence[Diagnostic]) -> bool:
+    """Whether repairing `fault` changes what llama.cpp does, alone or once the other `faults` are repaired.
+
+    A pad id, the BOS of a model that never adds one, and the scores of a model that merges by a list change nothing.
+    """
+    if _behaviour(session, file) != _behaviour(session, fault.repaired(file)):
+        return True
+    others = [other for other in faults if other.repair is not fault.repair]
+    if not others:
+        return False
+    return _behaviour(session, with_repairs(file, others)) != _behaviour(session, with_repairs(file, faults))
+
+
+def _behaviour(session: Session, vocab: Vocab) -> object:
+    """A value that is equal for two vocabularies on which llama-server gets, writes and stops at the same."""
+    loaded, templates = session.load(vocab), "".join(vocab.chat_templates.values())
+    roles = {
+        role: token
+        for role, token in loaded.special_ids.items()
+        if role.startswith("fim_") or (role in _TEMPLATE_ROLES and f"{role}_token" in templates)
+    }
+    # A type decides how a token is written out. The model never writes padding.
+    types = loaded.types.copy()
+    types[padding_ids(vocab)] = 0
+    refusals = [refusal.cause for refusal in loaded.refusals]
+    return fingerprint(vocab, loaded), refusals, types.tobytes().rstrip(b"\0"), loaded.stop_ids, roles

@@ -1,19 +1,36 @@
-"""Whether two recipes normalize every text alike. Steps that act on single characters are tried on every one."""
+"""Whether two recipes normalize every text alike. Steps that act on single characters are tried on every one.
 
-from collections.abc import Sequence
+Recipes that apply the same charsmap, collapse spaces and mark them with U+2581 have a comparison of their own, since
+llama.cpp, SentencePiece and Hugging Face each do this with other steps. All turn " a  b " into "▁a▁b". They differ
+where the charsmap's output has U+2581, two spaces from one rule, or other whitespace. Hugging Face also reads the rules
+by grapheme cluster, and the other two by longest prefix.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ggufvocab import unicode
-from ggufvocab.audit.proof.report import Caveat, ExcludedCharacters, Obstacle
+from ggufvocab.audit.proof.report import Caveat, ExcludedCharacters, ExcludedTexts, Obstacle
+from ggufvocab.audit.proof.words import Words
+from ggufvocab.base.spelling import MARK
 from ggufvocab.engine.build import normalizer
+from ggufvocab.formats.charsmap import parse_charsmap
 from ggufvocab.patterns.syntax import parse
 from ggufvocab.patterns.tree import Chars
-from ggufvocab.recipe.normalize import Lowercase, Nfc, Nmt, Normalizer, Replace, StripAccents
+from ggufvocab.recipe import Recipe
+from ggufvocab.recipe.normalize import Charsmap, CollapseSpaces, Lowercase, Nfc, Nmt, Normalizer, Replace, StripAccents
+from ggufvocab.recipe.split import Metaspace, WhitespaceSplit
 from ggufvocab.unicode import normal_forms, ranges
 
 _SEPARATOR = "\N{SNOWMAN}"
+_MOST_STEPS = 1_000_000  # in reading a charsmap's trie; the standard one takes under a tenth of that
+_LATER_JAMO = range(0x1160, 0x1200)  # the vowels and final consonants of Hangul
 
 
 class NormalizerComparison(NamedTuple):
@@ -82,3 +99,127 @@ def _changes(steps: tuple[Normalizer, ...]) -> dict[int, str] | None:
                 return None
             changes |= {code: part for code, part in zip(codes.tolist(), parts, strict=True) if part != chr(code)}
     return changes
+
+
+class _Edge(NamedTuple):
+    """One character of a rule, in the charsmap's trie."""
+
+    char: str
+    node: int  # where it leads
+    replacement: str | None  # if a rule ends here
+
+
+def mark_words_alike(first: Recipe, second: Recipe) -> bool:
+    """Whether both recipes have the same charsmap or none, and then only put one U+2581 before each word."""
+    charsmaps = [recipe.find(Charsmap) for recipe in (first, second)]
+    blobs = {charsmap.blob if charsmap else None for charsmap in charsmaps}
+    return len(blobs) == 1 and _marks_words(first) and _marks_words(second)
+
+
+def _marks_words(recipe: Recipe) -> bool:
+    steps = [*recipe.normalize, *recipe.split]
+    if steps and type(steps[0]) is Charsmap:
+        del steps[0]
+    if len(steps) != 2 or type(marking := steps[1]) is not Metaspace:
+        return False
+    # These settings bear only on blank text, which is tried, and on where the model's sums start.
+    if replace(marking, before_space=False, on_blank=True, on_deleted=False, split=False) != Metaspace():
+        return False
+    return type(steps[0]) is CollapseSpaces or (steps[0] == WhitespaceSplit() and marking.split)
+
+
+def compare_word_marking(first: Recipe, second: Recipe, *, parse_special: bool) -> Iterator[Caveat]:
+    """Yields the caveats of the normalizers and splitters of two recipes for which `mark_words_alike` holds."""
+    ours, theirs = first.find(Charsmap), second.find(Charsmap)
+    trie = _read_trie(ours.blob) if ours else {0: []}
+    if trie is None:
+        yield Obstacle("charsmap", "it is too large to compare, or its rules are not whole characters")
+        return
+    single = {edge.char: edge.replacement for edge in next(iter(trie.values())) if edge.replacement is not None}
+    deleted = next((char for char, replacement in single.items() if not replacement), "")
+    blanks = [" ", "  ", deleted, f" {deleted}", f"{deleted} ", f" {deleted} "]
+    sides = Words(first, parse_special), Words(second, parse_special)
+    if any(words(blank) for words in sides for blank in blanks):
+        yield Obstacle("marking of spaces", "one side makes a word of blank text", blanks)
+        return
+
+    odd = {MARK}
+    if first.find(WhitespaceSplit) != second.find(WhitespaceSplit):
+        odd |= set(map(chr, unicode.WHITESPACE)) - {" "}
+    is_odd = re.compile("|".join(["  ", *odd])).search
+    sources = odd - single.keys()
+    sources |= {edge.char for edges in trie.values() for edge in edges if is_odd(edge.replacement or "")}
+    yield ExcludedCharacters(ranges.of_codes(map(ord, sources)), "that only one side takes for a space")
+
+    if ours and theirs and ours.by_grapheme != theirs.by_grapheme:
+        joining = ranges.of_codes(map(ord, _in_longer_rules(trie, single)))
+        yield ExcludedCharacters(joining, "that the charsmap can join to the one before, such as combining accents")
+        ways = [Words(first, parse_special, normalize=(charsmap,), split=()) for charsmap in (ours, theirs)]
+        loses_mark = partial(_differ_beyond_spaces, ways[0], ways[1])
+        if loses_mark("a\r\nb"):  # This cluster has no mark, and is ordinary text.
+            yield Obstacle("charsmap", "only one side reads CR LF as one character", ["a\r\nb"])
+        yield ExcludedTexts("a mark that Hugging Face drops after a character that the charsmap replaces", loses_mark)
+
+
+def _differ_beyond_spaces(first: Words, second: Words, text: str) -> bool:
+    """Whether the two normalize `text` differently, other than in the number of spaces between words."""
+    ours, theirs = ([word for part in words(text) for word in part.split(" ") if word] for words in (first, second))
+    return ours != theirs
+
+
+def _read_trie(blob: bytes) -> dict[int, list[_Edge]] | None:
+    """Returns the edges from each node of a charsmap's trie, the root's first, or None if they cannot be listed."""
+    tables = parse_charsmap(blob)
+    units = tables.units.tolist()
+
+    def node_at(at: int) -> int:
+        return int(at ^ (units[at] >> 10 << (units[at] >> 6 & 8)))
+
+    children = defaultdict(list)
+    for at, unit in enumerate(units):
+        if unit & 0xFF and not unit >> 31:  # The top bit marks a value, and the low byte is the label.
+            children[at ^ (unit & 0xFF)].append(at)
+    trie: dict[int, list[_Edge]] = {node_at(0): []}
+    waiting = [(node_at(0), node_at(0), b"")]  # where a character starts, the node reached, and its bytes so far
+    for _ in range(_MOST_STEPS):
+        if not waiting:
+            return trie
+        start, node, head = waiting.pop()
+        for at in children[node]:
+            spelt, child, ends_rule = head + bytes([units[at] & 0xFF]), node_at(at), units[at] & 0x100
+            size = 1 + (spelt[0] >= 0xC0) + (spelt[0] >= 0xE0) + (spelt[0] >= 0xF0)
+            if len(spelt) < size and not ends_rule:
+                waiting.append((start, child, spelt))
+                continue
+            try:
+                replacement = None
+                if ends_rule:
+                    offset = units[child] & 0x7FFFFFFF
+                    replacement = tables.replacements[offset : tables.replacements.index(0, offset)].decode()
+                trie[start].append(_Edge(spelt.decode(), child, replacement))
+            except UnicodeDecodeError:
+                return None
+            if child not in trie:
+                trie[child] = []
+                waiting.append((child, child, b""))
+    return None
+
+
+def _in_longer_rules(trie: dict[int, list[_Edge]], single: dict[str, str]) -> set[str]:
+    """Returns a set of characters such that every rule of two or more characters has one of them.
+
+    It prefers marks and jamo, since a rule such as the one for "DZ" and a caron also has plain letters.
+    """
+    marks = unicode.in_categories("16.0", "M")
+    found = set()
+    seen = {edge.node for edge in next(iter(trie.values()))}
+    waiting = list(seen)
+    while waiting:
+        for edge in trie[waiting.pop()]:
+            code = ord((single.get(edge.char) or edge.char)[0])
+            if edge.replacement is not None or marks[code] or code in _LATER_JAMO:
+                found.add(edge.char)
+            elif edge.node not in seen:
+                seen.add(edge.node)
+                waiting.append(edge.node)
+    return found

@@ -26,8 +26,12 @@ import numpy as np
 
 from ggufvocab.audit.probes import shrink
 from ggufvocab.audit.proof.bpe import compare_bpe
-from ggufvocab.audit.proof.charsmaps import compare_word_marking, mark_words_alike
-from ggufvocab.audit.proof.normalizers import NormalizerComparison, compare_normalizers
+from ggufvocab.audit.proof.normalizers import (
+    NormalizerComparison,
+    compare_normalizers,
+    compare_word_marking,
+    mark_words_alike,
+)
 from ggufvocab.audit.proof.report import (
     Caveat,
     ExcludedCharacters,
@@ -38,10 +42,9 @@ from ggufvocab.audit.proof.report import (
     Proof,
     ProofBudget,
 )
-from ggufvocab.audit.proof.runs import long_runs
 from ggufvocab.audit.proof.specials import compare_specials
 from ggufvocab.audit.proof.splitters import STEP as PATTERNS
-from ggufvocab.audit.proof.splitters import compare_splitters
+from ggufvocab.audit.proof.splitters import compare_splitters, long_runs
 from ggufvocab.audit.proof.spm import compare_spm
 from ggufvocab.audit.proof.unigram import compare_unigram
 from ggufvocab.audit.proof.wordpiece import compare_bert_steps, compare_wordpiece, has_bert_steps

@@ -73,7 +73,7 @@ def _start_engine(against: Against, file: Vocab) -> EngineReference | None:
     if not names_engine(name):
         return None
     if name.startswith("cmd:"):
-        from ggufvocab.audit.references.program import ProgramReference
+        from ggufvocab.audit.references.base import ProgramReference
 
         return ProgramReference(name.removeprefix("cmd:"), file)
     if name in ("llama.cpp", "llama-tokenize") and not os.path.exists(name):  # noqa: PTH110

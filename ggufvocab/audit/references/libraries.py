@@ -17,6 +17,7 @@ from ggufvocab.audit.references.base import Ids, Mode, Reference, SourceReferenc
 from ggufvocab.base.messages import gist, printable
 from ggufvocab.base.spelling import from_letters, padding_token
 from ggufvocab.dialects import HF, SENTENCEPIECE
+from ggufvocab.dialects.hf import as_tokenizers_1
 from ggufvocab.engine.ambiguity import ambiguity_warnings, ambiguous_tokens
 from ggufvocab.errors import ReferenceFailedError
 from ggufvocab.formats.files import json_content, read_bytes
@@ -33,7 +34,6 @@ from ggufvocab.recipe import Recipe
 from ggufvocab.recipe.decode import CleanSpaces
 from ggufvocab.recipe.model import Unigram
 from ggufvocab.recipe.specials import Special
-from ggufvocab.recipe.tokenizers_1 import as_tokenizers_1
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokenizer import Tokenizer
 from ggufvocab.tokens import PADDING_SCORE, TokenType

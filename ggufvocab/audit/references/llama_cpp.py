@@ -1,4 +1,4 @@
-"""An installed llama.cpp, always in a child process."""
+"""An installed llama.cpp, always in a child process, and in an environment that hides the user's configuration."""
 
 from __future__ import annotations
 
@@ -7,17 +7,16 @@ import pickle
 import re
 import sys
 import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
 from ggufvocab.audit.references.base import EngineReference, Ids
-from ggufvocab.audit.references.environment import library_environment, program_environment
 from ggufvocab.base.child import Child, ChildEndedError, ChildStoppedError
-from ggufvocab.base.messages import printable
-from ggufvocab.container import ollama_changes, write
+from ggufvocab.base.messages import printable, quoted
+from ggufvocab.container import ollama, write
 from ggufvocab.errors import GGUFVocabError, ReferenceFailedError
 from ggufvocab.formats.reading import read
 from ggufvocab.locations.opening import is_in_ollama
@@ -30,6 +29,19 @@ _VERSION_SECONDS = 30
 _LIBRARY_NAMES = ("libllama.so", "libllama.dylib", "llama.dll")
 _WORKER = Path(__file__).with_name("libllama_worker.py")
 _COMPLAINT = re.compile(rb"error|assert|what\(\)", re.IGNORECASE)
+# Options and the API key come from LLAMA_ variables, and on Vertex AI the server's port from AIP_ ones.
+_OPTION_PREFIXES = ("LLAMA_", "AIP_")
+# These name the folders of its config.ini, on Linux and macOS and then on Windows, and that of its cached models.
+_FOLDER_VARIABLES = ("XDG_CONFIG_HOME", "APPDATA", "PROGRAMDATA", "LLAMA_CACHE")
+# Outside Windows it reads this file too, and nothing can turn that off.
+SYSTEM_CONFIG = Path("/etc/llama.cpp/config.ini")
+_OPTION = re.compile(r"^[ \t]*([\w.-]+)[ \t]*=", re.MULTILINE)
+# Options for hardware, sampling and the address, which change no prompt and no id.
+_HARMLESS = re.compile(
+    r"thread|cpu|gpu|device|numa|mmap|mlock|flash|cache.type|ctx.size|batch|parallel|temp$|top.[kp]|min.p|host|port"
+    r"|^(t|tb|c|b|ub|np|fa|ngl|ctk|ctv|version)$",
+    re.IGNORECASE,
+)
 
 
 class LibLlama:
@@ -191,7 +203,7 @@ def _program(path: Path, gguf: Path) -> LibLlama | LlamaTokenize:
 
 def _local_file(vocab: Vocab, stack: ExitStack) -> Path:
     """Returns the vocabulary's file if it is on this machine and unchanged, or else a temporary copy of its keys."""
-    architecture = ollama_changes.ARCHITECTURES.get(vocab.get("architecture"))
+    architecture = ollama.ARCHITECTURES.get(vocab.get("architecture"))
     if architecture and is_in_ollama(vocab.source):
         vocab = vocab.replace(architecture=architecture)
     if vocab.shards and (path := Path(vocab.shards[0].location)).is_file():
@@ -203,3 +215,27 @@ def _local_file(vocab: Vocab, stack: ExitStack) -> Path:
     path = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "vocabulary.gguf"
     write(Vocab({key: field for key, field in vocab.fields.items() if not key.startswith("split.")}), path)
     return path
+
+
+def library_environment() -> dict[str, str]:
+    """Returns this process's environment without llama.cpp's options. That is enough for libllama."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(_OPTION_PREFIXES)}
+    return kept | {"GGML_NO_BACKTRACE": "1"}  # or an abort starts a debugger
+
+
+@contextmanager
+def program_environment() -> Iterator[dict[str, str]]:
+    """Yields the environment for a program of llama.cpp, in which its folders are an empty, temporary one.
+
+    Raises if the machine's own config.ini, which cannot be hidden, has an option that might change the answers.
+    """
+    if sys.platform != "win32" and os.access(SYSTEM_CONFIG, os.R_OK):
+        for option in _OPTION.findall(SYSTEM_CONFIG.read_text(encoding="utf-8", errors="replace")):
+            if not _HARMLESS.search(option):
+                raise ReferenceFailedError(
+                    f"llama.cpp's programs take {quoted(option)} from {SYSTEM_CONFIG}, so their answers might not "
+                    "be the file's own.\n"
+                    "Move that option to ~/.config/llama.cpp/config.ini, or verify against libllama."
+                )
+    with tempfile.TemporaryDirectory() as folder:
+        yield library_environment() | dict.fromkeys(_FOLDER_VARIABLES, folder)

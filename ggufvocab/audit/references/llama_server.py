@@ -18,7 +18,7 @@ import requests
 from urllib3.util import parse_url
 
 from ggufvocab.audit.references.base import EngineReference
-from ggufvocab.audit.references.environment import program_environment
+from ggufvocab.audit.references.llama_cpp import program_environment
 from ggufvocab.base.child import Child, ChildEndedError, ChildStoppedError, stalled
 from ggufvocab.base.messages import printable
 from ggufvocab.chat.jobs import Rendering

@@ -16,8 +16,7 @@ from ggufvocab.diagnostics import Answer, Diagnostic, Example, joined
 from ggufvocab.dialects import RUNTIMES
 from ggufvocab.dialects.runtime import Runtime
 from ggufvocab.errors import GGUFVocabError
-from ggufvocab.recipe.compare import StepDifference, differences, swapped
-from ggufvocab.recipe.contrast import contrast, sentence
+from ggufvocab.recipe.compare import StepDifference, contrast, differences, sentence, swapped
 from ggufvocab.recipe.decode import Decoder, Pieces
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.split import PATTERNS

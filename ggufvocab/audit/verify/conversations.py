@@ -1,4 +1,7 @@
-"""Whole conversations, from the request to the ids: the source's against llama-server's."""
+"""Whole conversations, from the request to the ids: the source's against llama-server's.
+
+Where Ollama makes the prompt and llama.cpp does not, `without_conversations` stands in for the comparison.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ggufvocab.audit import kinds
 from ggufvocab.audit.alignment import stored_pieces
+from ggufvocab.audit.check.rules.ollama import go_template_of_another_model
+from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.references.base import Ids, Reference
+from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.experiments import NOTHING, Experiments
 from ggufvocab.audit.verify.impact import CHAT, Measure
 from ggufvocab.base.child import ChildStoppedError
@@ -34,6 +40,7 @@ from ggufvocab.errors import GGUFVocabError, GGUFVocabWarning, InputError, Refer
 from ggufvocab.formats.files import read_lines
 from ggufvocab.strings import as_text
 from ggufvocab.tokenizer import Tokenizer
+from ggufvocab.vocab import Vocab, with_templates
 
 if TYPE_CHECKING:
     from ggufvocab.audit.references.llama_server import LlamaServer
@@ -406,3 +413,29 @@ def _tried(encode: Callable[[str], list[int]], text: str) -> Ids | None:
         raise
     except (GGUFVocabError, UnicodeError):
         return None
+
+
+def without_conversations(
+    session: Session, file: Vocab, original: Vocab, known: Sequence[Diagnostic], *, was_asked: bool
+) -> tuple[list[Diagnostic], list[str]]:
+    """Returns the `known` differences with those of Ollama's prompts, and the sentences on what was not checked.
+
+    `was_asked` says that the user gave conversations or a server.
+    """
+    maker = file.ollama.prompt_maker
+    unused = f"It does not matter in Ollama, which makes the prompt with {maker}."
+    found = [
+        replace(fault, severity="info", advice=unused) if fault.kind is kinds.CHAT_TEMPLATE else fault
+        for fault in known
+    ]
+    subject = Subject(session, with_templates(file, original.chat_templates))
+    if subject.is_encoder and not was_asked:
+        return found, []
+    for fault in go_template_of_another_model.diagnostics(subject):
+        # The source's template is proof of how the model was trained. The file's own is only a sign.
+        found.append(replace(fault, severity="error") if "default" in original.chat_templates else fault)
+    cause = f"Conversations were not compared, since Ollama makes the prompt with {maker}, which ggufvocab cannot run."
+    if original.chat_templates or was_asked:
+        advice = f"Check the prompt in Ollama, and then give --allow {kinds.CHAT_UNCOMPARED.name}."
+        found.append(Diagnostic(cause, advice, severity="warning", kind=kinds.CHAT_UNCOMPARED, blame="runtime"))
+    return found, [cause]

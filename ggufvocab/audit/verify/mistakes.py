@@ -1,30 +1,33 @@
 """The usual mistakes of an engine, each in a form that can be planted in a dialect and run.
 
-`Behaviour` is a dialect with room for mistakes, and a `Mistake` changes one. `diagnosis.py` finds which an engine has.
+`Behaviour` is a dialect with room for mistakes, and a `Mistake` changes one. `engine.py` finds which an engine has.
+Some engines run another algorithm in place of BPE or Unigram. With the merges `b c` and then `a b`, BPE cuts "abc" into
+`a` `bc`, and each of the wrong algorithms at the end of this file gives `ab` `c`.
 """
 
 import dataclasses
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ggufvocab.audit import kinds
 from ggufvocab.audit.probes import PLAIN
 from ggufvocab.audit.references.base import Ids, Mode
 from ggufvocab.audit.session import Session, runnable
-from ggufvocab.audit.verify.wrong_merging import Cutter, by_sweeps, leftmost_first, longest_first, with_cutter
 from ggufvocab.base.messages import counted, quoted
+from ggufvocab.base.spelling import to_letters
 from ggufvocab.diagnostics import Kind, joined
 from ggufvocab.dialects import RUNTIMES
 from ggufvocab.dialects.runtime import Loaded
+from ggufvocab.engine.build import observer, text_stages
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.recipe import Recipe
-from ggufvocab.recipe.compare import differences, swapped
-from ggufvocab.recipe.contrast import contrast
-from ggufvocab.recipe.model import Bpe, Spm, Unigram
+from ggufvocab.recipe.compare import contrast, differences, swapped
+from ggufvocab.recipe.model import Bpe, Model, Spm, Unigram
 from ggufvocab.recipe.simplify import simplified
 from ggufvocab.recipe.split import PATTERNS, ByteLevel, Split
 from ggufvocab.recipe.step import Pattern, Step, kind_order
@@ -47,6 +50,9 @@ _REWRITES: dict[str, Callable[[str], str]] = {
     "normalizes the text to NFD": partial(unicodedata.normalize, "NFD"),
     "normalizes the text to NFKC": partial(unicodedata.normalize, "NFKC"),
 }
+Cutter = Callable[[Model, list[bytes]], list[bytes]]  # from a word's characters to its pieces
+
+_CHARACTER = re.compile(rb"[\xc0-\xff][\x80-\xbf]*|.", re.DOTALL)
 
 
 class Limit(NamedTuple):
@@ -282,3 +288,80 @@ def _variants(step: Step) -> Iterator[Any]:
     for field in dataclasses.fields(step):
         if isinstance(words := field.metadata.get("words"), Mapping):
             yield from (replace(step, **{field.name: value}) for value in words if value != getattr(step, field.name))
+
+
+def with_cutter(recipe: Recipe, cutter: Cutter) -> Callable[[str, bool], list[int]]:
+    """A function from a text, and whether to parse special tokens, to its ids with `cutter` as the algorithm."""
+    stages, model = text_stages(recipe, ()), recipe.model
+    words_of = observer([*stages.special_tokens, *stages.normalize, *stages.pre_tokenize])
+    is_byte_level = recipe.find(ByteLevel) is not None
+
+    @lru_cache(1 << 12)
+    def ids_of(word: bytes) -> list[int]:
+        ids: list[int] = []
+        spelt = to_letters(word) if is_byte_level else word
+        is_whole = isinstance(model, Bpe) and model.whole_words == "all" and _is_piece(model, spelt)
+        for piece in [spelt] if is_whole else cutter(model, _CHARACTER.findall(spelt)):
+            if (token := model.tokens.find(piece)) is not None:
+                ids.append(token)
+            elif model.byte_ids:
+                ids += (model.byte_ids[byte] for byte in piece)
+            elif model.unknown_id is not None and ids[-1:] != [model.unknown_id]:
+                ids.append(model.unknown_id)
+        return ids
+
+    def encode(text: str, parse_special: bool) -> list[int]:
+        parts = words_of(text, parse_special)
+        return [token for part in parts for token in (ids_of(part) if isinstance(part, bytes) else [part])]
+
+    return encode
+
+
+def leftmost_first(model: Model, symbols: list[bytes]) -> list[bytes]:
+    """Merges the leftmost pair that can merge, until none can."""
+    merged: list[bytes] = []
+    for symbol in symbols:
+        merged.append(symbol)
+        while len(merged) > 1 and _can_merge(model, merged[-2], merged[-1]):
+            merged[-2:] = [merged[-2] + merged[-1]]
+    return merged
+
+
+def by_sweeps(model: Model, symbols: list[bytes], *, grows: bool) -> list[bytes]:
+    """Sweeps the word from the left until no pair merges. With `grows`, a new piece can merge again in its sweep."""
+    while True:
+        merged: list[bytes] = []
+        is_open = False
+        for symbol in symbols:
+            if is_open and _can_merge(model, merged[-1], symbol):
+                merged[-1] += symbol
+                is_open = grows
+            else:
+                merged.append(symbol)
+                is_open = True
+        if len(merged) == len(symbols):
+            return merged
+        symbols = merged
+
+
+def longest_first(model: Model, symbols: list[bytes]) -> list[bytes]:
+    """Takes the longest token that starts the rest of the word."""
+    pieces, start, longest = [], 0, int(model.tokens.lengths.max())
+    while start < len(symbols):
+        end = min(len(symbols), start + longest)
+        while end > start + 1 and not _is_piece(model, b"".join(symbols[start:end])):
+            end -= 1
+        pieces.append(b"".join(symbols[start:end]))
+        start = end
+    return pieces
+
+
+def _can_merge(model: Model, left: bytes, right: bytes) -> bool:
+    if isinstance(model, Bpe):
+        return model.merges.find(left + model.separator + right) is not None
+    return _is_piece(model, left + right)
+
+
+def _is_piece(model: Model, text: bytes) -> bool:
+    token = model.tokens.find(text)
+    return token is not None and bool(model.pieces[token])

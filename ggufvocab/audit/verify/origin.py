@@ -1,13 +1,15 @@
 """Finds the tokenizer that a GGUF was converted from, for `verify` with no reference.
 
 It looks beside the file, in its `general.source.*` keys, in its repository's model card, and in its
-`general.base_model.*` keys. A name from a file or a card is only ever looked up on the Hub.
+`general.base_model.*` keys. A name from a file or a card is only ever looked up on the Hub, whose history also
+tells whether the file's chat template came from an earlier version of the source.
 """
 
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import date
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -15,11 +17,16 @@ from ggufvocab.audit import kinds
 from ggufvocab.audit.compare.data import compare
 from ggufvocab.audit.references import Against, References
 from ggufvocab.audit.session import Session
+from ggufvocab.audit.verify.impact import listed
 from ggufvocab.audit.verify.phases import Outcome
 from ggufvocab.audit.verify.rows import Comparison
 from ggufvocab.base.messages import printable
+from ggufvocab.chat.requests import Request
+from ggufvocab.chat.samples import SAMPLES
+from ggufvocab.chat.server import Server
 from ggufvocab.container.rows import UncheckedError
 from ggufvocab.container.shards import is_folder
+from ggufvocab.diagnostics import with_repairs
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.formats import source_beside
 from ggufvocab.locations import hub_names
@@ -105,7 +112,7 @@ class SourceFinder:
         yield from bases
 
     def _named_in_card(self, repository: HubName, bases: list[_Lead]) -> Iterator[_Lead]:
-        from ggufvocab.locations.hub_facts import card_of
+        from ggufvocab.locations.hub import card_of
 
         if repository not in self._cards:
             self._cards[repository] = card_of(repository)
@@ -119,7 +126,7 @@ class SourceFinder:
             yield _Lead(address, f"The model card of {repository.id}", is_base=is_copied)
 
     def _load(self, address: HubName, file: Vocab) -> tuple[References, Vocab]:
-        from ggufvocab.locations.hub_facts import files_of
+        from ggufvocab.locations.hub import files_of
 
         # transformers would take a folder of that name for the repository.
         if not address.revision and os.path.lexists(address.id):
@@ -152,7 +159,7 @@ def _home_of(location: str) -> HubName | None:
     if is_on_hub(location):
         return hub_names.parse(location)
     if scheme_of(location) is None and "snapshots" in Path(location).absolute().parts:
-        from ggufvocab.locations.hub_facts import origin_in_cache
+        from ggufvocab.locations.hub import origin_in_cache
 
         return origin_in_cache(Path(location))
     return None
@@ -160,7 +167,7 @@ def _home_of(location: str) -> HubName | None:
 
 def _tokenizer_in(home: HubName) -> HubName | None:
     """The folder of the file's repository, at or above the file, that holds a whole Hugging Face tokenizer."""
-    from ggufvocab.locations.hub_facts import files_of
+    from ggufvocab.locations.hub import files_of
 
     with suppress(GGUFVocabError):  # reading the model card reports it
         files = set(map(PurePosixPath, files_of(home)))
@@ -201,3 +208,40 @@ def _evidence(session: Session, file: Vocab, original: Vocab, location: str) -> 
 
 def _in_one_line(error: GGUFVocabError) -> str:
     return str(error).replace("\n", " ")
+
+
+def outdated_template(session: Session, outcome: Outcome, location: str) -> str:
+    """If the source at `location` once had the file's template, returns sentences on that, and otherwise nothing.
+
+    Raises `SourceError` if the history is needed and cannot be read.
+    """
+    faults = [found for found in outcome.diagnostics if found.kind is kinds.CHAT_TEMPLATE and found.blame == "file"]
+    ours, theirs = (vocab.chat_templates.get("default") for vocab in (outcome.file, outcome.original))
+    if not (faults and ours and theirs) or os.path.lexists(location) or session.same_template(ours, theirs):
+        return ""
+    address = hub_names.parse(location)
+    if address is None or (day := _replaced_on(session, ours, address)) is None:
+        return ""
+    old, new = session.server(outcome.file), session.server(with_repairs(outcome.file, faults))
+    changed = [sample.about for sample in SAMPLES if _prompt(old, sample.request) != _prompt(new, sample.request)]
+    effect = f"The prompt now differs on {listed(changed, most=4)}" if changed else "No sample prompt has changed"
+    return f"The file's chat template is out of date: the source replaced it on {day.isoformat()}. {effect}."
+
+
+def _replaced_on(session: Session, template: str, address: hub_names.HubName) -> date | None:
+    """The day of the commit that followed the last one with this template."""
+    from ggufvocab.locations.hub import template_history
+
+    following = None
+    for day, version in template_history(address):
+        if version is not None and session.same_template(template, version):
+            return following
+        following = day
+    return None
+
+
+def _prompt(server: Server, request: Request) -> str | None:
+    try:
+        return server.render(request).prompt
+    except GGUFVocabError:
+        return None

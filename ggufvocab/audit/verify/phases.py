@@ -15,18 +15,9 @@ from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.causes import Causes
 from ggufvocab.audit.verify.experiments import Experiments
-from ggufvocab.audit.verify.impact import (
-    Measure,
-    impact_of,
-    sample,
-)
+from ggufvocab.audit.verify.impact import Measure, impact_of, sample
 from ggufvocab.audit.verify.texts import ProbeRun, Tally
-from ggufvocab.audit.verify.verdict import (
-    DEFAULT_TOLERANCE,
-    FailOn,
-    Verdict,
-    passes,
-)
+from ggufvocab.audit.verify.verdict import DEFAULT_TOLERANCE, FailOn, Verdict, passes
 from ggufvocab.audit.verify.verification import Difference, Result, Verification
 from ggufvocab.base.messages import quoted
 from ggufvocab.chat.samples import Sample

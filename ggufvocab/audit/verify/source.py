@@ -5,37 +5,22 @@ from dataclasses import replace
 
 from ggufvocab.audit import kinds
 from ggufvocab.audit.allow import Allow
-from ggufvocab.audit.compare.data import compare, foreign_tokens, source_notes
-from ggufvocab.audit.compare.effects import is_read
+from ggufvocab.audit.compare.data import compare, foreign_tokens, is_read, source_notes
 from ggufvocab.audit.compare.stops import early_stops, stop_differences
 from ggufvocab.audit.probes import PLAIN, probes, probes_for
+from ggufvocab.audit.proof.prover import differing, prove, undecided
 from ggufvocab.audit.proof.report import Proof
 from ggufvocab.audit.references.base import SourceReference
 from ggufvocab.audit.session import Session, runnable
-from ggufvocab.audit.verify.conversations import against_source
+from ggufvocab.audit.verify.conversations import against_source, without_conversations
 from ggufvocab.audit.verify.encoders import EncoderPhase
-from ggufvocab.audit.verify.experiments import Experiments, Query, encoded
+from ggufvocab.audit.verify.experiments import NOTHING, Experiments, Query, encoded
 from ggufvocab.audit.verify.findings import may_be_newer, own_findings, unchecked_settings, uncompared_settings
-from ggufvocab.audit.verify.impact import (
-    CORPUS,
-    Measure,
-    counting_groups,
-    declared_languages,
-    group_named,
-    sample,
-)
-from ggufvocab.audit.verify.ollama import without_conversations
+from ggufvocab.audit.verify.impact import CORPUS, Measure, counting_groups, declared_languages, group_named, sample
 from ggufvocab.audit.verify.phases import Options, Outcome, Phases
-from ggufvocab.audit.verify.proving import attempt_proof, in_light_of
 from ggufvocab.audit.verify.rows import judge_rows
 from ggufvocab.audit.verify.texts import Tally
-from ggufvocab.audit.verify.verdict import (
-    DEFAULT_TOLERANCE,
-    WORTH_NAMING,
-    Decision,
-    Verdict,
-    decide,
-)
+from ggufvocab.audit.verify.verdict import DEFAULT_TOLERANCE, WORTH_NAMING, Decision, Verdict, decide
 from ggufvocab.base.messages import counted, first_few, printable
 from ggufvocab.diagnostics import Diagnostic, with_repairs
 from ggufvocab.dialects import source_runtime
@@ -255,3 +240,40 @@ def ordinary_effect(file: Vocab, original: Vocab) -> str | None:
     return (
         summary if verdict is Verdict.UNSAFE or any(measure.share() >= WORTH_NAMING for measure in measures) else None
     )
+
+
+def attempt_proof(experiments: Experiments) -> Proof:
+    """Tries to prove that the file, as it is, gives the ids of our model of the source on every text."""
+    ours, theirs, mode = experiments.loaded(experiments.target, NOTHING), experiments.prediction, experiments.mode
+    if refusals := ours.refusals or theirs.refusals:
+        return undecided("loading of the file", refusals[0].cause)
+
+    def separates(text: str) -> bool:
+        ids = experiments.replies(experiments.target, NOTHING, [text])
+        return ids != experiments.predicted([text]) and ids != [experiments.reference.encode(text)]
+
+    return prove(
+        ours.recipe, theirs.recipe, add_special=mode.add_special, parse_special=mode.parse_special, separates=separates
+    )
+
+
+def in_light_of(proof: Proof, differences: Sequence[Diagnostic], experiments: Experiments) -> Proof:
+    """The proof after the real source has been run: a text on which it gave other ids overrules or settles it.
+
+    A fault of the file is never passed off as an exception to a proof.
+    """
+    if proof.status == "differs":
+        return proof
+    texts = []
+    for difference in differences:
+        if difference.stage != "encode" or (example := difference.example) is None:
+            continue
+        bears = proof.status == "open" or difference.blame == "file" or proof.covers(example.text)
+        if bears and experiments.replies(experiments.target, NOTHING, [example.text]) != [example.expected.output]:
+            texts.append(example.text)
+    if texts:
+        return differing(min(texts, key=len))
+    unexplained = any(found.blame == "unexplained" and found.stage == "encode" for found in differences)
+    if proof.status == "proved" and unexplained:
+        return undecided("reference", "it does not act as ggufvocab's model of it does")
+    return proof

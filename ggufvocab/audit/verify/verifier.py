@@ -1,23 +1,32 @@
-"""`verify` on one file: it opens the reference, and runs the phases for a source or those for an engine."""
+"""`verify` on one file: it opens the reference, and runs the phases for a source or those for an engine.
+
+Where the source could not be had, it runs the rules of `check`, and never finds the file safe.
+"""
 
 from dataclasses import replace
 
+from ggufvocab.audit.builds import oldest_build
+from ggufvocab.audit.check.checker import Finding, diagnose
+from ggufvocab.audit.check.rules import TOKENIZER_RULES, rules_named
+from ggufvocab.audit.check.subject import Subject
+from ggufvocab.audit.proof.report import Proof
+from ggufvocab.audit.purpose import purpose_of
 from ggufvocab.audit.references import References
 from ggufvocab.audit.references.base import EngineReference, SourceReference
 from ggufvocab.audit.references.chatting import as_prompted
 from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.engine import against_engine
-from ggufvocab.audit.verify.origin import Origin
-from ggufvocab.audit.verify.outdated import outdated_template
+from ggufvocab.audit.verify.origin import Origin, outdated_template
 from ggufvocab.audit.verify.phases import Options, Outcome
 from ggufvocab.audit.verify.rows import TUNED
 from ggufvocab.audit.verify.source import AgainstSource
-from ggufvocab.audit.verify.sourceless import without_source
-from ggufvocab.audit.verify.verdict import (
-    Verdict,
-)
+from ggufvocab.audit.verify.verdict import Verdict, decide
+from ggufvocab.audit.verify.verification import Verification
+from ggufvocab.dialects import LLAMA_CPP
 from ggufvocab.errors import GGUFVocabError, InputError
 from ggufvocab.vocab import Vocab
+
+NEXT_STEP = "Give --against with the folder or Hub name that it was converted from."
 
 
 def verify_with(session: Session, file: Vocab, origin: Origin, options: Options) -> Outcome:
@@ -83,3 +92,50 @@ def verify_file(session: Session, file: Vocab, references: References, options: 
         if options.languages or options.conversations:
             raise InputError("Languages and conversations bear on a verdict, which needs the source.\nLeave them out.")
         return against_engine(session, file, reference, options)
+
+
+def without_source(session: Session, file: Vocab, options: Options, reason: str) -> Outcome:
+    """Returns what can be told from `file` alone. `reason` is the sentences on why there is no source."""
+    if (options.dialect, options.original, options.add_special, options.parse_special) != (None,) * 4:
+        raise InputError("A dialect, an original and the special flags describe an engine.\nGive --against with one.")
+    of_tokenizer = diagnose(Subject(session, file), TOKENIZER_RULES)
+
+    def with_rows(quant: Vocab) -> Outcome:
+        subject = Subject(session, quant)
+        found = [*of_tokenizer, *diagnose(subject, rules_named("R"))]
+        grave = [finding for finding in found if finding.severity != "info"]
+        verdict, summary, graded = decide(grave, (), options.allow, options.tolerance)
+        if verdict is Verdict.UNSAFE:
+            summary += " The file was not compared with its source."
+        else:
+            verdict = Verdict.UNDECIDED
+            but = " but those allowed" if any(finding.severity == "error" for finding in graded) else ""
+            summary = f"{verdict.value} to ship: there is no source to compare with. `check` finds no error{but}."
+        report = Verification(
+            ok=False,
+            safe=False,
+            undecided=verdict is Verdict.UNDECIDED,
+            summary=f"{summary} {reason} {NEXT_STEP}",
+            impact=(),
+            unchecked=("No text, conversation or row was compared with a source.", *dict.fromkeys(subject.unchecked)),
+            file=quant.source,
+            runtime=session.runtime.name,
+            oldest_build=oldest_build(quant, session.load(quant, LLAMA_CPP)),
+            purpose=purpose_of(file, session.load(file)),
+            against="",
+            against_reason=reason,
+            reference="",
+            tokens=len(file),
+            data_differences=None,
+            uncompared=(),
+            cases=0,
+            corpus_cases=0,
+            results=(),
+            differences=(),
+            findings=tuple(map(Finding.of, graded)),
+            allowed=tuple(dict.fromkeys(finding.label for finding in graded if finding.allowed)),
+            proof=Proof(status="open", statement="No proof: there is no source to compare with."),
+        )
+        return Outcome(quant, file, tuple(graded), (), verdict, report, with_rows)
+
+    return with_rows(file)

@@ -15,9 +15,8 @@ from ggufvocab.audit.check.rules import chosen_rules, rules_named
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.session import Session
 from ggufvocab.base.messages import all_of, printable
-from ggufvocab.cli.options import json_option, runtime_option
-from ggufvocab.cli.output import print_error, print_json, progress
-from ggufvocab.cli.repairing import print_finding, rows_option, rule_options
+from ggufvocab.cli.options import json_option, rows_option, rule_options, runtime_option
+from ggufvocab.cli.output import print_error, print_finding, print_json, progress
 from ggufvocab.container.rows import RowChoice
 from ggufvocab.container.shards import Companion, display_name, read_models
 from ggufvocab.dialects import llama_cpp_named

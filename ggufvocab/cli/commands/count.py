@@ -1,6 +1,6 @@
 """`ggufvocab count`. A text that comes in parts is counted exactly as if it had been encoded whole.
 
-A text is cut only where `engine.partition` proves that no id changes. Where it has no such place, or the tokenizer
+A text is cut only where `engine.threads` proves that no id changes. Where it has no such place, or the tokenizer
 allows none, as when a Unigram's running sum decides its ties, the text is kept and encoded at once.
 """
 
@@ -27,7 +27,7 @@ from ggufvocab.cli.options import (
     raw_option,
 )
 from ggufvocab.cli.output import echo, print_json, progress
-from ggufvocab.engine.partition import can_cut, places_in
+from ggufvocab.engine.threads import can_cut, places_in
 from ggufvocab.formats import SUFFIXES
 from ggufvocab.formats.files import read_parts
 from ggufvocab.locations.opening import scheme_of
@@ -105,7 +105,7 @@ def count_text(counters: Sequence[Counter], parts: Iterable[bytes]) -> list[Coun
 
 
 def blocks(parts: Iterable[bytes]) -> Iterator[bytes]:
-    """Yields the text in one or more blocks, cut at the places that `engine.partition` finds."""
+    """Yields the text in one or more blocks, cut at the places that `engine.threads` finds."""
     pending, wanted = bytearray(), 2 * _BLOCK_BYTES
     for part in parts:
         pending += part

@@ -9,9 +9,8 @@ import click
 from ggufvocab.authoring.edit import ROLES, SETTINGS
 from ggufvocab.authoring.rewriting import edit
 from ggufvocab.base.messages import quoted
-from ggufvocab.cli.options import json_option
-from ggufvocab.cli.output import print_json, progress
-from ggufvocab.cli.repairing import output_options, print_changes, print_finding
+from ggufvocab.cli.options import json_option, output_options
+from ggufvocab.cli.output import print_changes, print_finding, print_json, progress
 from ggufvocab.errors import InputError
 from ggufvocab.tokens import TYPES_BY_NAME
 

@@ -7,15 +7,15 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from itertools import chain, cycle, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 import numpy as np
 
-from ggufvocab.base.lines import Lines
 from ggufvocab.base.messages import counted, json_text, printable, quoted
 from ggufvocab.base.spelling import shown
 from ggufvocab.batch import Batch
@@ -33,8 +33,11 @@ from ggufvocab.engine.threads import core_count
 from ggufvocab.errors import InputError, VocabError
 from ggufvocab.formats.files import read_blocks, read_lines, read_text
 from ggufvocab.showing import quoted_token, shown_token
-from ggufvocab.strings import as_bytes, as_text, is_utf8
-from ggufvocab.tokenizer import Tokenizer
+from ggufvocab.strings import Lines, as_bytes, as_text, is_utf8
+from ggufvocab.tokenizer import Tokenizer, prompter_for
+
+if TYPE_CHECKING:
+    from ggufvocab.chat.rendering import Prompt
 
 # Pale backgrounds from the 256-colour palette, under black text, read on dark and light terminals alike.
 _COLOURS = [click.style("", fg=16, bg=background, reset=False) for background in (153, 223, 157, 218, 189)]
@@ -261,10 +264,10 @@ def command(
     if text is None and file is None and sys.stdin.isatty():
         if not chat:
             raise click.UsageError("Give TEXT or --file, or pipe the text in.")
-        from ggufvocab.cli.chatinput import SAMPLE
+        from ggufvocab.chat.samples import PLAIN
 
         click.echo("No text was given, so this is a sample conversation.", err=True)
-        text = SAMPLE
+        text = json.dumps(PLAIN.request.messages)
     if text and os.path.isfile(text):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
         print_error(f"{quoted(text)} is taken as the text itself. To encode that file, give --file.", "warning")
     path = "-" if file is None else file
@@ -272,8 +275,6 @@ def command(
     tokenizer = Tokenizer(model, dialect=dialect, never_split=_words(never_split, encoding), cache_bytes=cache_bytes)
     options: Mapping[str, bool | None] = {"add_special": add_special, "parse_special": parse_special}
     if chat:
-        from ggufvocab.cli.chatinput import ChatInput
-
         conversations = ChatInput(tokenizer, template=template, lines=lines, **options)
         options = conversations.options
     layout = Layout(tokenizer, ids_only=ids_only, chat=chat)
@@ -367,3 +368,30 @@ def _print_lines(blocks: Iterable[Iterable[bytes]], result: Callable[[bytes], It
 def _words(path: str | None, encoding: str | None) -> list[str]:
     lines = () if path is None else read_lines(path, encoding=encoding)
     return [word for line in lines if (word := as_text(line).strip())]
+
+
+class ChatInput:
+    """Makes the prompt of each input of `--chat`. With `lines`, the inputs are the lines of one file, in order."""
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        *,
+        template: str | None,
+        lines: bool,
+        add_special: bool | None,
+        parse_special: bool | None,
+    ) -> None:
+        from ggufvocab.chat.reading import RequestReader
+
+        self._prompter, self._template = prompter_for(tokenizer), template
+        self.options = self._prompter.options(add_special, parse_special)
+        reader = RequestReader(takes_documents=not tokenizer.loaded.runtime.serves_chat)
+        self._read = reader.line if lines else reader.whole
+
+    def prompt(self, given: bytes) -> "Prompt | None":
+        """Returns None for a line that holds no conversation: a blank one, or a code fence round JSON Lines."""
+        request = self._read(as_text(given))
+        if request is None:
+            return None
+        return self._prompter.prompt(replace(request, template=self._template), **self.options)

@@ -8,9 +8,8 @@ import click
 
 from ggufvocab.authoring.rewriting import FixReport, fix
 from ggufvocab.base.messages import printable
-from ggufvocab.cli.options import json_option
-from ggufvocab.cli.output import print_json, progress
-from ggufvocab.cli.repairing import allow_option, output_options, print_changes, print_finding, rule_options
+from ggufvocab.cli.options import allow_option, json_option, output_options, rule_options
+from ggufvocab.cli.output import print_changes, print_finding, print_json, progress
 
 
 @click.command()

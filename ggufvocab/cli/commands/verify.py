@@ -14,15 +14,16 @@ import click
 from ggufvocab.base.messages import quoted
 from ggufvocab.cli.options import (
     add_special_option,
+    allow_option,
     encoding_option,
     input_file,
     json_option,
     output_file,
     parse_special_option,
+    rows_option,
     runtime_option,
 )
 from ggufvocab.cli.output import console, print_error, print_json, progress
-from ggufvocab.cli.repairing import allow_option, rows_option
 from ggufvocab.formats.files import read_lines
 from ggufvocab.locations.guard import require_writable
 
@@ -126,8 +127,7 @@ def command(
     if outputs or not as_json:
         from ggufvocab.audit.report.markdown import as_markdown
         from ggufvocab.audit.report.outline import outline
-        from ggufvocab.authoring.advice import remedies
-        from ggufvocab.authoring.reporting import save_reports
+        from ggufvocab.authoring.reporting import remedies, save_reports
         from ggufvocab.cli.reports import print_outline
 
         advice = list(remedies(release, options))

@@ -29,13 +29,14 @@ from ggufvocab.formats.hf.config import (
     config_in,
     config_of,
     files_in,
+    finder_in,
     pieces_in,
     sides_in,
     stated_options,
     with_model_files,
+    with_usage,
 )
 from ggufvocab.formats.hf.disputes import MISTRAL_PATTERN, with_disputes, written_settings
-from ggufvocab.formats.hf.sentence_transformers import finder_in, with_usage
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.hf.version_2 import is_version_2, roles_in
 from ggufvocab.formats.hf.writer import dumps

@@ -8,7 +8,7 @@ Version 2.0 takes apart the two pre-tokenizers that both rewrite text and cut it
 | The same with `"whitespace_match": "any_unicode"` | `WhitespaceSplit` and `Metaspace` |
 | `"byte_level": true` in the model, and the piece normalizer `PrefixSpace` | `ByteLevel` |
 
-Where tokenizers 1.0 runs the same step in another way than 0.23 does, see `recipe/tokenizers_1.py`.
+Where tokenizers 1.0 runs the same step in another way than 0.23 does, see `dialects/hf.py`.
 """
 
 import json

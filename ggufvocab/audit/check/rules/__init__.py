@@ -7,7 +7,6 @@ from ggufvocab.audit.check.rule import Rule
 from ggufvocab.audit.check.rules import (
     algorithm,
     builds,
-    escaping,
     file,
     flags,
     keys,
@@ -32,7 +31,7 @@ GROUPS = {
     "M": ("Markers", [markers]),
     "S": ("Special ids", [roles]),
     "B": ("BOS, EOS and other flags", [flags]),
-    "C": ("Chat template", [template, escaping]),
+    "C": ("Chat template", [template]),
     "F": ("File and tensors", [file]),
     "R": ("Rows of the embedding", [rows]),
     "V": ("Other builds of llama.cpp", [builds]),

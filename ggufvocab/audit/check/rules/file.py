@@ -10,17 +10,10 @@ from ggufvocab.audit.check.rules.builds import too_new
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.base import limits
 from ggufvocab.base.messages import counted, first_few, printable, quoted
-from ggufvocab.container import ollama_changes
+from ggufvocab.container import ollama
 from ggufvocab.container.header import ALIGNMENT_KEY, alignment_of
 from ggufvocab.container.shards import SPLIT_KEYS, has_unfinished_edit, position
-from ggufvocab.container.tensors import (
-    EMBEDDING,
-    PADDED_ARCHITECTURES,
-    misfits,
-    missing_bytes,
-    rows_of,
-    size_of,
-)
+from ggufvocab.container.tensors import EMBEDDING, PADDED_ARCHITECTURES, misfits, missing_bytes, rows_of, size_of
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.fields import KEYS, Field, ValueType
 from ggufvocab.locations.opening import is_in_ollama
@@ -281,7 +274,7 @@ def unknown_architecture(subject: Subject) -> Iterator[Diagnostic]:
         return
     if key not in subject.vocab.fields:
         yield Diagnostic(f"{_REFUSED} {key} is missing.", _CONVERT_AGAIN, key=key)
-    elif name is not None and name not in release.architectures and name not in ollama_changes.ARCHITECTURES:
+    elif name is not None and name not in release.architectures and name not in ollama.ARCHITECTURES:
         near = get_close_matches(name.lower()[:100], release.architectures, n=1)
         cause = f"{_REFUSED} {key} is {quoted(name)}, which release {release.name} does not know as a model."
         cause += f" The nearest known name is {quoted(near[0])}." if near else ""

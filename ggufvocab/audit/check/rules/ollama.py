@@ -7,7 +7,7 @@ from ggufvocab.audit.check.subject import MARKER, SURE_MARKER, Subject
 from ggufvocab.base.messages import first_few, quoted
 from ggufvocab.chat.renderer import role_text
 from ggufvocab.container.go_template import GoTemplate
-from ggufvocab.container.ollama_changes import ARCHITECTURES, as_ollama_loads, changes_for
+from ggufvocab.container.ollama import ARCHITECTURES, as_ollama_loads, changes_for
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.fields import KEYS
 from ggufvocab.locations.opening import is_in_ollama

@@ -17,7 +17,7 @@ from ggufvocab.audit.check.rules.builds import too_new
 from ggufvocab.audit.check.subject import Subject, word_starts
 from ggufvocab.base.messages import counted, quoted
 from ggufvocab.base.spelling import from_letters
-from ggufvocab.container.ollama_changes import as_ollama_loads
+from ggufvocab.container.ollama import as_ollama_loads
 from ggufvocab.diagnostics import Diagnostic, Severity
 from ggufvocab.dialects.loading import misspelt_name
 from ggufvocab.dialects.runtime import UNKNOWN_PRE
