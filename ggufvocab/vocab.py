@@ -380,6 +380,12 @@ def context_length_key(vocab: Vocab) -> Key:
     return Key(f"{vocab.get('architecture')}.context_length", ValueType.UINT32)
 
 
+def context_length_of(vocab: Vocab) -> int | None:
+    """How many tokens the file says that its model takes."""
+    length = vocab.metadata.get(context_length_key(vocab).name)
+    return length if isinstance(length, int) else None
+
+
 def _key(name: str) -> Key:
     if name not in KEYS:
         raise InputError(f"{quoted(name)} is not a setting of a vocabulary.\nUse one of: {', '.join(KEYS)}.")

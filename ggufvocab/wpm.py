@@ -18,6 +18,7 @@ import numpy as np
 from cython.cimports.ggufvocab.base.lookup import Lookup
 from cython.cimports.ggufvocab.base.native import Bytes, items_of
 from cython.cimports.ggufvocab.engine.cache import WordModel
+from cython.cimports.ggufvocab.engine.spans import chars_in
 from cython.cimports.ggufvocab.engine.stage import Workspace, emit, poll_signals, refuse_unknown, scratch
 from cython.cimports.ggufvocab.engine.trie import Trie, descend, longest_key_from
 from cython.cimports.libc.stdint import int32_t
@@ -68,7 +69,7 @@ class WordPieceStage(WordModel):
         memcpy(marked, self.mark, 4)
         memcpy(marked + self.mark_size, word, size)
         at: cython.Py_ssize_t = 0
-        fits: cython.bint = size <= self.max_chars or count_chars(word, size) <= self.max_chars
+        fits: cython.bint = size <= self.max_chars or chars_in(word, size) <= self.max_chars
         while fits and at < end:
             node: int32_t = self.continuing if at else 0
             length = longest_key_from(self.trie.nodes, node, marked + at, end - at, cython.address(token))
@@ -81,13 +82,3 @@ class WordPieceStage(WordModel):
             refuse_unknown(b"The vocabulary cannot spell {}, and has no unknown token.", word, size)
         work.count = first
         return emit(work, self.unknown_id)
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def count_chars(text: Bytes, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
-    count: cython.Py_ssize_t = 0
-    for at in range(size):
-        count += text[at] & 0xC0 != 0x80
-    return count

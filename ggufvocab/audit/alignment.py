@@ -50,7 +50,8 @@ def columns(upper: Side, lower: Side, *, most: int) -> list[Column]:
         equal = at % 2 == 0
         limit = _CONTEXT_TOKENS if equal else most
         cells = [_cells(row[start:end], limit) for row, start, end in zip(rows, starts, ends, strict=True)]
-        found += [Column(equal, *cells)] if any(cells) else []
+        if any(cells):
+            found.append(Column(equal, *cells))
     return found
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.fields import Key, ValueType
 from ggufvocab.upstream import newest
-from ggufvocab.vocab import Vocab, context_length_key
+from ggufvocab.vocab import Vocab
 
 Purpose = Literal["chat", "completion", "embedding", "reranking", "encoder-decoder"]
 GENERATES_TEXT = ("chat", "completion", "encoder-decoder")
@@ -76,12 +76,6 @@ def with_pooling(vocab: Vocab, pooling: str) -> Vocab:
     """A copy whose pooling type is this one of `POOLINGS`."""
     key = pooling_key(vocab)
     return vocab.replace_fields({key.name: key.field(POOLINGS.index(pooling))})
-
-
-def context_length_of(vocab: Vocab) -> int | None:
-    """How many tokens the file says that its model takes."""
-    length = vocab.metadata.get(context_length_key(vocab).name)
-    return length if isinstance(length, int) else None
 
 
 def lacks_pooler(vocab: Vocab) -> bool:

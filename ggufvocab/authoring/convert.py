@@ -19,16 +19,8 @@ from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.source import ordinary_effect
 from ggufvocab.authoring.export import Export
 from ggufvocab.authoring.losses import as_version_1, convertible, dropped, losses, needs_json
-from ggufvocab.authoring.outputs import (
-    Format,
-    destination,
-    format_of,
-    json_bytes,
-    require_free,
-    write_files,
-    write_folder,
-)
-from ggufvocab.base.messages import counted, first_few, gist, printable, quoted
+from ggufvocab.authoring.outputs import Format, as_json, destination, format_of, require_free, write_files, write_folder
+from ggufvocab.base.messages import counted, first_few, gist, printable, quoted, them
 from ggufvocab.base.spelling import with_marks
 from ggufvocab.container import write
 from ggufvocab.dialects import HF, LLAMA_CPP, SENTENCEPIECE
@@ -126,12 +118,12 @@ def _to_hugging_face(vocab: Vocab, path: Path, *, force: bool) -> Conversion:
     for warning in export.loaded.warnings:
         warnings.warn(warning, GGUFVocabWarning, 3)
     size = len(read_pipeline(document, vocab.source).recipe.model.tokens)
-    files = {"tokenizer.json": document.encode(), "tokenizer_config.json": json_bytes(settings, indent=2)}
+    files = {"tokenizer.json": document.encode(), "tokenizer_config.json": as_json(settings, indent=2)}
     # The model's own file may be there already, with its settings for sampling.
     generation, stops = _settings_in(path / _GENERATION) if target == "folder" else {}, export.stop_ids()
     if target == "folder" and stops and (force or not (path / _GENERATION).exists()):
         generation["eos_token_id"] = stops if len(stops) > 1 else stops[0]
-        files[_GENERATION] = json_bytes(generation, indent=2)
+        files[_GENERATION] = as_json(generation, indent=2)
     config = config_of(settings if target == "folder" else sides_in(document))
     config = dataclasses.replace(config, model={"vocab_size": len(vocab)}, generation=generation)
     written = from_tokenizer_json(document, source=vocab.source, config=config)
@@ -164,7 +156,7 @@ def _overruled(written: Vocab, files: Mapping[str, bytes], config: Path) -> list
         return []
     with tempfile.TemporaryDirectory() as folder:
         try:
-            for name, content in {**files, config.name: json_bytes(_settings_in(config))}.items():
+            for name, content in {**files, config.name: as_json(_settings_in(config))}.items():
                 Path(folder, name).write_bytes(content)
             run = read_source(folder)
         except GGUFVocabError as error:
@@ -227,7 +219,7 @@ def _to_gguf(vocab: Vocab, path: Path, *, embed_json: bool, force: bool) -> Conv
         vocab, stops, LLAMA_CPP.load(stored).stop_ids, "llama.cpp stops at EOS, EOT and EOM, and reads no list"
     )
     if beyond:
-        lost.append(f"{beyond_cause(whole, beyond)} The output leaves {'them' if len(beyond) > 1 else 'it'} out.")
+        lost.append(f"{beyond_cause(whole, beyond)} The output leaves {them(beyond)} out.")
     if any(dispute[:2] == ("pre", None) for dispute in vocab.facts.disputed):
         lost.append("The pre-tokenizer in tokenizer.json, which AutoTokenizer ignores too.")
     if effect := ordinary_effect(stored, vocab):

@@ -18,7 +18,7 @@ from ggufvocab.formats.hf.writer import write_recipe
 from ggufvocab.formats.reading import as_vocab
 from ggufvocab.locations import Source
 from ggufvocab.tokens import HF_ROLES, TokenType
-from ggufvocab.vocab import Vocab, context_length_key
+from ggufvocab.vocab import Vocab, context_length_of
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerFast
@@ -68,7 +68,7 @@ class Export:
             config[INPUT_NAMES] = usual_input_names(vocab)
         # The sides of tokenizer.json count unless the config names one, so there the default must be written too.
         config |= dict.fromkeys(sides_in(self._original), "right") | options_of(vocab)
-        if isinstance(length := vocab.metadata.get(context_length_key(vocab).name), int):
+        if (length := context_length_of(vocab)) is not None:
             config["model_max_length"] = length
         if not loaded.parse_special:
             config["split_special_tokens"] = True

@@ -30,7 +30,7 @@ from ggufvocab.recipe.split import PATTERNS, WhitespaceSplit
 from ggufvocab.recipe.step import UNICODE
 from ggufvocab.showing import quoted_token
 from ggufvocab.tokens import TokenOptions
-from ggufvocab.vocab import Vocab, context_length_key
+from ggufvocab.vocab import Vocab, context_length_of
 
 _OUTPUT = "the output"
 
@@ -208,7 +208,7 @@ def _settings(source: Vocab, written: Vocab) -> Iterator[str]:
         is_kept = value == kept.get(name) or (name == INPUT_NAMES and _unordered(value) == _unordered(kept[name]))
         if not is_kept and name != CLEANS_BPE:  # which shows in the recipe
             yield f"{OPTIONS[name][1]} ({name})."
-    ours, theirs = (vocab.metadata.get(context_length_key(vocab).name) for vocab in (source, written))
+    ours, theirs = context_length_of(source), context_length_of(written)
     if source.facts.dialect and ours not in (None, theirs):  # in a GGUF, the length is the model's
         yield f"The length at which a text is truncated, {ours:,} tokens (model_max_length)."
 

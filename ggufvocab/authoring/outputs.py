@@ -57,7 +57,7 @@ def write_files(contents: Mapping[Path, bytes], *, force: bool) -> None:
             file.write(content)
 
 
-def json_bytes(document: object, *, indent: int | None = None) -> bytes:
+def as_json(document: object, *, indent: int | None = None) -> bytes:
     try:
         return json.dumps(document, ensure_ascii=False, allow_nan=False, indent=indent).encode() + b"\n"
     except ValueError as error:

@@ -62,7 +62,7 @@ class Corpus:
 
 
 # Gives the corpus afresh on each call, a line at a time.
-Lines = Callable[[], Iterable[str]]
+ReadLines = Callable[[], Iterable[str]]
 
 # SentencePiece skips, without a word, any line above its limit of 4,192 bytes. A character is at most four.
 _SHORT_ENOUGH = re.compile(r".{1,1000}(?: |\Z)|.{1000}", re.DOTALL)
@@ -80,7 +80,7 @@ class Plan(NamedTuple):
     suffix: str
 
 
-def train_sentencepiece(lines: Lines, plan: Plan) -> bytes:
+def train_sentencepiece(lines: ReadLines, plan: Plan) -> bytes:
     """Trains Unigram or SPM, and returns the .model file."""
     import sentencepiece
 
@@ -121,7 +121,7 @@ def train_sentencepiece(lines: Lines, plan: Plan) -> bytes:
     return model.getvalue()
 
 
-def train_tokenizers(lines: Lines, plan: Plan, *, whole_words_only: bool) -> Json:
+def train_tokenizers(lines: ReadLines, plan: Plan, *, whole_words_only: bool) -> Json:
     """Trains BPE or WordPiece, and returns the tokenizer.json.
 
     `whole_words_only` keeps a never-split word from matching inside a longer one, which GGUF cannot store.
@@ -168,7 +168,7 @@ def _coverage(sentences: Sequence[str], plan: Plan) -> float:
     return 1.0 if 2 * len(alphabet) <= plan.size else 0.9995
 
 
-def _byte_level(lines: Lines, plan: Plan) -> tuple[Any, Any, list[str]]:
+def _byte_level(lines: ReadLines, plan: Plan) -> tuple[Any, Any, list[str]]:
     from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
     suffix: dict[str, Any] = {"end_of_word_suffix": plan.suffix} if plan.suffix else {}
@@ -185,7 +185,7 @@ def _byte_level(lines: Lines, plan: Plan) -> tuple[Any, Any, list[str]]:
     return tokenizer, trainers.BpeTrainer(**_settings(plan, bytes_, alphabet), **suffix), alphabet
 
 
-def _word_piece(lines: Lines, plan: Plan) -> tuple[Any, Any, list[str]]:
+def _word_piece(lines: ReadLines, plan: Plan) -> tuple[Any, Any, list[str]]:
     from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
     tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]"))

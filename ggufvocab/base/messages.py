@@ -131,3 +131,23 @@ def all_of(number: int, noun: str) -> str:
 def first_few(items: Sequence[T], show: Callable[[T], str], *, most: int = 3) -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(map(show, items[:most])) + more
+
+
+def listed(items: Sequence[str], *, most: int = 8) -> str:
+    """The items as a sentence lists them: "a, b and c", or "a, b and 4 more"."""
+    shown = [*items[:most], f"{len(items) - most} more"] if len(items) > most + 1 else items
+    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
+
+
+def percent(share: float) -> str:
+    """A share as a sentence gives it. Only all is 100%, and only none is 0%."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    if 0.995 <= share < 1:
+        return "over 99%"
+    return f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}".replace(".0%", "%")
+
+
+def them(items: Sequence[object]) -> str:
+    """The pronoun for the items."""
+    return "them" if len(items) > 1 else "it"

@@ -3,7 +3,7 @@
 import os
 
 from ggufvocab.container.header import explain_no_tokenizer
-from ggufvocab.container.shards import read_model
+from ggufvocab.container.shards import read_shards
 from ggufvocab.container.writer import write
 from ggufvocab.errors import VocabError
 from ggufvocab.fields import PREFIX
@@ -19,7 +19,7 @@ def read_gguf(source: Source) -> Vocab:
 
     Only the header is read. A vocabulary that makes no sense still reads; a file that has none is an error.
     """
-    name, fields, shards = read_model(os.fspath(source))
+    name, fields, shards = read_shards(os.fspath(source))
     if not any(key.startswith(PREFIX) for key in fields):
         raise VocabError(explain_no_tokenizer(name, fields))
     vocab = Vocab(fields, name, shards)

@@ -220,7 +220,7 @@ _OTHER_FORMATS = (
     (rb".{4}\0{4}\{", "a safetensors file", _CONVERT_TOKENIZER),
     (rb"(\xef\xbb\xbf)?\s*\{\s*\"", "JSON", "If it is a tokenizer.json, make a GGUF of it with `ggufvocab convert`."),
     (rb"\x0a.\x0a.{2,40}\x15", "a SentencePiece model", _CONVERT),
-    (rb"\0{16}", "zeros at its start", "The download is probably incomplete; fetch the file again."),
+    (rb"\0{16}", "zeros at its start", FETCH_AGAIN),
 )
 
 

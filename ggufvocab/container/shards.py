@@ -46,7 +46,7 @@ def open_gguf(location: str) -> Iterator[ByteSource]:
         yield source
 
 
-def read_model(location: str) -> tuple[str, dict[str, Field], tuple[Shard, ...]]:
+def read_shards(location: str) -> tuple[str, dict[str, Field], tuple[Shard, ...]]:
     """The name for messages, the keys and the shards of the model that `location` is, or is a part of."""
     location = file_location(location)
     with open_gguf(location) as source:

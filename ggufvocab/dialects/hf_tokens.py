@@ -214,6 +214,6 @@ class HfTokens:
         return _derived_merges(tokens, np.where(merging, loader.scores[:size], 0).tobytes(), merging.tobytes())
 
 
-@lru_cache(maxsize=4)  # `verify` loads special vocabulary many times
+@lru_cache(maxsize=4)  # `verify` loads one vocabulary many times
 def _derived_merges(tokens: Strings, scores: bytes, merging: bytes) -> Strings:
     return merges_by_score(tokens, np.frombuffer(scores, np.float32), np.frombuffer(merging, bool))

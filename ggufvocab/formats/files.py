@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import os
+import re
 import stat
 import sys
 from collections.abc import Callable, Iterator
@@ -192,3 +193,12 @@ def optional_object(path: Path) -> dict[str, Any]:
             f"{name} holds {error.object[error.start]!a}, which is half of a character.\nFetch or save the file again."
         ) from None
     return found
+
+
+def object_under(key: str, content: str) -> dict[str, Any] | None:
+    """Returns the first object under `key` in the text of valid JSON, or None if there is none.
+
+    The rest is not parsed, since a whole vocabulary would take long. No string can hold the key with its bare quotes.
+    """
+    found = re.search(rf'"{key}"\s*:\s*(?=\{{)', content)
+    return json.JSONDecoder().raw_decode(content, found.end())[0] if found else None

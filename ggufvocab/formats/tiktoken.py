@@ -14,6 +14,7 @@ from ggufvocab.errors import DamagedFileError, LimitError, VocabError
 from ggufvocab.formats.files import optional_object, read_lines
 from ggufvocab.formats.hf.config import config_in
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json
+from ggufvocab.formats.hf.writer import byte_level, split_entry
 from ggufvocab.locations import Source
 from ggufvocab.vocab import Vocab
 
@@ -58,19 +59,17 @@ def tokenizer_json(
     ranks: Ranks, pattern: str | None, added: Sequence[dict[str, Any]], *, first_id: int = 0
 ) -> dict[str, Any]:
     """A tokenizer.json that gives tiktoken's ids. `first_id` is the id of rank 0."""
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    split = (
-        [{"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}] if pattern else []
-    )
+    level = byte_level(add_prefix_space=False, trim_offsets=False, use_regex=False)
+    split = [split_entry({"Regex": pattern}, "Isolated")] if pattern else []
     flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
     ids = {_spelt(token): first_id + rank for token, rank in ranks.items()}
     return {
         "version": "1.0",
         "added_tokens": [flags | token for token in added],
         "normalizer": None,
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*split, byte_level]},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*split, level]},
         "post_processor": None,
-        "decoder": byte_level,
+        "decoder": level,
         "model": {
             "type": "BPE",
             "ignore_merges": True,  # a word that is a token is taken whole

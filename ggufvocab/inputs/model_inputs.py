@@ -15,7 +15,7 @@ from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import GGUFVocabWarning, InputError
 from ggufvocab.formats.hf.config import options_of
 from ggufvocab.recipe.specials import TEXT
-from ggufvocab.vocab import Vocab, context_length_key
+from ggufvocab.vocab import Vocab, context_length_of
 
 if TYPE_CHECKING:
     from ggufvocab.engine.offsets import OffsetEncoder, SpannedTokens
@@ -178,8 +178,8 @@ def _columns(texts: Texts, pairs: Texts | None) -> list[list[str | bytes]]:
 
 
 def _context_length(tokenizer: Encoder) -> int | None:
-    length = tokenizer.vocab.metadata.get(context_length_key(tokenizer.vocab).name)
-    if isinstance(length, int) and length > 0:
+    length = context_length_of(tokenizer.vocab)
+    if length is not None and length > 0:
         return length
     message = "The file names no context length, so rows keep their length. Give max_length."
     warnings.warn(message, GGUFVocabWarning, stacklevel=4)

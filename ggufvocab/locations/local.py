@@ -157,7 +157,7 @@ def _step_for_missing(path: Path) -> str:
 
 # "read" is shared, and the others are exclusive. Where the file system has no locks, "edit" is refused, because it
 # could lose another edit. Then nobody can be editing, so "read" and "replace" go ahead without the lock.
-Purpose = Literal["read", "edit", "replace"]
+Access = Literal["read", "edit", "replace"]
 
 _Held = TypeVar("_Held")
 
@@ -165,7 +165,7 @@ _QUIET_TRIES, _PAUSE_SECONDS = 100, 0.02
 
 
 @contextmanager
-def locked(path: Path, purpose: Purpose) -> Iterator[BinaryIO]:
+def locked(path: Path, purpose: Access) -> Iterator[BinaryIO]:
     """Waits for the lock on `path`, and yields the open, unbuffered file that holds it.
 
     The lock is held on the file itself, so a reader needs no write access, no lock file is left behind, and the system
@@ -189,7 +189,7 @@ def locked(path: Path, purpose: Purpose) -> Iterator[BinaryIO]:
                             _unlock(file)
 
 
-def _acquire(file: BinaryIO, path: Path, purpose: Purpose) -> None:
+def _acquire(file: BinaryIO, path: Path, purpose: Access) -> None:
     try:
         _when_free(path, lambda wait: _lock(file, shared=purpose == "read", wait=wait))
     except OSError:

@@ -63,7 +63,7 @@ class Program:
         self.takes: dict[int, Take] = {}
         self.branches: dict[int, Branch] = {}
         self.start = self._lay(tree, MATCH)
-        # Each branch comes after those that it names, so that branch sweep decides them all.
+        # Each branch comes after those that it names, so that one sweep decides them all.
         order = TopologicalSorter(self.branches).static_order()
         self.branches = {at: self.branches[at] for at in order if at in self.branches}
 

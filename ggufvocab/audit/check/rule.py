@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -99,10 +99,6 @@ def notes_in(vocab: Vocab) -> list[bytes]:
 def is_confirmed_pre(vocab: Vocab, pre: str) -> bool:
     """Whether the file notes, under the older of the two keys, that its source has this pre-tokenizer."""
     return vocab.fields.get(_CONFIRMED_PRE.name) == _CONFIRMED_PRE.field(pre)
-
-
-def them(ids: Sequence[int]) -> str:
-    return "them" if len(ids) > 1 else "it"
 
 
 def setting(**changes: Any) -> Repair:

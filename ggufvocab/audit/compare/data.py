@@ -24,7 +24,7 @@ from ggufvocab.audit.delta import (
 )
 from ggufvocab.audit.fingerprint import fingerprint
 from ggufvocab.audit.session import Session
-from ggufvocab.base.messages import counted, first_few
+from ggufvocab.base.messages import counted, first_few, them
 from ggufvocab.base.spelling import CONTINUATION, SPACE_MARK, from_word_piece, with_spaces
 from ggufvocab.diagnostics import Diagnostic, Kind, with_repairs
 from ggufvocab.dialects import HF, source_runtime
@@ -89,8 +89,7 @@ def _tokens(delta: Delta) -> Iterator[Diagnostic]:
         return f"id {ids[0]} is {_contrast(file.vocab, original.vocab, 'tokens', ids[0])}"
 
     if beyond := beyond_model(file.vocab, original.vocab):
-        them = "them" if len(beyond) > 1 else "it"
-        cause = f"{beyond_cause(original.vocab, beyond)} The file is right to leave {them} out."
+        cause = f"{beyond_cause(original.vocab, beyond)} The file is right to leave {them(beyond)} out."
         yield replace(difference(kinds.BEYOND_VOCAB_SIZE, list(beyond), cause), benign=True, blame="reference")
     if lost := [token for token in delta.only_second if token not in beyond]:
         # Tokens put in at the start push others to the end, and it is not those that are lacking.

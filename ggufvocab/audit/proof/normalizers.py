@@ -13,11 +13,9 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
 from ggufvocab import unicode
 from ggufvocab.audit.proof.report import Caveat, ExcludedCharacters, ExcludedTexts, Obstacle
-from ggufvocab.audit.proof.words import Words
+from ggufvocab.audit.proof.words import SEPARATOR, Words, every_character
 from ggufvocab.base.spelling import MARK
 from ggufvocab.engine.build import normalizer
 from ggufvocab.formats.charsmap import parse_charsmap
@@ -28,7 +26,6 @@ from ggufvocab.recipe.normalize import Charsmap, CollapseSpaces, Lowercase, Nfc,
 from ggufvocab.recipe.split import Metaspace, WhitespaceSplit
 from ggufvocab.unicode import normal_forms, ranges
 
-_SEPARATOR = "\N{SNOWMAN}"
 _MOST_STEPS = 1_000_000  # in reading a charsmap's trie; the standard one takes under a tenth of that
 _LATER_JAMO = range(0x1160, 0x1200)  # the vowels and final consonants of Hangul
 
@@ -84,17 +81,12 @@ def _changes(steps: tuple[Normalizer, ...]) -> dict[int, str] | None:
     def normalized(text: str) -> str:
         return run(text.encode()).decode()
 
-    if normalized(_SEPARATOR) != _SEPARATOR:
+    if normalized(SEPARATOR) != SEPARATOR:
         return None
     changes: dict[int, str] = {}
-    for start in range(0, unicode.CODE_POINTS, 0x800):
-        codes = np.arange(start, start + 0x800)
-        codes = codes[(codes != ord(_SEPARATOR)) & ~ranges.holds(ranges.SURROGATES, codes)]
-        text = (
-            np.column_stack([codes, np.full_like(codes, ord(_SEPARATOR))]).astype("<u4").tobytes().decode("utf-32-le")
-        )
+    for codes, text in every_character(0x800):
         if (result := normalized(text)) != text:
-            parts = result.split(_SEPARATOR)[:-1]
+            parts = result.split(SEPARATOR)[:-1]
             if len(parts) != len(codes):
                 return None
             changes |= {code: part for code, part in zip(codes.tolist(), parts, strict=True) if part != chr(code)}

@@ -32,9 +32,8 @@ from ggufvocab.unicode.ranges import Ranges, of_categories
 
 STEP = "split patterns"
 _AUTOMATON_STEPS = 1_000  # the cost of composing or comparing two automata, whose size has a limit of its own
-_LONG_S = ExcludedCharacters(
-    ranges.of_codes([0x17F]), ""
-)  # Hugging Face takes it for an s where a pattern ignores case
+# Hugging Face takes it for an s where a pattern ignores case.
+_LONG_S = ExcludedCharacters(ranges.of_codes([0x17F]), "")
 # Both leave room for a match that takes several runs, and the first for a pattern that needs more stack for each step.
 LONGEST_IN_STD_REGEX = 2_000
 LONGEST_ELSEWHERE = 400_000

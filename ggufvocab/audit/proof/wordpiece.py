@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ggufvocab import unicode
 from ggufvocab.audit.proof.report import Caveat, ExcludedCharacters, ExcludedTexts, Obstacle
-from ggufvocab.audit.proof.words import Words
+from ggufvocab.audit.proof.words import SEPARATOR, Words, every_character
 from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import MARK, SPACE_MARK
 from ggufvocab.engine.build import normalizer
@@ -24,7 +24,6 @@ from ggufvocab.strings import as_text
 from ggufvocab.unicode import ranges
 from ggufvocab.unicode.ranges import Ranges
 
-_SEPARATOR = "\N{SNOWMAN}"  # No version of the normalizer changes it, or makes it of another character.
 _BLOCK = 0x400  # characters that are normalized in one call
 _HANGUL = 0xAC00, 0xD7A4
 _SHORTEST_WORD_LIMIT = 50  # A lower one would exclude ordinary words.
@@ -78,15 +77,11 @@ def _unequal_characters(first: tuple[Step, ...], second: tuple[Step, ...]) -> It
         moves[list(unicode.combining_classes("17.0"))] = True
     doubtful = moves | (kinds[0] != kinds[1])
     normalizers = [normalizer([step]) for step in steps]
-    for start in range(0, unicode.CODE_POINTS, _BLOCK):
-        codes = np.arange(start, start + _BLOCK)
-        codes = codes[(codes != ord(_SEPARATOR)) & ~ranges.holds(ranges.SURROGATES, codes)]
-        pairs = np.column_stack([codes, np.full_like(codes, ord(_SEPARATOR))])
-        block = pairs.astype("<u4").tobytes().decode("utf-32-le").encode()
-        ours, theirs = (normalize(block).decode() for normalize in normalizers)
+    for codes, text in every_character(_BLOCK):
+        ours, theirs = (normalize(text.encode()).decode() for normalize in normalizers)
         if ours == theirs and not doubtful[np.frombuffer(ours.encode("utf-32-le"), "<u4")].any():
             continue
-        results = zip(codes.tolist(), ours.split(_SEPARATOR)[:-1], theirs.split(_SEPARATOR)[:-1], strict=True)
+        results = zip(codes.tolist(), ours.split(SEPARATOR)[:-1], theirs.split(SEPARATOR)[:-1], strict=True)
         for code, left, right in results:
             if left == right and not any(doubtful[ord(char)] for char in left):
                 continue
@@ -111,7 +106,7 @@ def compare_wordpiece(recipe: Recipe, first: WordPiece, second: WordPiece, *, pa
     understood = ("tokens", "pieces", "word_start", "continuation", "max_word_chars")
     marks = {first.word_start, second.word_start}
     if replace(first, **{name: getattr(second, name) for name in understood}) != second or marks - {b"", SPACE_MARK}:
-        yield Obstacle(first.describe(), "the two have another unknown token, or other settings", [f"a{_SEPARATOR}"])
+        yield Obstacle(first.describe(), "the two have another unknown token, or other settings", [f"a{SEPARATOR}"])
         return
     tokens = list(first.tokens), list(second.tokens)
     if any(len(set(texts)) < len(texts) for texts in tokens):

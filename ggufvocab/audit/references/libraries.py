@@ -359,11 +359,8 @@ def _completed_by(file: Vocab, vocab: Vocab, ranks: Ranks) -> Vocab:
     special = (token for token, kind in enumerate(table.types.tolist()) if kind != TokenType.NORMAL)
     if borrowed := tuple(token for token in special if token not in known and table.text(token) is not None):
         vocab = copy_tokens(vocab, source=table, ids=borrowed)
-    pre = (
-        file.pre
-        if file.pre and file.pre in newest().pretokenizers and newest().pretokenizers[file.pre].byte_level
-        else None
-    )
+    pretokenizer = newest().pretokenizers.get(file.pre) if file.pre else None
+    pre = file.pre if pretokenizer and pretokenizer.byte_level else None
     # A config that gives only ids does not say which of its stop tokens is the EOS.
     roles = {role: None for role, token in vocab.special_ids.items() if token in unnamed and role == "eos"}
     options = {token: matching for token, matching in vocab.token_options.items() if token in known}

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from ggufvocab.audit.alignment import Side, with_text
 from ggufvocab.audit.purpose import ONLY_READS_TEXT
-from ggufvocab.audit.verify.impact import Measure, listed, percent
+from ggufvocab.audit.verify.impact import Measure
 from ggufvocab.audit.verify.phases import Outcome
 from ggufvocab.audit.verify.release import FileGroup, ReleaseReport
 from ggufvocab.audit.verify.verdict import Verdict
 from ggufvocab.audit.verify.verification import Difference, Result, Verification, reach
-from ggufvocab.base.messages import counted, first_few, quoted
+from ggufvocab.base.messages import counted, first_few, listed, percent, quoted, them
 from ggufvocab.base.shell import command_line
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.dialects import DIALECTS
@@ -119,7 +119,7 @@ def _advice(remedy: Remedy, name: Naming, *, alone: bool) -> str:
         advice += "The repair needs --unsafe, since it makes a guess or could do harm; --dry-run shows the changes. "
     if remedy.left:
         return f"{advice}{remedy.otherwise} This repairs the rest:"
-    return f"{advice}To repair {'them' if len(remedy.files) > 1 else 'it'}, run:"
+    return f"{advice}To repair {them(remedy.files)}, run:"
 
 
 def _section(

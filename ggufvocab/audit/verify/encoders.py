@@ -8,7 +8,6 @@ from ggufvocab.audit import kinds
 from ggufvocab.audit.compare.encoders import layout_cause, served_layout, trained_layout, unknown_pooling
 from ggufvocab.audit.purpose import (
     RERANK_TEMPLATE,
-    context_length_of,
     describes_model,
     is_bidirectional,
     lacks_pooler,
@@ -23,7 +22,7 @@ from ggufvocab.diagnostics import Diagnostic, with_repairs
 from ggufvocab.formats.hf.config import INPUT_NAMES, options_of
 from ggufvocab.recipe.specials import SECOND_TEXT, TEXT, Item
 from ggufvocab.tokenizer import Tokenizer
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, context_length_of
 
 PAIRS = "pairs"
 _MOST_PAIRS = 40

@@ -23,8 +23,8 @@ from ggufvocab.audit.verify.experiments import NOTHING, Experiments, Query, Swap
 from ggufvocab.audit.verify.mistakes import Answers, Encoder, Mistake, Mistakes
 from ggufvocab.audit.verify.phases import Options, Outcome, Phases, corpus_lines
 from ggufvocab.audit.verify.texts import ProbeRun, Witness
-from ggufvocab.audit.verify.verdict import agreement
-from ggufvocab.base.messages import quoted
+from ggufvocab.audit.verify.verification import Result
+from ggufvocab.base.messages import counted, quoted
 from ggufvocab.diagnostics import Blame, Diagnostic, joined
 from ggufvocab.dialects import RUNTIMES, runtime_named, source_runtime
 from ggufvocab.dialects.runtime import UNKNOWN_PRE, Runtime
@@ -208,7 +208,7 @@ class AgainstLlamaCpp(Phases):
         if isinstance(self.engine, ServerReference):
             found += against_server(self.experiments, self.engine.server)
         found = list(self.options.allow.marked(found))
-        summary = agreement(found, next(reversed(self.results()), None), self.engine.name)
+        summary = _agreement(found, next(reversed(self.results()), None), self.engine.name)
         return self.reported(found, None, summary, undecided("reference", _NO_PROOF))
 
 
@@ -322,7 +322,9 @@ class AgainstAnyEngine(Phases):
     def _closest(self, readings: Sequence[tuple[Vocab, Runtime]]) -> tuple[Vocab, Mode]:
         """The reading that gives the engine's ids on the most texts, and of equals the first."""
         best, most = readings[0], (0, 0)
-        for reading in readings if len(readings) > 1 else ():
+        if len(readings) == 1:
+            return best[0], self._mode(*best)
+        for reading in readings:
             if (counts := self._agreeing(*reading)) > most:
                 best, most = reading, counts
             if most[1] == len(self.engine.answers):
@@ -357,3 +359,15 @@ def _gravest_first(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
         return get_args(Blame).index(found.blame), found.stage != "encode", -counts[0], -counts[1]
 
     return sorted(diagnostics, key=rank)
+
+
+def _agreement(diagnostics: Sequence[Diagnostic], result: Result | None, engine: str) -> str:
+    """The summary for an engine, which reads the file itself and so cannot tell whether the file is right."""
+    blames = {found.blame for found in diagnostics if not found.allowed}
+    verb = "departs from" if "unexplained" in blames else "agrees with"
+    save = ", save where its release is known to differ" if blames == {"reference"} else ""
+    aborts = f" llama.cpp aborts on {counted(result.aborts, 'case')}." if result and result.aborts else ""
+    return (
+        f"{engine} {verb} ggufvocab on this file{save}.{aborts} "
+        "To learn whether the file is safe to ship, verify it against its source."
+    )

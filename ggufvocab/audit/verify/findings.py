@@ -94,7 +94,9 @@ def own_findings(
 
     def grave(vocab: Vocab) -> list[Diagnostic]:
         subject = Subject(session, vocab)
-        return grave_in(subject) and grave_in(confirmed(subject, original, rules)[0])
+        if not grave_in(subject):  # then there is nothing for the source to overrule
+            return []
+        return grave_in(confirmed(subject, original, rules)[0])
 
     findings = grave(file)
     if not (findings and faults):

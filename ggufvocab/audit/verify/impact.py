@@ -1,12 +1,13 @@
 """How much of a model's ordinary input gets other ids: the sample of text, and the share of each group."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 
 from ggufvocab.audit.allow import Allow
+from ggufvocab.audit.check.rules import words_in
 from ggufvocab.audit.purpose import GENERATES_TEXT, purpose_of
 from ggufvocab.base.messages import quoted
 from ggufvocab.dialects.runtime import Loaded
@@ -100,21 +101,6 @@ def impact_of(measures: Iterable[Measure]) -> tuple[Impact, ...]:
     )
 
 
-def listed(items: Sequence[str], *, most: int = 8) -> str:
-    """The items as a sentence lists them: "a, b and c", or "a, b and 4 more"."""
-    shown = [*items[:most], f"{len(items) - most} more"] if len(items) > most + 1 else items
-    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
-
-
-def percent(share: float) -> str:
-    """A share as a sentence gives it. Only all is 100%, and only none is 0%."""
-    if 0 < share < 0.001:
-        return "under 0.1%"
-    if 0.995 <= share < 1:
-        return "over 99%"
-    return f"{share:.0%}" if share >= 0.095 or not share else f"{share:.1%}".replace(".0%", "%")
-
-
 @cache
 def sample() -> Mapping[str, tuple[str, ...]]:
     """The passages of ordinary text, by group. sample/README.md says how they were made."""
@@ -130,7 +116,7 @@ def group_named(language: str) -> str | None:
 
 def checked_languages(names: Iterable[str]) -> frozenset[str]:
     """The groups that `--language` names, with or without commas. Raises for a language with no sample."""
-    words = ",".join([names] if isinstance(names, str) else map(str, names)).replace(",", " ").split()
+    words = words_in(names)
     for word in words:
         if group_named(word) is None:
             raise InputError(

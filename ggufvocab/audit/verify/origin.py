@@ -17,10 +17,9 @@ from ggufvocab.audit import kinds
 from ggufvocab.audit.compare.data import compare
 from ggufvocab.audit.references import Against, References
 from ggufvocab.audit.session import Session
-from ggufvocab.audit.verify.impact import listed
 from ggufvocab.audit.verify.phases import Outcome
 from ggufvocab.audit.verify.rows import Comparison
-from ggufvocab.base.messages import printable
+from ggufvocab.base.messages import listed, printable
 from ggufvocab.chat.requests import Request
 from ggufvocab.chat.samples import SAMPLES
 from ggufvocab.chat.server import Server

@@ -13,22 +13,21 @@ from ggufvocab.audit.check.rules import TOKENIZER_RULES, rules_named
 from ggufvocab.audit.check.subject import Subject
 from ggufvocab.audit.delta import unequal_keys
 from ggufvocab.audit.fingerprint import fingerprint
-from ggufvocab.audit.purpose import context_length_of, describes_model, lacks_pooler, pooling_of, purpose_of
+from ggufvocab.audit.purpose import describes_model, lacks_pooler, pooling_of, purpose_of
 from ggufvocab.audit.session import Session, read_model
-from ggufvocab.audit.verify.impact import listed
 from ggufvocab.audit.verify.origin import Origin, SourceFinder
 from ggufvocab.audit.verify.phases import Options, Outcome
 from ggufvocab.audit.verify.verdict import WORTH_NAMING, Verdict
 from ggufvocab.audit.verify.verification import Verification
 from ggufvocab.audit.verify.verifier import verify_with
-from ggufvocab.base.messages import all_of, first_few, printable
+from ggufvocab.base.messages import all_of, first_few, listed, printable
 from ggufvocab.container.shards import Companion, display_name, read_models
 from ggufvocab.dialects import llama_cpp_named
 from ggufvocab.errors import GGUFVocabError
 from ggufvocab.fields import PREFIX, Field
 from ggufvocab.formats.reading import names_source
 from ggufvocab.locations.opening import is_in_ollama
-from ggufvocab.vocab import Vocab
+from ggufvocab.vocab import Vocab, context_length_of
 
 _QUANTIZATION_KEYS = ("general.file_type", "general.quantization_version", "quantize.", "split.")
 
@@ -63,9 +62,13 @@ class FileGroup:
         """Whether another file shares this group's verdict, its rows aside."""
         # Most quants of a model have the same keys. Then only the rules on the file's own layout can tell them apart.
         is_quant = self.origin == other.origin and _unquantized(self.vocab) == _unquantized(other.vocab)
-        if is_quant and self._faults_of_layout(self.vocab) == self._faults_of_layout(self.as_quant(other.vocab)):
+        if is_quant and self._own_faults_of_layout == self._faults_of_layout(self.as_quant(other.vocab)):
             return True
         return self.traits == other.traits
+
+    @cached_property
+    def _own_faults_of_layout(self) -> object:
+        return self._faults_of_layout(self.vocab)
 
     def _faults_of_layout(self, vocab: Vocab) -> object:
         return report_on(Subject(self.session, vocab), rules_named("F")).findings

@@ -226,12 +226,10 @@ def ordinary_effect(file: Vocab, original: Vocab) -> str | None:
     for group, texts in sample().items():
         replies = [encoded(ours, text, source.mode) for text in texts]
         wrong = sum(ids != source.encode(text) for text, ids in zip(texts, replies, strict=True))
-        measures.append(Measure.of_sample(group, counts=group in counting))
-        measures[-1].cases, measures[-1].aborts, measures[-1].harmed[frozenset()] = (
-            len(texts),
-            replies.count(None),
-            wrong,
-        )
+        measure = Measure.of_sample(group, counts=group in counting)
+        measure.cases, measure.aborts = len(texts), replies.count(None)
+        measure.harmed[frozenset()] = wrong  # of no known cause
+        measures.append(measure)
     if original.chat_templates:
         phases = AgainstSource(session, file.replace(ollama=None), source, Options())
         found += phases.conversations(())

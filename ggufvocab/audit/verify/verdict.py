@@ -9,9 +9,8 @@ from enum import Enum
 from typing import Literal, NamedTuple
 
 from ggufvocab.audit.allow import Allow
-from ggufvocab.audit.verify.impact import CHAT, CODE, CORPUS, ENGLISH, LANGUAGES, Measure, listed, percent
-from ggufvocab.audit.verify.verification import Result
-from ggufvocab.base.messages import counted, first_few
+from ggufvocab.audit.verify.impact import CHAT, CODE, CORPUS, ENGLISH, LANGUAGES, Measure
+from ggufvocab.base.messages import counted, first_few, listed, percent
 from ggufvocab.diagnostics import Diagnostic, gravity
 
 FailOn = Literal["blame", "unsafe", "any"]
@@ -125,18 +124,6 @@ def _on_corpus(corpus: Measure) -> str:
     if not (wrong := corpus.harmed.total()):
         return "llama.cpp gives the source's ids on all of the corpus."
     return f"llama.cpp gives other ids on {wrong:,} of the corpus's {counted(corpus.cases, 'line')}."
-
-
-def agreement(diagnostics: Sequence[Diagnostic], result: Result | None, engine: str) -> str:
-    """The summary for an engine, which reads the file itself and so cannot tell whether the file is right."""
-    blames = {found.blame for found in diagnostics if not found.allowed}
-    verb = "departs from" if "unexplained" in blames else "agrees with"
-    save = ", save where its release is known to differ" if blames == {"reference"} else ""
-    aborts = f" llama.cpp aborts on {counted(result.aborts, 'case')}." if result and result.aborts else ""
-    return (
-        f"{engine} {verb} ggufvocab on this file{save}.{aborts} "
-        "To learn whether the file is safe to ship, verify it against its source."
-    )
 
 
 def passes(verdict: Verdict | None, diagnostics: Sequence[Diagnostic], fail_on: FailOn | None, *, strict: bool) -> bool:

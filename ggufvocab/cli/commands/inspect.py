@@ -12,7 +12,7 @@ import numpy as np
 
 from ggufvocab.audit.builds import OldestBuild, oldest_build
 from ggufvocab.audit.fingerprint import fingerprint
-from ggufvocab.audit.purpose import ONLY_READS_TEXT, context_length_of, describes_model, pooling_of, purpose_of
+from ggufvocab.audit.purpose import ONLY_READS_TEXT, describes_model, pooling_of, purpose_of
 from ggufvocab.base.messages import counted, first_few, json_text, printable, quoted
 from ggufvocab.cli.options import json_option, output_file
 from ggufvocab.cli.output import echo, json_number, print_json, print_text
@@ -28,7 +28,7 @@ from ggufvocab.recipe.normalize import Charsmap
 from ggufvocab.showing import quoted_token
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import type_name
-from ggufvocab.vocab import OllamaChat, Vocab
+from ggufvocab.vocab import OllamaChat, Vocab, context_length_of
 
 _ORIGINS = {
     "file": "from the file",

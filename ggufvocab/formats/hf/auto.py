@@ -39,7 +39,7 @@ from ggufvocab.formats.hf.config import (
 from ggufvocab.formats.hf.disputes import MISTRAL_PATTERN, with_disputes, written_settings
 from ggufvocab.formats.hf.to_vocab import from_tokenizer_json, read_pipeline
 from ggufvocab.formats.hf.version_2 import is_version_2, roles_in
-from ggufvocab.formats.hf.writer import dumps
+from ggufvocab.formats.hf.writer import byte_level, dumps, split_entry
 from ggufvocab.locations import Source
 from ggufvocab.locations.guard import note_inputs
 from ggufvocab.upstream import newest
@@ -208,8 +208,8 @@ def read_as_trained(source: Source) -> tuple[Any, Vocab]:
     decision = "ggufvocab goes by tokenizer.json, which the model was trained with."
     if MISTRAL_PATTERN in (cause for _, _, cause in disputes):
         [pattern] = newest().pretokenizers["tekken"].published
-        split = {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-        level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": False}
+        split = split_entry({"Regex": pattern}, "Isolated")
+        level = byte_level(add_prefix_space=False, trim_offsets=True, use_regex=False)
         steps["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [split, level]}
         decision = "ggufvocab goes by Tekken's."
     # transformers has no public way to replace its backend, and steps that are set on it miss the added tokens.

@@ -16,7 +16,7 @@ from typing import Any
 from ggufvocab.base.messages import quoted
 from ggufvocab.errors import DamagedFileError, GGUFVocabError
 from ggufvocab.formats import FORMATS
-from ggufvocab.formats.files import json_content, optional_object, read_text
+from ggufvocab.formats.files import json_content, object_under, optional_object, read_text
 from ggufvocab.formats.sentencepiece import from_sentencepiece
 from ggufvocab.recipe.model import Bpe, Model
 from ggufvocab.vocab import Vocab
@@ -109,10 +109,8 @@ def sides_in(content: str) -> dict[str, str]:
     """Returns the padding and truncation sides of a valid tokenizer.json. tokenizer_config.json overrules them."""
     sides = {}
     for step in "padding", "truncation":
-        # No string can hold a bare quote, and parsing the whole vocabulary again would take long.
-        if found := re.search(rf'"{step}"\s*:\s*(?=\{{)', content):
-            is_left = json.JSONDecoder().raw_decode(content, found.end())[0].get("direction") == "Left"
-            sides[f"{step}_side"] = "left" if is_left else "right"
+        if (settings := object_under(step, content)) is not None:
+            sides[f"{step}_side"] = "left" if settings.get("direction") == "Left" else "right"
     return sides
 
 

@@ -105,7 +105,7 @@ def _scheme(entry: Json) -> str:
     return str(scheme)
 
 
-def scheme_of(step: split.Metaspace) -> str:
+def prepend_scheme_of(step: split.Metaspace) -> str:
     return "never" if not step.prefix else "always" if step.after_special else "first"
 
 
@@ -170,7 +170,7 @@ PRE_TOKENIZERS = (
             "split": Setting("split", lambda value: value is None or flag(value), default=True),
         },
         lambda entry: {"prefix": _scheme(entry) != "never", "after_special": _scheme(entry) == "always"},
-        lambda step: {"prepend_scheme": scheme_of(step)},
+        lambda step: {"prepend_scheme": prepend_scheme_of(step)},
     ),
 )
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from ggufvocab.base.spelling import MARK
-from ggufvocab.formats.hf.rows import scheme_of
+from ggufvocab.formats.hf.rows import prepend_scheme_of
 from ggufvocab.patterns.automaton import TooComplex
 from ggufvocab.patterns.chains import chain
 from ggufvocab.patterns.equality import split_alike
@@ -151,5 +151,5 @@ def _spaces(recipe: Recipe) -> dict[str, Any]:
         "charsmap": charsmap and charsmap.blob,
     }
     if metaspace and metaspace.prefix == settings["add_space_prefix"]:
-        settings["prepend_scheme"] = scheme_of(metaspace)
+        settings["prepend_scheme"] = prepend_scheme_of(metaspace)
     return settings

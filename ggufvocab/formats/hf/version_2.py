@@ -16,6 +16,7 @@ import re
 
 from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import from_letters
+from ggufvocab.formats.files import object_under
 from ggufvocab.formats.hf import rows
 from ggufvocab.formats.hf.rows import (
     Json,
@@ -27,7 +28,7 @@ from ggufvocab.formats.hf.rows import (
     require_known,
     text,
 )
-from ggufvocab.formats.hf.writer import byte_level, dumps
+from ggufvocab.formats.hf.writer import byte_level, dumps, split_entry
 from ggufvocab.patterns.known import GPT2
 from ggufvocab.patterns.tree import PatternError
 
@@ -47,8 +48,7 @@ def is_version_2(content: str | bytes) -> bool:
 
 def roles_in(content: str) -> dict[str, str]:
     """Returns the `role_to_token` of a valid tokenizer.json, such as {"eos": "</s>"}."""
-    found = re.search(r'"role_to_token"\s*:\s*(?=\{)', content)
-    named = json.JSONDecoder().raw_decode(content, found.end())[0] if found else {}
+    named = object_under("role_to_token", content) or {}
     return {role.removesuffix("_token"): token for role, token in named.items() if isinstance(token, str)}
 
 
@@ -69,7 +69,7 @@ def in_version_1(content: str, source: str) -> str:
     if is_byte_level:
         _require_byte_alphabet(model, added, source)
         model["byte_fallback"] = False
-        has_own_pattern = splitters[-1:] == [_split({"Regex": GPT2}, "Isolated")]
+        has_own_pattern = splitters[-1:] == [split_entry({"Regex": GPT2}, "Isolated")]
         splitters[len(splitters) - has_own_pattern :] = [byte_level(False, True, has_own_pattern)]
     if model["type"] == "WordPiece" and model["max_input_chars_per_word"] is None:
         model["max_input_chars_per_word"] = _NO_LIMIT
@@ -116,7 +116,7 @@ def _piece_normalizer(piece: Json, splitters: list[Json], document: Json, source
 
     require_known(piece, ("type", "replacement", "prepend", "whitespace_match"), "piece normalizer", source)
     mark, scheme, whitespace = text(piece["replacement"]), piece["prepend"], piece["whitespace_match"]
-    splits = splitters[:1] == [_split({"String": mark}, "MergedWithNext")]
+    splits = splitters[:1] == [split_entry({"String": mark}, "MergedWithNext")]
     splitters = [_metaspace(mark, scheme, splits=splits), *(splitters[1:] if splits else splitters)]
     if whitespace == "only_space":
         return [], splitters
@@ -167,10 +167,6 @@ def _require_byte_alphabet(model: Json, added: list[Json], source: str) -> None:
 
 def _not_of_version_2(noun: str, entry: Json, source: str) -> UnsupportedStepError:
     return UnsupportedStepError(source, f"its {noun} {quoted(str(entry['type']))} is not one of version 2.0")
-
-
-def _split(pattern: Json, behavior: str) -> Json:
-    return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": False}
 
 
 def _metaspace(mark: str, scheme: str, *, splits: bool) -> Json:

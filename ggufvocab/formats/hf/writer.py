@@ -10,6 +10,7 @@ import numpy as np
 from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import shown
 from ggufvocab.errors import VocabError
+from ggufvocab.formats.files import object_under
 from ggufvocab.formats.hf import rows
 from ggufvocab.formats.hf.rows import Json, PipelinePart, score_text
 from ggufvocab.patterns.known import GPT2
@@ -31,9 +32,8 @@ def write_recipe(recipe: Recipe, source: str, original: str = "") -> str:
     """
     document = _Writer(recipe, source).document()
     for key in "padding", "truncation":
-        # No string can hold a bare quote, and parsing the whole vocabulary again would take long.
-        if found := re.search(rf'"{key}"\s*:\s*(?=\{{)', original):
-            document[key] = json.JSONDecoder().raw_decode(original, found.end())[0]
+        if (settings := object_under(key, original)) is not None:
+            document[key] = settings
     return dumps(document)
 
 
@@ -213,6 +213,10 @@ class _Writer:
                 f"Token {token} of {self._source}, {quoted(data)}, is not UTF-8, so JSON cannot hold it.\n"
                 "Give it another text with `ggufvocab edit`."
             ) from None
+
+
+def split_entry(pattern: Json, behavior: str) -> Json:
+    return {"type": "Split", "pattern": pattern, "behavior": behavior, "invert": False}
 
 
 def byte_level(add_prefix_space: bool, trim_offsets: bool, use_regex: bool) -> Json:

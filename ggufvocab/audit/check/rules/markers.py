@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ggufvocab.audit.check.rule import respelling, retyping, rule, them
+from ggufvocab.audit.check.rule import respelling, retyping, rule
 from ggufvocab.audit.check.subject import MARKER, SURE_MARKER, Subject
+from ggufvocab.base.messages import them
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.strings import as_bytes
 from ggufvocab.tokens import ADDED_SCORE, TokenType, type_name

@@ -6,9 +6,9 @@ from itertools import groupby
 
 import numpy as np
 
-from ggufvocab.audit.check.rule import RESTORE, respelling, retiring, retyping, rule, them
+from ggufvocab.audit.check.rule import RESTORE, respelling, retiring, retyping, rule
 from ggufvocab.audit.check.subject import Subject
-from ggufvocab.base.messages import counted, quoted
+from ggufvocab.base.messages import counted, quoted, them
 from ggufvocab.base.spelling import CONTINUATION, LETTERS, OUTSIDE_ALPHABET, SPACE_MARK, byte_token, from_word_piece
 from ggufvocab.diagnostics import Diagnostic
 from ggufvocab.dialects.runtime import DUPLICATE_TOKEN
