@@ -115,13 +115,8 @@ def ask(
     first, second = row.symbol_ids[left], row.symbol_ids[right]
     line = table.pairs + (hash_pair(table, first, second) & table.pair_mask & -LINE_PAIRS)
     prefetch(line)
-    question.row, question.line, question.place, question.symbol_ids[0], question.symbol_ids[1] = (
-        row,
-        line,
-        left,
-        first,
-        second,
-    )
+    question.row, question.line, question.place = row, line, left
+    question.symbol_ids[0], question.symbol_ids[1] = first, second
 
 
 @cython.cfunc
