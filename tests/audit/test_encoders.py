@@ -121,6 +121,14 @@ def test_pooling_settles_a_doubt_about_eos(tmp_path):
     assert ggufvocab.read(tmp_path / "out.gguf").get("add_eos") is True
 
 
+def test_code_does_not_count_for_an_embedder_that_only_its_source_reveals(tmp_path, monkeypatch):
+    monkeypatch.setattr(source_phases, "sample", lambda: {group: sample()[group] for group in ("en", "code")})
+    ggufvocab.convert(FIXTURES / "spm.gguf", folder := tmp_path / "source")
+    report = ggufvocab.verify(model("spm"), against=with_files(folder, embedder_files({"pooling_mode": "mean"})))
+    assert report.purpose == "embedding"
+    assert [(group.group, group.counts) for group in report.impact] == [("en", True), ("code", False)]
+
+
 def test_edit_sets_the_pooling(tmp_path):
     ggufvocab.edit(model(), tmp_path / "out.gguf", set={"pooling": "CLS"})
     assert ggufvocab.read(tmp_path / "out.gguf").metadata["bert.pooling_type"] == 2

@@ -8,9 +8,8 @@ from importlib.resources import files
 
 from ggufvocab.audit.allow import Allow
 from ggufvocab.audit.check.rules import words_in
-from ggufvocab.audit.purpose import GENERATES_TEXT, purpose_of
+from ggufvocab.audit.purpose import GENERATES_TEXT, Purpose
 from ggufvocab.base.messages import quoted
-from ggufvocab.dialects.runtime import Loaded
 from ggufvocab.errors import InputError
 from ggufvocab.vocab import Vocab
 
@@ -126,10 +125,10 @@ def checked_languages(names: Iterable[str]) -> frozenset[str]:
     return frozenset(filter(None, map(group_named, words)))
 
 
-def counting_groups(file: Vocab, loaded: Loaded, languages: Iterable[str] = ()) -> set[str]:
+def counting_groups(purpose: Purpose, languages: Iterable[str] = ()) -> set[str]:
     """The groups of the sample that bear on the verdict: English, these languages, and code if the model writes."""
     groups = {ENGLISH, *filter(None, map(group_named, languages))}
-    return groups | {CODE} if purpose_of(file, loaded) in GENERATES_TEXT else groups
+    return groups | {CODE} if purpose in GENERATES_TEXT else groups
 
 
 def declared_languages(file: Vocab, on_card: Iterable[str]) -> list[str]:

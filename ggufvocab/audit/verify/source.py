@@ -10,6 +10,7 @@ from ggufvocab.audit.compare.stops import early_stops, stop_differences
 from ggufvocab.audit.probes import PLAIN, probes, probes_for
 from ggufvocab.audit.proof.prover import differing, prove, undecided
 from ggufvocab.audit.proof.report import Proof
+from ggufvocab.audit.purpose import purpose_of
 from ggufvocab.audit.references.base import SourceReference
 from ggufvocab.audit.session import Session, runnable
 from ggufvocab.audit.verify.conversations import against_source, without_conversations
@@ -83,7 +84,8 @@ class AgainstSource(Phases):
             return self.graded(self.texts(probes, self.options.corpus))
         found = self.graded(self.texts(probes, self.options.corpus, sample()))
         declared = declared_languages(self.file, self.source.languages)
-        counting = counting_groups(self.file, self.session.load(self.file), [*self.options.languages, *declared])
+        purpose = purpose_of(self.file, self.session.load(self.file), self.original)
+        counting = counting_groups(purpose, [*self.options.languages, *declared])
         if unsampled := [name for name in declared if not group_named(name) and name.lower() != "multilingual"]:
             self.unchecked.append(
                 f"The model names languages of which there is no sample: {first_few(unsampled, printable, most=8)}. "
@@ -222,7 +224,7 @@ def ordinary_effect(file: Vocab, original: Vocab) -> str | None:
         return None
     source = OwnReference(theirs, original)
     measures, found = [], list(early_stops(session, file, original))
-    counting = counting_groups(file, session.load(file))
+    counting = counting_groups(purpose_of(file, session.load(file), original))
     for group, texts in sample().items():
         replies = [encoded(ours, text, source.mode) for text in texts]
         wrong = sum(ids != source.encode(text) for text, ids in zip(texts, replies, strict=True))
