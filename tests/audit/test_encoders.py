@@ -188,6 +188,31 @@ def test_rerank_template(tmp_path, template, safe):
     assert ggufvocab.verify(file, against=wordpiece_source(tmp_path, {"config.json": RERANKER})).safe is safe
 
 
+@pytest.mark.parametrize("template", [None, "<|im_start|>Is {document} about {query}?<|im_end|>"])
+def test_a_decoder_that_reranks_is_in_doubt_without_its_prompt(template):
+    file = model("bpe", "rank")
+    if template:
+        file = with_templates(file, {**file.chat_templates, "rerank": template})
+    report = ggufvocab.verify(file, against=FIXTURES / "bpe")
+    assert (report.safe, report.undecided) == (bool(template), not template)
+    assert [group.share for group in report.impact if group.group == "pairs"] == ([0] if template else [])
+    assert any("words of the rerank template" in sentence for sentence in report.unchecked) is bool(template)
+
+
+def test_a_second_type_that_the_source_may_not_use_is_in_doubt(tmp_path):
+    settings = json.loads((FIXTURES / "wordpiece/tokenizer_config.json").read_text())
+    settings["model_input_names"] = ["input_ids", "attention_mask"]
+    source = wordpiece_source(tmp_path, {"config.json": RERANKER, "tokenizer_config.json": settings})
+    report = ggufvocab.verify(model(token_type_count=2, add_eos=True, add_sep=False), against=source)
+    assert (report.safe, report.undecided) == (False, True)
+    assert "does not list token_type_ids" in causes(report)["type-ids"]
+
+
+def test_a_pooling_that_the_source_does_not_name_is_unchecked():
+    report = ggufvocab.verify(model(pooling="mean"), against=FIXTURES / "wordpiece")
+    assert any("The pooling type, mean, was not compared" in sentence for sentence in report.unchecked)
+
+
 @pytest.mark.parametrize(
     ("vocab", "purpose"),
     [

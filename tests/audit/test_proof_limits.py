@@ -15,6 +15,8 @@ from ggufvocab.audit.proof.prover import prove
 from ggufvocab.audit.proof.splitters import LONGEST_ELSEWHERE, LONGEST_IN_STD_REGEX, long_runs
 from ggufvocab.audit.references.llama_cpp import LibLlama
 from ggufvocab.errors import ReferenceFailedError
+from ggufvocab.recipe.specials import Special
+from ggufvocab.strings import Strings
 
 
 def proof_between(first, second):
@@ -38,6 +40,45 @@ def test_special_tokens_of_equal_length_are_excluded_where_they_overlap(added, t
     llama = LibLlama(llama_cpp_pinned(), tmp_path / "model.gguf")
     assert llama.encode(text) == source.encode(text).ids
     llama.close()
+
+
+@pytest.mark.parametrize(
+    ("name", "dialect"), [("unigram", "sentencepiece"), ("spm", "sentencepiece"), ("wordpiece", "hf"), ("bpe", "hf")]
+)
+def test_a_token_that_stands_twice_leaves_the_proof_open(name, dialect):
+    """Programs differ in which of the two ids they give."""
+    recipes = [ggufvocab.Tokenizer(FIXTURES / f"{name}.gguf", dialect=one).recipe for one in ("llama.cpp", dialect)]
+    options = {"add_special": False, "parse_special": False, "separates": lambda _: False}
+    assert prove(*recipes, **options).status == "proved"
+
+    def with_twin(recipe, at):
+        tokens = list(recipe.model.tokens)
+        tokens[at] = tokens[300]
+        return dataclasses.replace(recipe, model=dataclasses.replace(recipe.model, tokens=Strings.of(tokens)))
+
+    # Two equal lists of a BPE need no comparison.
+    proof = prove(with_twin(recipes[0], 301), with_twin(recipes[1], 302 if name == "bpe" else 301), **options)
+    assert (proof.status, proof.step) == ("open", "tokens")
+    assert "the same text" in proof.statement
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda step: {"searches_anew": True}, "other settings"),
+        (lambda step: {"tokens": (*step.tokens, Special(5, b"\xe6\x97", False))}, "not whole characters"),
+        (lambda step: {"tokens": (*step.tokens, Special(5, b"a" * 8000, False))}, "too many to compare"),
+    ],
+)
+def test_special_tokens_that_cannot_be_compared_leave_the_proof_open(change, reason):
+    first, second = (ggufvocab.Tokenizer(FIXTURES / "bpe.gguf", dialect=name).recipe for name in ("llama.cpp", "hf"))
+    changes = change(second.specials)
+    second = dataclasses.replace(second, specials=dataclasses.replace(second.specials, **changes))
+    if "tokens" in changes:
+        first = dataclasses.replace(first, specials=dataclasses.replace(first.specials, **changes))
+    proof = proof_between(first, second)
+    assert (proof.status, proof.step) == ("open", "special tokens")
+    assert reason in proof.statement
 
 
 def test_a_run_that_overflows_std_regex_is_excluded():

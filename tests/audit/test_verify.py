@@ -16,8 +16,8 @@ from ggufvocab import verify
 from ggufvocab.audit.compare import data
 from ggufvocab.audit.references.libraries import SentencePieceReference
 from ggufvocab.audit.session import Session
-from ggufvocab.errors import GGUFVocabError, InputError
-from ggufvocab.fields import KEYS
+from ggufvocab.errors import GGUFVocabError, InputError, ReferenceFailedError
+from ggufvocab.fields import KEYS, Field, ValueType
 from ggufvocab.tokens import TokenType
 
 SOURCES = {"unigram": "unigram.model", "spm": "spm.model", "bpe": "bpe", "wordpiece": "wordpiece"}
@@ -48,6 +48,27 @@ def test_a_good_file_is_safe(name, source):
     assert {difference.blame for difference in report.differences} <= {"runtime"}
     assert (report.results[0].probes, report.results[0].decoding, report.data_differences) == (0, 0, 0)
     assert report.cases > 400
+
+
+@pytest.mark.parametrize(
+    ("key", "stored"),
+    [
+        ("add_bos_token", Field(ValueType.UINT32, 1)),
+        ("bos_token_id", Field(ValueType.INT32, 1)),
+        ("eos_token_id", Field(ValueType.UINT64, 2)),
+    ],
+)
+def test_a_right_value_of_the_wrong_type_is_unsafe_and_is_mended(key, stored, tmp_path):
+    source, broken, mended = FIXTURES / "spm.model", tmp_path / "broken.gguf", tmp_path / "mended.gguf"
+    ggufvocab.write(fixture("spm").replace_fields({f"tokenizer.ggml.{key}": stored}), broken)
+    with pytest.raises(ReferenceFailedError), open_reference(llama_cpp_pinned(), ggufvocab.read(broken)) as llama:
+        llama.encode("a")
+    report = verify(broken, against=source)
+    assert (report.safe, report.undecided) == (False, False)
+    assert "key-type" in [difference.kind for difference in report.differences]
+    assert ggufvocab.fix(broken, mended, source=source).verify.safe
+    with open_reference(llama_cpp_pinned(), ggufvocab.read(mended)) as llama:
+        assert list(llama.encode("a")) == sentencepiece.SentencePieceProcessor(str(source)).encode("a", add_bos=True)
 
 
 def with_item(vocab, name, at, value):

@@ -92,6 +92,26 @@ def test_two_files_are_both(quants):
     assert "That holds for both files," in run("verify", "out/Q4.gguf", "out/Q8.gguf", "--against", MODEL).stdout
 
 
+def test_files_with_different_tokenizers_can_all_be_safe_or_all_fail():
+    ggufvocab.write(SPM, "out/a.gguf")
+    ggufvocab.write(SPM.add_tokens(["<|a|>"], special=True), "out/b.gguf")
+    result = run("verify", "out", "--against", MODEL)
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (
+        0,
+        "Safe to ship: both files, though they hold 2 different tokenizers.",
+    )
+    result = run("verify", "out", "--against", FIXTURES / "unigram.model")
+    assert (result.exit_code, result.stdout.splitlines()[0]) == (1, "Not safe to ship: neither of the 2 files is safe.")
+
+
+def test_without_a_source_a_fault_is_unsafe_and_check_is_advised():
+    ggufvocab.write(SPM, "out/a.gguf")
+    ggufvocab.write(SPM.replace(scores=SPM.scores[:-1]), "out/b.gguf")
+    result = run("verify", "out")
+    assert result.exit_code == 1 and result.stdout.startswith("Not safe to ship: 1 of 2 files fails")
+    assert "can be repaired without the source" in result.stdout and not commands(result.stdout)
+
+
 def test_json_has_a_line_a_file_and_each_sees_the_whole_corpus(quants):
     reports = lines("out", "out/Q4.gguf", "--against", MODEL, "--corpus", "-", input="the\n\na\n")
     assert [(Path(one["file"]).as_posix(), one["safe"], one["corpus_cases"]) for one in reports] == [
