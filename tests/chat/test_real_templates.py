@@ -1,10 +1,24 @@
 """llama.cpp's own templates against transformers and a real llama-server. GGUFVOCAB_TEST_EXHAUSTIVE=1 takes all 82."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
 import pytest
-from chat_cases import BPE, CONVERSATIONS, EXHAUSTIVE, real_templates, release_server, said, servers, with_template
+from chat_cases import (
+    ASKS,
+    BPE,
+    CONVERSATIONS,
+    EXHAUSTIVE,
+    RESULTS,
+    TOOLS,
+    call,
+    real_templates,
+    release_server,
+    said,
+    servers,
+    with_template,
+)
 from support import FIXTURES, auto_tokenizer
 
 import ggufvocab
@@ -72,6 +86,29 @@ def test_hf_renders_and_raises_as_transformers_does():
             counts["raise" if expected is None else "render"] += 1
     print(counts)
     assert counts["render"] > counts["raise"] > 0
+
+
+CALLS = said("assistant", "", tool_calls=[call(at, {"amount": at}) for at in (1, 2)])
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "written"),
+    [
+        ("deepseek-ai-DeepSeek-V4", Request([ASKS, CALLS, *reversed(RESULTS)], TOOLS), r'"sum": 1.*"sum": 2'),
+        ("google-translategemma-4b-it", Request([said("user", "Hi")]), r"English \(en-GB\) to English \(en-GB\)"),
+        ("StepFun3.5-Flash", Request([said("user", " Hi\n")]), r"user\nHi<\|im_end\|>"),
+        ("IFM-K2-Horizon", Request([ASKS, said("assistant", "Yes."), ASKS]), r"</ifm\|think>\s*Yes\."),
+    ],
+    ids=["results in the order of the calls", "languages", "trimmed", "empty reasoning"],
+)
+def test_what_the_server_does_to_the_messages_of_one_family(name, asked, written):
+    """Each pattern is from the prompt of a llama-server built from f5e6915."""
+    vocab = with_template(real_templates()[name])
+    prompt = Server(vocab, LLAMA_CPP.load(vocab)).render(asked).prompt
+    assert re.search(written, prompt, re.DOTALL)
+    for program in servers()[1:]:
+        with open_server(program(), vocab) as real:
+            assert real.render(asked).prompt == prompt
 
 
 @pytest.mark.parametrize("program", servers())
