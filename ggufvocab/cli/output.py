@@ -6,7 +6,6 @@ import json
 import math
 import os
 import re
-import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
@@ -93,6 +92,8 @@ def print_changes(changes: Sequence[Change], written: Sequence[str], *, dry_run:
 
 
 def print_finding(finding: Finding, *, err: bool = False) -> None:
+    import shutil  # it brings in the compression libraries, which most commands never need
+
     label = click.style(finding.severity, fg=_COLOURS[finding.severity], bold=True)
     click.echo(f"  {label} {finding.code} {finding.name}{_FIXES[finding.fix]}", err=err)
     # A pipe gets whole lines, which grep can search.

@@ -24,7 +24,7 @@ from ggufvocab.base.limits import MAX_STEPS
 from ggufvocab.base.messages import quoted
 from ggufvocab.base.spelling import BYTE_TOKEN_START, MARK, byte_of
 from ggufvocab.bpe import BpeStage
-from ggufvocab.engine import edits, plan, rare
+from ggufvocab.engine import edits, plan
 from ggufvocab.engine.cache import WordModel
 from ggufvocab.engine.normalizers import bert_rules, maps, metaspace
 from ggufvocab.engine.normalizers.charsmap import GraphemeCharsmap, PrefixCharsmap
@@ -120,6 +120,8 @@ def _unigram(step: model.Unigram, *, restarts: bool) -> list[Stage]:
     ]
     if not (step.bytes_by_run and step.byte_ids):
         return stages
+    from ggufvocab.engine import rare
+
     by_runs = rare.UnigramByRuns(step, restarts=restarts)
     if min(step.byte_ids) < 0:
         return [PythonModel(by_runs)]
@@ -155,6 +157,8 @@ def _merge_parts(step: model.Bpe, starts: Sequence[bytes]) -> Iterator[bytes]:
 
 
 def _rare_model(step: model.Model, stages: TextStages) -> Stage:
+    from ggufvocab.engine import rare
+
     match step:
         case model.Bpe():
             return PythonModel(rare.AffixedBpe(step, byte_level=stages.byte_level))
@@ -360,9 +364,23 @@ def _metaspace(step: split.Metaspace) -> list[Stage]:
 
 
 def _fixed_length(step: split.FixedLength) -> list[Stage]:
+    from ggufvocab.engine import rare
+
     if step.length < 1:
         raise _cannot_run(step, f"its length is {step.length}")
     return _words_by(partial(rare.fixed_length, step.length))
+
+
+def _by_script(_: split.UnicodeScripts) -> list[Stage]:
+    from ggufvocab.engine import rare
+
+    return _words_by(rare.by_script)
+
+
+def _dna(step: split.Dna) -> list[Stage]:
+    from ggufvocab.engine import rare
+
+    return [PythonSplitter(rare.DnaSplitter(step.tokens, auto_tags=step.auto_tags))]
 
 
 def _words_by(function: Callable[[str], Iterable[tuple[int, int]]]) -> list[Stage]:
@@ -422,7 +440,7 @@ _BUILDERS: dict[type[Step], Callable[[Any], list[Stage]]] = {
         )
     ],
     split.CharDelimiterSplit: lambda step: split_stages([Split(Pattern(step.delimiter, False), "removed")]),
-    split.UnicodeScripts: lambda _: _words_by(rare.by_script),
+    split.UnicodeScripts: _by_script,
     split.FixedLength: _fixed_length,
     split.BertPreTokenizer: lambda step: [SpaceSplitter(bert_rules.kinds(step.unicode, ideographs=False))],
     split.KeepWhole: lambda step: [MatchSplitter(TrieMatcher(step.texts), "isolated", invert=False)],
@@ -430,7 +448,7 @@ _BUILDERS: dict[type[Step], Callable[[Any], list[Stage]]] = {
     split.AddSpace: lambda _: [edits.PrependStage(b" ", unless_spaced=True)],
     split.ByteLevel: lambda _: [SpellBytes()],
     split.MarkLines: lambda _: [edits.MarkLinesStage()],
-    split.Dna: lambda step: [PythonSplitter(rare.DnaSplitter(step.tokens, auto_tags=step.auto_tags))],
+    split.Dna: _dna,
     # Fused steps
     plan.CollapseAndMark: lambda step: [
         metaspace.CollapseAndMarkStage(step.marking, any_whitespace=step.any_whitespace)

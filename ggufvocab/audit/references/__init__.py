@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ggufvocab.audit.references.base import EngineReference, FunctionReference, SourceReference
+from ggufvocab.audit.references.base import EngineReference, FunctionReference, ProgramReference, SourceReference
 from ggufvocab.base.messages import printable
 from ggufvocab.errors import ReferenceFailedError, SourceError, WrongFormatError
 from ggufvocab.formats import SUFFIXES
@@ -73,8 +73,6 @@ def _start_engine(against: Against, file: Vocab) -> EngineReference | None:
     if not names_engine(name):
         return None
     if name.startswith("cmd:"):
-        from ggufvocab.audit.references.base import ProgramReference
-
         return ProgramReference(name.removeprefix("cmd:"), file)
     if name in ("llama.cpp", "llama-tokenize") and not os.path.exists(name):  # noqa: PTH110
         found = shutil.which("llama-tokenize") or (name == "llama.cpp" and shutil.which("llama"))

@@ -10,7 +10,7 @@ from ggufvocab.audit.allow import Allow
 from ggufvocab.audit.builds import oldest_build
 from ggufvocab.audit.check.checker import Finding
 from ggufvocab.audit.proof.report import Proof
-from ggufvocab.audit.purpose import purpose_of
+from ggufvocab.audit.purpose import Purpose, purpose_of
 from ggufvocab.audit.references.base import Reference
 from ggufvocab.audit.session import Session
 from ggufvocab.audit.verify.causes import Causes
@@ -86,6 +86,10 @@ class Phases:
         self.unchecked: list[str] = []
 
     @cached_property
+    def purpose(self) -> Purpose:
+        return purpose_of(self.file, self.session.load(self.file), self._reference.vocab)
+
+    @cached_property
     def run(self) -> ProbeRun:
         return ProbeRun(self.experiments)
 
@@ -143,7 +147,7 @@ class Phases:
             file=file.source,
             runtime=self.session.runtime.name,
             oldest_build=oldest_build(file, self.session.load(file, LLAMA_CPP)),
-            purpose=purpose_of(self.file, self.session.load(self.file), self._reference.vocab),
+            purpose=self.purpose,
             against=self._reference.label,
             reference=self._reference.name,
             tokens=len(self.file),

@@ -84,8 +84,7 @@ class AgainstSource(Phases):
             return self.graded(self.texts(probes, self.options.corpus))
         found = self.graded(self.texts(probes, self.options.corpus, sample()))
         declared = declared_languages(self.file, self.source.languages)
-        purpose = purpose_of(self.file, self.session.load(self.file), self.original)
-        counting = counting_groups(purpose, [*self.options.languages, *declared])
+        counting = counting_groups(self.purpose, [*self.options.languages, *declared])
         if unsampled := [name for name in declared if not group_named(name) and name.lower() != "multilingual"]:
             self.unchecked.append(
                 f"The model names languages of which there is no sample: {first_few(unsampled, printable, most=8)}. "

@@ -23,26 +23,20 @@ from ggufvocab.errors import InputError
 
 # By the letter that their codes start with.
 GROUPS = {
-    "O": ("Ollama", [ollama]),
-    "K": ("Keys", [keys]),
-    "T": ("Tokens", [tokens]),
-    "A": ("The algorithm's data", [algorithm]),
-    "P": ("Pre-tokenizer", [pretokenizer]),
-    "M": ("Markers", [markers]),
-    "S": ("Special ids", [roles]),
-    "B": ("BOS, EOS and other flags", [flags]),
-    "C": ("Chat template", [template]),
-    "F": ("File and tensors", [file]),
-    "R": ("Rows of the embedding", [rows]),
-    "V": ("Other builds of llama.cpp", [builds]),
+    "O": ("Ollama", ollama),
+    "K": ("Keys", keys),
+    "T": ("Tokens", tokens),
+    "A": ("The algorithm's data", algorithm),
+    "P": ("Pre-tokenizer", pretokenizer),
+    "M": ("Markers", markers),
+    "S": ("Special ids", roles),
+    "B": ("BOS, EOS and other flags", flags),
+    "C": ("Chat template", template),
+    "F": ("File and tensors", file),
+    "R": ("Rows of the embedding", rows),
+    "V": ("Other builds of llama.cpp", builds),
 }
-RULES = tuple(
-    found
-    for _, modules in GROUPS.values()
-    for module in modules
-    for found in vars(module).values()
-    if isinstance(found, Rule)
-)
+RULES = tuple(found for _, module in GROUPS.values() for found in vars(module).values() if isinstance(found, Rule))
 # `verify` runs these once for all the quants of a model, and the rules on rows for each.
 TOKENIZER_RULES = tuple(rule for rule in RULES if not rule.code.startswith("R"))
 RULE_OF = {rule.kind: rule for rule in RULES}
